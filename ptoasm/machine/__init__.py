@@ -1,0 +1,1 @@
+"""The modelled hardware: targets, element types, layouts and byte memories."""

@@ -1,0 +1,74 @@
+"""Global memory: one buffer for each tensor argument."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Callable
+
+import numpy as np
+
+from ptoasm.machine.dtypes import Array, DType, Shared
+from ptoasm.machine.extents import Extent
+from ptoasm.machine.panels import Panel
+
+PANEL_CACHE_ELEMENTS = 24 << 20
+
+
+def shared_bytes(count: int) -> Array:
+    """Zeroed bytes that forked workers share, and that cost nothing until they are touched."""
+    return np.frombuffer(mmap.mmap(-1, max(count, 1)), np.uint8)[:count]
+
+
+class Buffer(Shared):
+    """A tensor's bytes. A check has none, or only those of the inputs that it was given.
+
+    `size` is None while only the kernel's accesses tell the length. `reach` is how far they went.
+    `prepare(start, end)`, where set, makes up the data of a range before it is used.
+    """
+
+    def __init__(self, name: str, dtype: DType, size: int | None, *, writable: bool) -> None:
+        self.name = name
+        self.dtype = dtype
+        self.size = size
+        self.writable = writable
+        self.reach = 0
+        # A pointer has no shape but that of the views made from it.
+        self.first_view: Extent | None = None
+        self.data: Array | None = None
+        self.prepare: Callable[[int, int], None] | None = None
+        # Where set, gets each range before it is stored to, so that the debugger can undo the store.
+        self.before_store: Callable[[Array], None] | None = None
+
+    def view(self, offset: int, extent: Extent) -> Array:
+        if self.prepare:
+            self.prepare(offset + extent.pattern.low, offset + extent.pattern.high)
+        return np.ndarray(extent.sizes, extent.dtype.numpy, self.data, offset, extent.byte_strides)
+
+    def store_view(self, offset: int, extent: Extent) -> Array:
+        view = self.view(offset, extent)
+        if self.before_store:
+            self.before_store(view)
+        return view
+
+
+class PanelCache(Shared):
+    """Panels of read-only buffers, so that one which is loaded again is not decoded again."""
+
+    def __init__(self) -> None:
+        self._panels: dict[tuple[Buffer, int, Extent], Panel] = {}
+        self._elements = 0
+
+    def load(self, buffer: Buffer, offset: int, extent: Extent, shape: tuple[int, int]) -> Panel:
+        if buffer.writable:
+            return Panel(buffer.view(offset, extent).reshape(shape).copy(order="K"))
+        key = (buffer, offset, extent)
+        panel = self._panels.pop(key, None)
+        if panel is None:
+            panel = Panel(buffer.view(offset, extent).reshape(shape))
+            self._elements += max(extent.count, 1024)
+            while self._elements > PANEL_CACHE_ELEMENTS and self._panels:
+                oldest = next(iter(self._panels))
+                self._elements -= max(oldest[2].count, 1024)
+                del self._panels[oldest]
+        self._panels[key] = panel
+        return panel

@@ -1,0 +1,55 @@
+"""The geometry of a view of global memory."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from math import prod
+
+from ptoasm.machine.dtypes import DType, Shared
+from ptoasm.machine.regions import Pattern
+from ptoasm.machine.targets import Space
+
+MAX_RANK = 5
+
+
+class Extent(Shared):
+    """Sizes and strides in elements, without a position. A `layout` of None is left to inference."""
+
+    __slots__ = ("byte_strides", "dtype", "layout", "pattern", "sizes", "strides")
+    space = Space.GM
+
+    def __init__(self, dtype: DType, sizes: tuple[int, ...], strides: tuple[int, ...], layout: str | None) -> None:
+        self.dtype = dtype
+        self.sizes = sizes
+        self.strides = strides
+        self.layout = layout
+        self.byte_strides = tuple(stride * dtype.size for stride in strides)
+        self.pattern = Pattern(dtype.size, zip(sizes, self.byte_strides))
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.sizes))}]"
+
+    @property
+    def count(self) -> int:
+        return prod(max(size, 0) for size in self.sizes)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.pattern.run
+
+    def in_tile_order(self, layout: str) -> tuple[Extent, int, int]:
+        """The axes in the order that a tile's rows and then its columns run over them, and that tile's shape."""
+        missing = MAX_RANK - len(self.sizes)
+        sizes, strides = (1,) * missing + self.sizes, (0,) * missing + self.strides
+        row_axes, col_axes = {"dn": ((3,), (0, 1, 2, 4)), "nz": ((2, 3), (0, 1, 4))}.get(layout, ((0, 1, 2, 3), (4,)))
+        down, across = ([axis for axis in axes if sizes[axis] != 1] or [axes[-1]] for axes in (row_axes, col_axes))
+        order = (*down, *across)
+        ordered = extent(self.dtype, tuple(sizes[a] for a in order), tuple(strides[a] for a in order), layout)
+        return ordered, prod(sizes[axis] for axis in down), prod(sizes[axis] for axis in across)
+
+
+extent = lru_cache(maxsize=1 << 14)(Extent)
+
+
+def row_major(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(prod(sizes[axis + 1 :]) for axis in range(len(sizes)))

@@ -1,0 +1,95 @@
+"""Exact sets of bytes: equal runs repeated at fixed strides."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+import numpy as np
+
+from ptoasm.machine.dtypes import Array, Shared
+
+Steps = tuple[tuple[int, int], ...]
+
+
+class Pattern(Shared):
+    """A run of `run` bytes at `low`, repeated `count` times at `stride` for each of `steps`, smallest stride first."""
+
+    __slots__ = ("high", "low", "run", "steps")
+
+    def __init__(self, run: int, dimensions: Iterable[tuple[int, int]]) -> None:
+        low = 0
+        steps: list[tuple[int, int]] = []
+        for count, stride in sorted(dimensions, key=lambda dimension: abs(dimension[1])):
+            if count <= 0:
+                low, run, steps = 0, 0, []
+                break
+            low += min(0, stride) * (count - 1)
+            stride = abs(stride)
+            if count == 1 or stride == 0:
+                continue
+            if not steps and stride <= run:
+                run += stride * (count - 1)
+            elif steps and stride == steps[-1][0] * steps[-1][1]:
+                steps[-1] = (steps[-1][0] * count, steps[-1][1])
+            else:
+                steps.append((count, stride))
+        self.low = low
+        self.run = run
+        self.steps: Steps = tuple(steps)
+        self.high = low + run + sum(stride * (count - 1) for count, stride in steps)
+
+    def run_starts(self) -> Array:
+        starts = np.array([self.low], np.int64)
+        for count, stride in self.steps:
+            starts = (np.arange(count, dtype=np.int64)[:, None] * stride + starts).ravel()
+        return starts
+
+
+class Region(Shared):
+    """On-chip bytes. Bit n of `mask` stands for byte `start + n`. Equal regions are normally one object."""
+
+    __slots__ = ("end", "mask", "solid", "start")
+
+    def __init__(self, start: int, run: int, steps: Steps) -> None:
+        self.start = start
+        self.mask = _mask(run, steps)
+        self.end = start + self.mask.bit_length()
+        self.solid = not steps
+
+    def mask_at(self, origin: int) -> int:
+        """The mask with bit 0 standing for byte `origin`; bytes below it are left out."""
+        return shifted(self.mask, self.start - origin)
+
+    def meets(self, other: Region) -> bool:
+        if self.start >= other.end or other.start >= self.end:
+            return False
+        return (self.solid and other.solid) or bool(self.mask & other.mask_at(self.start))
+
+
+def shifted(mask: int, by: int) -> int:
+    return mask << by if by >= 0 else mask >> -by
+
+
+def byte_range(origin: int, mask: int) -> str:
+    """From the first to just past the last byte of a mask."""
+    return f"{origin + (mask & -mask).bit_length() - 1:#06x}..{origin + mask.bit_length():#06x}"
+
+
+@lru_cache(maxsize=1024)
+def _mask(run: int, steps: Steps) -> int:
+    mask = (1 << run) - 1
+    for count, stride in steps:
+        done = 1
+        while done < count:
+            more = min(done, count - done)
+            mask |= mask << more * stride
+            done += more
+    return mask
+
+
+_region = lru_cache(maxsize=1 << 16)(Region)
+
+
+def region(address: int, pattern: Pattern) -> Region:
+    return _region(address + pattern.low, pattern.run, pattern.steps)

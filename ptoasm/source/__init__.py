@@ -1,0 +1,1 @@
+"""Source text, places in it, diagnostics as data, and the stated limits."""

@@ -1,0 +1,32 @@
+"""Reads source files."""
+
+from pathlib import Path
+
+from ptoasm.source import limits
+from ptoasm.source.diagnostics import Diagnostic, PtoError, error, size_text, usage_error
+from ptoasm.source.text import Source, Span
+
+
+def read_source(path: str) -> Source:
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(limits.FILE_BYTES + 1)
+    except (OSError, ValueError) as failure:
+        raise usage_error("input", f"cannot read `{path}`: {getattr(failure, 'strerror', failure)}") from None
+    if len(data) > limits.FILE_BYTES:
+        raise error("limit", f"`{path}` is larger than {size_text(limits.FILE_BYTES)}, the limit for a source file")
+    if data.startswith(b"ML\xefR"):
+        raise error("syntax", f"`{path}` is MLIR bytecode, not text", help="have the compiler print the IR as text")
+    try:
+        return source_from_text(path, data.decode("utf-8-sig"))
+    except UnicodeDecodeError as failure:
+        readable = source_from_text(path, failure.object[: failure.start].decode())
+        place = Span(readable, len(readable.text), len(readable.text))
+        label = f"byte 0x{failure.object[failure.start]:02x} follows"
+        raise PtoError(
+            Diagnostic("syntax", f"`{path}` is not UTF-8 text", place, label, help="save the file as UTF-8")
+        ) from None
+
+
+def source_from_text(path: str, text: str) -> Source:
+    return Source(path, text.replace("\r\n", "\n").replace("\r", "\n"))

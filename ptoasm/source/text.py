@@ -1,0 +1,68 @@
+"""A source file and places in it."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+
+class Source:
+    """`edited` holds, by path, texts that stand in for the files which this one includes."""
+
+    def __init__(self, path: str, text: str, edited: Mapping[str, Source] | None = None) -> None:
+        self.path = path
+        self.text = text
+        self.edited = edited or {}
+
+    def __deepcopy__(self, memo: object) -> Source:
+        return self
+
+    @cached_property
+    def line_starts(self) -> list[int]:
+        return [0, *(match.end() for match in re.finditer("\n", self.text))]
+
+    def line_of(self, offset: int) -> int:
+        return bisect_right(self.line_starts, offset)
+
+    def line_text(self, line: int) -> str:
+        start = self.line_starts[line - 1]
+        end = self.text.find("\n", start)
+        return self.text[start : end if end >= 0 else None]
+
+
+class Span(NamedTuple):
+    """A range of characters, and the macro or function call through which it was reached."""
+
+    source: Source
+    start: int
+    end: int
+    caller: Span | None = None
+
+    @property
+    def line(self) -> int:
+        return self.source.line_of(self.start)
+
+    @property
+    def column(self) -> int:
+        return self.start - self.source.line_starts[self.line - 1] + 1
+
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    def callers(self) -> list[Span]:
+        """The call sites, innermost first."""
+        return [self.caller, *self.caller.callers()] if self.caller else []
+
+    def focus(self, word: str, *, last: bool = False) -> Span:
+        """The part of this span's first line that spells `word`, or else the whole span."""
+        first_line = self.text.partition("\n")[0]
+        stem = word.partition("[")[0]
+        found = list(re.finditer(rf"(?<![\w.]){re.escape(stem)}(?![\w.])(\[[^\][]*\])?", first_line)) if stem else []
+        if not found:
+            return self
+        match = found[-1 if last else 0]
+        return self._replace(start=self.start + match.start(), end=self.start + match.end())
