@@ -1,0 +1,141 @@
+"""An instruction applied to operands of known geometry: its pipe, the bytes that it touches, and its faults."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+from ptoasm.isa import rules
+from ptoasm.isa.table import Fault, Instruction, Operand, Role
+from ptoasm.machine.dtypes import DType, Shared
+from ptoasm.machine.extents import Extent, extent
+from ptoasm.machine.regions import Pattern, Region, region
+from ptoasm.machine.targets import HIDDEN_SCRATCH_START, Pipe, Space, Target
+from ptoasm.machine.tiles import Tile, Window, place
+
+Attrs = tuple[tuple[str, Any], ...]
+HIDDEN = Operand("hidden scratch", Role.TMP, (Space.VEC,))
+
+
+class Access(Shared):
+    """One operand's on-chip bytes. `slot` is its place among the instruction's operands.
+
+    `vector_core` says which vector core's UB is meant when the cube is the one that touches it.
+    """
+
+    __slots__ = ("operand", "region", "slot", "space", "vector_core", "window")
+
+    def __init__(self, operand: Operand, slot: int, window: Window, vector_core: int = 0) -> None:
+        self.operand = operand
+        self.slot = slot
+        self.window = window
+        self.region: Region = window.region
+        self.space = window.tile.type.memory
+        self.vector_core = vector_core
+
+
+class Transfer(Shared):
+    """One operand's global bytes."""
+
+    __slots__ = ("atomic", "extent", "operand", "slot", "writes")
+
+    def __init__(self, operand: Operand, slot: int, touched: Extent) -> None:
+        self.operand = operand
+        self.slot = slot
+        self.extent = touched
+        self.writes = operand.writes
+        self.atomic = False
+
+
+class Call(Shared):
+    """`args` holds a `Tile`, an `Extent` or an index for each operand given; a scalar is there as None."""
+
+    def __init__(self, op: Instruction, target: Target, attrs: Attrs, shapes: tuple[Any, ...]) -> None:
+        self.op = op
+        self.target: Target = target
+        self.attrs: Mapping[str, Any] = {**{attr.name: attr.default for attr in op.attrs}, **dict(attrs)}
+        self.args: dict[str, Any] = {o.name: shape for o, shape in zip(op.operands, shapes) if shape is not ABSENT}
+        self.tiles = [(o, self.args[o.name]) for o in op.operands if isinstance(self.args.get(o.name), Tile)]
+        typed = [o for o in op.operands if o.is_memory and o.name in self.args]
+        self.dtype: DType = self.args[next((o for o in typed if not o.own_type), typed[0]).name].dtype
+        self.pipe: Pipe = op.pipe(self) if callable(op.pipe) else op.pipe
+        self.windows: dict[str, Window | Extent] = {}
+        self.reads: list[Access] = []
+        self.writes: list[Access] = []
+        self.transfers: list[Transfer] = []
+        self.hidden: Region | None = None
+        self.faults: list[Fault] = []
+        self.idle = False
+
+    def tile(self, name: str) -> Tile:
+        tile: Tile = self.args[name]
+        return tile
+
+    def window(self, name: str) -> Window:
+        window = self.windows[name]
+        assert isinstance(window, Window)
+        return window
+
+    def type_faults(self) -> Iterator[Fault]:
+        found = list(rules.right_spaces(self)) or list(rules.right_types(self))
+        yield from found
+        if not found:
+            for rule in self.op.rules:
+                yield from rule(self)
+
+    def resolve(self) -> None:
+        for slot, operand in enumerate(self.op.operands):
+            touched = (
+                operand.window(self, self.args[operand.name]) if operand.window and operand.name in self.args else None
+            )
+            if touched is None:
+                continue
+            self.windows[operand.name] = touched
+            if isinstance(touched, Extent):
+                if not touched.is_empty:
+                    self.transfers.append(Transfer(operand, slot, touched))
+            elif not touched.is_empty:
+                access = Access(operand, slot, touched)
+                self.reads += [access] * operand.reads
+                self.writes += [access] * operand.writes
+        # Nothing to compute means nothing is touched, scratch included.
+        deciding = [o for o in self.op.operands if (o.is_destination or o.folds is not None) and o.name in self.windows]
+        self.idle = any(self.windows[operand.name].is_empty for operand in deciding)
+        if self.idle:
+            self.reads, self.writes, self.transfers = [], [], []
+            return
+        if self.op.adjust:
+            self.op.adjust(self)
+        if nbytes := self.op.hidden_scratch and self.op.hidden_scratch(self):
+            self.hidden = region(HIDDEN_SCRATCH_START, Pattern(nbytes, ()))
+        self.writes.sort(key=lambda access: access.operand.role is not Role.TMP)
+        for check in (*self.op.checks, rules.windows_inside, rules.sources_cover, rules.operands_apart):
+            self.faults += check(self)
+
+
+# Stands in `shapes` for an optional operand that is left out.
+ABSENT = ...
+
+
+@lru_cache(maxsize=1 << 15)
+def plan(op: Instruction, target: Target, attrs: Attrs, shapes: tuple[Any, ...]) -> Call:
+    call = Call(op, target, attrs, shapes)
+    call.resolve()
+    return call
+
+
+def nominal(op: Instruction, target: Target, attrs: Attrs, types: tuple[Any, ...]) -> Call:
+    """A call for which only types are known: a `TileType` for a tile, the element type for a view."""
+
+    def shape(operand: Operand, kind: Any) -> Any:
+        if kind is ABSENT or not operand.is_memory:
+            return 0 if operand.role is Role.INDEX else kind if kind is ABSENT else None
+        return extent(kind, (1,), (1,), None) if operand.is_global else place(kind, 0)
+
+    return Call(op, target, attrs, tuple(map(shape, op.operands, types)))
+
+
+@lru_cache(maxsize=1 << 14)
+def type_faults(op: Instruction, target: Target, attrs: Attrs, types: tuple[Any, ...]) -> tuple[Fault, ...]:
+    return tuple(nominal(op, target, attrs, types).type_faults())

@@ -1,0 +1,92 @@
+"""Conversion between element types."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ptoasm.isa.call import Call
+from ptoasm.isa.operands import In, Out, Tmp, everywhere
+from ptoasm.isa.rules import ROW_MAJOR, either
+from ptoasm.isa.table import Attr, Fault, Result, instruction
+from ptoasm.machine.dtypes import DTYPES, ELEMENT_TYPES, F16, F32, I8, I16, Array, DType
+from ptoasm.machine.rounding import convert
+from ptoasm.machine.targets import A3, A5, CPU
+
+
+def _pairs(**targets: str) -> set[tuple[DType, DType]]:
+    return {(DTYPES[source], DTYPES[target]) for source, names in targets.items() for target in names.split()}
+
+
+_COMMON = _pairs(
+    f32="f32 f16 bf16 i16 i32 i64",
+    f16="f32 i32 i16 i8 ui8",
+    bf16="f32 i32",
+    i16="f16 f32",
+    i32="f32 i16 i64",
+    i64="f32 i32",
+    i8="f16",
+    ui8="f16",
+)
+PAIRS = {
+    A3: _COMMON | _pairs(i32="f16"),
+    A5: _COMMON
+    | _pairs(
+        f32="f8e4m3fn f8e5m2 hif8",
+        f8e4m3fn="f32",
+        f8e5m2="f32",
+        hif8="f32",
+        f16="hif8",
+        bf16="f16 f4e2m1x2 f4e1m2x2",
+        f4e2m1x2="bf16",
+        f4e1m2x2="bf16",
+        i8="i16 i32",
+        ui8="ui16",
+        i16="ui8 i32 ui32",
+        i32="ui8 ui16",
+        ui32="ui8 ui16 i16",
+    ),
+}
+# Without scratch, a3 can keep the low bits for these pairs only, and otherwise saturates.
+A3_WRAPS = _pairs(f16="i8 ui8 i16", f32="i16", i32="i16", i64="i32")
+
+ROUNDING = Attr(
+    "rmode",
+    "RINT",
+    ("RINT", "ROUND", "FLOOR", "CEIL", "TRUNC", "ODD", "NONE"),
+    "#pto<round_mode {}>",
+    True,
+    ("round_mode", "mode"),
+)
+SATURATION = Attr("satmode", "ON", ("ON", "OFF"), "#pto<saturation_mode {}>", True, ("sat_mode", "saturation_mode"))
+
+
+def _pair(call: Call) -> tuple[DType, DType]:
+    return call.tile("src").dtype, call.tile("dst").dtype
+
+
+def _legal_pair(call: Call) -> Iterator[Fault]:
+    source, target = _pair(call)
+    if call.target is not CPU and (source, target) not in PAIRS[call.target]:
+        reach = [to for to in ELEMENT_TYPES if (source, to) in PAIRS[call.target]]
+        help = f"{source} converts to {either(reach)}" if reach else None
+        yield Fault("dtype", f"{call.target} cannot convert {source} to {target}", "dst", help)
+
+
+def _uses_scratch(call: Call) -> bool:
+    return call.target is A3 and call.attrs["satmode"] == "OFF" and _pair(call) in ((F16, I16), (F16, I8), (F32, I16))
+
+
+@instruction(
+    In("src"),
+    Tmp(_uses_scratch),
+    Out(own_type=True),
+    dtypes=everywhere(ELEMENT_TYPES),
+    attrs=(ROUNDING, SATURATION),
+    rules=(_legal_pair, *ROW_MAJOR),
+    follows=Result.like("src"),
+)
+def tcvt(src: Array, *, rmode: str, satmode: str, call: Call) -> Array:
+    """dst = src in the type of dst. ROUND takes ties away from zero; f32 to f32 rounds to a whole number"""
+    source, target = _pair(call)
+    wraps = satmode == "OFF" and (call.target is not A3 or target.is_float or (source, target) in A3_WRAPS)
+    return convert(src, source, target, rmode, saturate=not wraps)

@@ -1,0 +1,118 @@
+"""Matrix products on the cube unit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ptoasm.isa import cost
+from ptoasm.isa.call import Call
+from ptoasm.isa.operands import In, Out, on, own
+from ptoasm.isa.rules import ref
+from ptoasm.isa.table import Attr, Fault, Form, Result, define
+from ptoasm.machine.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, HIF8, I8, I32, DType
+from ptoasm.machine.panels import Panel, Product
+from ptoasm.machine.targets import CPU, Pipe, Space
+from ptoasm.machine.tiles import Layout, Tile, Window
+
+LARGEST_SIDE = 4095
+ACC_PHASE = Attr("accPhase", "unspecified", ("unspecified", "partial", "final"), "#pto<acc_phase {}>")
+
+
+def accumulator_type(source: DType) -> DType:
+    return I32 if source.is_integer else F32
+
+
+def _depth_by_width(call: Call, tile: Tile) -> Window:
+    return tile.window(call.tile("a").cols, tile.cols)
+
+
+def _product(call: Call, tile: Tile) -> Window:
+    return tile.window(call.tile("a").rows, call.tile("b").cols)
+
+
+def _product_types(call: Call) -> Iterator[Fault]:
+    a, b, dst = (call.tile(name).dtype for name in ("a", "b", "dst"))
+    if a is not b and not (a.is_float and b.is_float and a.size == b.size == 1):
+        yield Fault(
+            "dtype",
+            f"`{call.op.name}` cannot multiply {a} {ref('a')} by {b} {ref('b')}",
+            "b",
+            "convert one of them first",
+        )
+    for name in ("dst", "acc", "bias"):
+        if name in call.args and (has := call.tile(name).dtype) is not (
+            dst if call.target is CPU else accumulator_type(a)
+        ):
+            yield Fault("dtype", f"products of {a} are summed in {accumulator_type(a)}, but {ref(name)} is {has}", name)
+            return
+
+
+def _cube_layouts(call: Call) -> Iterator[Fault]:
+    for name, layout in (("b", Layout.ZN), ("dst", Layout.NZ)):
+        if call.target is not CPU and (tile := call.tile(name)).layout is not layout:
+            yield Fault("shape", f"a `{tile.space}` tile has layout {layout}, but {ref(name)} is {tile.layout}", name)
+
+
+def _sides_agree(call: Call) -> Iterator[Fault]:
+    a, b, dst = (call.tile(name) for name in ("a", "b", "dst"))
+    shapes = f"{ref('a')} is {a.rows} x {a.cols} and {ref('b')} is {b.rows} x {b.cols}"
+    if a.cols != b.rows:
+        yield Fault(
+            "shape",
+            f"the inner sizes of `{call.op.name}` differ: {shapes}",
+            "b",
+            "make the valid columns of the left tile the valid rows of the right one",
+        )
+    elif max(a.rows, a.cols, b.cols) > LARGEST_SIDE:
+        yield Fault("shape", f"no side of a product can pass {LARGEST_SIDE}: {shapes}", "a")
+    elif call.op.name.startswith("tgemv") and a.rows != 1:
+        yield Fault("shape", f"`{call.op.name}` takes one row on the left: {shapes}", "a", "use `tmatmul`")
+    if "acc" in call.args and call.tile("acc").address != dst.address:
+        message = f"the cube adds into {ref('dst')} and ignores {ref('acc')}, which lies elsewhere"
+        yield Fault("shape", message, "acc", "pass the same tile as both")
+
+
+def _junk_counts_as_written(call: Call) -> None:
+    """The destination may be valid beyond the product, and kernels then store all of it."""
+    target = call.writes[0]
+    tile, window = target.window.tile, target.window
+    if tile.rows > window.rows or tile.cols > window.cols:
+        target.region = tile.window(max(tile.rows, window.rows), max(tile.cols, window.cols)).region
+
+
+def _multiply(a: Panel, b: Panel, *, call: Call) -> Panel:
+    return Product(a, b, call.args["a"].cols)
+
+
+def _accumulate(acc: Panel, a: Panel, b: Panel, *, call: Call) -> Panel:
+    return Product(a, b, call.args["a"].cols, acc)
+
+
+def _add_bias(a: Panel, b: Panel, bias: Panel, *, call: Call) -> Panel:
+    return Product(a, b, call.args["a"].cols, bias)
+
+
+LEFT = In("a", own, (Space.LEFT,), form=Form.PANEL, folds=1)
+RIGHT = In("b", _depth_by_width, (Space.RIGHT,), form=Form.PANEL, folds=0, own_type=True)
+ACC = In("acc", _product, (Space.ACC,), form=Form.PANEL, own_type=True, aligned=True)
+BIAS = In("bias", lambda call, tile: tile.window(1, call.tile("b").cols), (Space.BIAS,), form=Form.PANEL, own_type=True)
+SUM = Out(window=_product, spaces=(Space.ACC,), own_type=True)
+
+PRODUCT: dict[str, Any] = {
+    "pipe": Pipe.M,
+    "dtypes": on((F16, BF16, F32, I8), (F16, BF16, F32, I8, F8E4M3, F8E5M2, HIF8)),
+    "attrs": (ACC_PHASE,),
+    "rules": (_product_types, _cube_layouts),
+    "checks": (_sides_agree,),
+    "result": Result(("a", 0), ("b", 1), lambda types: accumulator_type(types["a"].dtype), Space.ACC),
+    "adjust": _junk_counts_as_written,
+    "cost": cost.matmul,
+}
+
+for _stem, _note in (("tmatmul", ""), ("tgemv", "; a is one row")):
+    define(_stem, _multiply, f"dst = a @ b{_note}", (LEFT, RIGHT, SUM), **PRODUCT)
+    define(
+        f"{_stem}.acc", _accumulate, f"dst = acc + a @ b, where acc is dst{_note}", (ACC, LEFT, RIGHT, SUM), **PRODUCT
+    )
+    define(f"{_stem}.bias", _add_bias, f"dst = a @ b + bias[0, j]{_note}", (LEFT, RIGHT, BIAS, SUM), **PRODUCT)

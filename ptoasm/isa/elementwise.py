@@ -1,0 +1,320 @@
+"""Element-wise arithmetic: tile with tile, tile with scalar, and one tile."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ptoasm.isa import cost
+from ptoasm.isa.call import Call
+from ptoasm.isa.operands import (
+    FLOATS,
+    INT64S,
+    INTEGERS,
+    NUMBERS,
+    WIDE_SET,
+    In,
+    InOut,
+    Out,
+    Scalar,
+    Tmp,
+    everywhere,
+    on,
+    precision,
+    shaped_like,
+    sized,
+)
+from ptoasm.isa.rules import ROW_MAJOR, ref, scratch_holds
+from ptoasm.isa.table import Fault, Operand, Result, define, instruction
+from ptoasm.machine.dtypes import F16, F32, I8, I16, I32, UI8, Array
+from ptoasm.machine.targets import A3, CPU, Space
+from ptoasm.machine.tiles import Tile, TileType, Window, align_up, ceil_div, usual_tile
+
+ARITHMETIC = on(NUMBERS, (*WIDE_SET, *INT64S))
+PRODUCTS = on(NUMBERS, sized((*WIDE_SET, *INT64S), 2, 4, 8))
+A5_QUOTIENTS = (*FLOATS, *sized((*INTEGERS, *INT64S), 2, 4, 8))
+SHIFTS = on(INTEGERS, (*INTEGERS, *INT64S))
+
+
+def divide(a: Array, b: Array) -> Array:
+    """Integers truncate toward zero."""
+    if a.dtype.kind not in "iu":
+        return np.true_divide(a, b)
+    quotient: Array = (a - np.fmod(a, b)) // b
+    return quotient
+
+
+def power(a: Array, b: Array) -> Array:
+    if a.dtype.kind != "i":
+        return np.power(a, b)
+    # NumPy refuses negative integer powers; they truncate to 0 unless the base is 1 or -1.
+    return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
+
+
+def leaky_relu(a: Array, slope: Array) -> Array:
+    return np.where(a > 0, a, a * slope)
+
+
+def relu(a: Array) -> Array:
+    return np.maximum(a, 0)
+
+
+def _entry(name: str, body: Callable[..., Array], formula: str, sources: tuple[Operand, ...], **facts: Any) -> None:
+    first = next(operand.name for operand in sources if operand.is_memory)
+    target = () if any(operand.is_destination for operand in sources) else (Out(),)
+    define(
+        name,
+        body,
+        f"dst = {formula}",
+        (*sources, *target),
+        **{"rules": ROW_MAJOR, "result": Result.like(first), **facts},
+    )
+
+
+def _pair(name: str, body: Callable[..., Array], formula: str, *tmp: Operand, scalar: Any = None, **facts: Any) -> None:
+    """The tile form, and the form whose second source is a scalar; `scalar` holds the types where they differ."""
+    _entry(name, body, formula, (In("a"), In("b"), *tmp), **facts)
+    _entry(f"{name}s", body, formula, (In("a"), Scalar("b"), *tmp), **{**facts, "dtypes": scalar or facts["dtypes"]})
+
+
+def _remainder_row(call: Call) -> int:
+    cols = call.tile("dst").cols
+    return (cols + 2 * ceil_div(cols, 64)) * call.dtype.size
+
+
+def _remainder_scratch(call: Call) -> TileType:
+    return usual_tile(Space.VEC, call.dtype, 2, align_up(call.tile("dst").type.cols, 64) + 64, CPU)
+
+
+_pair("tadd", np.add, "a + b", dtypes=ARITHMETIC, cost=cost.ADD)
+_pair("tsub", np.subtract, "a - b", dtypes=ARITHMETIC, cost=cost.ADD)
+_pair("tmul", np.multiply, "a * b", dtypes=PRODUCTS, cost=cost.MUL)
+_pair("tmax", np.maximum, "max(a, b)", dtypes=ARITHMETIC, cost=cost.ADD)
+_pair("tmin", np.minimum, "min(a, b)", dtypes=ARITHMETIC, cost=cost.ADD)
+_pair("tand", np.bitwise_and, "a & b", dtypes=everywhere(INTEGERS))
+_pair("tor", np.bitwise_or, "a | b", dtypes=everywhere(INTEGERS))
+_pair(
+    "txor",
+    np.bitwise_xor,
+    "a ^ b",
+    Tmp(supply=shaped_like("dst")),
+    dtypes=everywhere(INTEGERS),
+    checks=(scratch_holds(lambda call: call.tile("dst").rows * call.tile("dst").cols * call.dtype.size),),
+)
+_pair("tshl", np.left_shift, "a << b", dtypes=SHIFTS, scalar={**SHIFTS, A3: sized(INTEGERS, 2, 4)})
+_pair(
+    "tshr",
+    np.right_shift,
+    "a >> b, arithmetic for signed types",
+    dtypes=SHIFTS,
+    scalar={**SHIFTS, A3: sized(INTEGERS, 2, 4)},
+)
+_pair(
+    "trem",
+    np.remainder,
+    "a - floor(a / b) * b, with the sign of b",
+    Tmp(supply=_remainder_scratch),
+    dtypes=on((F32, I32), A5_QUOTIENTS),
+    attrs=(precision("rem"),),
+    checks=(scratch_holds(_remainder_row),),
+)
+_pair(
+    "tfmod",
+    np.fmod,
+    "a - trunc(a / b) * b, with the sign of a",
+    dtypes=on((F32,), (*FLOATS, *sized(INTEGERS, 2, 4))),
+    attrs=(precision("fmod"),),
+)
+_pair(
+    "tpow",
+    power,
+    "a to the power b",
+    Tmp(lambda call: call.target is A3 and call.dtype.is_float, shaped_like("dst")),
+    dtypes=on((F32, *INTEGERS), WIDE_SET),
+    attrs=(precision("pow"),),
+    generic=("a", "b", "dst", "tmp"),
+)
+
+DIVISION: dict[str, Any] = {"attrs": (precision("div"),), "cost": cost.DIV}
+_entry("tdiv", divide, "a / b; integers truncate", (In("a"), In("b")), dtypes=on(FLOATS, A5_QUOTIENTS), **DIVISION)
+
+
+def _divide_with_scalar(a: Array, b: Array, *, call: Call) -> Array:
+    if call.target is A3 and call.dtype is I32:
+        return np.trunc(a.astype(np.float32) / b.astype(np.float32))
+    if (
+        call.target is A3
+        and call.dtype.is_float
+        and call.args["b"] is None
+        and call.tile("a").address == call.tile("dst").address
+    ):
+        return a * call.dtype.element(1 / b).astype(np.float32)  # type: ignore[arg-type, no-any-return]
+    return divide(a, b)
+
+
+for _sources in ((In("a"), Scalar("b")), (Scalar("a"), In("b"))):
+    _entry(
+        "tdivs",
+        _divide_with_scalar,
+        "a / b; integers truncate. a3 divides i32 in f32, and in place it multiplies by 1 / b",
+        _sources,
+        dtypes=on(NUMBERS, A5_QUOTIENTS),
+        **DIVISION,
+    )
+
+
+def _mask_rows(call: Call) -> TileType:
+    kind = call.tile("dst").type
+    return usual_tile(Space.VEC, UI8, kind.rows + 1, align_up(ceil_div(kind.cols, 8), 32), CPU)
+
+
+_entry(
+    "tprelu",
+    leaky_relu,
+    "a if a > 0, else a * b",
+    (In("a"), In("b"), Tmp(supply=_mask_rows)),
+    dtypes=everywhere(FLOATS),
+    checks=(scratch_holds(lambda call: (call.tile("dst").rows + 1) * 32),),
+)
+_entry("tlrelu", leaky_relu, "a if a > 0, else a * b", (In("a"), Scalar("b")), dtypes=everywhere(FLOATS))
+_entry("taddrelu", lambda a, b: relu(a + b), "max(a + b, 0)", (In("a"), In("b")), dtypes=on((*FLOATS, I16), None))
+_entry(
+    "tsubrelu",
+    lambda a, b: relu(a - b),
+    "max(a - b, 0)",
+    (In("a"), In("b")),
+    dtypes=on((*FLOATS, I16), FLOATS),
+    in_ir=False,
+)
+
+# Only the CPU simulator has these four.
+_entry("taddc", lambda a, b, c: a + b + c, "a + b + c", (In("a"), In("b"), In("c")))
+_entry("tsubc", lambda a, b, c: a - b + c, "a - b + c", (In("a"), In("b"), In("c")))
+_entry("taddsc", lambda a, b, c: a + b + c, "a + b + c", (In("a"), Scalar("b"), In("c")))
+_entry("tsubsc", lambda a, b, c: a - b + c, "a - b + c", (In("a"), Scalar("b"), In("c")))
+
+FUSED: dict[str, Any] = {"dtypes": everywhere(FLOATS), "in_ir": False, "result": None}
+_entry("tmuladddst", lambda a, b, dst: a * b + dst, "a * b + dst", (In("a"), In("b"), InOut()), **FUSED)
+_entry("tfusedmuladd", lambda a, b, dst: a * dst + b, "a * dst + b", (In("a"), In("b"), InOut()), **FUSED)
+_entry(
+    "tfusedmuladdrelu", lambda a, b, dst: relu(a * dst + b), "max(a * dst + b, 0)", (In("a"), In("b"), InOut()), **FUSED
+)
+
+
+def _widens_at_most(call: Call) -> Iterator[Fault]:
+    source, target = call.tile("a").dtype, call.tile("dst").dtype
+    if source is not target and (source, target) != (F16, F32):
+        yield Fault(
+            "dtype",
+            f"`taxpy` cannot add {source} {ref('a')} to {target} {ref('dst')}",
+            "dst",
+            "use one type, or f16 into f32",
+        )
+
+
+@instruction(
+    In("a"),
+    Scalar("b"),
+    InOut(own_type=True),
+    dtypes=everywhere(FLOATS),
+    rules=(*ROW_MAJOR, _widens_at_most),
+    cost=cost.MUL,
+)
+def taxpy(a: Array, b: Array, dst: Array) -> Array:
+    """dst = dst + a * b; a may be f16 when dst is f32"""
+    result: Array = dst + a * b
+    return result
+
+
+ONE = (In("a"),)
+_entry("texp", np.exp, "e to the power a", ONE, dtypes=everywhere(FLOATS), attrs=(precision("exp"),), cost=cost.EXP)
+_entry("tlog", np.log, "ln a", ONE, dtypes=everywhere(FLOATS), attrs=(precision("log"),))
+_entry("tsqrt", np.sqrt, "the square root of a", ONE, dtypes=everywhere(FLOATS), attrs=(precision("sqrt"),))
+_entry("trecip", np.reciprocal, "1 / a", ONE, dtypes=everywhere(FLOATS), attrs=(precision("recip"),), cost=cost.DIV)
+_entry(
+    "trsqrt",
+    lambda a: 1 / np.sqrt(a),
+    "1 / sqrt(a), always as the precise routine gives it",
+    (*ONE, Tmp(lambda call: True)),
+    dtypes=everywhere(FLOATS),
+    attrs=(precision("rsqrt"),),
+    generic=("a", "dst", "tmp"),
+)
+_entry("tabs", np.abs, "|a|", ONE, dtypes=on(FLOATS, (*FLOATS, I8, I16, I32)))
+_entry("tneg", np.negative, "-a", ONE, dtypes=PRODUCTS, cost=cost.MUL)
+_entry("tnot", np.invert, "~a", ONE, dtypes=everywhere(INTEGERS))
+_entry("trelu", relu, "max(a, 0)", ONE, dtypes=everywhere((*FLOATS, I32)))
+
+
+def _valid_part(call: Call, tile: Tile) -> Window:
+    dst = call.tile("dst")
+    return tile.window(min(tile.rows, dst.rows), min(tile.cols, dst.cols))
+
+
+def _one_covers(call: Call) -> Iterator[Fault]:
+    dst = call.tile("dst")
+    if not any(call.tile(name).rows >= dst.rows and call.tile(name).cols >= dst.cols for name in "ab"):
+        yield Fault(
+            "shape", f"`{call.op.name}` needs {ref('a')} or {ref('b')} to be valid on all of {ref('dst')}", "dst"
+        )
+
+
+def _overlay(call: Call, a: Array, b: Array, combine: Callable[[Array, Array], Array]) -> Array:
+    result = np.zeros((call.tile("dst").rows, call.tile("dst").cols), a.dtype)
+    for part in (a, b):
+        result[: part.shape[0], : part.shape[1]] = part
+    both = np.s_[: min(a.shape[0], b.shape[0]), : min(a.shape[1], b.shape[1])]
+    result[both] = combine(a[both], b[both])
+    return result
+
+
+def _partial(name: str, combine: Callable[[Array, Array], Array], formula: str, dtypes: Any) -> None:
+    def body(a: Array, b: Array, *, call: Call) -> Array:
+        return _overlay(call, a, b, combine)
+
+    sources = tuple(In(name, _valid_part, aligned=True) for name in "ab")
+    _entry(
+        name,
+        body,
+        f"{formula} where both are valid, a copy where one is",
+        sources,
+        dtypes=dtypes,
+        checks=(_one_covers,),
+    )
+
+
+_partial("tpartadd", np.add, "a + b", ARITHMETIC)
+_partial("tpartmul", np.multiply, "a * b", on(NUMBERS, WIDE_SET))
+_partial("tpartmax", np.maximum, "max(a, b)", ARITHMETIC)
+_partial("tpartmin", np.minimum, "min(a, b)", ARITHMETIC)
+
+
+def _partial_with_index(name: str, a_wins: Callable[[Array, Array], Array]) -> None:
+    def body(a: Array, b: Array, a_index: Array, b_index: Array, *, call: Call) -> tuple[Array, Array]:
+        both = np.s_[: min(a.shape[0], b.shape[0]), : min(a.shape[1], b.shape[1])]
+        wins = a_wins(a[both], b[both])
+
+        def pick(first: Array, second: Array) -> Array:
+            return np.where(wins, first, second)
+
+        return _overlay(call, a, b, pick), _overlay(call, a_index, b_index, pick)
+
+    def beside(source: str) -> Operand:
+        return In(
+            f"{source}_index",
+            lambda call, tile: _valid_part(call, call.tile(source))._replace(tile=tile),
+            own_type=indices,
+            aligned=True,
+        )
+
+    indices = sized(INTEGERS, 2, 4)
+    values = (In(name, _valid_part, aligned=True) for name in "ab")
+    operands = (*values, beside("a"), beside("b"), Out(), Out("dst_index", own_type=indices))
+    summary = f"as `tpart{name[-3:]}`, carrying the winner's index; a tie goes to b"
+    define(name, body, summary, operands, dtypes=everywhere(FLOATS), rules=ROW_MAJOR, checks=(_one_covers,))
+
+
+_partial_with_index("tpartargmax", np.greater)
+_partial_with_index("tpartargmin", np.less)

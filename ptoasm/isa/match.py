@@ -1,0 +1,126 @@
+"""Finds the form of an instruction that a line's operands and attributes fit."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from ptoasm.isa import TABLE
+from ptoasm.isa.call import Attrs
+from ptoasm.isa.table import Attr, Instruction, Operand
+from ptoasm.source.diagnostics import error, nearest
+from ptoasm.source.text import Span
+
+TILE, VIEW, SCALAR = "tile", "view", "scalar"
+
+# Valid PTO that ptoasm reads but cannot run, and what it belongs to.
+_OUT_OF_SCOPE = {
+    "communication between devices": r"comm\..*|t(wait|notify|put|get|test|broadcast|reduce)",
+    "asynchronous transfers": r".*async.*",
+    "convolution set-up": r"timg2col|set.?fmatrix|set.?img2col.*",
+    "the instructions whose meaning is not published": r"tpartsel|tdump|tpack|talias|tsync",
+    "the compiler's internal forms": r"ptrtoint|inttoptr|.*struct.*|fusion_region|yield|.*_addr|bind_tile|pointer_cast",
+    "the micro level": r"(v|p(set|ge|lt|and|or|not|xor|sel|ld|st|pack|unpack|intlv|dintlv)|mte.|copy.|mad|simt|section\.simt).*",
+}
+
+
+def out_of_scope(mnemonic: str) -> str | None:
+    return next((topic for topic, names in _OUT_OF_SCOPE.items() if re.fullmatch(names, mnemonic)), None)
+
+
+def kind_of(operand: Operand) -> str:
+    return VIEW if operand.is_global else TILE if operand.is_memory else SCALAR
+
+
+def fit(operands: Sequence[Operand], kinds: Sequence[str]) -> list[str] | None:
+    """The operand that each given value is, taking optional ones from the left."""
+    if not operands:
+        return None if kinds else []
+    first = operands[0]
+    if kinds and kinds[0] == kind_of(first) and (rest := fit(operands[1:], kinds[1:])) is not None:
+        return [first.name, *rest]
+    return fit(operands[1:], kinds) if first.optional else None
+
+
+@cache
+def _form(
+    name: str, ins: tuple[str, ...], outs: tuple[str, ...], keys: frozenset[str]
+) -> tuple[Instruction, list[str]] | None:
+    for op in TABLE[name]:
+        if any(attr.required and not keys & _names(attr) for attr in op.attrs):
+            continue
+        scratch = tuple(operand for operand in op.sources if operand.in_outs)
+        plain = tuple(operand for operand in op.sources if not operand.in_outs)
+        for sources, targets in ((op.sources, op.destinations), (plain, op.destinations + scratch)):
+            left, right = fit(sources, ins), fit(targets, outs)
+            if left is not None and right is not None:
+                return op, left + right
+    return None
+
+
+def _names(attr: Attr) -> set[str]:
+    return {name.lower() for name in (attr.name, *attr.aliases)}
+
+
+def find_form(
+    name: str, ins: Sequence[str], outs: Sequence[str], attrs: Mapping[str, Any], span: Span
+) -> tuple[Instruction, list[str]]:
+    """The form, and the operand name for each of `ins` and then `outs`."""
+    if found := _form(name, tuple(ins), tuple(outs), frozenset(key.lower() for key in attrs)):
+        return found
+    given = f"({', '.join(ins)}) to ({', '.join(outs)})"
+    raise error(
+        "syntax",
+        f"`{name}` has no form that takes {given}",
+        span,
+        "it is written " + " or ".join(f"`{usage(op)}`" for op in TABLE[name]),
+    )
+
+
+def usage(op: Instruction) -> str:
+    """How assembly spells the form."""
+
+    def word(operand: Operand) -> str:
+        text = f"{operand.name}[..]" if operand.is_global else operand.name
+        return text + "?" * operand.optional
+
+    assigned = [word(o) for o in op.destinations if not o.is_global] or ["value"] * op.returns_scalar
+    listed = [word(o) for o in op.sources] + [word(o) for o in op.destinations if o.is_global]
+    required = ", ".join(f"{attr.name} = .." for attr in op.attrs if attr.required)
+    left = f"{', '.join(assigned)} = " if assigned else ""
+    return f"{left}{op.name} {', '.join(listed)}" + (f" {{{required}}}" if required else "")
+
+
+def resolve_attrs(op: Instruction, given: Mapping[str, Any], span: Span) -> Attrs:
+    """The attributes that differ from their defaults, under their table names and in table order."""
+    found = {}
+    for key, value in given.items():
+        attr = next((attr for attr in op.attrs if key.lower() in _names(attr)), None)
+        if attr is None:
+            help = nearest(key, [attr.name for attr in op.attrs])
+            raise error("name", f"`{op.name}` has no attribute `{key}`", span.focus(key), help)
+        found[attr.name] = _attr_value(attr, value, span)
+    return tuple(
+        (a.name, found[a.name]) for a in op.attrs if a.name in found and (a.required or found[a.name] != a.default)
+    )
+
+
+def _attr_value(attr: Attr, value: Any, span: Span) -> Any:
+    if not attr.choices:
+        value = {"true": 1, "false": 0}.get(str(value).lower(), value)
+        if not isinstance(value, int):
+            raise error(
+                "value",
+                f"`{attr.name}` takes {'true or false' if isinstance(attr.default, bool) else 'an integer'}",
+                span.focus(attr.name),
+            )
+        return bool(value) if isinstance(attr.default, bool) else value
+    word = str(value).lower().removeprefix("cast_")
+    for choice in attr.choices:
+        if word == choice.lower() or choice.lower().endswith(f"_{word}"):
+            return choice
+    raise error(
+        "name", f"`{value}` is no value of `{attr.name}`", span.focus(str(value)), nearest(str(value), attr.choices)
+    )

@@ -1,0 +1,277 @@
+"""Loads, stores, and moves between and within the on-chip spaces."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ptoasm.isa import cost
+from ptoasm.isa.call import Call
+from ptoasm.isa.fixpipe import (
+    QUANTISATION,
+    RELU,
+    TO_VECTOR,
+    arriving,
+    is_plain,
+    legal_conversion,
+    reach_vector_cores,
+    split_axis,
+)
+from ptoasm.isa.operands import (
+    ANY,
+    ANY_AND_64,
+    GM,
+    NUMBERS,
+    WIDE_SET,
+    In,
+    Index,
+    Out,
+    Tmp,
+    everywhere,
+    own,
+)
+from ptoasm.isa.routes import legal_route, move_pipe, route_of
+from ptoasm.isa.rules import ROW_MAJOR, either, ref, scratch_holds
+from ptoasm.isa.table import Attr, Fault, Form, Result, define, instruction
+from ptoasm.isa.transfer import LAYOUT, lined_up, moved_part, view_fits_tile
+from ptoasm.machine.dtypes import BF16, I8, Array
+from ptoasm.machine.targets import A3, A5, CPU, TILE_SPACES, Space
+from ptoasm.machine.tiles import Layout, Pad, Tile, TileType, Window, align_up, usual_tile
+
+MOVE: dict[str, Any] = {
+    "pipe": move_pipe,
+    "dtypes": ANY_AND_64,
+    "cost": cost.copy,
+    "rules": (legal_route, legal_conversion),
+}
+
+
+def _loaded(call: Call, tile: Tile) -> Window:
+    """A padded tile gets its pad value up to the next 32-byte boundary of each row."""
+    rows, cols = moved_part(call, tile)
+    kind = tile.type
+    if kind.pad is not Pad.NONE and kind.layout is Layout.ND:
+        cols = min(align_up(cols, kind.block_elements), kind.cols)
+    elif kind.pad is not Pad.NONE and kind.layout is Layout.DN:
+        rows = min(align_up(rows, kind.block_elements), kind.rows)
+    return tile.window(rows, cols)
+
+
+def _unpadded(call: Call) -> bool:
+    window = call.window("dst")
+    return (window.rows, window.cols) == moved_part(call, window.tile) and is_plain(call)
+
+
+def _load(src: Array, *, call: Call) -> Array:
+    window = call.window("dst")
+    rows, cols = moved_part(call, window.tile)
+    padded = np.zeros((window.rows, window.cols), window.tile.dtype.numpy)
+    if window.tile.type.pad_value:
+        padded[...] = window.tile.type.pad_value
+    padded[:rows, :cols] = src.reshape(rows, cols).view(padded.dtype)
+    return padded
+
+
+for _name, _summary in (("tload", "dst = the view, over the valid region of dst"), ("tprefetch", "as `tload`")):
+    _operands = (In("src", lined_up, GM, form=Form.RAW), Out("dst", _loaded, TILE_SPACES, own_type=True))
+    define(_name, _load, _summary, _operands, attrs=(LAYOUT,), checks=(view_fits_tile,), copies=_unpadded, **MOVE)
+
+ATOMIC = Attr("atomicType", "atomic_none", ("atomic_none", "atomic_add"), "#pto<atomic_type {}>", aliases=("atomic",))
+STORE_PHASE = Attr("stPhase", "unspecified", ("unspecified", "partial", "final"), "#pto<st_phase {}>")
+
+
+def _adds(call: Call) -> bool:
+    return bool(call.attrs["atomicType"] == "atomic_add")
+
+
+def _addable(call: Call) -> Iterator[Fault]:
+    addable = (*NUMBERS, BF16, I8)
+    if _adds(call) and call.target is not CPU and call.args["dst"].dtype not in addable:
+        yield Fault("dtype", f"an atomic add takes {either(addable)}, not {call.args['dst'].dtype}", "dst")
+
+
+def _mark_atomic(call: Call) -> None:
+    call.transfers[0].atomic = _adds(call)
+
+
+@instruction(
+    In("src", lambda call, tile: tile.window(*moved_part(call, tile)), TILE_SPACES, aligned=True),
+    *QUANTISATION,
+    Out("dst", lined_up, GM, own_type=True),
+    attrs=(LAYOUT, ATOMIC, RELU, STORE_PHASE),
+    checks=(view_fits_tile,),
+    copies=is_plain,
+    adjust=_mark_atomic,
+    generic=("src", "dst", "fp", "pre_quant"),
+    **{**MOVE, "rules": (*MOVE["rules"], _addable)},
+)
+def tstore(src: Array, fp: Array | None, pre_quant: float | None, *, call: Call) -> Array:
+    """the view = the valid region of src, or the view + that with `atomicType = atomic_add`"""
+    return arriving(call, src, fp, pre_quant)
+
+
+def _moved_shape(call: Call) -> tuple[int, int]:
+    src, dst = call.tile("src"), call.tile("dst")
+    if route_of(call) == (Space.VEC, Space.VEC):
+        return min(src.rows, dst.rows), min(src.cols, dst.cols)
+    return dst.rows, dst.cols
+
+
+def _source_of_move(call: Call, tile: Tile, row: int = 0, col: int = 0) -> Window:
+    rows, cols = _moved_shape(call) if call.op.name == "tmov" else (call.tile("dst").rows, call.tile("dst").cols)
+    axis = split_axis(call)
+    return tile.window(rows * (2 if axis == 0 else 1), cols * (2 if axis == 1 else 1), row, col)
+
+
+def _equal_sides(call: Call) -> Iterator[Fault]:
+    src, dst = call.tile("src").type, call.tile("dst").type
+    if (
+        src.space is Space.MAT
+        and dst.space in (Space.LEFT, Space.RIGHT)
+        and (src.rows, src.cols) != (dst.rows, dst.cols)
+    ):
+        message = f"`tmov` needs equal shapes, but {ref('src')} is {src.rows} x {src.cols} and {ref('dst')} is {dst.rows} x {dst.cols}"
+        yield Fault("shape", message, "dst", "`textract` takes a window")
+
+
+def _bytes_line_up(call: Call) -> Iterator[Fault]:
+    src, dst = call.tile("src"), call.tile("dst")
+    if call.target is A5 and route_of(call) == (Space.VEC, Space.MAT) and src.layout is not dst.layout:
+        message = f"a5 copies raw bytes from vec to mat, so {src.layout} {ref('src')} would be scrambled in {dst.layout} {ref('dst')}"
+        yield Fault("shape", message, "src", f"`tmov` it to a vec tile of layout {dst.layout} first")
+
+
+def _arrive(src: Array, *operands: Any, call: Call) -> Any:
+    values = arriving(call, src, *operands[-2:])
+    axis = split_axis(call)
+    return values if axis is None else tuple(np.split(values, 2, axis))
+
+
+ON_CHIP: dict[str, Any] = {**MOVE, "copies": is_plain, "adjust": reach_vector_cores, "attrs": (RELU, TO_VECTOR)}
+
+define(
+    "tmov",
+    _arrive,
+    "dst = src, in the layout of dst",
+    (
+        In("src", _source_of_move, TILE_SPACES, aligned=True),
+        *QUANTISATION,
+        Out("dst", lambda call, tile: tile.window(*_moved_shape(call)), TILE_SPACES, own_type=True),
+    ),
+    result=Result.like("src"),
+    generic=("src", "dst", "fp", "pre_quant"),
+    **{**ON_CHIP, "rules": (*MOVE["rules"], _equal_sides, _bytes_line_up)},
+)
+
+
+def _starts_on_box(call: Call) -> Iterator[Fault]:
+    src, dst = call.tile("src"), call.tile("dst")
+    if call.target is CPU or dst.space not in (Space.LEFT, Space.RIGHT):
+        return
+    down, across = src.type.box
+    if call.args["row"] % down or call.args["col"] % across:
+        message = f"the window of {ref('src')} starts at [{call.args['row']}, {call.args['col']}], inside one of its {down} x {across} boxes"
+        yield Fault("misaligned", message, "src", f"start at a multiple of {down} rows and {across} columns")
+
+
+CORNER = (Index("row"), Index("col"))
+WINDOW_ORDER = ("src", "row", "col", "dst", "fp", "pre_quant")
+
+define(
+    "textract",
+    _arrive,
+    "dst[i, j] = src[row + i, col + j]",
+    (
+        In(
+            "src",
+            lambda call, tile: _source_of_move(call, tile, call.args["row"], call.args["col"]),
+            TILE_SPACES,
+            aligned=True,
+        ),
+        *CORNER,
+        *QUANTISATION,
+        Out(spaces=TILE_SPACES, own_type=True),
+    ),
+    checks=(_starts_on_box,),
+    generic=WINDOW_ORDER,
+    **ON_CHIP,
+)
+
+
+def _inserted(call: Call, tile: Tile) -> Window:
+    src, axis = call.tile("src"), split_axis(call)
+    return tile.window(
+        src.rows // (2 if axis == 0 else 1), src.cols // (2 if axis == 1 else 1), call.args["row"], call.args["col"]
+    )
+
+
+define(
+    "tinsert",
+    _arrive,
+    "dst[row + i, col + j] = src[i, j]; the rest of dst stays",
+    (
+        In("src", own, TILE_SPACES, aligned=True),
+        *CORNER,
+        *QUANTISATION,
+        Out("dst", _inserted, TILE_SPACES, own_type=True),
+    ),
+    keeps_rest=True,
+    generic=WINDOW_ORDER,
+    **{**ON_CHIP, "attrs": (RELU, TO_VECTOR, Attr("tinsertMode", None, ("split2", "split4"), "#pto.tinsert_mode<{}>"))},
+)
+
+
+def _transpose_unit(call: Call) -> int:
+    return 32 if call.dtype.size == 1 else 16
+
+
+def _transpose_scratch(call: Call) -> TileType:
+    kind = call.tile("src").type
+    return usual_tile(Space.VEC, kind.dtype, kind.cols, align_up(kind.rows, _transpose_unit(call)), CPU)
+
+
+def _same_size(call: Call) -> Iterator[Fault]:
+    if call.tile("dst").dtype.size != call.dtype.size:
+        yield Fault(
+            "dtype",
+            f"`ttrans` copies bits, but {ref('src')} is {call.dtype} and {ref('dst')} is {call.tile('dst').dtype}",
+            "dst",
+        )
+
+
+@instruction(
+    In("src", own, form=Form.RAW),
+    Tmp(lambda call: call.target is A3 and call.tile("dst").type.cols % _transpose_unit(call) == 0, _transpose_scratch),
+    Out(window=lambda call, tile: tile.window(call.tile("src").cols, call.tile("src").rows), own_type=True),
+    dtypes=ANY,
+    rules=(*ROW_MAJOR, _same_size),
+    checks=(
+        scratch_holds(
+            lambda call: (
+                call.tile("src").cols * align_up(call.tile("src").rows, _transpose_unit(call)) * call.dtype.size
+            )
+        ),
+    ),
+    result=Result(("src", 1), ("src", 0)),
+)
+def ttrans(src: Array, *, call: Call) -> Array:
+    """dst[j, i] = src[i, j]"""
+    return src.T.copy().view(call.tile("dst").dtype.numpy)
+
+
+def _rows_of_dst(call: Call, tile: Tile) -> Window:
+    return tile.window(call.tile("dst").rows, tile.cols)
+
+
+@instruction(
+    In("a", _rows_of_dst, form=Form.RAW),
+    In("b", _rows_of_dst, form=Form.RAW),
+    Out(window=lambda call, tile: tile.window(tile.rows, call.tile("a").cols + call.tile("b").cols)),
+    dtypes=everywhere(WIDE_SET),
+    rules=ROW_MAJOR,
+)
+def tconcat(a: Array, b: Array) -> Array:
+    """dst = the valid columns of a, then those of b"""
+    return np.concatenate((a, b), axis=1)

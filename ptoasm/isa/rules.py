@@ -1,0 +1,180 @@
+"""Rules that many instructions share. Each has its own message."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ptoasm.isa.table import Fault, Role, Rule
+from ptoasm.machine.regions import byte_range
+from ptoasm.machine.targets import BLOCK_BYTES, CPU, Pipe, Space
+from ptoasm.machine.tiles import Layout, Window, ceil_div
+from ptoasm.source.diagnostics import Severity, plural, size_text
+
+if TYPE_CHECKING:
+    from ptoasm.isa.call import Access, Call
+
+
+def ref(operand: str) -> str:
+    """The user's name for an operand, in a fault's text."""
+    return f"`{{{operand}}}`"
+
+
+def either(words: object) -> str:
+    assert isinstance(words, tuple | list)
+    *most, last = map(str, words)
+    return f"{', '.join(most)} or {last}" if most else last
+
+
+def right_spaces(call: Call) -> Iterator[Fault]:
+    for operand, tile in call.tiles:
+        if tile.space not in operand.spaces:
+            message = f"`{call.op.name}` takes its {operand.name} in {either(operand.spaces)}, but {ref(operand.name)} is in {tile.space}"
+            yield Fault("space", message, operand.name)
+
+
+def right_types(call: Call) -> Iterator[Fault]:
+    op, target = call.op, call.target
+    if target is not CPU and target not in op.dtypes:
+        where = either([*op.dtypes, CPU])
+        yield Fault("dtype", f"{target} has no `{op.name}` for any element type", help=f"it exists on {where}")
+        return
+    known = [dtype for dtypes in op.dtypes.values() for dtype in dtypes]
+    bitwise = known and all(dtype.is_integer for dtype in known)
+    first = next((o.name for o in op.operands if o.is_memory and not o.own_type and o.name in call.args), None)
+    for operand in op.operands:
+        if not operand.is_memory or operand.name not in call.args:
+            continue
+        name, dtype = operand.name, call.args[operand.name].dtype
+        if isinstance(operand.own_type, tuple):
+            if dtype not in operand.own_type:
+                yield Fault(
+                    "dtype",
+                    f"`{op.name}` takes its {name} as {either(operand.own_type)}, but {ref(name)} is {dtype}",
+                    name,
+                )
+        elif not operand.own_type and first and dtype is not call.dtype:
+            message = f"`{op.name}` needs one element type, but {ref(first)} is {call.dtype} and {ref(name)} is {dtype}"
+            yield Fault("dtype", message, name, "convert one of them with `tcvt`")
+        elif name == first and target is not CPU and dtype not in op.dtypes[target]:
+            message = f"`{op.name}` does not take {dtype} on {target}"
+            yield Fault("dtype", message, name, f"it takes {either(op.dtypes[target])}")
+        elif name == first and bitwise and not dtype.is_integer:
+            yield Fault("dtype", f"`{op.name}` works on integers, but {ref(name)} is {dtype}", name)
+
+
+def row_major(*names: str) -> Rule:
+    """The named operands, or else all but scratch, are plain row-major tiles on a chip."""
+
+    def rule(call: Call) -> Iterator[Fault]:
+        for operand, tile in call.tiles:
+            wanted = operand.name in names if names else operand.role is not Role.TMP
+            if wanted and call.target is not CPU and tile.layout is not Layout.ND:
+                message = f"`{call.op.name}` needs row-major tiles, but {ref(operand.name)} has layout {tile.layout}"
+                column = tile.type.cols == 1
+                help = (
+                    f"`treshape` the column to one row of {tile.type.rows}: they are the same bytes" if column else None
+                )
+                yield Fault("shape", message, operand.name, help)
+                return
+
+    return rule
+
+
+ROW_MAJOR = (row_major(),)
+
+
+def scratch_holds(need: Callable[[Call], int]) -> Rule:
+    """Scratch that is used has at least `need` bytes."""
+
+    def check(call: Call) -> Iterator[Fault]:
+        if "tmp" in call.windows and (has := call.tile("tmp").type.nbytes) < need(call):
+            message = f"the scratch {ref('tmp')} has {size_text(has)}, but this `{call.op.name}` needs {size_text(need(call))}"
+            yield Fault("shape", message, "tmp", "make it larger, or the instruction writes past its end")
+
+    return check
+
+
+def windows_inside(call: Call) -> Iterator[Fault]:
+    """What an instruction touches lies inside each tile, and starts where its pipe can address it."""
+    for name, window in call.windows.items():
+        if not isinstance(window, Window) or window.is_empty:
+            continue
+        kind = window.tile.type
+        if min(window.row, window.col, kind.rows - window.row - window.rows, kind.cols - window.col - window.cols) < 0:
+            shifted = window.row or window.col
+            corner = f" at [{window.row}, {window.col}]" if shifted else ""
+            message = f"`{call.op.name}` covers {window.rows} x {window.cols} elements{corner} of {ref(name)}, which is only {kind.rows} x {kind.cols}"
+            yield Fault("bounds" if shifted else "shape", message, name)
+        elif call.pipe is not Pipe.S and call.target is not CPU and call.tile(name).address % BLOCK_BYTES:
+            address = call.tile(name).address
+            message = f"{ref(name)} starts at {kind.memory.buffer} byte {address:#x}, which is not a multiple of {BLOCK_BYTES}"
+            yield Fault("misaligned", message, name, f"start it on a multiple of {kind.block_elements} elements")
+
+
+def sources_cover(call: Call) -> Iterator[Fault]:
+    """A source is read over the instruction's region whatever its own valid region, so that should be no smaller."""
+    for access in call.reads:
+        window, operand = access.window, access.operand
+        tile = window.tile
+        if tile is not call.args[operand.name] or window.row or window.col or tile.space is not Space.VEC:
+            continue
+        if tile.rows >= window.rows and tile.cols >= window.cols:
+            continue
+        block = tile.type.block_elements
+        gross = tile.rows < window.rows or ceil_div(tile.cols, block) < ceil_div(window.cols, block)
+        message = f"`{call.op.name}` reads {window.rows} x {window.cols} elements of {ref(operand.name)}, but only {tile.rows} x {tile.cols} are valid"
+        severity: Severity = "error" if gross and operand.aligned else "warning"
+        yield Fault("shape", message, operand.name, "give source and destination the same valid region", severity, True)
+
+
+def operands_apart(call: Call) -> Iterator[Fault]:
+    """An instruction must not overwrite a source before it has read it."""
+    for target in call.writes:
+        for other in (*call.reads, *call.writes):
+            if (
+                other.operand is target.operand
+                or other.space is not target.space
+                or not other.region.meets(target.region)
+            ):
+                continue
+            if not other.operand.reads and other.operand.role is Role.TMP:
+                continue
+            verdict = _overtaking(other, target) if other.operand.reads else "error"
+            if verdict is None:
+                continue
+            start = target.region.start
+            shared = target.region.mask & other.region.mask_at(start)
+            what = "uses {} as scratch" if target.operand.role is Role.TMP else "writes {}"
+            doing = "still reading" if other.operand.reads else "also writing"
+            message = (
+                f"`{call.op.name}` {what.format(ref(target.operand.name))} over {ref(other.operand.name)}, which it is {doing}: "
+                f"they share {plural(shared.bit_count(), 'byte')} in {target.space.buffer} {byte_range(start, shared)}"
+            )
+            yield Fault(
+                "overlap", message, target.operand.name, f"give {ref(target.operand.name)} bytes of its own", verdict
+            )
+            return
+
+
+def _overtaking(source: Access, target: Access) -> Severity | None:
+    """How bad it is that a destination shares bytes with a source; None if writing stays behind reading."""
+    if not source.operand.aligned or target.operand.role is Role.TMP:
+        return "error"
+    a, b = source.window, target.window
+    if (a.tile.address, a.tile.grid, a.tile.dtype.size, a.row, a.col) == (
+        b.tile.address,
+        b.tile.grid,
+        b.tile.dtype.size,
+        b.row,
+        b.col,
+    ):
+        return None
+    rows, cols = min(a.rows, b.rows), min(a.cols, b.cols)
+    read, written = (window._replace(rows=rows, cols=cols).addresses() for window in (a, b))
+    lead = written + b.tile.dtype.size - (read + a.tile.dtype.size)
+    if lead.max() > 0:
+        return "error"
+    return "warning" if lead.max() < 0 and np.ptp(lead) == 0 and a.tile.dtype.size == b.tile.dtype.size else None

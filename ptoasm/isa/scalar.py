@@ -1,0 +1,85 @@
+"""Single elements, read and written by the scalar unit, and printing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ptoasm.isa import cost
+from ptoasm.isa.call import Call
+from ptoasm.isa.operands import ANY_AND_64, GM, In, Index, Out, Scalar, Tmp, own
+from ptoasm.isa.rules import ref
+from ptoasm.isa.table import Attr, Fault, define
+from ptoasm.machine.dtypes import Array
+from ptoasm.machine.targets import TILE_SPACES, Pipe
+from ptoasm.machine.tiles import Tile, Window
+
+ON_S: dict[str, Any] = {"pipe": Pipe.S, "dtypes": ANY_AND_64, "cost": cost.scalar}
+
+
+def _element(call: Call, tile: Tile) -> Window:
+    return tile.flat(1, call.args["offset"])
+
+
+def _inside(call: Call) -> Iterator[Fault]:
+    operand, tile = call.tiles[0]
+    if not 0 <= call.args["offset"] < (count := tile.flat().cols):
+        yield Fault(
+            "bounds", f"element {call.args['offset']} is outside {ref(operand.name)}, which has {count}", operand.name
+        )
+
+
+def _get(src: Array, offset: int = 0) -> Any:
+    return src.item()
+
+
+define(
+    "tgetval",
+    _get,
+    "the element of src at `offset`, counted in storage order",
+    (In("src", _element), Index("offset")),
+    returns_scalar=True,
+    checks=(_inside,),
+    **ON_S,
+)
+define(
+    "tsetval",
+    lambda offset, scalar: scalar,
+    "sets the element of dst at `offset`, counted in storage order",
+    (Index("offset"), Scalar(), Out(window=_element)),
+    checks=(_inside,),
+    keeps_rest=True,
+    generic=("dst", "offset", "scalar"),
+    **ON_S,
+)
+LOAD = define(
+    "load_scalar",
+    _get,
+    "one element of global memory",
+    (In("src", lambda call, view: view, GM),),
+    returns_scalar=True,
+    **ON_S,
+)
+STORE = define(
+    "store_scalar",
+    lambda scalar: scalar,
+    "sets one element of global memory",
+    (Scalar(), Out("dst", lambda call, view: view, GM)),
+    **ON_S,
+)
+
+PRINT = define(
+    "tprint",
+    lambda src: src.copy(),
+    "prints the valid region of src, after a barrier on all pipes",
+    (In("src", own, TILE_SPACES), Tmp(lambda call: False)),
+    attrs=(
+        Attr(
+            "printFormat",
+            "width8_precision4",
+            ("width8_precision4", "width8_precision2", "width10_precision6"),
+            "#pto<print_format {}>",
+        ),
+    ),
+    **ON_S,
+)

@@ -1,0 +1,203 @@
+"""What an entry of the instruction table says. Readers, printers, checker, interpreter and profiler all go by it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from ptoasm.isa.cost import UNSOURCED, Cost
+from ptoasm.machine.dtypes import DType, Shared
+from ptoasm.machine.extents import Extent
+from ptoasm.machine.targets import Pipe, Space, Target
+from ptoasm.machine.tiles import TileType, Window
+from ptoasm.source.diagnostics import Severity
+
+if TYPE_CHECKING:
+    from ptoasm.isa.call import Call
+
+
+class Role(Enum):
+    IN = auto()
+    OUT = auto()
+    INOUT = auto()
+    TMP = auto()  # Scratch: written whole, undefined afterwards, and not passed to the body.
+    SCALAR = auto()  # A number that the maths uses.
+    INDEX = auto()  # An integer that decides which bytes are touched.
+
+
+class Form(Enum):
+    """How the body is handed a source."""
+
+    WIDE = auto()  # An array; floats narrower than f32 come as f32, and results are rounded once on the way out.
+    RAW = auto()  # An array of the element type.
+    PANEL = auto()  # A `Panel`.
+
+
+class Fault(NamedTuple):
+    """Something wrong with a call. `{name}` in its texts stands for the user's name of that operand."""
+
+    code: str
+    message: str
+    operand: str | None = None
+    help: str | None = None
+    severity: Severity = "error"
+    # An error only where constants alone cause it, and otherwise a warning.
+    needs_constants: bool = False
+
+
+Rule = Callable[["Call"], Iterable[Fault]]
+# The part of an operand that a call touches: a `Window` of a tile, an `Extent` of a view, or None for nothing.
+WindowRule = Callable[["Call", Any], Window | Extent | None]
+
+
+@dataclass(eq=False, repr=False)
+class Operand(Shared):
+    name: str
+    role: Role
+    spaces: tuple[Space, ...] = ()
+    window: WindowRule | None = None
+    optional: bool = False
+    form: Form = Form.WIDE
+    # Not bound to the instruction's one element type: a tuple lists what it takes instead, True leaves it to a rule.
+    own_type: tuple[DType, ...] | bool = False
+    # Element (i, j) goes into element (i, j) of the result, and into no other.
+    aligned: bool = False
+    # The axis along which elements are folded together.
+    folds: int | None = None
+    # PTO IR lists it under `outs` though it is no destination.
+    in_outs: bool = False
+    # For scratch: the tile to make when assembly leaves it out, or None to go without.
+    supply: Callable[[Call], TileType | None] | None = None
+
+    @property
+    def is_memory(self) -> bool:
+        return bool(self.spaces)
+
+    @property
+    def is_global(self) -> bool:
+        return self.spaces == (Space.GM,)
+
+    @property
+    def is_destination(self) -> bool:
+        return self.role in (Role.OUT, Role.INOUT)
+
+    @property
+    def reads(self) -> bool:
+        return self.role in (Role.IN, Role.INOUT)
+
+    @property
+    def writes(self) -> bool:
+        return self.role in (Role.OUT, Role.INOUT, Role.TMP)
+
+
+class Attr(NamedTuple):
+    """An attribute. Without `choices` it has the type of its default: a truth value or an integer."""
+
+    name: str
+    default: Any
+    choices: tuple[str, ...] = ()
+    # The value in PTO IR, with `{}` for the choice or number.
+    spelling: str = "{}"
+    inside_ins: bool = False
+    aliases: tuple[str, ...] = ()
+    # It tells this form of the instruction from the others.
+    required: bool = False
+
+
+class Result(NamedTuple):
+    """How sources decide a destination. A size is 1 or (operand, axis); it holds for the valid region too."""
+
+    rows: tuple[str, int] | None
+    cols: tuple[str, int] | None
+    dtype: Callable[[Mapping[str, TileType]], DType] | None = None
+    space: Space = Space.VEC
+    # How many source columns go into one of the destination's.
+    packed: int = 1
+
+    @staticmethod
+    def like(name: str) -> Result:
+        return Result((name, 0), (name, 1))
+
+
+@dataclass(eq=False, repr=False)
+class Instruction(Shared):
+    """One form of an instruction.
+
+    `body` takes the sources and scalars in operand order (None for one left out, no scratch), and by keyword those
+    attributes that it names, the `call`, and `report`, which takes a `Fault` that only the data shows. It returns one array for each destination; an instruction without a
+    destination may return a scalar. `rules` see types alone and hold for every line of a kernel. `checks` also see
+    valid regions and addresses, when the line is reached.
+    """
+
+    name: str
+    body: Callable[..., Any]
+    summary: str
+    operands: tuple[Operand, ...]
+    pipe: Pipe | Callable[[Call], Pipe] = Pipe.V
+    # The element types on each chip. A chip that is left out lacks the instruction; `cpu` has them all.
+    dtypes: Mapping[Target, tuple[DType, ...]] = field(default_factory=dict)
+    attrs: tuple[Attr, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    checks: tuple[Rule, ...] = ()
+    # Inference of a destination in assembly. `follows` gives only its valid region.
+    result: Result | None = None
+    follows: Result | None = None
+    cost: Callable[[Call], Cost] = UNSOURCED
+    # Whether a call copies the bits of its first operand to its destination, so that the body can be skipped.
+    copies: Callable[[Call], bool] | None = None
+    # Bytes at the top of UB that a call overwrites without saying so.
+    hidden_scratch: Callable[[Call], int] | None = None
+    # Changes what a call touches where the operands' own windows cannot say it.
+    adjust: Callable[[Call], None] | None = None
+    # It writes a part of its destination, and what the rest held still matters.
+    keeps_rest: bool = False
+    returns_scalar: bool = False
+    # The operand order of MLIR's generic form, where it is not that of `operands`.
+    generic: tuple[str, ...] = ()
+    in_ir: bool = True
+    # A whole assembly kernel that shows it, where the reference cannot make one up from the operands.
+    example: str = ""
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def operand(self, name: str) -> Operand:
+        return next(operand for operand in self.operands if operand.name == name)
+
+    @property
+    def keywords(self) -> tuple[str, ...]:
+        """What the body takes by keyword."""
+        code = getattr(self.body, "__code__", None)
+        return code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount] if code else ()
+
+    @property
+    def sources(self) -> tuple[Operand, ...]:
+        return tuple(operand for operand in self.operands if not operand.is_destination)
+
+    @property
+    def destinations(self) -> tuple[Operand, ...]:
+        return tuple(operand for operand in self.operands if operand.is_destination)
+
+
+# Each mnemonic's forms, in the order in which they are tried.
+TABLE: dict[str, list[Instruction]] = {}
+
+Body = TypeVar("Body", bound=Callable[..., Any])
+
+
+def define(name: str, body: Callable[..., Any], summary: str, operands: Sequence[Operand], **facts: Any) -> Instruction:
+    entry = Instruction(name, body, summary, tuple(operands), **facts)
+    TABLE.setdefault(name, []).append(entry)
+    return entry
+
+
+def instruction(*operands: Operand, name: str | None = None, **facts: Any) -> Callable[[Body], Body]:
+    """Enters a function in the table. Its name is the mnemonic and its docstring the meaning."""
+
+    def register(body: Body) -> Body:
+        define(name or body.__name__.replace("_", "."), body, body.__doc__ or "", operands, **facts)
+        return body
+
+    return register
