@@ -1,0 +1,1 @@
+"""Reads assembly and PTO IR into the program form, and prints both."""

@@ -1,0 +1,358 @@
+"""Types and folds assembly's expressions.
+
+Integers have 64 bits. Floats are f64 while they are constant, and the scalar unit's f32 once they meet a variable.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from lark import Token, Tree
+
+from ptoasm.isa import TABLE
+from ptoasm.isa.scalar import LOAD
+from ptoasm.machine.dtypes import BOOL, DTYPES, F32, F64, INDEX, DType
+from ptoasm.machine.targets import TILE_SPACES, Space, Target
+from ptoasm.machine.tiles import TileType, place, usual_tile
+from ptoasm.program.nodes import CORE_IDENTITY, Apply, Const, Expr, If, Instr, Let, Stmt, Var, ViewType, tile_type
+from ptoasm.program.scalars import OPERATIONS, apply, exact_function, index, meaningless, scalar_type
+from ptoasm.source import limits
+from ptoasm.source.diagnostics import error, nearest, plural
+from ptoasm.source.text import Span
+from ptoasm.text.assembly_names import Entity, Failed, Frame, Macro, Passed, Skipped, Tensor, TileArray, unwrap
+from ptoasm.text.assembly_syntax import Node, number_value, plain_name
+from ptoasm.text.mlir_types import BadType, attribute_word, element_type, read_type
+
+BUILT_IN: dict[str, Expr] = {
+    "inf": Const(math.inf, F64),
+    "nan": Const(math.nan, F64),
+    "true": Const(1, BOOL),
+    "false": Const(0, BOOL),
+    **{name: Apply(name, (), INDEX) for name in CORE_IDENTITY},
+}
+_BY_SYMBOL: dict[str, list[str]] = {}
+for _name, _operation in OPERATIONS.items():
+    _BY_SYMBOL.setdefault(_operation.symbol or "", []).append(_name)
+_SPECIAL_FUNCTIONS = ("sizeof", "align_up", "float", "int", "valid_rows", "valid_cols", "len")
+
+Value = Expr | Tensor | TileArray
+
+
+def describe(value: Entity | Expr) -> str:
+    if isinstance(value, Const | Var | Apply):
+        return "a tile" if isinstance(value.type, TileType) else "a scalar"
+    return {Tensor: "a tensor", TileArray: "an array of tiles", Macro: "a macro"}.get(type(value), "a name")
+
+
+def widened(value: Expr) -> Expr:
+    """A scalar in one of the types that assembly computes in."""
+    kind = scalar_type(value)
+    if kind.is_float:
+        return value if kind is F64 and type(value) is Const else apply("cast", value, to=F32)
+    return apply("cast", value, to=INDEX)
+
+
+def truth(value: Expr) -> Expr:
+    return value if value.type is BOOL else apply("ne", value, Const(0, scalar_type(value)))
+
+
+class Expressions:
+    """Loads inside an expression become statements, which go to `body` ahead of it."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.body: list[Stmt] = []
+        self.work = 0
+        self._depth = 0
+
+    def count_work(self, amount: int, span: Span) -> None:
+        self.work += amount
+        if self.work > limits.STATEMENTS * 10:
+            raise error(
+                "limit", f"the kernel has more than {limits.STATEMENTS:,} statements once its macros are expanded", span
+            )
+
+    def value(self, node: Any, frame: Frame) -> Value:
+        if isinstance(node, Token):
+            raise error("syntax", "a string has no value here", frame.span(node))
+        if self._depth >= limits.EXPRESSION_DEPTH:
+            raise error("limit", f"this expression nests more than {limits.EXPRESSION_DEPTH} deep", frame.span(node))
+        self.count_work(1, frame.span(node))
+        self._depth += 1
+        try:
+            reader: Callable[..., Value] | None = getattr(self, f"_{node.data}", None)
+            if reader is None:
+                raise error("syntax", "a single value is needed here", frame.span(node))
+            return reader(frame.span(node), frame, *node.children)
+        finally:
+            self._depth -= 1
+
+    def _expect(self, node: Any, frame: Frame, kind: Any, wanted: str) -> Any:
+        found = self.value(node, frame)
+        if not isinstance(found if kind is Tensor else getattr(found, "type", None), kind):
+            span = frame.span(node)
+            help = f"choose one, as in `{span.text}[0]`" if isinstance(found, TileArray) and kind is TileType else None
+            raise error("dtype", f"{wanted} is needed here, but `{span.text}` is {describe(found)}", span, help)
+        return found
+
+    def scalar(self, node: Any, frame: Frame) -> Expr:
+        found: Expr = self._expect(node, frame, DType, "a scalar")
+        return found if found.type is BOOL else widened(found)
+
+    def tile(self, node: Any, frame: Frame) -> Expr:
+        found: Expr = self._expect(node, frame, TileType, "a tile")
+        return found
+
+    def tensor(self, node: Any, frame: Frame) -> Tensor:
+        found: Tensor = self._expect(node, frame, Tensor, "a tensor")
+        return found
+
+    def integer(self, node: Any, frame: Frame) -> Expr:
+        found = widened(self.scalar(node, frame))
+        if found.type is not INDEX:
+            span = frame.span(node)
+            raise error(
+                "value", f"an integer is needed here, but `{span.text}` is a float", span, "`int(..)` truncates it"
+            )
+        return found
+
+    def constant(self, node: Any, frame: Frame, read: Callable[[Any, Frame], Expr] | None = None) -> Const:
+        found = (read or self.scalar)(node, frame)
+        if type(found) is not Const:
+            span = frame.span(node)
+            raise error("value", f"`{span.text}` must be a constant here", span)
+        return found
+
+    def size(self, node: Any, frame: Frame) -> int:
+        count: int = self.constant(node, frame, self.integer).value
+        if count < 1:
+            span = frame.span(node)
+            raise error("shape", f"a size must be at least 1, but `{span.text}` is {count}", span)
+        return count
+
+    def word(self, node: Any, frame: Frame) -> str | None:
+        """The text of an operand that is a bare word or an attribute value, such as a pipe."""
+        node, frame = unwrap(node, frame)
+        if getattr(node, "data", None) in ("name", "choice"):
+            return plain_name(node.children[0]) if node.data == "name" else attribute_word(node.children[0])
+        return None
+
+    def dtype(self, token: Token, frame: Frame) -> DType:
+        word = self.word(Tree("name", [token]), frame) or token
+        try:
+            return element_type(word)
+        except BadType as problem:
+            raise error("name", problem.args[0], frame.span(token), problem.args[1]) from None
+
+    def element_dtype(self, token: Token, frame: Frame) -> DType:
+        if (dtype := self.dtype(token, frame)) in (BOOL, INDEX, F64):
+            raise error("dtype", f"{dtype} is a type for scalars, not for elements in memory", frame.span(token))
+        return dtype
+
+    def tile_type(self, node: Any, frame: Frame) -> TileType:
+        if isinstance(node, Token):
+            if not isinstance(kind := read_type(node.value, self.target, frame.span(node)), TileType):
+                raise error("dtype", "a tile type is needed here", frame.span(node))
+            return kind
+        written, (dtype, *sizes) = node.children[0], node.children[1].children
+        space = (self.word(Tree("name", [written]), frame) or written).lower()
+        if space not in TILE_SPACES:
+            raise error("name", f"there is no space `{written}`", frame.span(written), nearest(space, TILE_SPACES))
+        if len(sizes) != 2:
+            raise error("shape", f"a tile has two dimensions, not {len(sizes)}", frame.span(node))
+        rows, cols = (self.size(size, frame) for size in sizes)
+        return usual_tile(Space(space), self.element_dtype(dtype, frame), rows, cols, self.target)
+
+    def lookup(self, token: Token, frame: Frame) -> Value:
+        name = plain_name(token)
+        found = frame.find(name) or BUILT_IN.get(name)
+        if isinstance(found, Passed):
+            return self.value(*found)
+        if isinstance(found, Failed):
+            raise Skipped
+        if found is None:
+            raise error(
+                "name", f"`{name}` is not defined", frame.span(token), nearest(name, [*frame.visible(), *BUILT_IN])
+            )
+        if isinstance(found, Macro):
+            raise error("name", f"`{name}` is a macro, which has no value", frame.span(token))
+        return found
+
+    def indices(self, name: str, nodes: list[Any] | tuple[Any, ...], rank: int, span: Span, frame: Frame) -> list[Expr]:
+        if len(nodes) != rank:
+            raise error(
+                "shape",
+                f"`{name}` has {plural(rank, 'dimension')}, but is given {len(nodes)} {'index' if len(nodes) == 1 else 'indices'}",
+                span,
+            )
+        return [self.integer(node, frame) for node in nodes]
+
+    def element_of_tensor(self, tensor: Tensor, nodes: Any, span: Span, frame: Frame) -> Expr:
+        indices = self.indices(tensor.view.name, nodes, len(tensor.sizes), span, frame)
+        return Apply("at", (tensor.view, *indices), ViewType(tensor.view.type.dtype, 1))  # type: ignore[union-attr]
+
+    def offset_in_tile(self, tile: Expr, nodes: Any, span: Span, frame: Frame) -> Expr:
+        """The storage position of an element. One outside its row is given a position outside the tile."""
+        kind = tile_type(tile)
+        row, col = self.indices(span.text.partition("[")[0], nodes, 2, span, frame)
+        if kind.is_boxed:
+            raise error(
+                "shape", f"single elements can be reached in nd and dn tiles, but this one is {kind.layout}", span
+            )
+        if (
+            type(row) is Const
+            and type(col) is Const
+            and not (0 <= row.value < kind.rows and 0 <= col.value < kind.cols)
+        ):
+            raise error("bounds", f"[{row.value}, {col.value}] is outside a tile of {kind.rows} x {kind.cols}", span)
+        grid = self.pitch_of(tile)
+        offset = apply("add", apply("mul", row, index(grid[0])), apply("mul", col, index(grid[1])))
+        minor, count = (col, kind.cols) if grid[1] == 1 else (row, kind.rows)
+        return apply("select", apply("ltu", minor, index(count)), offset, index(-1))
+
+    def pitch_of(self, tile: Expr) -> tuple[int, int]:
+        grid = place(tile_type(tile), 0).grid
+        return grid.cell_down, grid.cell_across
+
+    def _name(self, span: Span, frame: Frame, token: Token) -> Value:
+        return self.lookup(token, frame)
+
+    def _number(self, span: Span, frame: Frame, token: Token) -> Expr:
+        return self._checked(number_value(token, span), span)
+
+    def _checked(self, number: float, span: Span) -> Const:
+        if isinstance(number, float):
+            return Const(number, F64)
+        if not INDEX.low <= number < 1 << limits.INTEGER_BITS:
+            raise error("limit", f"this integer needs more than {limits.INTEGER_BITS} bits", span)
+        return index(INDEX.wrap(int(number)))
+
+    def _address(self, span: Span, frame: Frame, inner: Node) -> Expr:
+        return self.integer(inner, frame)
+
+    def _element(self, span: Span, frame: Frame, token: Token, *nodes: Any) -> Expr:
+        base = self.lookup(token, frame)
+        if isinstance(base, TileArray):
+            (position,) = self.indices(token, nodes, 1, span, frame)
+            if type(position) is not Const:
+                return Apply("element", (base.var, position), base.tiles[0].type)
+            if not 0 <= position.value < len(base.tiles):
+                raise error(
+                    "bounds",
+                    f"`{base.var.name}` has {plural(len(base.tiles), 'tile')}, so there is no `{base.var.name}[{position.value}]`",
+                    span,
+                )
+            return base.tiles[int(position.value)]
+        if isinstance(base, Tensor):
+            operands = {"src": self.element_of_tensor(base, nodes, span, frame)}
+        elif isinstance(base.type, TileType):
+            operands = {"src": base, "offset": self.offset_in_tile(base, nodes, span, frame)}
+        else:
+            raise error("dtype", f"`{token}` is a scalar, which has no elements", span)
+        loaded = Var("", operands["src"].type.dtype)  # type: ignore[union-attr]
+        self.body.append(Instr(span, LOAD if len(operands) == 1 else TABLE["tgetval"][0], operands, var=loaded))
+        return loaded
+
+    def _unary(self, span: Span, frame: Frame, sign: Token, operand: Node) -> Expr:
+        value = self.scalar(operand, frame)
+        if sign == "not":
+            return apply("xor", truth(value), Const(1, BOOL))
+        if sign == "~":
+            return self.operation("^", [value, index(-1)], span)
+        if sign == "+" or not scalar_type(value).is_float:
+            return value if sign == "+" else self.operation("-", [index(0), value], span)
+        return apply("neg", value)
+
+    def _binary(self, span: Span, frame: Frame, left: Node, symbol: Token, right: Node) -> Expr:
+        return self.operation(symbol.value, [self.scalar(left, frame), self.scalar(right, frame)], span)
+
+    def _logical(self, span: Span, frame: Frame, left: Node, word: Token, right: Node) -> Expr:
+        """The right side is evaluated only where it matters."""
+        first = truth(self.scalar(left, frame))
+        if type(first) is Const:
+            return first if bool(first.value) == (word == "or") else truth(self.scalar(right, frame))
+        outer, self.body = self.body, []
+        try:
+            second, loads = truth(self.scalar(right, frame)), self.body
+        finally:
+            self.body = outer
+        if not loads and not any(sign in frame.span(right).text for sign in "/%["):
+            return apply(word.value, first, second)
+        result = Var("", BOOL)
+        decide: list[Stmt] = [*loads, Let(span, result, second)]
+        self.body += [Let(span, result, first), If(span, result, *((decide, []) if word == "and" else ([], decide)))]
+        return result
+
+    def operation(self, symbol: str, values: list[Expr], span: Span) -> Expr:
+        condition = [truth(values.pop(0))] if symbol == "select" else []
+        values = [widened(value) for value in values]
+        forms = _BY_SYMBOL[symbol]
+        real = any(scalar_type(value).is_float for value in values) or not OPERATIONS[forms[0]].integer
+        name = next((form for form in forms if (OPERATIONS[form].real if real else OPERATIONS[form].integer)), None)
+        if name is None:
+            raise error("value", f"`{symbol}` works on integers, not floats", span, "`int(..)` truncates a float")
+        constant = all(type(value) is Const for value in (*condition, *values))
+        if real:
+            values = [apply("cast", value, to=F64 if constant else F32) for value in values]
+        if constant and not OPERATIONS[name].compares and not condition:
+            return self._folded(name, [value for value in values if type(value) is Const], span)
+        return apply(name, *condition, *values)
+
+    def _folded(self, name: str, operands: list[Const], span: Span) -> Const:
+        """Constants never wrap round or turn into NaN unnoticed."""
+        kind, numbers = operands[0].type, [operand.value for operand in operands]
+        try:
+            if name in ("divf", "remf") and not numbers[1]:
+                raise ZeroDivisionError
+            exact = exact_function(name, kind, kind)(*numbers)
+        except ArithmeticError as failure:
+            raise error("value", meaningless(failure), span) from None
+        if math.isnan(exact) and not any(map(math.isnan, numbers)):
+            raise error("value", f"`{span.text}` is not a number", span)
+        if kind is INDEX and exact > INDEX.high and not OPERATIONS[name].unsigned:
+            raise error("limit", f"this integer needs more than {limits.INTEGER_BITS} bits", span)
+        return self._checked(exact, span)
+
+    def _function(self, span: Span, frame: Frame, token: Token, *nodes: Any) -> Expr:
+        name = token.lower()
+        if name not in (*_BY_SYMBOL, *_SPECIAL_FUNCTIONS, *DTYPES):
+            known = [*(symbol for symbol in _BY_SYMBOL if symbol.isidentifier()), *_SPECIAL_FUNCTIONS]
+            raise error("name", f"there is no function `{token}`", frame.span(token), nearest(name, known))
+        arity = OPERATIONS[_BY_SYMBOL[name][0]].arity if name in _BY_SYMBOL else 1 + (name == "align_up")
+        if len(nodes) != arity and not (name in ("min", "max") and len(nodes) > arity):
+            raise error("syntax", f"`{name}` takes {plural(arity, 'argument')}, not {len(nodes)}", span)
+        if name == "sizeof":
+            return self._checked(self._size_of(*unwrap(nodes[0], frame)), span)
+        if name in ("valid_rows", "valid_cols"):
+            return Apply(name, (self.tile(nodes[0], frame),), INDEX)
+        if name == "len":
+            tensor = self.tensor(nodes[0], frame)
+            return Apply("dim", (tensor.view, index(0)), INDEX) if tensor.sizes[0] is None else index(tensor.sizes[0])
+        values = [self.scalar(node, frame) for node in nodes]
+        if name == "align_up":
+            return self.operation("*", [self.operation("ceil_div", values, span), values[1]], span)
+        if name not in _BY_SYMBOL:
+            kind = {"int": INDEX, "float": F64 if type(values[0]) is Const else F32}.get(name) or DTYPES[name]
+            if type(values[0]) is Const and kind.is_integer and not abs(values[0].value) < 2.0**limits.INTEGER_BITS:
+                raise error("value", f"{values[0].value} is no integer of {limits.INTEGER_BITS} bits", span)
+            return widened(apply("cast", widened(values[0]), to=kind))
+        result = self.operation(name, values[:arity], span)
+        for value in values[arity:]:
+            result = self.operation(name, [result, value], span)
+        return result
+
+    def _size_of(self, node: Any, frame: Frame) -> int:
+        if (isinstance(node, Token) and node.type == "MLIR_TYPE") or getattr(node, "data", "") == "tile_type":
+            return self.tile_type(node, frame).nbytes
+        if getattr(node, "data", None) in ("name", "element"):
+            token, *sizes = node.children
+            if frame.find(plain_name(token)) is None and token.lower() in DTYPES:
+                return DTYPES[token.lower()].size * math.prod(self.size(size, frame) for size in sizes)
+        found = self.value(node, frame)
+        if isinstance(found, TileArray):
+            return len(found.tiles) * tile_type(found.tiles[0]).nbytes
+        if isinstance(found, Tensor) and None not in found.sizes:
+            return math.prod(size or 0 for size in found.sizes) * found.view.type.dtype.size  # type: ignore[union-attr]
+        return tile_type(self.tile(node, frame)).nbytes

@@ -1,0 +1,124 @@
+"""Assembly as a syntax tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from lark import Lark, Token, UnexpectedInput
+from lark.lark import PostLex
+
+from ptoasm.source import limits
+from ptoasm.source.diagnostics import PtoError, error, nearest
+from ptoasm.source.text import Source, Span
+from ptoasm.text.parsing import build_parser, syntax_error
+
+# A Lark tree. What its children are depends on its rule, which types cannot say.
+Node = Any
+
+DIRECTIVES = (
+    ".kernel",
+    ".arch",
+    ".cores",
+    ".const",
+    ".assert",
+    ".arg",
+    ".view",
+    ".tile",
+    ".macro",
+    ".include",
+    ".l0_slot",
+    ".sync",
+)
+_EXPECTED = {
+    "RPAR": "`)`",
+    "RSQB": "`]`",
+    "COLON": "`:`",
+    "EQUAL": "`=`",
+    "IN": "`in`",
+    "NAME": "a name",
+    "NUMBER": "a number",
+    "STRING": "a string",
+    "LSQB": "`[`",
+    "LBRACE": "`{`",
+    "COMMA": "`,`",
+    "RBRACE": "`}`",
+    "_END": "the end of the line",
+}
+_UNITS = {"kib": 10, "mib": 20, "gib": 30}
+
+
+class _JoinBracketedLines(PostLex):
+    """Drops the line ends inside brackets, and those of blank lines."""
+
+    always_accept = ("_END",)
+
+    def process(self, stream: Iterator[Token]) -> Iterator[Token]:
+        depth, previous = 0, ""
+        for token in stream:
+            depth += (token.type in ("LPAR", "LSQB")) - (token.type in ("RPAR", "RSQB"))
+            if not (depth > 0 and token == "\n") and not token.type == previous == "_END":
+                previous = token.type
+                yield token
+
+
+@cache
+def _parser() -> Lark:
+    return build_parser("assembly", postlex=_JoinBracketedLines(), propagate_positions=True)
+
+
+def parse_assembly(source: Source) -> list[Node]:
+    try:
+        return _parser().parse(source.text).children
+    except UnexpectedInput as failure:
+        raise _unknown_directive(source, failure) or syntax_error(source, failure, _EXPECTED) from None
+
+
+def _unknown_directive(source: Source, failure: UnexpectedInput) -> PtoError | None:
+    line = source.line_of(failure.pos_in_stream or 0)
+    text = source.line_text(line)
+    word = next(iter(text.split()), "")
+    if word[:1] != "." or word.lower() in DIRECTIVES:
+        return None
+    start = source.line_starts[line - 1] + text.index(word)
+    return error(
+        "syntax",
+        f"there is no directive `{word[:40]}`",
+        Span(source, start, start + len(word)),
+        nearest(word, DIRECTIVES),
+    )
+
+
+def parse_expression(source: Source) -> Node:
+    """A text that is one expression, such as an option's value."""
+    prefix = "let _ = "
+    try:
+        statements: list[Node] = _parser().parse(prefix + source.text).children
+    except UnexpectedInput:
+        statements = []
+    if len(statements) != 1:
+        raise error("syntax", f"`{source.text}` is not an expression")
+    expression: Node = statements[0].children[1]
+    return expression
+
+
+def plain_name(token: str) -> str:
+    """`%x` and `x` are one name, but one that starts with a digit keeps its `%`."""
+    return str(token[1:] if token[0] == "%" and not token[1].isdigit() else token)
+
+
+def string_value(token: str) -> str:
+    return token[1:-1].replace('\\"', '"').replace("\\n", "\n").replace("\\\\", "\\")
+
+
+def number_value(token: str, span: Span) -> int | float:
+    text = token.lower().replace("_", "").replace(" ", "")
+    if len(text) > 400:
+        raise error("limit", f"this number has more than {limits.INTEGER_BITS} bits", span)
+    if text.startswith("0x"):
+        return int(text[2:] or "0", 16)
+    if shift := _UNITS.get(text[-3:]):
+        size = number_value(text[:-3], span) * (1 << shift)
+        return int(size) if size % 1 == 0 else size
+    return float(text) if "." in text or "e" in text else int(text)

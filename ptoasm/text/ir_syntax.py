@@ -1,0 +1,229 @@
+"""PTO IR as nested operations, before any name is resolved."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Any, NamedTuple
+
+from lark import Lark, Token, UnexpectedInput
+
+from ptoasm.source import limits
+from ptoasm.source.diagnostics import error
+from ptoasm.source.text import Source, Span
+from ptoasm.text.mlir_types import attribute_word, split_list
+from ptoasm.text.parsing import build_parser, syntax_error
+
+
+class Nest(NamedTuple):
+    """What stands between a pair of brackets. `type` is GROUP, DICTIONARY or REGION, as a token has one."""
+
+    type: str
+    opener: Token
+    items: list[Any]
+    end_pos: int
+
+
+class Operation:
+    __slots__ = ("items", "name", "results", "start", "written")
+
+    def __init__(self, parts: list[Any]) -> None:
+        first = parts[0]
+        self.start: int = first.start_pos
+        named = first.type == "RESULTS"
+        self.results: str = first if named else ""
+        self.written: Token = parts[named]
+        self.name: str = self.written.value.strip('"')
+        self.items: list[Any] = parts[1 + named :]
+
+    @property
+    def is_generic(self) -> bool:
+        return self.written[0] == '"'
+
+    @property
+    def end(self) -> int:
+        """Where its own text ends: before its first region, if it has one."""
+        end = self.written.end_pos
+        for item in self.items:
+            if item.type == "REGION":
+                break
+            end = item.end_pos
+        return end or 0
+
+    def result_names(self) -> list[str]:
+        text = self.results[:-1].strip()
+        if "," not in text and ":" not in text:
+            return [text] if text else []
+        names = []
+        for part in text.split(","):
+            name, _, count = part.strip().partition(":")
+            names += [f"{name}#{n}" for n in range(min(int(count[:9]), limits.TILE_ARRAY))] if count else [name]
+        return names
+
+
+class _Builder:
+    """Lark calls these as it reduces, so no tree is built."""
+
+    start = list
+    operation = Operation
+
+    @staticmethod
+    def group(parts: list[Any]) -> Nest:
+        return Nest("GROUP", parts[0], parts[1:-1], parts[-1].end_pos)
+
+    @staticmethod
+    def dictionary(parts: list[Any]) -> Nest:
+        return Nest("DICTIONARY", parts[0], parts[1:-1], parts[-1].end_pos)
+
+    @staticmethod
+    def region(parts: list[Any]) -> Nest:
+        return Nest("REGION", parts[0], parts[1:-1], parts[-1].end_pos)
+
+
+_EXPECTED = {"CLOSE": "`)`", "CLOSE_LIST": "`]`", "CLOSE_BRACE": "`}`", "NAME": "an operation"}
+
+
+@cache
+def _parser() -> Lark:
+    return build_parser("ir", lexer="basic", transformer=_Builder(), maybe_placeholders=False)
+
+
+def parse_ir(source: Source) -> list[Operation]:
+    try:
+        return _parser().parse(source.text)  # type: ignore[return-value]
+    except UnexpectedInput as failure:
+        raise syntax_error(source, failure, _EXPECTED) from None
+
+
+def value_names(token: str) -> list[str]:
+    return token.replace(",", " ").split()
+
+
+def number(text: str, span: Span) -> int | float:
+    if len(text) > 400:
+        raise error("limit", f"this number has more than {limits.INTEGER_BITS} bits", span)
+    if "x" in text.lower():
+        return int(text, 16)
+    return float(text) if re.search("[.eE]", text) else int(text)
+
+
+class Parts:
+    """An operation's items by kind, wherever its own syntax puts them."""
+
+    __slots__ = ("attrs", "groups", "keywords", "literals", "regions", "span", "types", "values", "yields")
+
+    def __init__(self, operation: Operation, span: Span, aliases: dict[str, Any]) -> None:
+        self.span = span
+        self.values: list[str] = []
+        # The values or literals that follow a word: `addr = %a`, `ins(..)`, `sizes [..]`. A bare word has none.
+        self.keywords: dict[str, list[Any]] = {}
+        self.literals: list[Any] = []
+        self.attrs: dict[str, Any] = {}
+        self.groups: list[Nest] = []
+        self.regions: list[list[Operation]] = []
+        # Types as text: all of them, and those after `->` or `to`.
+        self.types: list[str] = []
+        self.yields: list[str] = []
+        self._take(operation.items, aliases, None, self.types, 0)
+
+    def _take(
+        self, items: list[Any], aliases: dict[str, Any], under: list[Any] | None, types: list[str], depth: int
+    ) -> None:
+        if depth > limits.NESTING:
+            raise error("limit", f"brackets nest more than {limits.NESTING} deep", self.span)
+        for item in items:
+            kind = item.type
+            if kind == "VALUES":
+                names = value_names(item)
+                self.values += names
+                if under is not None:
+                    under += names
+            elif kind == "SIGNATURE":
+                if not depth:
+                    types += _signature(item.value)
+            elif kind == "GROUP":
+                self.groups.append(item)
+                word = item.opener[:-1].strip()
+                inner = self.keywords.setdefault(word, []) if word else under
+                self._take(item.items, aliases, inner, types, depth + 1)
+            elif kind == "WORD":
+                if item == "to" and self.types:
+                    types = self.yields
+                elif not depth or under is None:
+                    under = self.keywords.setdefault(item.value, [])
+                else:
+                    self.keywords.setdefault(item.value, [])
+            elif kind == "PUNCTUATION":
+                if item == "->":
+                    types = self.yields
+            elif kind == "TYPE":
+                types.append(item.value)
+            elif kind == "DICTIONARY":
+                self.attrs.update(dictionary(item, aliases, self.span))
+            elif kind == "REGION":
+                self.regions.append(item.items)
+            elif isinstance(value := literal(item, aliases, self.span), dict):
+                self.attrs.update(value)
+            else:
+                self.literals.append(value)
+                if under is not None:
+                    under.append(value)
+
+
+@cache
+def _signature(text: str) -> list[str]:
+    return split_list(text[1:])
+
+
+def literal(item: Any, aliases: dict[str, Any], span: Span, depth: int = 0) -> Any:
+    if depth > limits.NESTING:
+        raise error("limit", f"brackets nest more than {limits.NESTING} deep", span)
+    match item.type:
+        case "NUMBER":
+            return number(item.value, span)
+        case "STRING":
+            return item.value[1:-1].replace('\\"', '"').replace("\\n", "\n").replace("\\0A", "\n")
+        case "SYMBOL":
+            return item.value[1:].strip('"')
+        case "ATTRIBUTE":
+            return aliases.get(item.value) if "<" not in item else attribute_word(item.value)
+        case "TYPE" if item.startswith("array<"):
+            return [int(digits[:18]) for digits in re.findall(r"-?\d+", item.partition(":")[2])]
+        case "GROUP":
+            return [literal(inner, aliases, span, depth + 1) for inner in item.items if inner.type != "SIGNATURE"]
+        case "DICTIONARY":
+            return dictionary(item, aliases, span, depth + 1)
+        case "REGION":
+            return {}
+    return {"true": True, "false": False}.get(item.value, item.value)
+
+
+def dictionary(nest: Nest, aliases: dict[str, Any], span: Span, depth: int = 0) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    key, after = "", ""
+    for item in nest.items:
+        if item.type == "PUNCTUATION":
+            after = item.value
+            continue
+        if after == "=":
+            entries[key] = literal(item, aliases, span, depth)
+        elif not after and item.type in ("WORD", "NAME", "STRING", "TYPE"):
+            key = item.value.strip('"')
+            entries[key] = True
+        after = ""
+    return entries
+
+
+def regions_of(operation: Operation) -> list[list[Operation]]:
+    """Its regions, with those such as `{ return }` that read like a dictionary of one key."""
+    found = []
+    for item in operation.items:
+        for inner in item.items if item.type == "GROUP" and operation.is_generic else [item]:
+            if inner.type == "REGION":
+                found.append(inner.items)
+            elif inner.type == "DICTIONARY" and len(inner.items) == 1 and inner.items[0] in _ALONE:
+                found.append([Operation(inner.items)])
+    return found
+
+
+_ALONE = ("return", "func.return", "scf.yield", "pto.trap")

@@ -1,0 +1,59 @@
+"""Builds the two Lark parsers, and turns their errors into diagnostics."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
+
+from ptoasm.resources import data_dir
+from ptoasm.source.diagnostics import Diagnostic, PtoError
+from ptoasm.source.text import Source, Span
+
+
+def build_parser(name: str, **options: Any) -> Lark:
+    grammar = (data_dir("grammar") / f"{name}.lark").read_text(encoding="utf-8")
+    return Lark(grammar, parser="lalr", cache=_cache_file(name), **options)
+
+
+def _cache_file(name: str) -> str | bool:
+    """Lark unpickles its cache, so the folder must be this user's alone."""
+    with suppress(OSError, RuntimeError, AttributeError):
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ptoasm"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = folder.stat()
+        if status.st_uid == os.getuid() and not status.st_mode & 0o077 and os.access(folder, os.W_OK):
+            return str(folder / f"{name}.tables")
+    return False
+
+
+def token_span(source: Source, token: Token, caller: Span | None = None) -> Span:
+    start = token.start_pos or 0
+    return Span(source, start, start + len(token), caller)
+
+
+def syntax_error(source: Source, failure: UnexpectedInput, words: Mapping[str, str]) -> PtoError:
+    """`words` says how to name the terminals that are worth naming as expected."""
+    if isinstance(failure, UnexpectedCharacters):
+        character = source.text[failure.pos_in_stream or 0]
+        span = Span(source, failure.pos_in_stream or 0, (failure.pos_in_stream or 0) + 1)
+        shown = f"`{character}`" if character.isascii() and character.isprintable() else f"U+{ord(character):04X}"
+        message = "this string has no closing quote" if character == '"' else f"unexpected character {shown}"
+        return PtoError(Diagnostic("syntax", message, span))
+    assert isinstance(failure, UnexpectedToken)
+    token = failure.token
+    if token.type == "$END":
+        end = len(source.text.rstrip())
+        span, found = Span(source, end, end), "end of file"
+    else:
+        span = token_span(source, token)
+        found = "end of line" if token == "\n" else f"`{token[:40]}`"
+    expected = list(
+        dict.fromkeys(word for name, word in words.items() if name in (failure.accepts or failure.expected))
+    )
+    label = "expected " + " or ".join(expected[:4]) if expected else ""
+    return PtoError(Diagnostic("syntax", f"unexpected {found}", span, label))

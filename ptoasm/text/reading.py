@@ -1,0 +1,101 @@
+"""Tells the two languages apart, and reads either."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from ptoasm.machine.targets import A3, CoreKind, Target
+from ptoasm.program.nodes import Program
+from ptoasm.source.diagnostics import Diagnostic, PtoError, error, usage_error
+from ptoasm.source.text import Source, Span
+
+if TYPE_CHECKING:
+    from ptoasm.text.ir_module import Module
+
+_FIRST_TOKEN_OF_IR = re.compile(
+    r"""(\s|//.*+)*+("?(builtin\.)?module\b(?!\s*=)|"?func\.func\b|![\w.]+\s*=|\#[\w.]+\s*=\s*(loc\(|[#{\["<\d]))"""
+)
+_CPP = re.compile(
+    r"^[ \t]*(#[ \t]*(include[ \t]*[<\"]|pragma once|ifndef \w+$)|using namespace |template[ \t]*<|__global__ )", re.M
+)
+
+
+def is_ir(source: Source) -> bool:
+    return _FIRST_TOKEN_OF_IR.match(source.text) is not None
+
+
+class Reading:
+    """A parsed file. PTO IR may hold several kernels."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._module: Module | None = None
+        if is_ir(source):
+            from ptoasm.text import ir_module
+
+            self._module = ir_module.Module(source)
+
+    def entries(self) -> list[str | None]:
+        """The names by which to ask for each kernel; None where there is no choice."""
+        from ptoasm.text.ir_module import entry_name
+
+        found = self._module.entries() if self._module else []
+        return [entry_name(entry) for entry in found] if len(found) > 1 else [None]
+
+    def program(
+        self,
+        entry: str | None = None,
+        target: Target | None = None,
+        defines: Mapping[str, int | float] | None = None,
+        sync: str | None = None,
+    ) -> Program:
+        if self._module:
+            return _read_ir(self._module, entry, target, defines or {}, sync)
+        return _read_assembly(self.source, entry, target, defines or {}, sync)
+
+
+def _read_assembly(
+    source: Source, entry: str | None, target: Target | None, defines: Mapping[str, int | float], sync: str | None
+) -> Program:
+    from ptoasm.text.assembly_reader import read_assembly
+
+    try:
+        program = read_assembly(source, target, defines, sync)
+    except PtoError as failure:
+        if failure.diagnostics[0].code == "syntax" and (sign := _CPP.search(source.text)):
+            help = "ptoasm reads its own assembly and PTO IR, the text that `ptoas` compiles"
+            raise error("syntax", "this file is C++, not a `.pto` kernel", Span(source, *sign.span(1)), help) from None
+        raise
+    if entry not in (None, program.name):
+        raise usage_error("name", f"the file has no function `{entry}`", f"its kernel is `{program.name}`")
+    return program
+
+
+def _read_ir(
+    module: Module, entry: str | None, target: Target | None, defines: Mapping[str, int | float], sync: str | None
+) -> Program:
+    from ptoasm.text import ir_memory, ir_scalars, ir_sync
+    from ptoasm.text.ir_reader import Reader
+
+    if defines:
+        raise usage_error(
+            "name",
+            f"`-D {next(iter(defines))}` names no constant: PTO IR has none",
+            "give a scalar argument with `--arg`",
+        )
+    handlers = {**ir_scalars.HANDLERS, **ir_memory.HANDLERS, **ir_sync.HANDLERS}
+    program = Reader(module, target or module.target or A3, handlers).read(module.entry(entry))
+    if not (target or module.target):
+        program.diagnostics.append(
+            Diagnostic(
+                "space",
+                "the file names no target, so a3 is assumed",
+                severity="note",
+                help="choose another with `--arch`",
+            )
+        )
+    if sync:
+        program.manual = frozenset(CoreKind if sync == "manual" else ())
+    return program
