@@ -1,0 +1,67 @@
+"""Vector clocks: for each pipe, how many instructions of every pipe are known to have finished before its next."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ptoasm.engine.issue import Site
+from ptoasm.engine.values import Loops
+from ptoasm.isa.call import Call
+from ptoasm.machine.targets import A3, PIPES, Pipe, Target
+
+ALWAYS = 1 << 62
+# A clock's last entry counts the `syncall`s that lie behind it.
+EPOCH = -1
+
+# Clocks are replaced, never changed, so that a record can keep one without copying it.
+Clock = list[int]
+# An executed instruction. It has the fields of `Touch`, but is a bare tuple because one is made for each.
+Stamp = tuple[int, int, Site, Call, Sequence[Any], Loops, int]
+
+
+class Touch(NamedTuple):
+    lane: int
+    tick: int
+    site: Site
+    call: Call
+    values: Sequence[Any]
+    loops: Loops
+    issued: int
+
+    @property
+    def core(self) -> int:
+        return self.lane // len(PIPES)
+
+    @property
+    def pipe(self) -> Pipe:
+        return self.call.pipe
+
+    def name(self, slot: int) -> str:
+        return self.site.name(slot, self.values[slot])
+
+
+class Lane:
+    """One pipe of one core."""
+
+    __slots__ = ("clock", "index", "tick")
+
+    def __init__(self, core: int, pipe: Pipe, cores: int, target: Target) -> None:
+        self.index = core * len(PIPES) + pipe
+        self.tick = 0
+        self.clock: Clock = [0] * (cores * len(PIPES) + 1)
+        if pipe in (Pipe.S, Pipe.M) or (pipe is Pipe.V and target is not A3):
+            self.clock[self.index] = ALWAYS
+
+    def token(self) -> Clock:
+        """What is known once all the lane's work so far has finished."""
+        token = self.clock.copy()
+        token[self.index] = self.tick
+        return token
+
+    def join(self, token: Clock) -> None:
+        self.clock = [mine if mine > theirs else theirs for mine, theirs in zip(self.clock, token)]
+
+    def drain(self) -> None:
+        if self.clock[self.index] < self.tick:
+            self.clock = self.token()

@@ -1,0 +1,1 @@
+"""Walks the scalar code of each core, issues its instructions to pipes, and schedules the cores."""

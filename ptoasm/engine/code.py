@@ -1,0 +1,53 @@
+"""A core's code: a flat list of steps over numbered registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ptoasm.machine.dtypes import Shared
+from ptoasm.machine.targets import CoreKind
+from ptoasm.program.nodes import Stmt, Var
+
+if TYPE_CHECKING:
+    from ptoasm.engine.core import Core
+
+Registers = list[Any]
+# It does one thing to a core and its registers, and returns the number of the next step, STALLED or ENDED.
+Step = Callable[["Core", Registers], int]
+
+
+class Code(Shared):
+    def __init__(self, kind: CoreKind, synchronised: bool) -> None:
+        self.kind = kind
+        # Whether flags and barriers are run; if not, the core runs in program order.
+        self.synchronised = synchronised
+        self.steps: list[Step] = []
+        # For each step, the statement that it belongs to.
+        self.statements: list[Stmt] = []
+        # The first step of each statement and the one after its last, those of its bodies included.
+        self.ranges: dict[Stmt, tuple[int, int]] = {}
+        # What the registers hold at the start, and each variable's register.
+        self.registers: Registers = []
+        self.slots: dict[Var, int] = {}
+        # The tiles whose addresses ptoasm chose.
+        self.automatic: set[Var] = set()
+
+    @property
+    def following(self) -> int:
+        """The number of the step after the one that is added next."""
+        return len(self.steps) + 1
+
+    def add(self, step: Step, statement: Stmt) -> int:
+        self.steps.append(step)
+        self.statements.append(statement)
+        return len(self.steps) - 1
+
+    def register(self, value: Any = None) -> int:
+        self.registers.append(value)
+        return len(self.registers) - 1
+
+    def slot(self, var: Var) -> int:
+        if var not in self.slots:
+            self.slots[var] = self.register()
+        return self.slots[var]

@@ -1,0 +1,123 @@
+"""When nothing can move: finds the wait that is to blame, reports it, and ends it by force."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ptoasm.engine import pipes
+from ptoasm.engine.core import Core
+from ptoasm.engine.pipes import Channel, Wait
+from ptoasm.engine.values import loop_text
+from ptoasm.machine.targets import Pipe
+from ptoasm.program.nodes import Act, Effect, Stmt
+from ptoasm.source.diagnostics import Diagnostic, Label
+
+
+class Stall(NamedTuple):
+    core: Core
+    pipe: Pipe
+    wait: Wait
+
+    @property
+    def channel(self) -> Channel:
+        return next(channel for channel in self.wait.channels if not channel.tokens)
+
+    @property
+    def who(self) -> str:
+        return f"{self.pipe.name} of {self.core.label}" if len(self.core.block.cores) > 1 else self.pipe.name
+
+
+def stalls(core: Core) -> list[Stall]:
+    """The waits that hold up a core's pipes, earliest first."""
+    found = [Stall(core, pipe, queue[0]) for pipe, queue in core.backlog.items()]
+    found += [Stall(core, Pipe.S, core.waiting)] if core.waiting else []
+    return sorted(found, key=lambda stall: stall.wait.issued)
+
+
+def blocker(stall: Stall) -> tuple[Stall | None, Stmt | None]:
+    """The wait that holds up the set which this one needs, and that set if it has been issued."""
+    channel = stall.channel
+    poster = stall.core.block.cores[channel.poster]
+    for pipe, queue in poster.backlog.items():
+        for item in queue:
+            if type(item) is not Wait and item[0] is pipes.post and item[1][1] is channel:
+                return Stall(poster, pipe, queue[0]), item[1][2]
+    ahead = stalls(poster) if poster is not stall.core and not poster.ended else []
+    return (ahead[-1] if poster.waiting else ahead[0]) if ahead else None, None
+
+
+def break_deadlock(cores: list[Core]) -> bool:
+    """Returns False if no wait is there to end."""
+    everything = [stall for core in cores for stall in stalls(core)]
+    if not everything:
+        return False
+    launch = cores[0].launch
+    culprit = next((stall for stall in everything if ("deadlock", stall.wait.statement) in launch.reported), None)
+    if culprit is None:
+        chain = _chain(everything[0])
+        culprit = chain[0][0]
+        launch.is_news("deadlock", culprit.wait.statement)
+        launch.fault(culprit.core, culprit.wait.statement, _describe(chain), culprit.wait[2:], despite_guesses=True)
+    culprit.core.block.broken = True
+    channel = culprit.channel
+    channel.tokens.append(None)
+    culprit.core.block.woken += channel.waiters
+    channel.waiters = []
+    pipes.wake(culprit.core)
+    return True
+
+
+def _chain(first: Stall) -> list[tuple[Stall, Stmt | None]]:
+    """The one wait that lacks a set, or else the waits of a cycle, each with the set that it needs."""
+    chain: list[tuple[Stall, Stmt | None]] = []
+    stall: Stall | None = first
+    while stall is not None:
+        seen = [(link.core, link.pipe) for link, _ in chain]
+        if (stall.core, stall.pipe) in seen:
+            cycle = chain[seen.index((stall.core, stall.pipe)) :]
+            start = min(range(len(cycle)), key=lambda n: (cycle[n][0].core.index, cycle[n][0].wait.issued))
+            return cycle[start:] + cycle[:start]
+        following, needed = blocker(stall)
+        chain.append((stall, needed))
+        stall = following
+    return chain[-1:]
+
+
+def _describe(chain: list[tuple[Stall, Stmt | None]]) -> Diagnostic:
+    stall, needed = chain[0]
+    statement, name = stall.wait.statement, stall.channel.name
+    is_flag = type(statement) is Effect and statement.act is Act.WAIT_FLAG
+    found = Diagnostic("deadlock", f"{stall.who} waits for ever for {name}", statement.span, "this wait never ends")
+    if len(chain) == 1 and needed is None:
+        poster = stall.core.block.cores[stall.channel.poster]
+        if poster is not stall.core:
+            found.notes = [f"{poster.label} ends without giving it"]
+        elif stall.pipe is Pipe.S or poster.pc < len(poster.code.steps) - 1:
+            found.notes = [
+                f"no set is left for it, and S cannot get past line {poster.statement.span.line} to issue one"
+            ]
+        else:
+            found.notes = ["the flag is waited for more often than it is set"]
+        found.help = (
+            "add the missing `set_flag` ahead of it, on every path that leads here"
+            if is_flag
+            else "make both sides signal, push and pop equally often"
+        )
+        return found
+    related = [Label(needed.span, "its set is queued here, behind a wait")] if needed else []
+    for link, _ in chain[1:]:
+        indices = loop_text(link.wait.loops)
+        related.append(
+            Label(
+                link.wait.statement.span,
+                f"{link.who} waits here for {link.channel.name}" + f" ({indices})" * bool(indices),
+            )
+        )
+    found.related = related
+    found.notes = ["the waits form a cycle: " + " -> ".join(link.who for link, _ in (*chain, chain[0]))]
+    found.help = (
+        "if the first wait needs nothing to have happened, set the flag once before the loop"
+        if is_flag
+        else "let one side go first"
+    )
+    return found

@@ -1,0 +1,359 @@
+"""Lowers structured statements to each core's flat code."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ptoasm.engine import queue_steps, scalar_steps, sync_steps, tile_steps, view_steps
+from ptoasm.engine.code import Code, Registers, Step
+from ptoasm.engine.core import ENDED, STALLED, Core, Halt
+from ptoasm.engine.issue import Site, instruction_step
+from ptoasm.engine.values import Loops
+from ptoasm.isa.call import Call
+from ptoasm.isa.scalar import PRINT
+from ptoasm.machine.dtypes import Shared
+from ptoasm.machine.targets import Pipe
+from ptoasm.program.flow import Flow
+from ptoasm.program.nodes import (
+    Act,
+    Alloc,
+    Apply,
+    Binding,
+    Const,
+    Effect,
+    Expr,
+    For,
+    If,
+    Instr,
+    Let,
+    Scope,
+    Stmt,
+    Var,
+    While,
+)
+from ptoasm.program.validate import name_of
+from ptoasm.source.diagnostics import Diagnostic
+from ptoasm.source.text import Span
+
+MAKERS = {**scalar_steps.MAKERS, **view_steps.MAKERS, **tile_steps.MAKERS}
+# A `while` that a made-up value keeps going is left after this many trips.
+GUESSED_TRIPS = 256
+
+
+class Lowered(Shared):
+    """The code of one block's cores.
+
+    Without `flags` every core runs in program order. With `only`, the other statements are left out.
+    """
+
+    def __init__(self, flow: Flow, *, flags: bool = True, only: set[Stmt] | None = None) -> None:
+        program = flow.program
+        kinds = program.core_kinds
+        by_kind = {
+            kind: _Lowering(flow, Code(kind, flags and kind in program.manual), only).lower() for kind in set(kinds)
+        }
+        self.codes = [by_kind[kind] for kind in kinds]
+        self.meets = any(
+            type(s) is Effect and s.act is Act.SYNCALL for code in by_kind.values() for s in code.statements
+        )
+
+
+class _PrintSite(Site):
+    def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
+        if (shown := super().perform(core, call, values, loops, issued)) is not None:
+            core.block.printed.append((self.statement, core.label, shown))
+
+
+class _Lowering:
+    def __init__(self, flow: Flow, code: Code, only: set[Stmt] | None) -> None:
+        self.flow, self.code, self.only = flow, code, only
+        self.target = flow.program.target
+        self.nothing = code.register()
+        self.constants: dict[tuple[str, Any], int] = {}
+        # The variables that have a value on every way to the statement being lowered.
+        self.assigned: set[Var] = {argument.var for argument in flow.program.arguments}
+        self.newly_assigned: list[Var] = []
+
+    def lower(self) -> Code:
+        program, code = self.flow.program, self.code
+        self.body(program.body)
+
+        def end(core: Core, r: Registers) -> int:
+            if core.backlog:
+                return STALLED
+            sync_steps.leftover_flags(core)
+            queue_steps.leftover_slots(core)
+            if core.block.observer:
+                core.block.observer.finish(core)
+            return ENDED
+
+        length = len(program.source.text.rstrip())
+        code.add(end, Scope(Span(program.source, length, length), "end", []))
+        return code
+
+    def body(self, statements: list[Stmt]) -> None:
+        steps, ranges = self.code.steps, self.code.ranges
+        for statement in statements:
+            if self.only is None or statement in self.only:
+                start = len(steps)
+                _LOWERERS[type(statement)](self, statement)
+                ranges[statement] = (start, len(steps))
+
+    def maybe(self, statements: list[Stmt]) -> set[Var]:
+        """Lowers a body that may not run, and returns what it assigns."""
+        mark = len(self.newly_assigned)
+        self.body(statements)
+        assigned = set(self.newly_assigned[mark:])
+        del self.newly_assigned[mark:]
+        self.assigned -= assigned
+        return assigned
+
+    def define(self, var: Var) -> int:
+        if var not in self.assigned:
+            self.assigned.add(var)
+            self.newly_assigned.append(var)
+        return self.code.slot(var)
+
+    def value(self, expression: Expr | None, statement: Stmt) -> int:
+        """The register that holds the expression's value once the steps added so far have run."""
+        if type(expression) is Var:
+            if expression not in self.assigned:
+                self.code.add(_guard(expression, self.code.slot(expression), statement, self.code.following), statement)
+            return self.code.slot(expression)
+        if type(expression) is Const:
+            key = (repr(expression.value), expression.type.is_float)
+            if key not in self.constants:
+                self.constants[key] = self.code.register(expression.value)
+            return self.constants[key]
+        if type(expression) is Apply:
+            return self.compute(expression, statement, None)
+        return self.nothing
+
+    def compute(self, node: Apply, statement: Stmt, var: Var | None) -> int:
+        args = [self.value(arg, statement) for arg in node.args]
+        out = self.define(var) if var else self.code.register()
+        self.code.add(
+            MAKERS[node.op](scalar_steps.Job(node, args, out, self.code.following, statement, var)), statement
+        )
+        return out
+
+    def let(self, statement: Let) -> None:
+        if type(statement.value) is Apply:
+            self.compute(statement.value, statement, statement.var)
+        else:
+            source = self.value(statement.value, statement)
+            self.code.add(scalar_steps.copy(source, self.define(statement.var), self.code.following), statement)
+
+    def alloc(self, statement: Alloc) -> None:
+        address, rows, cols = (
+            self.value(part, statement) for part in (statement.address, statement.rows, statement.cols)
+        )
+        if statement.binding is Binding.AUTOMATIC:
+            self.code.automatic.add(statement.var)
+        self.code.add(
+            tile_steps.allocate(statement, address, rows, cols, self.define(statement.var), self.code.following),
+            statement,
+        )
+
+    def instr(self, statement: Instr) -> None:
+        registers = [self.value(statement.operands.get(operand.name), statement) for operand in statement.op.operands]
+        if statement.op is PRINT:
+            sync_steps.add_barrier(self.code, statement, Pipe.ALL)
+        site = (_PrintSite if statement.op is PRINT else Site)(statement, self.target)
+        out = self.define(statement.var) if statement.var else None
+        self.code.add(instruction_step(site, registers, out, self.code.following), statement)
+        if statement.op is PRINT:
+            sync_steps.add_barrier(self.code, statement, Pipe.ALL)
+
+    def effect(self, effect: Effect) -> None:
+        if effect.act is Act.CACHE_INVALID or (effect.act in sync_steps.LOCAL and not self.code.synchronised):
+            return
+        args = [self.value(arg, effect) for arg in effect.args]
+        if effect.var:
+            self.define(effect.var)
+        if effect.act in _SIMPLE_EFFECTS:
+            self.code.add(_SIMPLE_EFFECTS[effect.act](effect, args, self.code.following), effect)
+        else:
+            _ADDERS[effect.act](self.code, effect, args)
+
+    def scope(self, statement: Scope) -> None:
+        if statement.core in (None, self.code.kind):
+            self.body(statement.body)
+
+    def branch(self, statement: If) -> None:
+        code = self.code
+        if type(statement.condition) is Const:
+            self.body(statement.then if statement.condition.value else statement.otherwise)
+            return
+        condition = self.value(statement.condition, statement)
+        test = code.add(_unfinished, statement)
+        both = self.maybe(statement.then)
+        skip = code.add(_unfinished, statement) if statement.otherwise else None
+        taken, other = test + 1, len(code.steps)
+        for var in both & self.maybe(statement.otherwise):
+            self.define(var)
+        code.steps[test] = lambda core, r: taken if r[condition] else other
+        if skip is not None:
+            after = len(code.steps)
+            code.steps[skip] = lambda core, r: after
+
+    def loop(self, statement: For) -> None:
+        code = self.code
+        bounds = [self.value(part, statement) for part in statement.inputs()]
+        counter, stop, stride = self.define(statement.var), code.register(), code.register()
+        entry = code.add(_unfinished, statement)
+        self.maybe(statement.body)
+        top, after, weight = entry + 1, code.following, 1 + _least_steps(statement.body)
+
+        def enter(core: Core, r: Registers) -> int:
+            first, last, step = r[bounds[0]], r[bounds[1]], r[bounds[2]]
+            trips = -((first - last) // step) if step else -1
+            if not step or trips * weight > core.launch.step_limit:
+                _refuse_loop(core, statement, trips)
+            if trips <= 0:
+                return after
+            r[counter], r[stop], r[stride] = first, first + trips * step, step
+            core.loops = (statement, first, core.loops)
+            return top
+
+        def again(core: Core, r: Registers) -> int:
+            outer = core.loops[2]  # type: ignore[index]
+            following = core.loops[1] + r[stride]  # type: ignore[index]
+            if following == r[stop]:
+                core.loops = outer
+                return after
+            r[counter] = following
+            core.loops = (statement, following, outer)
+            return top
+
+        code.steps[entry] = enter
+        code.add(again, statement)
+
+    def while_loop(self, statement: While) -> None:
+        code = self.code
+        top = code.following
+
+        def enter(core: Core, r: Registers) -> int:
+            core.loops = (statement, -1, core.loops)
+            return top
+
+        code.add(enter, statement)
+        self.body(statement.head)
+        condition = self.value(statement.condition, statement)
+        test = code.add(_unfinished, statement)
+        self.maybe(statement.body)
+        after = code.add(lambda core, r: top, statement) + 1
+
+        def decide(core: Core, r: Registers) -> int:
+            assert core.loops
+            _, trip, outer = core.loops
+            launch = core.launch
+            stays = r[condition] and not (
+                trip == GUESSED_TRIPS and launch.doubting and launch.guesses_behind([statement])
+            )
+            core.loops = (statement, trip + 1, outer) if stays else outer
+            return test + 1 if stays else after
+
+        code.steps[test] = decide
+
+
+def _least_steps(body: list[Stmt]) -> int:
+    """How many steps a body takes at least, as far as its constant loops tell."""
+    count = 0
+    for statement in body:
+        if type(statement) is For and all(type(part) is Const for part in statement.inputs()):
+            first, last, step = (part.value for part in statement.inputs())  # type: ignore[union-attr]
+            count += max(0, -((first - last) // (step or 1))) * (1 + _least_steps(statement.body))
+        count += (
+            _least_steps(statement.body)
+            if type(statement) is Scope and not statement.core
+            else type(statement) in (Instr, Let)
+        )
+    return count
+
+
+def _refuse_loop(core: Core, loop: For, trips: int) -> None:
+    found = Diagnostic("value", "this loop's step is 0, so it never ends", loop.span)
+    if trips >= 0:
+        message = f"the {trips:,} trips of this loop take more than {core.launch.step_limit:,} steps on one core"
+        found = Diagnostic("limit", message, loop.span, help="raise the limit with `--max-steps`")
+    core.launch.fault(core, loop, found)
+    raise Halt
+
+
+def _unfinished(core: Core, r: Registers) -> int:
+    raise AssertionError("a jump was never given its target")
+
+
+def _guard(var: Var, register: int, statement: Stmt, then: int) -> Step:
+    def step(core: Core, r: Registers) -> int:
+        if r[register] is None:
+            found = Diagnostic(
+                "value",
+                f"`{var.name}` has no value here",
+                statement.span.focus(var.name),
+                help="the line that gives it one has not run on this core",
+            )
+            core.launch.fault(core, statement, found)
+            raise Halt
+        return then
+
+    return step
+
+
+def _assert(effect: Effect, args: list[int], then: int) -> Step:
+    def step(core: Core, r: Registers) -> int:
+        if not r[args[0]]:
+            core.launch.fault(core, effect, Diagnostic("assert", effect.attrs["message"], effect.span))
+            raise Halt
+        return then
+
+    return step
+
+
+def _set_element(effect: Effect, args: list[int], then: int) -> Step:
+    array, position, value = args
+
+    def step(core: Core, r: Registers) -> int:
+        r[array][scalar_steps.checked_index(core, effect, name_of(effect.args[0]), r[array], r[position])] = r[value]
+        return then
+
+    return step
+
+
+def _print(effect: Effect, args: list[int], then: int) -> Step:
+    def step(core: Core, r: Registers) -> int:
+        if core.data:
+            text, count = re.subn(
+                r"%[-+ #0]*\d*(\.\d+)?l*[a-zA-Z]",
+                f"{r[args[0]] + 0:.9g}" if isinstance(r[args[0]], float) else str(r[args[0]] + 0),
+                effect.attrs["format"],
+                count=1,
+            )
+            core.block.printed.append((effect, core.label, (text if count else f"{text} {r[args[0]]}").rstrip("\n")))
+        return then
+
+    return step
+
+
+_SIMPLE_EFFECTS: dict[Act, Callable[[Effect, list[int], int], Step]] = {
+    Act.SET_VALIDSHAPE: tile_steps.set_validshape,
+    Act.TASSIGN: tile_steps.tassign,
+    Act.TGET_SCALE_ADDR: tile_steps.scale_address,
+    Act.SET_ELEMENT: _set_element,
+    Act.ASSERT: _assert,
+    Act.PRINT: _print,
+}
+_ADDERS = {**sync_steps.LOCAL, **sync_steps.ACROSS, **queue_steps.ADDERS}
+_LOWERERS: dict[type[Stmt], Callable[[_Lowering, Any], None]] = {
+    Let: _Lowering.let,
+    Alloc: _Lowering.alloc,
+    Instr: _Lowering.instr,
+    Effect: _Lowering.effect,
+    Scope: _Lowering.scope,
+    If: _Lowering.branch,
+    For: _Lowering.loop,
+    While: _Lowering.while_loop,
+}

@@ -1,0 +1,233 @@
+"""Steps for flags, barriers, buffer ids, signals between the cores of a block, and `syncall`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ptoasm.engine import pipes
+from ptoasm.engine.code import Code, Registers
+from ptoasm.engine.core import STALLED, Core
+from ptoasm.engine.pipes import Channel
+from ptoasm.engine.values import loop_text
+from ptoasm.machine.targets import A5, BUFFER_IDS, EVENT_IDS, SIGNAL_IDS, CoreKind, Pipe
+from ptoasm.program.nodes import Act, Effect, Stmt
+from ptoasm.source.diagnostics import Diagnostic, Label
+
+
+def _bad_id(core: Core, effect: Effect, what: str, number: int, count: int) -> None:
+    if not 0 <= number < count and core.launch.is_news("id", effect):
+        found = Diagnostic("flag", f"there is no {what} {number}", effect.span, help=f"they go from 0 to {count - 1}")
+        core.launch.fault(core, effect, found)
+
+
+def _flag_channel(core: Core, effect: Effect, number: int) -> Channel:
+    source, target = effect.attrs["source"], effect.attrs["target"]
+    _bad_id(core, effect, "event id", number, EVENT_IDS)
+    return core.flags.setdefault(
+        (source, target, number), Channel(f"the flag {source.name} -> {target.name}, id {number}", core.index)
+    )
+
+
+def _set_flag(code: Code, effect: Effect, args: list[int]) -> None:
+    source, target, (event,), then = effect.attrs["source"], effect.attrs["target"], args, code.following
+    post = pipes.post
+
+    def step(core: Core, r: Registers) -> int:
+        channel = core.flags.get((source, target, r[event])) or _flag_channel(core, effect, r[event])
+        if channel.unanswered:
+            _set_twice(core, effect, channel)
+        channel.unanswered = (effect, core.loops)
+        if core.backlog:
+            pipes.submit(core, source, post, source, channel, effect)
+        else:
+            post(core, source, channel, effect)
+        return then
+
+    code.add(step, effect)
+
+
+def _set_twice(core: Core, effect: Effect, channel: Channel) -> None:
+    if channel.unanswered and core.launch.is_news("twice", effect):
+        earlier, loops = channel.unanswered
+        label = Label(earlier.span, "set here" + f" ({loop_text(loops)})" * bool(loops))
+        found = Diagnostic(
+            "flag",
+            f"{channel.name} is set again before anything waits for it",
+            effect.span,
+            "set again",
+            "warning",
+            [label],
+            ["a flag may be a single bit, and then one of the two signals is lost"],
+            "wait in between, or use another id",
+        )
+        core.launch.fault(core, effect, found, despite_guesses=True)
+
+
+def _wait_flag(code: Code, effect: Effect, args: list[int]) -> None:
+    source, target, (event,), then = effect.attrs["source"], effect.attrs["target"], args, code.following
+    on_scalar = target is Pipe.S
+
+    def step(core: Core, r: Registers) -> int:
+        channel = core.flags.get((source, target, r[event])) or _flag_channel(core, effect, r[event])
+        channel.unanswered = None
+        if channel.tokens and not core.backlog and not on_scalar:
+            token = channel.tokens.popleft()
+            if token is not None:
+                core.block.observer.join(core, target, token, effect)  # type: ignore[union-attr]
+            return then
+        return then if pipes.wait(core, target, (channel,), effect) else STALLED
+
+    code.add(step, effect)
+
+
+def leftover_flags(core: Core) -> None:
+    for (source, target, number), channel in core.flags.items() if not core.block.broken else ():
+        if channel.tokens and (last := channel.unanswered or _any_set(core, source, target)):
+            message = f"{channel.name} is still set when the kernel ends"
+            found = Diagnostic(
+                "flag",
+                message,
+                last[0].span,
+                "nothing waits for this set",
+                "warning",
+                notes=["the next kernel on this core would find it set"],
+                help=f"wait for it before the end: {source.name}, {target.name}, id {number}",
+            )
+            core.launch.fault(core, last[0], found, (last[1], core.issued), despite_guesses=True)
+
+
+def _any_set(core: Core, source: Pipe, target: Pipe) -> tuple[Stmt, None] | None:
+    sets = (s for s in core.code.statements if type(s) is Effect and s.act is Act.SET_FLAG)
+    return next(((s, None) for s in sets if (s.attrs["source"], s.attrs["target"]) == (source, target)), None)
+
+
+def add_barrier(code: Code, statement: Stmt, *held: Pipe) -> None:
+    then = code.following
+
+    def on_all(core: Core, r: Registers) -> int:
+        if core.backlog:
+            return STALLED
+        pipes.barrier(core, Pipe.ALL, statement)
+        return then
+
+    def on_some(core: Core, r: Registers) -> int:
+        for pipe in held:
+            pipes.submit(core, pipe, pipes.barrier, pipe, statement)
+        return then
+
+    if code.synchronised:
+        code.add(on_all if Pipe.ALL in held else on_some, statement)
+
+
+def _buffer_id(code: Code, effect: Effect, args: list[int]) -> None:
+    pipe, gets, (number,), then = effect.attrs["pipe"], effect.act is Act.GET_BUF, args, code.following
+
+    def step(core: Core, r: Registers) -> int:
+        _bad_id(core, effect, "buffer id", r[number], BUFFER_IDS)
+        holders, releases = core.buffer_ids.setdefault(r[number], (set(), {}))
+        if gets and not effect.attrs["mode"] and not pipes.wait(core, pipe, tuple(releases.values()), effect):
+            return STALLED
+        if gets == (pipe in holders) and core.launch.is_news("buffer", effect):
+            message = (
+                f"{pipe.name} gets buffer id {r[number]} while it holds it"
+                if gets
+                else f"{pipe.name} releases buffer id {r[number]}, which it does not hold"
+            )
+            core.launch.fault(
+                core,
+                effect,
+                Diagnostic(
+                    "flag", message, effect.span, help="pair each `get_buf` with one `rls_buf` on the same pipe"
+                ),
+                despite_guesses=True,
+            )
+        (holders.add if gets else holders.discard)(pipe)
+        if not gets:
+            releases[pipe] = Channel(f"the release of buffer id {r[number]} by {pipe.name}", core.index, lasting=True)
+            pipes.submit(core, pipe, pipes.post, pipe, releases[pipe], effect)
+        return then
+
+    code.add(step, effect)
+
+
+def between(poster: Core, waiter: Core, name: str) -> Channel:
+    """The channel of that name from one core of a block to another."""
+    channels, key = poster.block.channels, (poster.index, waiter.index, name)
+    if key not in channels:
+        channels[key] = Channel(
+            f"{name} from {poster.label or 'the other half, which this kernel lacks'}", poster.index
+        )
+    return channels[key]
+
+
+def peers(core: Core) -> list[Core]:
+    """The other half of the block. A lone core is its own, so that a kernel not yet split into halves can run."""
+    cores = core.block.cores
+    return cores[:1] if core.index or len(cores) == 1 else cores[1:]
+
+
+def _signal(code: Code, effect: Effect, args: list[int]) -> None:
+    sets, (number,), then = effect.act is Act.SET_SIGNAL, args, code.following
+    own_pipe = effect.attrs["pipe"] if code.synchronised else Pipe.S
+
+    def step(core: Core, r: Registers) -> int:
+        signal, others = r[number], peers(core)
+        on_a5 = core.launch.program.target is A5
+        one_each = core.kind is not CoreKind.VECTOR and on_a5 and effect.attrs["intra"]
+        _bad_id(core, effect, "signal id", signal, SIGNAL_IDS * (2 if on_a5 else 1))
+        if one_each or (on_a5 and signal >= SIGNAL_IDS):
+            others = others[signal // SIGNAL_IDS :][:1] if core.kind is not CoreKind.VECTOR else others
+            signal %= SIGNAL_IDS
+        if not sets:
+            channels = tuple(between(other, core, f"signal {signal}") for other in others)
+            return then if pipes.wait(core, own_pipe if on_a5 else Pipe.S, channels, effect, patient=True) else STALLED
+        for other in others:
+            pipes.submit(core, own_pipe, pipes.post, own_pipe, between(core, other, f"signal {signal}"), effect)
+        return then
+
+    code.add(step, effect)
+
+
+def _syncall(code: Code, effect: Effect, args: list[int]) -> None:
+    cores = effect.attrs["cores"]
+    absent = {"aiv_only": CoreKind.CUBE, "aic_only": CoreKind.VECTOR}.get(cores)
+    if code.kind is absent:
+        return
+    add_barrier(code, effect, Pipe.ALL)
+    waits, then = code.following, code.following + 1
+
+    def meeting(core: Core) -> dict[tuple[int, int], Any]:
+        tokens: dict[tuple[int, int], Any] = core.block.meetings.setdefault((cores, core.meetings.get(cores, 0)), {})
+        return tokens
+
+    def arrive(core: Core, r: Registers) -> int:
+        observer = core.block.observer
+        meeting(core)[core.block.index, core.index] = observer and observer.post(core, Pipe.S, effect)
+        return waits
+
+    def leave(core: Core, r: Registers) -> int:
+        tokens = meeting(core)
+        if len(tokens) < core.launch.blocks * sum(other.kind is not absent for other in core.block.cores):
+            return STALLED
+        core.meetings[cores] = core.meetings.get(cores, 0) + 1
+        if core.block.observer:
+            core.block.observer.meet(core, tokens, effect)
+        return then
+
+    code.add(arrive, effect)
+    code.add(leave, effect)
+
+
+Adder = Callable[[Code, Effect, list[int]], None]
+
+# Those that order the pipes of one core, and are left out where it runs in program order.
+LOCAL: dict[Act, Adder] = {
+    Act.SET_FLAG: _set_flag,
+    Act.WAIT_FLAG: _wait_flag,
+    Act.BARRIER: lambda code, effect, args: add_barrier(code, effect, effect.attrs["pipe"]),
+    Act.FENCE: lambda code, effect, args: add_barrier(code, effect, Pipe.MTE2, Pipe.MTE3, Pipe.FIX),
+    Act.GET_BUF: _buffer_id,
+    Act.RLS_BUF: _buffer_id,
+}
+ACROSS: dict[Act, Adder] = {Act.SET_SIGNAL: _signal, Act.WAIT_SIGNAL: _signal, Act.SYNCALL: _syncall}

@@ -1,0 +1,57 @@
+"""What registers hold, besides numbers and lists."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ptoasm.machine.buffers import Buffer
+from ptoasm.machine.extents import Extent
+from ptoasm.machine.tiles import Tile
+from ptoasm.program.nodes import For, Var, While
+
+# The address of a tile that waits for its `tassign`.
+UNBOUND = -1 << 40
+
+
+class TileRef:
+    """A tile as the kernel holds it. Views of one tile share `origin` and `written`, which is the tile's identity.
+
+    `written` is the checker's record of what was stored under this name.
+    """
+
+    __slots__ = ("origin", "shape", "var", "written")
+
+    def __init__(self, shape: Tile, var: Var, origin: Var, written: dict[Any, Any] | None) -> None:
+        self.shape = shape
+        self.var = var
+        self.origin = origin
+        self.written = written
+
+
+class View:
+    """A pointer, or with a `shape` a view. `offset` is in bytes. `outside` says how it leaves the view it was cut from."""
+
+    __slots__ = ("buffer", "offset", "outside", "shape")
+
+    def __init__(self, buffer: Buffer, offset: int, shape: Extent | Any, outside: str | None = None) -> None:
+        self.buffer = buffer
+        self.offset = offset
+        self.shape = shape
+        self.outside = outside
+
+
+# The loops that a core is in, innermost first: the loop, its counter, and the loops around it.
+Loops = tuple[For | While, int, "Loops"] | None
+
+
+def loop_indices(loops: Loops) -> list[tuple[str, int]]:
+    """Outermost first."""
+    found = []
+    while loops:
+        loop, value, loops = loops
+        found.append((loop.var.name if loop.var else "trip", value))
+    return found[::-1]
+
+
+def loop_text(loops: Loops) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in loop_indices(loops))
