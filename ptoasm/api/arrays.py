@@ -1,0 +1,161 @@
+"""Arrays as users have them, in files or in memory, to and from a buffer's bytes."""
+
+from __future__ import annotations
+
+import os
+import warnings
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ptoasm.machine.dtypes import F64, Array, DType, widen
+from ptoasm.machine.rounding import convert
+from ptoasm.source.diagnostics import Diagnostic, usage_error
+
+FILE_KINDS = (".npy", ".bin")
+
+
+def shape_text(shape: tuple[int, ...]) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as failure:
+        raise usage_error("input", f"cannot read `{path}`: {failure.strerror or failure}") from None
+    except Exception as failure:  # NumPy's header parser lets through whatever a damaged file provokes.
+        if "pickle" in str(failure).lower() and path.read_bytes()[:1] != b"\x80" and not zipfile.is_zipfile(path):
+            raise usage_error(
+                "input", f"`{path}` is not a NumPy file", "save it with `numpy.save`, or name raw bytes `.bin`"
+            ) from None
+        if "pickle" in str(failure).lower() or "Python objects" in str(failure):
+            raise usage_error(
+                "input", f"`{path}` holds pickled Python objects, which ptoasm never loads", "save an array of numbers"
+            ) from None
+        raise usage_error("input", f"`{path}` is damaged or cut short: {failure}") from None
+
+
+def load_archive(path: Path) -> dict[str, Array]:
+    with _reading(path):
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        arrays = None if isinstance(loaded, np.ndarray) else dict(loaded)
+    if arrays is None:
+        raise usage_error("input", f"`{path}` holds one array, so it needs a name", f"write `--in NAME={path}`")
+    return arrays
+
+
+def load_file(path: Path, name: str, dtype: DType, count: int | None) -> tuple[Array, bool]:
+    """The file's array, mapped and not read, and whether it is raw: flat, and in the order of memory."""
+    if path.suffix.lower() != ".bin":
+        with _reading(path):
+            loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+            array = loaded if isinstance(loaded, np.ndarray) else loaded.get(name)
+        if array is None:
+            raise usage_error(
+                "input", f"`{path}` has no array called `{name}`", f"it has {', '.join(f'`{key}`' for key in loaded)}"
+            )
+        return np.asarray(array), False
+    with _reading(path):
+        size = path.stat().st_size
+        raw = np.asarray(np.memmap(path, np.uint8, "r")) if size else np.zeros(0, np.uint8)
+    if size % dtype.size or (count is not None and size != count * dtype.size):
+        wanted = f"{count * dtype.size:,}" if count is not None else f"a multiple of {dtype.size}"
+        raise usage_error(
+            "input",
+            f"`{path}` has {size:,} bytes, but `{name}` takes {wanted} ({dtype})",
+            "a `.bin` file is raw little-endian elements, with no header",
+        )
+    return raw.view(dtype.numpy), True
+
+
+def as_elements(given: Any, name: str, dtype: DType, notes: list[Diagnostic]) -> Array:
+    """The array in the element type. Floats are rounded, with a note; any other loss is an error."""
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        raise usage_error("input", f"`{name}` is given something that is not an array") from None
+    if array.dtype == dtype.numpy:
+        return array
+    if (
+        array.dtype.kind == "V"
+        and array.dtype.type is np.void
+        and array.dtype.itemsize == dtype.size
+        and not dtype.is_native
+    ):
+        return array.view(dtype.numpy)  # What `numpy.save` makes of bf16 and fp8.
+    if array.dtype.type.__module__ == "ml_dtypes":
+        array = widen(array)
+    if array.dtype.kind not in "biuf":
+        raise usage_error("input", f"`{name}` takes numbers ({dtype}), but is given an array of {array.dtype}")
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        if dtype.kind == "f":
+            plain = dtype.is_native or array.dtype == np.float32
+            result = (
+                array.astype(dtype.numpy) if plain else convert(array.astype(np.float64), F64, dtype, saturate=False)
+            )
+            wide = widen(result)
+            lost = np.isfinite(array) & ~np.isfinite(wide)
+        else:
+            result = array.astype(dtype.numpy)
+            lost = (result != array) | (array < np.iinfo(dtype.numpy).min)
+    if lost.any():
+        where = tuple(int(i) for i in np.unravel_index(int(np.argmax(lost)), array.shape))
+        raise usage_error("input", f"`{name}{shape_text(where)}` is {array[where]}, which does not fit {dtype}")
+    exact_carrier = (
+        not dtype.is_native and array.dtype == np.float32 and np.array_equal(wide, array, equal_nan=True)
+        if dtype.kind == "f"
+        else True
+    )
+    if not exact_carrier and array.dtype.newbyteorder("=") != dtype.numpy:
+        notes.append(
+            Diagnostic(
+                "input", f"`{name}` is given as {array.dtype.name}, and was converted to {dtype}", severity="note"
+            )
+        )
+    return result
+
+
+def portable(array: Array) -> Array:
+    """bf16 and fp8 as float32, which holds them exactly and which every NumPy program knows."""
+    return widen(array) if array.dtype.type.__module__ == "ml_dtypes" else array
+
+
+def check_writable(path: Path, inputs: list[Path], kinds: tuple[str, ...] = FILE_KINDS) -> None:
+    """Refuses an output path before any work is done."""
+    if kinds and path.suffix.lower() not in kinds:
+        raise usage_error("input", f"`{path}` must end in {' or '.join(f'`{kind}`' for kind in kinds)}")
+    folder = path.resolve().parent
+    if not folder.is_dir():
+        raise usage_error("input", f"cannot write `{path}`: there is no folder `{path.parent}`")
+    if (path.exists() and not path.is_file()) or not os.access(path if path.exists() else folder, os.W_OK):
+        raise usage_error("input", f"cannot write `{path}`: it is not a file that can be changed")
+    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+        raise usage_error("input", f"`{path}` is an input, and inputs are never changed", "write to another file")
+
+
+def write_files(contents: Mapping[Path, Array | str]) -> None:
+    """Writes all the files or none: each is first completed under another name."""
+    staged: dict[Path, Path] = {}
+    try:
+        for path, content in contents.items():
+            staged[path] = path.resolve().with_name(f".{path.name[:100]}.{os.getpid()}.part")
+            with staged[path].open("xb") as file:
+                if isinstance(content, str):
+                    file.write(content.encode())
+                elif path.suffix.lower() == ".npy":
+                    np.save(file, np.ascontiguousarray(portable(content)))
+                else:
+                    file.write(np.ascontiguousarray(content).view(np.uint8).data)
+        for path, part in staged.items():
+            part.replace(path.resolve())
+    except OSError as failure:
+        raise usage_error("input", f"cannot write `{path}`: {failure.strerror or failure}") from None
+    finally:
+        for part in staged.values():
+            part.unlink(missing_ok=True)

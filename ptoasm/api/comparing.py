@@ -1,0 +1,208 @@
+"""Compares results with expected arrays, or with what a NumPy reference returns."""
+
+from __future__ import annotations
+
+import inspect
+import runpy
+import sys
+import traceback
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ptoasm.api import arrays
+from ptoasm.api.tensors import GlobalMemory
+from ptoasm.machine.dtypes import DTYPES, Array, DType
+from ptoasm.machine.targets import Space
+from ptoasm.machine.tiles import TileType
+from ptoasm.program.flow import Flow
+from ptoasm.program.nodes import Instr
+from ptoasm.source.diagnostics import Diagnostic, UsageError, nearest, usage_error
+
+# By the name of the coarsest type that a kernel rounds to. The default `atol` is a share of the largest expected value.
+RTOL = {"f32": 1e-4, "f16": 2e-3, "bf16": 1.6e-2}
+COARSEST_RTOL = 0.25
+ATOL_SHARE = 0.25
+CHUNK = 1 << 20
+
+
+class Comparison(NamedTuple):
+    name: str
+    size: int
+    wrong: int
+    # The first element that differs, and the one that differs most, with what it is and should be.
+    first: tuple[int, ...]
+    worst: tuple[int, ...]
+    got: float
+    expected: float
+    rtol: float
+    atol: float
+
+    @property
+    def diagnostic(self) -> Diagnostic | None:
+        if not self.wrong:
+            return None
+        worst = f"the worst is `{self.name}{arrays.shape_text(self.worst)}`: {self.got:.7g}, where {self.expected:.7g} is expected"
+        notes = [
+            worst,
+            f"the first is `{self.name}{arrays.shape_text(self.first)}`; the tolerance is rtol {self.rtol:.3g}, atol {self.atol:.3g}",
+        ]
+        return Diagnostic(
+            "mismatch",
+            f"{self.wrong:,} of the {self.size:,} elements of `{self.name}` differ from what is expected",
+            notes=notes,
+        )
+
+
+def element_type(array: Array) -> DType:
+    return next(
+        dtype
+        for dtype in DTYPES.values()
+        if (dtype.is_native or array.dtype.type.__module__ != "numpy")
+        and dtype.kind != "x"
+        and dtype.numpy == array.dtype
+    )
+
+
+def default_rtol(flow: Flow, result: DType) -> float:
+    if not result.is_float:
+        return 0
+    computed = (s for s in flow.statements if type(s) is Instr and not s.op.copies)
+    kinds = [s.operands[o.name].type for s in computed for o in s.op.destinations if o.name in s.operands]
+    rounded = [
+        result,
+        *(
+            kind.dtype
+            for kind in kinds
+            if isinstance(kind, TileType) and kind.space is Space.VEC and kind.dtype.is_float
+        ),
+    ]
+    return max(RTOL.get(dtype.name, COARSEST_RTOL) for dtype in rounded)
+
+
+def load_expected(path: Path, name: str, got: Array, transposed: bool = False) -> Array:
+    expected, is_raw = arrays.load_file(path, name, element_type(got), got.size)
+    if not is_raw:
+        return expected
+    return expected.reshape(got.swapaxes(-1, -2).shape).swapaxes(-1, -2) if transposed else expected.reshape(got.shape)
+
+
+def compare(
+    flow: Flow, name: str, got: Array, expected: Any, rtol: float | None = None, atol: float | None = None
+) -> Comparison:
+    """NaN equals NaN. A buffer that has no declared shape may be compared with any array of its size."""
+    dtype, wanted = element_type(got), np.asarray(expected)
+    wanted = arrays.portable(arrays.as_elements(wanted, name, dtype, []) if wanted.dtype.kind not in "biuf" else wanted)
+    shapeless = any(a.name == name and a.is_buffer and not a.shape for a in flow.program.arguments)
+    if wanted.shape != got.shape and not (shapeless and wanted.size == got.size):
+        raise usage_error(
+            "input",
+            f"`{name}` has shape {arrays.shape_text(got.shape)}, but the expected array has {arrays.shape_text(wanted.shape)}",
+        )
+    shape, got, wanted = wanted.shape, got.reshape(-1), wanted.reshape(-1)
+    usual = default_rtol(flow, dtype)
+    rtol = usual if rtol is None else rtol
+    if atol is None:
+        atol = (
+            min(usual, rtol) * ATOL_SHARE * float(np.abs(wanted).max(initial=0, where=np.isfinite(wanted)))
+            if usual
+            else 0
+        )
+    wrong, first, worst, worst_rank = 0, 0, 0, (False, -1.0)
+    with np.errstate(all="ignore"):
+        for start in range(0, got.size, CHUNK):
+            a, b = arrays.portable(got[start : start + CHUNK]), wanted[start : start + CHUNK]
+            error = np.abs(a.astype(np.float64) - b)
+            same = (a == b) | ((a != a) & (b != b))
+            bad = ~same & ~(
+                np.isfinite(error) & (error <= atol + rtol * np.abs(b, dtype=np.float64)) & bool(atol or rtol)
+            )
+            ranks = np.where(bad if bad.any() else ~same, np.nan_to_num(error, nan=np.inf), 0)
+            if not wrong and bad.any():
+                first = start + int(bad.argmax())
+            wrong += int(bad.sum())
+            if (rank := (bool(bad.any()), float(ranks.max()))) > worst_rank:
+                worst, worst_rank = start + int(ranks.argmax()), rank
+    if not got.size:
+        return Comparison(name, 0, 0, (), (), 0, 0, rtol, atol)
+    where = [tuple(map(int, np.unravel_index(position, shape))) for position in (first, worst)]
+    return Comparison(name, got.size, wrong, where[0], where[1], float(got[worst]), float(wanted[worst]), rtol, atol)
+
+
+class Golden:
+    """A Python file with `golden(**inputs, **constants)`. It may set `RTOL` and `ATOL` for its kernel."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        if not path.is_file():
+            raise usage_error("input", f"cannot read `{path}`: there is no such file")
+        names = self._guarded(lambda: runpy.run_path(str(path)))
+        if not callable(names.get("golden")):
+            raise usage_error("input", f"`{path}` defines no function `golden`")
+        self.function = names["golden"]
+        self.rtol, self.atol = names.get("RTOL"), names.get("ATOL")
+
+    def _guarded(self, action: Any) -> Any:
+        """The reference can import its neighbours, and what it prints stays out of our output."""
+        sys.path.insert(0, str(self.path.parent))
+        wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        try:
+            with redirect_stdout(sys.stderr):
+                return action()
+        except UsageError:
+            raise
+        except (Exception, SystemExit) as failure:
+            lines = [
+                frame.lineno
+                for frame in traceback.extract_tb(failure.__traceback__)
+                if frame.filename == str(self.path)
+            ]
+            place = f"{self.path}:{lines[-1]}" if lines else self.path
+            raise usage_error(
+                "input", f"the reference fails at `{place}`: {type(failure).__name__}: {failure}"
+            ) from None
+        finally:
+            sys.path.remove(str(self.path.parent))
+            sys.dont_write_bytecode = wrote_bytecode
+
+    def expected(self, memory: GlobalMemory, outputs: list[str]) -> dict[str, Any]:
+        launch = memory.launch
+        parameters = inspect.signature(self.function).parameters
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        offered: dict[str, Any] = dict(launch.program.constants)
+        for a in launch.program.arguments:
+            is_input = a.direction not in ("out", "work") and (
+                a.direction or not a.is_buffer or a.var in launch.flow.read_buffers
+            )
+            if a.name in parameters or (takes_all and is_input and not a.launcher):
+                offered[a.name] = (
+                    np.array(arrays.portable(memory.initial(a.name))) if a.is_buffer else launch.scalars.get(a.var)
+                )
+        for name, parameter in parameters.items():
+            if (
+                name not in offered
+                and parameter.default is parameter.empty
+                and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+            ):
+                known = [*offered, *(a.name for a in launch.program.arguments)]
+                raise usage_error(
+                    "name",
+                    f"`golden` in `{self.path}` takes `{name}`, which the kernel does not have",
+                    nearest(name, known),
+                )
+        returned = self._guarded(
+            lambda: self.function(**{name: value for name, value in offered.items() if takes_all or name in parameters})
+        )
+        if isinstance(returned, Mapping) and returned:
+            return {str(name): value for name, value in returned.items()}
+        listed = returned if isinstance(returned, tuple) else (returned,)
+        if returned is None or isinstance(returned, Mapping) or len(listed) != len(outputs):
+            raise usage_error(
+                "input",
+                f"`golden` must return one array for each of {', '.join(f'`{name}`' for name in outputs) or 'the outputs'}",
+                "or a dict of arrays by name",
+            )
+        return dict(zip(outputs, listed))

@@ -1,0 +1,203 @@
+"""A kernel that has been read, and can be checked and run any number of times."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from ptoasm.api.inputs import Inputs, bind
+from ptoasm.api.results import Report, Result, in_order, memory_map
+from ptoasm.check import verdict
+from ptoasm.check.verdict import Setup
+from ptoasm.check.walk import Plans
+from ptoasm.machine.memory import ARENA_BYTES
+from ptoasm.machine.targets import TARGETS
+from ptoasm.program import placement
+from ptoasm.program.flow import TILE_DATA, Flow
+from ptoasm.program.nodes import Alloc, Argument, Program, tile_type
+from ptoasm.program.validate import validate
+from ptoasm.source import limits
+from ptoasm.source.diagnostics import Diagnostic, Findings, PtoError, error, nearest, usage_error
+from ptoasm.source.files import read_source
+from ptoasm.source.text import Source
+from ptoasm.text.reading import Reading
+
+if TYPE_CHECKING:
+    from ptoasm.machine.targets import Target
+
+Progress = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What overrides a file."""
+
+    defines: Mapping[str, int | float] = field(default_factory=dict)
+    arch: str | None = None
+    entry: str | None = None
+    cores: int | None = None
+    sync: str | None = None
+    l0_slot: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.arch is not None and self.arch.lower() not in TARGETS:
+            raise usage_error("name", f"there is no target `{self.arch}`", nearest(self.arch, TARGETS))
+        if self.sync not in (None, "auto", "manual"):
+            raise usage_error("name", f"there is no sync mode `{self.sync}`", "choose `auto` or `manual`")
+        for name, count in (("cores", self.cores), ("l0_slot", self.l0_slot)):
+            if count is not None and (not isinstance(count, int) or count < 1):
+                raise usage_error("value", f"`{name}` must be a whole number of at least 1, not {count}")
+        for name, value in self.defines.items():
+            if not isinstance(value, int | float) or (
+                isinstance(value, int) and value.bit_length() >= limits.INTEGER_BITS
+            ):
+                raise usage_error(
+                    "value", f"the constant `{name}` takes a float or an integer of {limits.INTEGER_BITS} bits"
+                )
+
+    @property
+    def target(self) -> Target | None:
+        return TARGETS[self.arch.lower()] if self.arch else None
+
+
+class Kernel:
+    """`diagnostics` holds what the text alone shows. Text that makes no kernel raises `PtoError`."""
+
+    def __init__(self, reading: Reading, options: Options) -> None:
+        self.options = options
+        self.program: Program = reading.program(options.entry, options.target, options.defines, options.sync)
+        program = self.program
+        program.cores = options.cores or program.cores
+        program.l0_slot = options.l0_slot or program.l0_slot
+        if (program.cores or 1) > limits.CORES:
+            raise error("limit", f"{program.cores:,} cores are more than the limit of {limits.CORES:,}")
+        self.flow = Flow(program)
+        findings = Findings([*program.diagnostics, *validate(program)])
+        if any(found.is_error and found.code in ("syntax", "name") for found in program.diagnostics):
+            raise PtoError(*in_order(findings))
+        if any(type(s) is Alloc and tile_type(s.var).nbytes > 16 * ARENA_BYTES for s in self.flow.statements):
+            raise PtoError(*in_order(findings))
+        # With a statement left out, a walk would find faults that are not there.
+        self._is_whole = not any(found.is_error and found.code != "bounds" for found in program.diagnostics)
+        findings.extend(placement.place(self.flow, self._computed_claims()))
+        self.diagnostics = in_order(findings)
+        self.plans = Plans(self.flow)
+
+    def __repr__(self) -> str:
+        return f"<ptoasm.Kernel {self.name} for {self.program.target}>"
+
+    @property
+    def name(self) -> str:
+        return self.program.name
+
+    @property
+    def arguments(self) -> dict[str, Argument]:
+        return {argument.name: argument for argument in self.program.arguments}
+
+    @property
+    def constants(self) -> dict[str, int | float]:
+        return dict(self.program.constants)
+
+    def _computed_claims(self) -> list[placement.Claim]:
+        """Where tiles with computed addresses lie, which only a walk can tell. It matters if others are to be placed."""
+        if not placement.unplaced(self.flow) or all(at is not None for _, at in placement.given_addresses(self.flow)):
+            return []
+        placement.place(self.flow)
+        walks = verdict.check(Setup(Plans(self.flow))).walks
+        return [
+            placement.Claim(kind.memory, at, at + kind.nbytes)
+            for walk in walks
+            for (_, at), kind in walk.launch.addresses.items()
+        ]
+
+    def setup(self, inputs: Inputs, max_steps: int = limits.STEPS, progress: Progress | None = None) -> Setup:
+        given = frozenset([*inputs.data, *inputs.recipes])
+        return Setup(self.plans, inputs.scalars, inputs.data, given, max_steps, progress or (lambda done: None))
+
+    def check(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        /,
+        *,
+        max_steps: int = limits.STEPS,
+        progress: Progress | None = None,
+        mending: bool = False,
+        **named: Any,
+    ) -> Report:
+        """Finds faults without tile data. It never raises for a fault of the kernel: see `Report.ok`."""
+        inputs = bind(self.program, {**(arguments or {}), **named})
+        setup = self.setup(inputs, max_steps, progress)
+        if not self._is_whole:
+            return Report(self.program, self.diagnostics, setup.blocks)
+        found = verdict.check(setup, mending=mending)
+        launches = [walk.launch for walk in found.walks]
+        tried: dict[str, list[int | float]] = {
+            a.name: sorted({launch.scalars[a.var] for launch in launches}) for a in setup.unknown
+        }
+        loads = launches[0].made_up & (TILE_DATA | sum(self.flow.bits[var] for var in launches[0].buffers))
+        if self.flow.loads_scalars and loads & self.flow.deciding:
+            tried["loaded values"] = sorted({launch.loaded for launch in launches})
+        diagnostics = in_order(Findings([*inputs.notes, *self.diagnostics, *found.findings]))
+        return Report(self.program, diagnostics, setup.blocks, memory_map(self.flow, launches[0]), tried)
+
+    def run(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        /,
+        *,
+        seed: int = 0,
+        jobs: int | None = None,
+        keep_going: bool = False,
+        max_steps: int = limits.STEPS,
+        max_memory: int = limits.MEMORY_BYTES,
+        progress: Progress | None = None,
+        **named: Any,
+    ) -> Result:
+        """Checks the kernel and runs it. A fault raises `PtoError`, unless `keep_going` is set."""
+        from ptoasm.api import running, workers
+
+        inputs = bind(self.program, {**(arguments or {}), **named})
+        if not (self._is_whole or keep_going):
+            raise PtoError(*self.diagnostics)
+        setup = self.setup(inputs, max_steps, progress)
+        return running.run(
+            setup,
+            inputs,
+            self.diagnostics,
+            seed=seed,
+            jobs=jobs or workers.processors(),
+            memory_limit=max_memory,
+            keep_going=keep_going,
+        )
+
+
+def load(
+    path: str | os.PathLike[str],
+    defines: Mapping[str, int | float] | None = None,
+    *,
+    arch: str | None = None,
+    entry: str | None = None,
+    cores: int | None = None,
+    sync: str | None = None,
+    l0_slot: int | None = None,
+) -> Kernel:
+    """Reads a `.pto` file of either language."""
+    return open_kernel(read_source(os.fspath(path)), Options(defines or {}, arch, entry, cores, sync, l0_slot))
+
+
+def open_kernel(source: Source, options: Options) -> Kernel:
+    return Kernel(Reading(source), options)
+
+
+def check_source(
+    source: Source, options: Options, arguments: Mapping[str, Any], **how: Any
+) -> tuple[list[Report], list[Diagnostic]]:
+    """Checks each kernel of a file. Returns their reports and all the diagnostics."""
+    reading = Reading(source)
+    reports, findings = [], Findings()
+    for entry in [options.entry] if options.entry else reading.entries():
+        reports.append(Kernel(reading, replace(options, entry=entry)).check(arguments, **how))
+        findings.extend(reports[-1].diagnostics)
+    return reports, in_order(findings)

@@ -1,0 +1,63 @@
+"""Applies the suggested fixes to a copy of the text, again and again until none is left, and makes a patch of it."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ptoasm.api.kernel import Options, check_source
+from ptoasm.source.diagnostics import Diagnostic, Insertion
+from ptoasm.source.files import source_from_text
+from ptoasm.source.text import Source
+
+MOST_ROUNDS = 12
+BOM = "\ufeff"
+
+
+def _lines(text: str) -> list[str]:
+    return re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text)
+
+
+def _insert(lines: list[str], fix: Insertion, separator: str) -> None:
+    """Keeps the file's own indentation and line ends."""
+    number = fix.before.line - 1
+    line = lines[number]
+    column = fix.before.column - 1 + (not number and line.startswith(BOM))
+    lead = line[:column]
+    if lead.strip():
+        lines[number] = lead + "".join(text + separator for text in fix.lines) + line[column:]
+    else:
+        end = "\r\n" if lines[0].endswith("\r\n") else "\n"
+        lines[number:number] = [lead + text + end for text in fix.lines]
+
+
+def patch(source: Source, options: Options, arguments: Mapping[str, Any], **how: Any) -> tuple[str, list[Diagnostic]]:
+    """A unified diff, and the diagnostics that are left once it is applied."""
+    originals: dict[str, list[str]] = {}
+    texts: dict[str, list[str]] = {}
+    for _ in range(MOST_ROUNDS):
+        edited = {path: source_from_text(path, "".join(lines).removeprefix(BOM)) for path, lines in texts.items()}
+        reports, left = check_source(
+            Source(source.path, edited.get(source.path, source).text, edited), options, arguments, mending=True, **how
+        )
+        fixes = {(fix.before.source.path, fix.before.start, fix.lines): fix for found in left if (fix := found.fix)}
+        if not fixes:
+            break
+        for (path, _, _), fix in sorted(fixes.items(), key=lambda item: item[0], reverse=True):
+            if path not in texts:
+                originals[path] = _lines(Path(path).read_bytes().decode())
+                texts[path] = list(originals[path])
+            _insert(texts[path], fix, " " if reports[0].program.language == "ir" else "; ")
+    return "".join(_diff(path, originals[path], lines) for path, lines in texts.items()), left
+
+
+def _diff(path: str, old: list[str], new: list[str]) -> str:
+    # `patch` refuses absolute names, and takes a tab as the end of a name with spaces.
+    name = os.path.relpath(path) if os.path.isabs(path) and Path(path).is_relative_to(Path.cwd()) else path
+    name += "\t" * (" " in name)
+    lines = difflib.unified_diff(old, new, name, name)
+    return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

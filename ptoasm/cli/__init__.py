@@ -1,0 +1,1 @@
+"""The commands: they parse options, call `api` and show the result."""

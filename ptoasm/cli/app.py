@@ -1,0 +1,40 @@
+"""The `ptoasm` command."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from ptoasm import __version__
+
+# Each is a function of that name in a module of that name.
+COMMANDS = ("run", "check", "debug", "asm", "disasm", "profile", "isa", "examples")
+COMMANDS = tuple(name for name in COMMANDS if find_spec(f"ptoasm.cli.{name}"))  # type: ignore[assignment]
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        print(f"ptoasm {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Check, run, debug, profile and assemble PTO kernels for Ascend chips, without a chip."""
+
+
+def make_app(asked: str | None = None) -> typer.Typer:
+    """Setting a command up takes time, so where one is asked for by name the others are left out."""
+    app = typer.Typer(
+        no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    )
+    app.callback()(_root)
+    for name in [asked] if asked in COMMANDS else COMMANDS:
+        app.command(name)(getattr(import_module(f"ptoasm.cli.{name}"), name))
+    return app

@@ -1,0 +1,74 @@
+"""`ptoasm check`"""
+
+from __future__ import annotations
+
+import sys
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from ptoasm.cli import options as o
+
+
+def check(
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="One or more .pto files.", show_default=False)],
+    define: o.DEFINE = None,
+    arch: o.ARCH = None,
+    cores: o.CORES = None,
+    sync: o.SYNC = None,
+    l0_slot: o.L0_SLOT = None,
+    entry: o.ENTRY = None,
+    arg: o.ARG = None,
+    inputs: o.IN = None,
+    diff: Annotated[
+        bool, typer.Option("--diff", help="Print the suggested fixes as a patch. The file is not touched.")
+    ] = False,
+    everything: o.ALL = False,
+    as_json: o.JSON = False,
+    jobs: o.JOBS = None,
+    max_steps: o.MAX_STEPS = None,
+) -> None:
+    """Find overlaps, overruns, races and hangs, without tile data."""
+    from ptoasm.api.kernel import check_source
+    from ptoasm.cli import outcome, parsing
+    from ptoasm.view import records, state
+    from ptoasm.view.terminal import make_console, progress_bar, show, show_diagnostics
+
+    def check_file(path: str) -> int:
+        options = parsing.kernel_options(define, arch, entry, cores, sync, l0_slot)
+        source, given, limit = parsing.open_source(path), parsing.arguments(arg, inputs), parsing.step_limit(max_steps)
+        with progress_bar(f"checking {path}") as progress:
+            reports, diagnostics = check_source(source, options, given, max_steps=limit, progress=progress)
+        patch = ""
+        if diff and any(found.fix for found in diagnostics):
+            from ptoasm.api import mending
+
+            patch = mending.patch(source, options, given, max_steps=limit)[0]
+        if as_json:
+            return outcome.print_json(
+                path, diagnostics, records.report_record(reports[0]) | ({"diff": patch} if diff else {})
+            )
+        console = make_console(errors=diff)
+        show_diagnostics(console, diagnostics)
+        for report in reports:
+            if len(files) == 1 and report.memory and not diff:
+                show(
+                    console,
+                    [
+                        *state.memory_map(
+                            report.memory, report.program.target, console.width, None if everything else state.MAP_ROWS
+                        ),
+                        [],
+                    ],
+                )
+            name = f"{path} ({report.program.name})" if len(reports) > 1 else path
+            show(console, state.verdict(name, report.diagnostics, state.coverage(report), console.width))
+        if patch:
+            sys.stdout.flush()
+            sys.stdout.buffer.write(patch.encode())
+        return outcome.status_of(diagnostics)
+
+    raise typer.Exit(
+        max([outcome.guarded(path, partial(check_file, path), as_json=as_json, output_is_data=diff) for path in files])
+    )

@@ -1,0 +1,56 @@
+"""`--expect` and `--golden`: refused before the run if they are wrong, and compared after it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ptoasm.api.kernel import Kernel
+from ptoasm.api.selecting import select, stored_names
+from ptoasm.api.tensors import GlobalMemory
+from ptoasm.cli import parsing
+from ptoasm.machine.dtypes import Array
+from ptoasm.source.diagnostics import usage_error
+
+if TYPE_CHECKING:
+    from ptoasm.api.comparing import Comparison
+
+
+class Expectations:
+    def __init__(
+        self, kernel: Kernel, expect: list[str] | None, golden: str | None, rtol: float | None, atol: float | None
+    ) -> None:
+        self.kernel, self.rtol, self.atol = kernel, rtol, atol
+        self.names = stored_names(kernel.flow)
+        self.files = {
+            select(name, self.names, slices=False).name: Path(path)
+            for name, path in parsing.pairs("--expect", expect, "NAME=PATH").items()
+        }
+        self.paths = list(self.files.values())
+        for path in self.paths:
+            if not path.is_file():
+                raise usage_error("input", f"cannot read `{path}`: there is no such file")
+        self.golden = None
+        if golden:
+            from ptoasm.api.comparing import Golden
+
+            self.golden = Golden(Path(golden))
+
+    def judge(self, memory: GlobalMemory, outputs: list[str], value_of: Callable[[str], Array]) -> list[Comparison]:
+        if not (self.files or self.golden):
+            return []
+        from ptoasm.api.comparing import compare, load_expected
+
+        program, rtol, atol = self.kernel.program, self.rtol, self.atol
+        expected: list[tuple[str, Any]] = [
+            (name, load_expected(path, name, value_of(name), parsing.is_transposed(program, name)))
+            for name, path in self.files.items()
+        ]
+        if self.golden:
+            expected += [
+                (select(name, self.names, slices=False).name, array)
+                for name, array in self.golden.expected(memory, outputs).items()
+            ]
+            rtol, atol = self.golden.rtol if rtol is None else rtol, self.golden.atol if atol is None else atol
+        return [compare(self.kernel.flow, name, value_of(name), array, rtol, atol) for name, array in expected]

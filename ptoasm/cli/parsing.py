@@ -1,0 +1,107 @@
+"""Turns the text of options into what `api` takes."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ptoasm.api import arrays
+from ptoasm.api.inputs import find_argument
+from ptoasm.api.kernel import Options
+from ptoasm.program.nodes import Program
+from ptoasm.source import limits
+from ptoasm.source.diagnostics import UsageError, usage_error
+from ptoasm.source.files import read_source
+from ptoasm.source.text import Source
+
+_UNIT_BITS = {"k": 10, "m": 20, "g": 30, "t": 40}
+
+
+def pairs(option: str, texts: list[str] | None, shape: str = "NAME=VALUE") -> dict[str, str]:
+    found: dict[str, str] = {}
+    for text in texts or ():
+        name, equals, value = text.partition("=")
+        if not (name.strip() and equals and value):
+            raise usage_error("syntax", f"`{option} {text}` must have the form `{option} {shape}`")
+        if found.setdefault(name.strip().removeprefix("%"), value) != value:
+            raise usage_error("name", f"`{option}` is given twice for `{name}`")
+    return found
+
+
+def number(option: str, text: str) -> int | float:
+    word = text.strip().lower()[:400]
+    if size := re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt])(ib)?", word):
+        return int(float(size[1][:30]) * (1 << _UNIT_BITS[size[2]]))
+    for read in ({"true": 1, "false": 0}.__getitem__, int, lambda word: int(word, 0), float):
+        with suppress(KeyError, ValueError):
+            return read(word)
+    raise usage_error("value", f"`{option}` needs a number, not `{text}`")
+
+
+def count(option: str, text: str | None, default: int) -> int:
+    value = default if text is None else number(option, text)
+    if not value >= 1 or value % 1 != 0:
+        raise usage_error("value", f"`{option}` needs a whole number of at least 1, not `{text}`")
+    return int(value)
+
+
+def kernel_options(
+    define: list[str] | None,
+    arch: str | None,
+    entry: str | None,
+    cores: int | None,
+    sync: str | None,
+    l0_slot: str | None,
+) -> Options:
+    defines = {name: number(f"-D {name}", text) for name, text in pairs("-D", define).items()}
+    return Options(
+        defines, arch, entry, cores, sync and sync.lower(), count("--l0-slot", l0_slot, 1) if l0_slot else None
+    )
+
+
+def step_limit(text: str | None) -> int:
+    return count("--max-steps", text, limits.STEPS)
+
+
+def memory_limit(text: str | None) -> int:
+    return count("--max-memory", text, limits.MEMORY_BYTES)
+
+
+def _is_archive(text: str) -> bool:
+    return "=" not in text or (text.lower().endswith(".npz") and Path(text).is_file())
+
+
+def arguments(scalars: list[str] | None, buffers: list[str] | None) -> dict[str, Any]:
+    """What `--arg` and `--in` give. A name given by itself wins over the same name in an archive."""
+    given: dict[str, Any] = {}
+    for text in filter(_is_archive, buffers or ()):
+        if not text.lower().endswith(".npz"):
+            raise usage_error("syntax", f"`--in {text}` must have the form `--in NAME=SOURCE` or `--in FILE.npz`")
+        given |= arrays.load_archive(Path(text))
+    given |= pairs("--in", [text for text in buffers or () if not _is_archive(text)], "NAME=SOURCE")
+    return given | {name: number(f"--arg {name}", text) for name, text in pairs("--arg", scalars).items()}
+
+
+def input_paths(program: Program, buffers: list[str] | None) -> list[Path]:
+    return [
+        Path(program.source.path),
+        *(Path(text if _is_archive(text) else text.partition("=")[2]) for text in buffers or ()),
+    ]
+
+
+def is_transposed(program: Program, name: str) -> bool:
+    return any(argument.name == name for argument in program.arguments) and find_argument(program, name).transposed
+
+
+def open_source(path: str) -> Source:
+    try:
+        return read_source(path)
+    except UsageError as failure:
+        from ptoasm.api.examples import help_for_missing
+
+        with suppress(OSError, ValueError):
+            if not Path(path).exists():
+                failure.diagnostics[0].help = help_for_missing(Path(path))
+        raise

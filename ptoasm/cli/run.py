@@ -1,0 +1,93 @@
+"""`ptoasm run`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ptoasm.cli import options as o
+
+
+def run(
+    file: o.FILE,
+    define: o.DEFINE = None,
+    arch: o.ARCH = None,
+    cores: o.CORES = None,
+    sync: o.SYNC = None,
+    l0_slot: o.L0_SLOT = None,
+    entry: o.ENTRY = None,
+    arg: o.ARG = None,
+    inputs: o.IN = None,
+    seed: o.SEED = 0,
+    out: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--out", metavar="NAME=PATH", help="Write a tensor or tile as .npy or .bin.", rich_help_panel=o.DATA
+        ),
+    ] = None,
+    expect: o.EXPECT = None,
+    golden: o.GOLDEN = None,
+    rtol: o.RTOL = None,
+    atol: o.ATOL = None,
+    show: Annotated[
+        list[str] | None,
+        typer.Option("--show", metavar="NAME", help="Print a tile or tensor, or a slice such as 'scores[0:4, 0:8]'."),
+    ] = None,
+    everything: o.ALL = False,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="Report faults, carry on in program order, and still write --out.")
+    ] = False,
+    as_json: o.JSON = False,
+    jobs: o.JOBS = None,
+    max_steps: o.MAX_STEPS = None,
+    max_memory: o.MAX_MEMORY = None,
+) -> None:
+    """Check a kernel, run it, and show its memory, tiles and outputs."""
+    from ptoasm.api import arrays
+    from ptoasm.api.kernel import open_kernel
+    from ptoasm.api.selecting import select, stored_names
+    from ptoasm.cli import outcome, parsing
+    from ptoasm.cli.expectations import Expectations
+    from ptoasm.source.diagnostics import usage_error
+    from ptoasm.view import run as run_view
+    from ptoasm.view.terminal import make_console, progress_bar
+
+    def run_file() -> int:
+        options = parsing.kernel_options(define, arch, entry, cores, sync, l0_slot)
+        kernel = open_kernel(parsing.open_source(file), options)
+        names, program = stored_names(kernel.flow), kernel.program
+        selections = [select(text, names) for text in show or ()]
+        expectations = Expectations(kernel, expect, golden, rtol, atol)
+        targets: dict[Path, str] = {}
+        for text in out or ():
+            ((name, path),) = parsing.pairs("--out", [text], "NAME=PATH").items()
+            arrays.check_writable(Path(path), [*parsing.input_paths(program, inputs), *expectations.paths])
+            if any(Path(path).resolve() == other.resolve() for other in targets):
+                raise usage_error("input", f"`--out` names `{path}` twice")
+            targets[Path(path)] = select(name, names, slices=False).name
+        limits = {"max_steps": parsing.step_limit(max_steps), "max_memory": parsing.memory_limit(max_memory)}
+        with progress_bar(f"running {kernel.name}") as progress:
+            result = kernel.run(
+                parsing.arguments(arg, inputs), seed=seed, jobs=jobs, keep_going=keep_going, progress=progress, **limits
+            )
+        comparisons = expectations.judge(result.global_memory, list(result.outputs), result.__getitem__)
+        result.diagnostics += [found for comparison in comparisons if (found := comparison.diagnostic)]
+        shown = [(selection, *selection.of(result[selection.name])) for selection in selections]
+        if not (result.ok or keep_going):
+            targets = {}
+        swapped = {
+            path
+            for path, name in targets.items()
+            if path.suffix.lower() == ".bin" and parsing.is_transposed(program, name)
+        }
+        arrays.write_files(
+            {path: result[name].swapaxes(-1, -2) if path in swapped else result[name] for path, name in targets.items()}
+        )
+        if as_json:
+            return outcome.print_json(file, result.diagnostics, run_view.record(result, shown, comparisons))
+        run_view.show_run(make_console(), file, result, shown, comparisons, targets, seed=seed, everything=everything)
+        return outcome.status_of(result.diagnostics)
+
+    raise typer.Exit(outcome.guarded(file, run_file, as_json=as_json))

@@ -1,0 +1,1 @@
+"""Renders data for the terminal and as JSON. It decides nothing."""

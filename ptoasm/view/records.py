@@ -1,0 +1,108 @@
+"""Diagnostics and results as JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ptoasm.api.results import Report, Result
+from ptoasm.machine.dtypes import Array
+from ptoasm.source.diagnostics import Diagnostic
+from ptoasm.source.text import Span
+from ptoasm.view.values import numbers, summarise
+
+Record = dict[str, Any]
+
+
+def _place(span: Span | None) -> Record:
+    return (
+        {"file": span.source.path, "line": span.line, "column": span.column} if span else {"line": None, "column": None}
+    )
+
+
+def diagnostic_record(found: Diagnostic) -> Record:
+    related = [{**_place(label.span), "message": label.message} for label in found.related]
+    related += [
+        {**_place(call), "message": "called from here"} for call in (found.span.callers() if found.span else ())
+    ]
+    record = {
+        "severity": found.severity,
+        "code": found.code,
+        "message": found.message,
+        **_place(found.span),
+        "label": found.label,
+    }
+    record |= {"related": related, "notes": list(found.notes), "help": found.help}
+    if found.fix:
+        record["help"] = (
+            f"{found.help}: insert {' and '.join(f'`{line}`' for line in found.fix.lines)} before line {found.fix.before.line}"
+        )
+        record["fix"] = {**_place(found.fix.before), "insert": list(found.fix.lines)}
+    return record
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so those are strings."""
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def array_values(array: Array) -> Any:
+    return _finite(numbers(array).tolist())
+
+
+def array_record(dtype: object, array: Array) -> Record:
+    low, high, nans = summarise(array)
+    return {"dtype": str(dtype), "shape": list(array.shape), "min": _finite(low), "max": _finite(high), "nan": nans}
+
+
+def report_record(report: Report) -> Record:
+    program = report.program
+    return {
+        "kernel": program.name,
+        "arch": program.target.name,
+        "cores": report.cores,
+        "sync": "manual" if program.manual & set(program.core_kinds) else "auto",
+        "stand_ins": {name: _finite(tried) for name, tried in report.stand_ins.items()},
+        "memory": [
+            {"name": tile.name, "space": str(tile.space), "address": tile.address, "bytes": tile.nbytes}
+            for tile in report.memory
+        ],
+    }
+
+
+def result_record(result: Result) -> Record:
+    arguments = result.global_memory.arguments
+    return {
+        **report_record(result),
+        "made_up": result.made_up,
+        "outputs": {name: array_record(arguments[name].dtype, array) for name, array in result.outputs.items()},
+        "tiles": {
+            name: {
+                "space": str(tile.type.space),
+                "address": tile.address,
+                "reused": tile.reused,
+                **array_record(tile.type.dtype, tile.values),
+            }
+            for name, tile in result.tiles.items()
+        },
+        "printed": [
+            {
+                "line": entry.span.line,
+                "name": entry.name,
+                "core": entry.core,
+                "content": entry.content if isinstance(entry.content, str) else array_values(entry.content),
+            }
+            for entry in result.printed
+        ],
+    }
+
+
+def file_line(path: str, diagnostics: Sequence[Diagnostic], more: Record | None = None) -> str:
+    ok = not any(found.is_error for found in diagnostics)
+    return json.dumps(
+        {"file": path, "ok": ok, "diagnostics": list(map(diagnostic_record, diagnostics)), **(more or {})}
+    )

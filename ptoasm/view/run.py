@@ -1,0 +1,98 @@
+"""All that `run` prints."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+from ptoasm.api.results import Result
+from ptoasm.api.selecting import Selection
+from ptoasm.machine.dtypes import Array
+from ptoasm.source.layout import Line
+from ptoasm.view import records, state, values
+from ptoasm.view.terminal import show, show_diagnostics
+
+if TYPE_CHECKING:
+    from ptoasm.api.comparing import Comparison
+
+Shown = tuple[Selection, Array, list[range]]
+
+
+def has_colour(console: Console) -> bool:
+    return console.color_system in ("256", "truecolor") and not console.no_color
+
+
+def _kind(result: Result, name: str) -> str:
+    if name not in result.outputs and result.is_tile(name):
+        tile = result.tiles[name]
+        return state.tile_type_text(tile) + " (its bytes were reused later)" * tile.reused
+    return state.type_text(result.global_memory.arguments[name].dtype, result[name].shape)
+
+
+def show_run(
+    console: Console,
+    path: str,
+    result: Result,
+    shown: Sequence[Shown],
+    comparisons: Sequence[Comparison],
+    written: Mapping[Path, str],
+    *,
+    seed: int,
+    everything: bool,
+) -> None:
+    width, colour = console.width, has_colour(console)
+    parts: list[list[Line]] = []
+    for entry in result.printed:
+        place = ", ".join(filter(None, (f"line {entry.span.line}", entry.core)))
+        if isinstance(entry.content, str):
+            parts.append([[(f"{place}: ", "quiet"), (entry.content, "")]])
+        else:
+            parts.append(
+                values.values(
+                    entry.name,
+                    f"{state.type_text('', entry.content.shape)} at {place}",
+                    entry.content,
+                    width,
+                    colour=colour,
+                )
+            )
+    parts += [
+        values.values(selection.text, _kind(result, selection.name), array, width, positions, colour=colour)
+        for selection, array, positions in shown
+    ]
+    if not shown:
+        parts.append(
+            list(state.memory_map(result.memory, result.program.target, width, None if everything else state.MAP_ROWS))
+        )
+        if result.tiles:
+            parts.append(
+                list(state.tile_table(list(result.tiles.values()), width, None if everything else state.TILE_ROWS))
+            )
+            parts[-1] += [[("memory and tiles are those of core 0", "quiet")]] * (result.cores > 1)
+        if result.outputs:
+            parts.append(state.output_table(result, width))
+    show(console, [line for part in parts if part for line in (*part, [])])
+    show_diagnostics(console, result.diagnostics)
+    closing = state.made_up(result, seed, width)
+    for comparison in comparisons:
+        if not comparison.wrong:
+            error = abs(comparison.got - comparison.expected)
+            closing += state.wrapped(
+                ("match: ", "ok"),
+                f"{comparison.name}, largest error {values.number(error if error == error else 0, 2)} (rtol {comparison.rtol:.2g}, atol {comparison.atol:.2g})",
+                width,
+            )
+    closing += [[("wrote: ", "note"), (f"{name} to {target}", "")] for target, name in written.items()]
+    show(console, closing + state.verdict(path, result.diagnostics, state.coverage(result), width))
+
+
+def record(result: Result, shown: Sequence[Shown], comparisons: Sequence[Comparison]) -> records.Record:
+    return records.result_record(result) | {
+        "shown": {selection.text: records.array_values(array) for selection, array, _ in shown},
+        "compared": {
+            comparison.name: {"count": comparison.size, "wrong": comparison.wrong} for comparison in comparisons
+        },
+    }

@@ -1,0 +1,165 @@
+"""What a check or a run leaves to look at: the memory map, the tiles, the outputs and the verdict."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from ptoasm.api.results import Placed, Report, Result, TileState
+from ptoasm.machine.dtypes import Array
+from ptoasm.machine.targets import CoreKind, Target
+from ptoasm.source.diagnostics import Diagnostic, plural, size_text
+from ptoasm.source.layout import Line, cells, harmless
+from ptoasm.view import values
+from ptoasm.view.terminal import clip, table
+
+BAR_CELLS = 20
+MAP_ROWS = 6
+TILE_ROWS = 18
+NAME_ROOM = 20
+
+
+def wrapped(lead: tuple[str, str], text: str, width: int, role: str = "") -> list[Line]:
+    parts = textwrap.wrap(
+        harmless(text), max(20, width - cells(lead[0])), break_long_words=False, break_on_hyphens=False
+    ) or [""]
+    return [[lead if not number else (" " * cells(lead[0]), ""), (part, role)] for number, part in enumerate(parts)]
+
+
+def _ranges(tiles: Sequence[Placed]) -> list[tuple[int, int]]:
+    merged: list[tuple[int, int]] = []
+    for tile in tiles:
+        if merged and tile.address <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(merged[-1][1], tile.address + tile.nbytes))
+        else:
+            merged.append((tile.address, tile.address + tile.nbytes))
+    return merged
+
+
+def _bar(ranges: list[tuple[int, int]], capacity: int) -> Line:
+    """Where in the space the used bytes lie."""
+    step = capacity / BAR_CELLS
+    used = [any(start < (n + 1) * step and n * step < end for start, end in ranges) for n in range(BAR_CELLS)]
+    return [(("█" if taken else "░") * len(list(run)), "green" if taken else "quiet") for taken, run in groupby(used)]
+
+
+def memory_map(
+    placed: Sequence[Placed], target: Target, width: int, most_rows: int | None = MAP_ROWS
+) -> Iterator[Line]:
+    """For each space a bar, and its tiles as `address size names`, in as many columns as fit."""
+    for space, group in groupby(placed, key=lambda tile: tile.space):
+        tiles, capacity = list(group), target.capacity.get(space, 1)
+        ranges = _ranges(tiles)
+        used = sum(end - start for start, end in ranges)
+        yield [
+            (f"{space.buffer:<4}", "title"),
+            (f"{space:<8}", ""),
+            *_bar(ranges, capacity),
+            (f" {used / capacity:4.0%}  {size_text(used)} of {size_text(capacity)}", ""),
+        ]
+        places: dict[tuple[int, int], list[str]] = {}
+        for tile in tiles:
+            places.setdefault((tile.address, tile.nbytes), []).append(tile.name)
+        names = [
+            clip(", ".join(own[:2]) + f" +{len(own) - 2}" * (len(own) > 2), 2 * NAME_ROOM) for own in places.values()
+        ]
+        entries: list[Line] = [
+            [(f"{at:#07x}", "quiet"), (size_text(size), ""), (name, "name")] for (at, size), name in zip(places, names)
+        ]
+        columns = max(1, width // (2 + sum(2 + max(cells(entry[n][0]) for entry in entries) for n in range(3))))
+        shown = entries[: most_rows * columns] if most_rows else entries
+        yield from table(
+            [
+                [cell for entry in shown[start : start + columns] for cell in entry]
+                for start in range(0, len(shown), columns)
+            ],
+            "<><" * columns,
+        )
+        if len(shown) < len(entries):
+            yield [(f"  and {len(entries) - len(shown)} more; `--all` lists them", "quiet")]
+
+
+def _rows(entries: Sequence[tuple[str, str, Array]], heading: str, width: int) -> list[Line]:
+    rows: list[Line] = [[(text, "title") for text in (heading, "type", "min", "max", "NaN")]]
+    for name, kind, array in entries:
+        low, high, nans = values.summarise(array)
+        extremes = [("-" if value is None else values.number(value, 3), "") for value in (low, high)]
+        rows.append(
+            [(clip(name, NAME_ROOM), "name"), (kind, ""), *extremes, (f"{nans:,}", "error" if nans else "quiet")]
+        )
+    room = width - sum(2 + max(cells(row[n][0]) for row in rows) for n in range(5))
+    if room >= 10:
+        rows[0].append(("values", "title"))
+        for row, (_, _, array) in zip(rows[1:], entries):
+            row.append((values.corner(array, room), "quiet"))
+    return table(rows, "<<>>><", indent=0)
+
+
+def type_text(dtype: object, shape: Sequence[int]) -> str:
+    return f"{dtype}[{','.join(map(str, shape))}]"
+
+
+def tile_type_text(tile: TileState) -> str:
+    return f"{tile.type.space} {type_text(tile.type.dtype, tile.values.shape)}"
+
+
+def tile_table(tiles: Sequence[TileState], width: int, most_rows: int | None = TILE_ROWS) -> Iterator[Line]:
+    shown = tiles[-most_rows:] if most_rows else tiles
+    yield from _rows(
+        [(tile.name + "*" * tile.reused, tile_type_text(tile), tile.values) for tile in shown], "tile", width
+    )
+    notes = ["* its bytes were reused later"] * any(tile.reused for tile in shown)
+    notes += [f"{len(tiles) - len(shown)} earlier tiles are left out; `--all` lists them"] * (len(shown) < len(tiles))
+    if notes:
+        yield from wrapped(("", ""), "; ".join(notes), width, "quiet")
+
+
+def output_table(result: Result, width: int) -> list[Line]:
+    arguments = result.global_memory.arguments
+    return _rows(
+        [(name, type_text(arguments[name].dtype, array.shape), array) for name, array in result.outputs.items()],
+        "output",
+        width,
+    )
+
+
+def coverage(report: Report) -> str:
+    """What a verdict holds for."""
+    program = report.program
+    kinds = program.core_kinds
+    halves = f" (each a cube and {plural(len(kinds) - 1, 'vector core')})" if len(kinds) > 1 else ""
+    by_hand = [kind for kind in dict.fromkeys(kinds) if kind in program.manual]
+    flags = "flags left to the compiler, so not checked" if not by_hand else "flags checked"
+    if by_hand and len(by_hand) < len(set(kinds)):
+        flags = f"flags checked on the {by_hand[0]} side and left to the compiler on the {CoreKind.VECTOR if by_hand[0] is CoreKind.CUBE else CoreKind.CUBE} side"
+    text = f"{program.target}, {plural(report.cores, 'core')}{halves}, {flags}"
+    if report.stand_ins:
+        text += "; stand-ins: " + "; ".join(
+            f"{name} = {', '.join(map(values.number, tried))}" for name, tried in report.stand_ins.items()
+        )
+    return text
+
+
+def tally(diagnostics: Sequence[Diagnostic]) -> str:
+    counts = ((sum(found.severity == level for found in diagnostics), level) for level in ("error", "warning"))
+    return ", ".join(plural(count, level) for count, level in counts if count)
+
+
+def verdict(name: str, diagnostics: Sequence[Diagnostic], covered: str, width: int) -> list[Line]:
+    failed = any(found.is_error for found in diagnostics)
+    text = "; ".join(filter(None, (tally(diagnostics), covered)))
+    return wrapped(
+        ("failed " if failed else "ok ", "error" if failed else "ok"), f"{name}: {text}" if text else name, width
+    )
+
+
+def made_up(result: Result, seed: int, width: int) -> list[Line]:
+    if not result.made_up:
+        return []
+    memory = result.global_memory
+    random = [name for name, how in result.made_up.items() if how == "random"]
+    named = [name if memory.arguments[name].shape else name + type_text("", memory.shape(name)) for name in random]
+    parts = [f"{', '.join(named)} random (seed {seed})"] * bool(random)
+    parts += [f"{name} = {how}" for name, how in result.made_up.items() if how != "random"]
+    return wrapped(("made up: ", "note"), "; ".join(parts) + "; `--in` and `--arg` give real values", width)

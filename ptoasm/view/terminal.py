@@ -1,0 +1,120 @@
+"""The console. All that reaches it is `Text` made here, so a kernel's own text is never markup or a control code."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.style import Style
+
+from ptoasm.source.diagnostics import Diagnostic
+from ptoasm.source.layout import Line, cells, harmless, lay_out
+
+# The roles that parts of a line can have. Any other role is itself a Rich style.
+STYLES = {
+    "error": "bold red",
+    "warning": "bold yellow",
+    "note": "bold cyan",
+    "headline": "bold",
+    "related": "blue",
+    "gutter": "blue",
+    "help": "bold cyan",
+    "added": "green",
+    "ok": "bold green",
+    "title": "bold",
+    "name": "cyan",
+    "quiet": "dim",
+}
+PIPE_WIDTH = 80
+PROGRESS_AFTER_SECONDS = 0.7
+
+
+def make_console(*, errors: bool = False) -> Console:
+    stream = sys.stderr if errors else sys.stdout
+    return Console(
+        stderr=errors, markup=False, highlight=False, emoji=False, width=None if stream.isatty() else PIPE_WIDTH
+    )
+
+
+def show(console: Console, lines: Iterable[Line]) -> None:
+    segments = []
+    for line in lines:
+        segments += [
+            Segment(harmless(text), Style.parse(STYLES.get(role, role)) if role else None) for text, role in line
+        ]
+        segments.append(Segment.line())
+    console.print(Segments(segments), crop=False)
+
+
+def show_diagnostics(console: Console, diagnostics: Iterable[Diagnostic]) -> None:
+    for found in diagnostics:
+        show(console, [*lay_out(found, console.width), *([[]] if found.span else [])])
+
+
+def clip(text: str, room: int) -> str:
+    text = harmless(text)
+    if cells(text) <= room:
+        return text
+    keep = max(room - 2, 0)
+    while cells(clipped := text[: (keep + 1) // 2] + ".." + text[len(text) - keep // 2 :]) > room and keep:
+        keep -= 1
+    return clipped
+
+
+def table(rows: Sequence[Line], align: str, indent: int = 2) -> list[Line]:
+    """Pads each row's cells into columns; `align` has `<` or `>` for each."""
+    widths = [max((cells(row[n][0]) for row in rows if n < len(row)), default=0) for n in range(len(align))]
+    lines = []
+    for row in rows:
+        line: Line = []
+        gap = indent
+        for (text, role), width, side in zip(row, widths, align):
+            spare = width - cells(text)
+            if text:
+                line += [(" " * (gap + (spare if side == ">" else 0)), ""), (text, role)]
+                gap = 0
+            gap += 2 * bool(width) + (spare if side == "<" or not text else 0)
+        lines.append(line)
+    return lines
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
+    """A bar on standard error, which appears only on a terminal and only once the work has taken a while."""
+    started = time.monotonic()
+    bars: list[tuple[Any, Any]] = []
+
+    def update(done: float) -> None:
+        if not bars:
+            if time.monotonic() - started < PROGRESS_AFTER_SECONDS or not sys.stderr.isatty():
+                return
+            from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+            columns = (
+                TextColumn("{task.description}", markup=False),
+                BarColumn(),
+                TaskProgressColumn(),
+                TimeRemainingColumn(),
+            )
+            bar = Progress(
+                *columns,
+                console=make_console(errors=True),
+                transient=True,
+                auto_refresh=False,
+                redirect_stdout=False,
+                redirect_stderr=False,
+            )
+            bars.append((bar, bar.add_task(harmless(label), total=1)))
+            bar.start()
+        bars[0][0].update(bars[0][1], completed=done, refresh=True)
+
+    try:
+        yield update
+    finally:
+        for bar, _ in bars:
+            bar.stop()
