@@ -232,9 +232,8 @@ class Window(NamedTuple):
         """The byte address of each element."""
         rows = [self.tile.grid.offset(self.row + i, 0) for i in range(self.rows)]
         cols = [self.tile.grid.offset(0, self.col + j) for j in range(self.cols)]
-        offsets: Array = np.add.outer(np.array(rows, np.int64), np.array(cols, np.int64))
-        offsets = offsets * self.tile.dtype.size + self.tile.address
-        return offsets
+        offsets = np.add.outer(np.array(rows, np.int64), np.array(cols, np.int64))
+        return np.asarray(offsets * self.tile.dtype.size + self.tile.address)
 
     @property
     def region(self) -> Region:
