@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
 from ptoasm.isa import TABLE
 from ptoasm.isa.call import Attrs
 from ptoasm.isa.table import Attr, Instruction, Operand
+from ptoasm.machine.targets import Space
 from ptoasm.source.diagnostics import error, nearest
 from ptoasm.source.text import Span
 
 TILE, VIEW, SCALAR = "tile", "view", "scalar"
+# A form, and the name of the operand that each given value is.
+Match = tuple[Instruction, list[str]]
 
 # Valid PTO that ptoasm reads but cannot run, and what it belongs to.
 _OUT_OF_SCOPE = {
@@ -34,41 +37,78 @@ def kind_of(operand: Operand) -> str:
     return VIEW if operand.is_global else TILE if operand.is_memory else SCALAR
 
 
+def tile_in(space: Space) -> str:
+    """The kind of a tile whose space is known. Forms that differ only in an operand's space are told apart by it."""
+    return f"{space} {TILE}"
+
+
 def fit(operands: Sequence[Operand], kinds: Sequence[str]) -> list[str] | None:
     """The operand that each given value is, taking optional ones from the left."""
     if not operands:
         return None if kinds else []
     first = operands[0]
-    if kinds and kinds[0] == kind_of(first) and (rest := fit(operands[1:], kinds[1:])) is not None:
+    if kinds and kinds[0].endswith(kind_of(first)) and (rest := fit(operands[1:], kinds[1:])) is not None:
         return [first.name, *rest]
     return fit(operands[1:], kinds) if first.optional else None
 
 
+def _closest(fits: Iterable[Match], kinds: Sequence[str]) -> Match | None:
+    """The first form with the fewest tiles in a wrong space; its rules then report those."""
+
+    def misplaced(match: Match) -> int:
+        op, names = match
+        return sum(
+            kind.endswith(f" {TILE}") and kind not in map(tile_in, op.operand(name).spaces)
+            for name, kind in zip(names, kinds)
+        )
+
+    return min(fits, key=misplaced, default=None)
+
+
+def _forms_with(name: str, keys: Iterable[str]) -> Iterator[Instruction]:
+    given = {key.lower() for key in keys}
+    return (op for op in TABLE[name] if all(given & _names(attr) for attr in op.attrs if attr.required))
+
+
 @cache
-def _form(
-    name: str, ins: tuple[str, ...], outs: tuple[str, ...], keys: frozenset[str]
-) -> tuple[Instruction, list[str]] | None:
-    for op in TABLE[name]:
-        if any(attr.required and not keys & _names(attr) for attr in op.attrs):
-            continue
-        scratch = tuple(operand for operand in op.sources if operand.in_outs)
-        plain = tuple(operand for operand in op.sources if not operand.in_outs)
-        for sources, targets in ((op.sources, op.destinations), (plain, op.destinations + scratch)):
-            left, right = fit(sources, ins), fit(targets, outs)
-            if left is not None and right is not None:
-                return op, left + right
-    return None
+def _form(name: str, ins: tuple[str, ...], outs: tuple[str, ...], keys: tuple[str, ...]) -> Match | None:
+    def fits() -> Iterator[Match]:
+        for op in _forms_with(name, keys):
+            scratch = tuple(operand for operand in op.sources if operand.in_outs)
+            plain = tuple(operand for operand in op.sources if not operand.in_outs)
+            for sources, targets in ((op.sources, op.destinations), (plain, op.destinations + scratch)):
+                left, right = fit(sources, ins), fit(targets, outs)
+                if left is not None and right is not None:
+                    yield op, left + right
+
+    return _closest(fits(), ins + outs)
+
+
+def find_generic_form(name: str, kinds: Sequence[str], segments: Any, attrs: Mapping[str, Any], span: Span) -> Match:
+    """As `find_form`, for MLIR's generic form. `segments` may say how many values each operand has."""
+
+    def fits() -> Iterator[Match]:
+        for op in _forms_with(name, attrs):
+            order = [op.operand(operand) for operand in op.generic] or list(op.operands)
+            if isinstance(segments, list) and len(segments) == len(order):
+                order = [operand for operand, count in zip(order, segments) if count or not operand.optional]
+            if (names := fit(order, kinds)) is not None:
+                yield op, names
+
+    if found := _closest(fits(), kinds):
+        return found
+    orders = (op.generic or [operand.name for operand in op.operands] for op in TABLE[name])
+    help = "its operands are " + " or ".join(f"({', '.join(order)})" for order in orders)
+    raise error("syntax", f"`{name}` has no form that takes ({', '.join(kinds)})", span, help)
 
 
 def _names(attr: Attr) -> set[str]:
     return {name.lower() for name in (attr.name, *attr.aliases)}
 
 
-def find_form(
-    name: str, ins: Sequence[str], outs: Sequence[str], attrs: Mapping[str, Any], span: Span
-) -> tuple[Instruction, list[str]]:
+def find_form(name: str, ins: Sequence[str], outs: Sequence[str], attrs: Mapping[str, Any], span: Span) -> Match:
     """The form, and the operand name for each of `ins` and then `outs`."""
-    if found := _form(name, tuple(ins), tuple(outs), frozenset(key.lower() for key in attrs)):
+    if found := _form(name, tuple(ins), tuple(outs), tuple(attrs)):
         return found
     given = f"({', '.join(ins)}) to ({', '.join(outs)})"
     raise error(
