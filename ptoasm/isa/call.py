@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from ptoasm.isa import rules
 from ptoasm.isa.table import Fault, Instruction, Operand, Role
 from ptoasm.machine.dtypes import DType, Shared
@@ -105,13 +107,23 @@ class Call(Shared):
         if self.idle:
             self.reads, self.writes, self.transfers = [], [], []
             return
-        if self.op.adjust:
+        if self._moves_onto_itself():
+            self.reads, self.writes = [], []
+        elif self.op.adjust:
             self.op.adjust(self)
         if nbytes := self.op.hidden_scratch and self.op.hidden_scratch(self):
             self.hidden = region(HIDDEN_SCRATCH_START, Pattern(nbytes, ()))
         self.writes.sort(key=lambda access: access.operand.role is not Role.TMP)
         for check in (*self.op.checks, rules.windows_inside, rules.sources_cover, rules.operands_apart):
             self.faults += check(self)
+
+    def _moves_onto_itself(self) -> bool:
+        """Compilers leave such moves in; they change nothing, so the source is neither clobbered nor raced for."""
+        if not (self.op.copies and len(self.reads) == len(self.writes) == 1 and self.op.copies(self)):
+            return False
+        source, target = self.reads[0], self.writes[0]
+        same_bytes = source.space is target.space and source.region is target.region
+        return same_bytes and np.array_equal(source.window.addresses(), target.window.addresses())
 
 
 # Stands in `shapes` for an optional operand that is left out.

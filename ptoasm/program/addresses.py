@@ -12,8 +12,13 @@ from ptoasm.source.text import Span
 
 
 def type_faults(name: str, kind: TileType, program: Program, span: Span) -> Iterator[Diagnostic]:
+    for found in _type_faults(name, kind, program, span):
+        found.span = span.focus(name)
+        yield found
+
+
+def _type_faults(name: str, kind: TileType, program: Program, span: Span) -> Iterator[Diagnostic]:
     target, space, size = program.target, kind.memory, size_text(kind.nbytes)
-    span = span.focus(name)
     if space not in target.capacity:
         yield Diagnostic(
             "space", f"{target} has no memory for MX scales such as `{name}`", span, help="they exist on a5"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ptoasm.isa.table import Role
 from ptoasm.machine.dtypes import I64
-from ptoasm.machine.targets import CoreKind, Space, planned_alignment
+from ptoasm.machine.targets import A3, CoreKind, Space, planned_alignment
 from ptoasm.machine.tiles import TileType, align_up
 from ptoasm.program.flow import Flow
 from ptoasm.program.nodes import (
@@ -92,9 +92,16 @@ def place(flow: Flow, computed: Iterable[Claim] = ()) -> list[Diagnostic]:
         best = min(plans, key=lambda plan: max(claim.end for claim in plan.values()))
         for alloc, claim in best.items():
             alloc.address = Const(claim.start, I64)
-        if (fault := _overflow(best, fixed, room, flow)) is not None:
+        if (fault := _overflow(best, fixed, _last_resort(flow, space), flow)) is not None:
             faults.append(fault)
     return faults
+
+
+def _last_resort(flow: Flow, space: Space) -> int:
+    """The top of UB is avoided, but can be used when no instruction takes it as hidden scratch."""
+    target = flow.program.target
+    hides = any(type(s) is Instr and s.op.hidden_scratch and "tmp" not in s.operands for s in flow.statements)
+    return (target.plannable if hides and target is A3 else target.capacity).get(space, 0)
 
 
 def _first_fit(
@@ -153,6 +160,7 @@ def _lifetimes(flow: Flow) -> dict[Var, tuple[int, int]]:
     uses: dict[Var, list[_Use]] = defaultdict(list)
     loops: dict[Stmt, tuple[int, int]] = {}
     made_in: dict[Var, tuple[Stmt, ...]] = {}
+    made_at: dict[Var, int] = {}
     forever: set[Var] = set()
     position = 0
 
@@ -162,7 +170,7 @@ def _lifetimes(flow: Flow) -> dict[Var, tuple[int, int]]:
             position += 1
             start = position
             if type(statement) is Alloc:
-                made_in[statement.var] = around
+                made_in[statement.var], made_at[statement.var] = around, position
                 if statement.binding is Binding.PINNED:
                     forever.add(statement.var)
             elif type(statement) is Instr or (type(statement) is Effect and statement.act is not Act.SET_VALIDSHAPE):
@@ -198,8 +206,9 @@ def _lifetimes(flow: Flow) -> dict[Var, tuple[int, int]]:
             use.around[: len(home)] == home for use in own_uses
         )
         # A value lasts through every loop around a use, but for those in which each trip starts it afresh.
+        handed_on = first < made_at[var]
         afresh = set(home if defined_first else ()) | set(
-            made if all(use.around[: len(made)] == made for use in own_uses) else ()
+            made if not handed_on and all(use.around[: len(made)] == made for use in own_uses) else ()
         )
         for loop in {outer for use in own_uses for outer in use.around if outer in loops and outer not in afresh}:
             first, last = min(first, loops[loop][0]), max(last, loops[loop][1])

@@ -8,6 +8,9 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
+_WORD = re.compile(r"([%@!]?[\w$]+(?:[.#][\w$]+)*)")
+_SUBSCRIPT = re.compile(r"\[[^\][]*\]")
+
 
 class Source:
     """`edited` holds, by path, texts that stand in for the files which this one includes."""
@@ -59,10 +62,10 @@ class Span(NamedTuple):
 
     def focus(self, word: str, *, last: bool = False) -> Span:
         """The part of this span's first line that spells `word`, or else the whole span."""
-        first_line = self.text.partition("\n")[0]
-        stem = word.partition("[")[0]
-        found = list(re.finditer(rf"(?<![\w.]){re.escape(stem)}(?![\w.])(\[[^\][]*\])?", first_line)) if stem else []
+        first_line, stem = self.text.partition("\n")[0], word.partition("[")[0]
+        found = [match for match in _WORD.finditer(first_line) if match[1] in (stem, f"%{stem}")]
         if not found:
             return self
         match = found[-1 if last else 0]
-        return self._replace(start=self.start + match.start(), end=self.start + match.end())
+        end = _SUBSCRIPT.match(first_line, match.end()) or match
+        return self._replace(start=self.start + match.start(), end=self.start + end.end())

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from functools import cache
+from functools import cache, lru_cache
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from lark import Lark, Token, UnexpectedInput
@@ -25,39 +26,39 @@ class Nest(NamedTuple):
 
 
 class Operation:
-    __slots__ = ("items", "name", "results", "start", "written")
+    """`written` is its first token: a HEAD, or the ALIAS or LABEL of a line that is shaped like an operation."""
+
+    __slots__ = ("is_generic", "items", "name", "results", "start", "written")
 
     def __init__(self, parts: list[Any]) -> None:
-        first = parts[0]
-        self.start: int = first.start_pos
-        named = first.type == "RESULTS"
-        self.results: str = first if named else ""
-        self.written: Token = parts[named]
-        self.name: str = self.written.value.strip('"')
-        self.items: list[Any] = parts[1 + named :]
-
-    @property
-    def is_generic(self) -> bool:
-        return self.written[0] == '"'
+        self.written: Token = parts[0]
+        self.start: int = parts[0].start_pos
+        results, _, name = parts[0].value.rpartition("=")
+        self.results: str = results.rstrip()
+        self.name: str = name.strip()
+        self.is_generic = self.name[0] == '"'
+        if self.is_generic:
+            self.name = self.name[1:-1]
+        self.items: list[Any] = parts[1:]
 
     @property
     def end(self) -> int:
         """Where its own text ends: before its first region, if it has one."""
-        end = self.written.end_pos
-        for item in self.items:
-            if item.type == "REGION":
-                break
-            end = item.end_pos
-        return end or 0
+        last = self.items[-1] if self.items else self.written
+        if last.type == "REGION" or last.type == "DICTIONARY":
+            last = [self.written, *takewhile(lambda item: item.type != "REGION", self.items)][-1]
+        return last.end_pos if type(last) is Nest else last.start_pos + len(last.rstrip(" \t\n,"))  # type: ignore[no-any-return]
 
     def result_names(self) -> list[str]:
-        text = self.results[:-1].strip()
+        text = self.results
         if "," not in text and ":" not in text:
             return [text] if text else []
         names = []
         for part in text.split(","):
             name, _, count = part.strip().partition(":")
-            names += [f"{name}#{n}" for n in range(min(int(count[:9]), limits.TILE_ARRAY))] if count else [name]
+            names += (
+                [f"{name}#{n}" for n in range(min(int(count[:9]), limits.TILE_ARRAY))] if count.isdecimal() else [name]
+            )
         return names
 
 
@@ -80,7 +81,7 @@ class _Builder:
         return Nest("REGION", parts[0], parts[1:-1], parts[-1].end_pos)
 
 
-_EXPECTED = {"CLOSE": "`)`", "CLOSE_LIST": "`]`", "CLOSE_BRACE": "`}`", "NAME": "an operation"}
+_EXPECTED = {"CLOSE": "`)`", "CLOSE_LIST": "`]`", "CLOSE_BRACE": "`}`", "HEAD": "an operation"}
 
 
 @cache
@@ -110,7 +111,7 @@ def number(text: str, span: Span) -> int | float:
 class Parts:
     """An operation's items by kind, wherever its own syntax puts them."""
 
-    __slots__ = ("attrs", "groups", "keywords", "literals", "regions", "span", "types", "values", "yields")
+    __slots__ = ("attrs", "keywords", "literals", "regions", "span", "types", "values", "yields")
 
     def __init__(self, operation: Operation, span: Span, aliases: dict[str, Any]) -> None:
         self.span = span
@@ -119,7 +120,6 @@ class Parts:
         self.keywords: dict[str, list[Any]] = {}
         self.literals: list[Any] = []
         self.attrs: dict[str, Any] = {}
-        self.groups: list[Nest] = []
         self.regions: list[list[Operation]] = []
         # Types as text: all of them, and those after `->` or `to`.
         self.types: list[str] = []
@@ -141,8 +141,18 @@ class Parts:
             elif kind == "SIGNATURE":
                 if not depth:
                     types += _signature(item.value)
+            elif kind == "OPERANDS":
+                side, _, rest = item.value[: item.index(":")].partition("(")
+                self.keywords[side] = names = value_names(rest)
+                self.values += names
+            elif kind == "KEYED":
+                key, _, rest = item.value.partition("=")
+                self.keywords[key.rstrip()] = names = value_names(rest.strip("[], \t\n"))
+                self.values += names
+            elif kind == "RESULT_TYPE":
+                types = self.yields
+                types.append(item.value[2:].strip())
             elif kind == "GROUP":
-                self.groups.append(item)
                 word = item.opener[:-1].strip()
                 inner = self.keywords.setdefault(word, []) if word else under
                 self._take(item.items, aliases, inner, types, depth + 1)
@@ -170,7 +180,7 @@ class Parts:
                     under.append(value)
 
 
-@cache
+@lru_cache(maxsize=1 << 12)
 def _signature(text: str) -> list[str]:
     return split_list(text[1:])
 
@@ -205,10 +215,12 @@ def dictionary(nest: Nest, aliases: dict[str, Any], span: Span, depth: int = 0) 
         if item.type == "PUNCTUATION":
             after = item.value
             continue
+        if item.type == "RESULT_TYPE":
+            continue
         if after == "=":
             entries[key] = literal(item, aliases, span, depth)
-        elif not after and item.type in ("WORD", "NAME", "STRING", "TYPE"):
-            key = item.value.strip('"')
+        elif not after and item.type in ("WORD", "HEAD", "STRING", "TYPE"):
+            key = item.value.strip().strip('"')
             entries[key] = True
         after = ""
     return entries
@@ -221,7 +233,7 @@ def regions_of(operation: Operation) -> list[list[Operation]]:
         for inner in item.items if item.type == "GROUP" and operation.is_generic else [item]:
             if inner.type == "REGION":
                 found.append(inner.items)
-            elif inner.type == "DICTIONARY" and len(inner.items) == 1 and inner.items[0] in _ALONE:
+            elif inner.type == "DICTIONARY" and len(inner.items) == 1 and str(inner.items[0]).strip() in _ALONE:
                 found.append([Operation(inner.items)])
     return found
 
