@@ -8,7 +8,7 @@ from lark import Token, Tree
 
 from ptoasm.isa import TABLE
 from ptoasm.isa.call import nominal
-from ptoasm.isa.match import SCALAR, TILE, VIEW, find_form, resolve_attrs
+from ptoasm.isa.match import SCALAR, TILE, VIEW, find_form, resolve_attrs, tile_in
 from ptoasm.isa.rules import ROW_MAJOR
 from ptoasm.isa.table import Instruction, Role
 from ptoasm.machine.dtypes import F32, F64
@@ -72,9 +72,8 @@ def read_instruction(reader: Reader, line: Line) -> None:
     if any(operand.is_global for operand in forms[0].destinations) and not targets:
         outs = [value for value in sources if isinstance(value, Corner)][-1:]
         sources = [value for value in sources if not any(value is out for out in outs)]
-    form, roles = find_form(
-        line.mnemonic, list(map(_kind, sources)), [VIEW if isinstance(o, Corner) else TILE for o in outs], attrs, span
-    )
+    kinds = [tile_in(value.type.space) if _kind(value) == TILE else _kind(value) for value in sources]
+    form, roles = find_form(line.mnemonic, kinds, [VIEW if isinstance(o, Corner) else TILE for o in outs], attrs, span)
     operands: dict[str, Any] = dict(zip(roles, sources))
     _check_signature(reader, line, sources)
     for position, (role, target) in enumerate(zip(roles[len(sources) :], outs)):
