@@ -21,6 +21,7 @@ bench: .venv/dev
 .venv/runtime: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable .
+	$(BIN)/python -m compileall -q ptoasm
 	touch $@
 
 .venv/dev: .venv/runtime

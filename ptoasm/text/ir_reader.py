@@ -7,8 +7,8 @@ from math import prod
 from typing import Any
 
 from ptoasm.isa import TABLE
-from ptoasm.isa.match import SCALAR, TILE, VIEW, find_form, fit, kind_of, out_of_scope, resolve_attrs
-from ptoasm.isa.table import Instruction, Role
+from ptoasm.isa.match import SCALAR, VIEW, find_form, find_generic_form, out_of_scope, resolve_attrs, tile_in
+from ptoasm.isa.table import Role
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.extents import row_major
 from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind, Target
@@ -363,15 +363,9 @@ def constant_value(value: float, kind: DType, span: Span, *, is_bits: bool = Fal
 
 def operand_kind(value: Expr) -> str:
     kind = value.type
-    return (
-        TILE
-        if isinstance(kind, TileType)
-        else VIEW
-        if isinstance(kind, ViewType)
-        else SCALAR
-        if isinstance(kind, DType)
-        else "other"
-    )
+    if isinstance(kind, TileType):
+        return tile_in(kind.space)
+    return VIEW if isinstance(kind, ViewType) else SCALAR if isinstance(kind, DType) else "other"
 
 
 def read_instruction(op: Op) -> Expr | None:
@@ -385,7 +379,10 @@ def read_instruction(op: Op) -> Expr | None:
     if "no_tmp" in parts.keywords:
         attrs["no_tmp"] = True
     if op.syntax.is_generic:
-        form, operands = _generic_operands(op, mnemonic, attrs)
+        values = op.operands(more=object)
+        segments = parts.attrs.get("operandSegmentSizes")
+        form, roles = find_generic_form(mnemonic, list(map(operand_kind, values)), segments, attrs, op.span)
+        operands = dict(zip(roles, values))
     else:
         ins, outs = (
             [op.value(name) for name in parts.keywords.get(side, ()) if str(name)[:1] == "%"]
@@ -399,19 +396,6 @@ def read_instruction(op: Op) -> Expr | None:
     result = op.new_var(operands["src"].type.dtype) if form.returns_scalar else None  # type: ignore[union-attr]
     op.emit(Instr(op.span, form, operands, resolve_attrs(form, attrs, op.span), result))
     return result
-
-
-def _generic_operands(op: Op, mnemonic: str, attrs: dict[str, Any]) -> tuple[Instruction, dict[str, Expr]]:
-    values = op.operands(more=object)
-    for form in TABLE[mnemonic]:
-        order = [form.operand(name) for name in form.generic] or list(form.operands)
-        if len(op.parts.attrs.get("operandSegmentSizes", ())) == len(order):
-            present = op.segments(*(operand.name for operand in order))
-            order = [operand for operand in order if present[operand.name] or not operand.optional]
-        roles = fit(order, [operand_kind(value) for value in values])
-        if roles is not None and all(attr.name in attrs for attr in form.attrs if attr.required):
-            return form, dict(zip(roles, values))
-    raise op.malformed("operands of the kinds " + ", ".join(kind_of(operand) for operand in order))
 
 
 def _unknown(op: Op, mnemonic: str) -> PtoError:

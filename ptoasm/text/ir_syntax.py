@@ -44,7 +44,7 @@ class Operation:
     @property
     def end(self) -> int:
         """Where its own text ends: before its first region, if it has one."""
-        last = self.items[-1] if self.items else self.written
+        last: Any = self.items[-1] if self.items else self.written
         if last.type == "REGION" or last.type == "DICTIONARY":
             last = [self.written, *takewhile(lambda item: item.type != "REGION", self.items)][-1]
         return last.end_pos if type(last) is Nest else last.start_pos + len(last.rstrip(" \t\n,"))  # type: ignore[no-any-return]
