@@ -21,7 +21,10 @@ class Shared:
 
 
 class DType(Shared):
-    """`kind` is f, i or u; or x for a format that NumPy cannot compute in, whose bytes are held as they are."""
+    """`kind` is f, i or u; or x for a format that NumPy cannot compute in, whose bytes are held as they are.
+
+    An element of an `x2` type is a byte with two `lanes`, and shapes count such elements.
+    """
 
     def __init__(self, name: str, kind: str, bits: int, storage: str, ir: str | None = None) -> None:
         self.name = name
@@ -29,7 +32,8 @@ class DType(Shared):
         self.bits = bits
         self.size = max(1, bits // 8)
         self.ir = ir or name
-        self.is_float = kind in "fx"
+        self.lanes = 2 if name.endswith("x2") else 1
+        self.is_float = kind in "fx" and not name.startswith("i")
         self.is_integer = kind in "iu"
         self.is_narrow_float = kind == "f" and bits < 32
         self.low = -(1 << bits - 1) if kind == "i" else 0
@@ -74,6 +78,7 @@ F8E8M0 = DType("f8E8M0", "f", 8, "float8_e8m0fnu", "!pto.f8E8M0")
 HIF8 = DType("hif8", "x", 8, "uint8", "!pto.hif8")
 F4E2M1 = DType("f4E2M1x2", "x", 8, "uint8", "!pto.f4E2M1x2")
 F4E1M2 = DType("f4E1M2x2", "x", 8, "uint8", "!pto.f4E1M2x2")
+I4X2 = DType("i4x2", "x", 8, "uint8")
 I8, I16, I32, I64 = (DType(f"i{bits}", "i", bits, f"int{bits}") for bits in (8, 16, 32, 64))
 UI8, UI16, UI32, UI64 = (DType(f"ui{bits}", "u", bits, f"uint{bits}") for bits in (8, 16, 32, 64))
 INDEX = DType("index", "i", 64, "int64")
@@ -86,7 +91,11 @@ ELEMENT_TYPES = (
 
 # Every spelling, in lower case.
 DTYPES = {
-    **{spelling.lower(): dtype for dtype in (*ELEMENT_TYPES, F64, INDEX, BOOL) for spelling in (dtype.name, dtype.ir)},
+    **{
+        spelling.lower(): dtype
+        for dtype in (*ELEMENT_TYPES, I4X2, F64, INDEX, BOOL)
+        for spelling in (dtype.name, dtype.ir)
+    },
     **{f"si{dtype.bits}": dtype for dtype in (I8, I16, I32, I64)},
     **{f"u{dtype.bits}": dtype for dtype in (UI8, UI16, UI32, UI64)},
 }

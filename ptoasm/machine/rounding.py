@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ptoasm.machine.dtypes import F16, F32, Array, DType
+from ptoasm.machine import codes
+from ptoasm.machine.dtypes import F16, F32, HIF8, I4X2, I8, Array, DType
 
 
 def _half_away(values: Array) -> Array:
@@ -38,13 +39,21 @@ def float_format(dtype: DType) -> tuple[int, int, float]:
 
 
 def convert(values: Array, source: DType, target: DType, mode: str = "RINT", saturate: bool = True) -> Array:
-    """`values` as the target type. Floats narrower than f32 come in widened."""
-    if mode == "CAST_RINT" or (mode == "ODD" and (source, target) != (F32, F16)):
-        mode = "RINT" if mode == "CAST_RINT" else "NONE"
+    """`values` as the target type. Narrow floats come in widened, and the `x` kinds go both ways as their bytes."""
+    if mode == "ODD" and (source, target) != (F32, F16):
+        mode = "NONE"
+    if source is target and (mode == "NONE" or source is not F32):
+        return values
     if mode == "NONE":
-        if source is target:
-            return values
-        mode = "TRUNC" if target.is_integer else "RINT"
+        mode = "RINT" if target.is_float else "TRUNC"
+    if source.kind == "x":
+        values = codes.decode(values, source)
+        return values if target is F32 else convert(values, F32, target, mode, saturate)
+    if target is I4X2:
+        whole = convert(values, source, I8, mode, saturate)
+        return codes.paired(np.clip(whole, -8, 7) if saturate else whole)
+    if target.kind == "x":
+        return _to_code(values.astype(np.float64), target, mode, saturate)
     if target.is_integer:
         return _to_integer(TO_WHOLE[mode](values) if source.is_float else values, target, saturate)
     if source is target is F32:
@@ -86,6 +95,25 @@ def _to_float(values: Array, target: DType, mode: str, saturate: bool) -> Array:
     if clamp and not (-largest <= values.min() and values.max() <= largest):
         values = np.clip(values, -largest, largest)
     return values.astype(target.numpy)
+
+
+def _to_code(exact: Array, target: DType, mode: str, saturate: bool) -> Array:
+    """Rounds each value's position among the format's magnitudes, whose neighbours differ in their last bit."""
+    order = np.argsort(codes.magnitudes(target))
+    steps = codes.magnitudes(target)[order]
+    if target is HIF8 and saturate:
+        steps = steps[:-1]
+    size = np.fmin(np.abs(exact), steps[-1])
+    below = np.minimum(np.searchsorted(steps, size, "right"), len(steps) - 1) - 1
+    # Quarters keep the position exact, and are all that a rounding mode asks about.
+    low, high = steps[below], steps[below + 1]
+    quarters = (size > low).astype(int) + (2 * size >= low + high) + (2 * size > low + high) + (size == high)
+    position = np.copysign(below + quarters / 4, exact)
+    # The chip has only one mode for HiFloat8.
+    code = order[np.abs(TO_WHOLE["ROUND" if target is HIF8 else mode](position)).astype(int)]
+    if target is not HIF8:
+        return codes.paired(code | (np.signbit(exact) & ~np.isnan(exact)) << 3)
+    return np.where(np.isnan(exact), codes.HIF8_NAN, code | ((exact < 0) & (code > 0)) << 7).astype(np.uint8)
 
 
 def _without_double_rounding(integers: Array) -> Array:
