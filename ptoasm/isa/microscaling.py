@@ -235,24 +235,27 @@ def _accumulate(acc: Panel, a: Panel, a_scale: Array, b: Panel, b_scale: Array, 
 
 
 def _product_example(stem: str, form: str, rows: int) -> str:
-    factors = "%a, %a_scale, %b, %b_scale"
-    lines = {
-        "": f"%c = {stem} {factors}",
-        ".acc": f"%c = {stem} {factors}\n%c = {stem}.acc %c, {factors}",
-        ".bias": f".arg %bias : !pto.tile<bias, 1x32xf32>\n%c = {stem}.bias {factors}, %bias",
+    operands = {
+        "a": ("left", f"f8E4M3FN[{rows}, 64]", ""),
+        "a_scale": ("scaling", f"f8E8M0[{rows}, 2]", ""),
+        "b": ("right", "f8E4M3FN[64, 32]", ""),
+        "b_scale": ("scaling", "f8E8M0[2, 32]", " {layout = nn}"),
+        **({"bias": ("bias", "f32[1, 32]", "")} if form == ".bias" else {}),
     }
-    return f"""\
-.arch a5
-.arg %a : !pto.tile<left, {rows}x64xf8E4M3FN>
-.arg %b : !pto.tile<right, 64x32xf8E4M3FN>
-.arg %a_scale : !pto.tile<scaling, {rows}x2xf8E8M0>
-.arg b_exponents : in f8E8M0[2, 32]
-.tile %staged : mat f8E8M0[2, 32] {{layout = nn}}
-.tile %b_scale : scaling f8E8M0[2, 32] {{layout = nn}}
-%staged = tload b_exponents
-%b_scale = tmov %staged
-{lines[form]}
-"""
+    lines = [".arch a5"]
+    for name, (space, shape, options) in operands.items():
+        lines += [
+            f".arg {name.upper()} : in {shape}",
+            f"%{name}_l1 = tload {name.upper()} : mat {shape}{options}",
+            f"%{name} = tmov %{name}_l1 : {space} {shape}{options}",
+        ]
+    listed = ", ".join(f"%{name}" for name in operands)
+    last = (
+        [f"%c = {stem} {listed}", f"%c = {stem}.acc %c, {listed}"]
+        if form == ".acc"
+        else [f"%c = {stem}{form} {listed}"]
+    )
+    return "\n".join([*lines, *last, ""])
 
 
 _SCALED_PRODUCT: dict[str, Any] = {
