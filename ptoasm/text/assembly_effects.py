@@ -15,7 +15,7 @@ from ptoasm.machine.tiles import TileType
 from ptoasm.program.nodes import Act, Apply, Const, Effect, Expr, tile_type
 from ptoasm.program.scalars import apply, index
 from ptoasm.source.diagnostics import error, nearest
-from ptoasm.text.assembly_expressions import truth
+from ptoasm.text.assembly_allocation import TILE_OPTIONS, Declared, with_options
 from ptoasm.text.assembly_instructions import Line, attribute_values, corner_of_tile
 from ptoasm.text.assembly_syntax import string_value
 from ptoasm.text.mlir_types import pipe_named
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ptoasm.text.assembly_reader import Reader
 
 Handler = Callable[["Reader", Line], None]
+_VIEW_OPTIONS = tuple(option for option in TILE_OPTIONS if option != "alias")
 
 
 def expect(line: Line, usage: str, *, targets: int = 0, attributes: tuple[str, ...] = ()) -> list[Any]:
@@ -116,12 +117,6 @@ def _text(node: Any, line: Line) -> str:
     return string_value(node)
 
 
-def _assert(reader: Reader, line: Line) -> None:
-    condition, message = expect(line, 'CONDITION, "message"?')
-    text = f"`{line.frame.span(condition).text}` does not hold" if message is None else _text(message, line)
-    reader.body.append(Effect(line.span, Act.ASSERT, (truth(reader.scalar(condition, line.frame)),), message=text))
-
-
 def _trap(reader: Reader, line: Line) -> None:
     expect(line, "")
     reader.body.append(Effect(line.span, Act.ASSERT, (Const(0, BOOL),), message="the kernel traps"))
@@ -155,19 +150,26 @@ def _view_type(reader: Reader, line: Line, parent: Expr) -> TileType:
 
 
 def _reshape(reader: Reader, line: Line) -> None:
-    tile = reader.tile(expect(line, "TILE", targets=1, attributes=("layout", "pad", "valid"))[0], line.frame)
-    kind = reader.with_options(_view_type(reader, line, tile), line.attributes, line.frame)
-    if kind.nbytes > tile_type(tile).nbytes:
-        raise error(
-            "shape",
-            f"`{line.mnemonic}` gives the same bytes another type, so {tile.type} cannot become {kind}",
-            line.span,
-        )
-    reader.name_tile_view(line.targets[0], Apply("reshape", (tile,), kind), line.span, line.frame)
+    tile = reader.tile(expect(line, "TILE", targets=1, attributes=_VIEW_OPTIONS)[0], line.frame)
+    stated = tile_type(tile) if line.signature is None else _view_type(reader, line, tile)
+    declared = with_options(reader, stated, line.attributes, line.frame)
+    if declared.kind.nbytes > tile_type(tile).nbytes:
+        message = f"`{line.mnemonic}` gives the same bytes another type, so {tile.type} cannot become {declared.kind}"
+        raise error("shape", message, line.span)
+    sizes = _valid_sizes(declared) if declared.rows or declared.cols else ()
+    reader.name_tile_view(line.targets[0], Apply("reshape", (tile, *sizes), declared.kind), line.span, line.frame)
+
+
+def _valid_sizes(declared: Declared) -> tuple[Expr, Expr]:
+    kind = declared.kind
+    return (
+        declared.rows or index(kind.rows if kind.valid_rows is None else kind.valid_rows),
+        declared.cols or index(kind.cols if kind.valid_cols is None else kind.valid_cols),
+    )
 
 
 def _subview(reader: Reader, line: Line) -> None:
-    (node,) = expect(line, "TILE[..]", targets=1)
+    (node,) = expect(line, "TILE[..]", targets=1, attributes=_VIEW_OPTIONS)
     parent, row, col = corner_of_tile(reader, node, line.frame) or (reader.tile(node, line.frame), index(0), index(0))
     stated, source = _view_type(reader, line, parent), tile_type(parent)
     if stated.dtype is not source.dtype:
@@ -175,12 +177,9 @@ def _subview(reader: Reader, line: Line) -> None:
             "dtype", f"a subview keeps its tile's element type, {source.dtype}", line.span, "`bitcast` changes it"
         )
     kind = source._replace(rows=stated.rows, cols=stated.cols, valid_rows=stated.rows, valid_cols=stated.cols)
-    reader.name_tile_view(
-        line.targets[0],
-        Apply("subview", (parent, row, col, index(kind.rows), index(kind.cols)), kind),
-        line.span,
-        line.frame,
-    )
+    declared = with_options(reader, kind, line.attributes, line.frame)
+    view = Apply("subview", (parent, row, col, *_valid_sizes(declared)), declared.kind)
+    reader.name_tile_view(line.targets[0], view, line.span, line.frame)
 
 
 # By mnemonic, in which `_` and `.` are one character.
@@ -201,7 +200,6 @@ HANDLERS: dict[str, Handler] = {
     "set_intra_block": partial(_signal, Act.SET_SIGNAL, True),
     "wait_intra_block": partial(_signal, Act.WAIT_SIGNAL, True),
     "syncall": _syncall,
-    "assert": _assert,
     "trap": _trap,
     "print": _print,
     "treshape": _reshape,

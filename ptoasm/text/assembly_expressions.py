@@ -13,36 +13,26 @@ from lark import Token, Tree
 
 from ptoasm.isa import TABLE
 from ptoasm.isa.scalar import LOAD
-from ptoasm.machine.dtypes import BOOL, DTYPES, F32, F64, INDEX, DType
+from ptoasm.machine.dtypes import BOOL, F32, F64, INDEX, DType
 from ptoasm.machine.targets import TILE_SPACES, Space, Target
 from ptoasm.machine.tiles import TileType, place, usual_tile
-from ptoasm.program.nodes import CORE_IDENTITY, Apply, Const, Expr, If, Instr, Let, Stmt, Var, ViewType, tile_type
+from ptoasm.program.nodes import Apply, ArrayType, Const, Expr, If, Instr, Let, Stmt, Var, ViewType, tile_type
 from ptoasm.program.scalars import OPERATIONS, apply, exact_function, index, meaningless, scalar_type
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import error, nearest, plural
 from ptoasm.source.text import Span
+from ptoasm.text.assembly_functions import BUILT_IN, BY_SYMBOL, call_function
 from ptoasm.text.assembly_names import Entity, Failed, Frame, Macro, Passed, Skipped, Tensor, TileArray, unwrap
-from ptoasm.text.assembly_syntax import Node, number_value, plain_name
+from ptoasm.text.assembly_slices import read_slice
+from ptoasm.text.assembly_syntax import Node, is_slice, number_value, plain_name
 from ptoasm.text.mlir_types import BadType, attribute_word, element_type, read_type
-
-BUILT_IN: dict[str, Expr] = {
-    "inf": Const(math.inf, F64),
-    "nan": Const(math.nan, F64),
-    "true": Const(1, BOOL),
-    "false": Const(0, BOOL),
-    **{name: Apply(name, (), INDEX) for name in CORE_IDENTITY},
-}
-_BY_SYMBOL: dict[str, list[str]] = {}
-for _name, _operation in OPERATIONS.items():
-    _BY_SYMBOL.setdefault(_operation.symbol or "", []).append(_name)
-_SPECIAL_FUNCTIONS = ("sizeof", "align_up", "float", "int", "valid_rows", "valid_cols", "len")
 
 Value = Expr | Tensor | TileArray
 
 
 def describe(value: Entity | Expr) -> str:
     if isinstance(value, Const | Var | Apply):
-        return "a tile" if isinstance(value.type, TileType) else "a scalar"
+        return {TileType: "a tile", ArrayType: "an array"}.get(type(value.type), "a scalar")
     return {Tensor: "a tensor", TileArray: "an array of tiles", Macro: "a macro"}.get(type(value), "a name")
 
 
@@ -139,10 +129,13 @@ class Expressions:
             return plain_name(node.children[0]) if node.data == "name" else attribute_word(node.children[0])
         return None
 
+    def word_of(self, token: Token, frame: Frame) -> str:
+        """A name that is not a value, such as a type or a mnemonic; it may be a macro's parameter."""
+        return self.word(Tree("name", [token]), frame) or str(token)
+
     def dtype(self, token: Token, frame: Frame) -> DType:
-        word = self.word(Tree("name", [token]), frame) or token
         try:
-            return element_type(word)
+            return element_type(self.word_of(token, frame))
         except BadType as problem:
             raise error("name", problem.args[0], frame.span(token), problem.args[1]) from None
 
@@ -157,7 +150,7 @@ class Expressions:
                 raise error("dtype", "a tile type is needed here", frame.span(node))
             return kind
         written, (dtype, *sizes) = node.children[0], node.children[1].children
-        space = (self.word(Tree("name", [written]), frame) or written).lower()
+        space = self.word_of(written, frame).lower()
         if space not in TILE_SPACES:
             raise error("name", f"there is no space `{written}`", frame.span(written), nearest(space, TILE_SPACES))
         if len(sizes) != 2:
@@ -181,17 +174,28 @@ class Expressions:
         return found
 
     def indices(self, name: str, nodes: list[Any] | tuple[Any, ...], rank: int, span: Span, frame: Frame) -> list[Expr]:
-        if len(nodes) != rank:
-            raise error(
-                "shape",
-                f"`{name}` has {plural(rank, 'dimension')}, but is given {len(nodes)} {'index' if len(nodes) == 1 else 'indices'}",
-                span,
-            )
+        self.expect_rank(name, len(nodes), rank, span)
         return [self.integer(node, frame) for node in nodes]
+
+    @staticmethod
+    def expect_rank(name: str, given: int, rank: int, span: Span) -> None:
+        if given != rank:
+            indices = "1 index" if given == 1 else f"{given} indices"
+            raise error("shape", f"`{name}` has {plural(rank, 'dimension')}, but is given {indices}", span)
 
     def element_of_tensor(self, tensor: Tensor, nodes: Any, span: Span, frame: Frame) -> Expr:
         indices = self.indices(tensor.view.name, nodes, len(tensor.sizes), span, frame)
-        return Apply("at", (tensor.view, *indices), ViewType(tensor.view.type.dtype, 1))  # type: ignore[union-attr]
+        base = tensor.pointer if tensor.is_open and tensor.pointer else tensor.view
+        return Apply("at", (base, *indices), ViewType(tensor.dtype, 1))
+
+    def element_of_array(self, array: Expr, nodes: Any, span: Span, frame: Frame) -> Apply:
+        rank, kind = 0, array.type
+        while isinstance(kind, ArrayType):
+            rank, kind = rank + 1, kind.element
+        for position in self.indices(span.text.partition("[")[0], nodes, rank, span, frame):
+            array = Apply("element", (array, position), array.type.element)  # type: ignore[union-attr, arg-type]
+        assert type(array) is Apply
+        return array
 
     def offset_in_tile(self, tile: Expr, nodes: Any, span: Span, frame: Frame) -> Expr:
         """The storage position of an element. One outside its row is given a position outside the tile."""
@@ -220,9 +224,9 @@ class Expressions:
         return self.lookup(token, frame)
 
     def _number(self, span: Span, frame: Frame, token: Token) -> Expr:
-        return self._checked(number_value(token, span), span)
+        return self.literal(number_value(token, span), span)
 
-    def _checked(self, number: float, span: Span) -> Const:
+    def literal(self, number: float, span: Span) -> Const:
         if isinstance(number, float):
             return Const(number, F64)
         if not INDEX.low <= number < 1 << limits.INTEGER_BITS:
@@ -232,8 +236,10 @@ class Expressions:
     def _address(self, span: Span, frame: Frame, inner: Node) -> Expr:
         return self.integer(inner, frame)
 
-    def _element(self, span: Span, frame: Frame, token: Token, *nodes: Any) -> Expr:
+    def _element(self, span: Span, frame: Frame, token: Token, *nodes: Any) -> Value:
         base = self.lookup(token, frame)
+        if isinstance(base, Tensor) and is_slice(Tree("element", list(nodes))):
+            return read_slice(self, base, nodes, span, frame)
         if isinstance(base, TileArray):
             (position,) = self.indices(token, nodes, 1, span, frame)
             if type(position) is not Const:
@@ -247,6 +253,8 @@ class Expressions:
             return base.tiles[int(position.value)]
         if isinstance(base, Tensor):
             operands = {"src": self.element_of_tensor(base, nodes, span, frame)}
+        elif isinstance(base.type, ArrayType):
+            return self.element_of_array(base, nodes, span, frame)
         elif isinstance(base.type, TileType):
             operands = {"src": base, "offset": self.offset_in_tile(base, nodes, span, frame)}
         else:
@@ -288,7 +296,7 @@ class Expressions:
     def operation(self, symbol: str, values: list[Expr], span: Span) -> Expr:
         condition = [truth(values.pop(0))] if symbol == "select" else []
         values = [widened(value) for value in values]
-        forms = _BY_SYMBOL[symbol]
+        forms = BY_SYMBOL[symbol]
         real = any(scalar_type(value).is_float for value in values) or not OPERATIONS[forms[0]].integer
         name = next((form for form in forms if (OPERATIONS[form].real if real else OPERATIONS[form].integer)), None)
         if name is None:
@@ -313,46 +321,7 @@ class Expressions:
             raise error("value", f"`{span.text}` is not a number", span)
         if kind is INDEX and exact > INDEX.high and not OPERATIONS[name].unsigned:
             raise error("limit", f"this integer needs more than {limits.INTEGER_BITS} bits", span)
-        return self._checked(exact, span)
+        return self.literal(exact, span)
 
     def _function(self, span: Span, frame: Frame, token: Token, *nodes: Any) -> Expr:
-        name = token.lower()
-        if name not in (*_BY_SYMBOL, *_SPECIAL_FUNCTIONS, *DTYPES):
-            known = [*(symbol for symbol in _BY_SYMBOL if symbol.isidentifier()), *_SPECIAL_FUNCTIONS]
-            raise error("name", f"there is no function `{token}`", frame.span(token), nearest(name, known))
-        arity = OPERATIONS[_BY_SYMBOL[name][0]].arity if name in _BY_SYMBOL else 1 + (name == "align_up")
-        if len(nodes) != arity and not (name in ("min", "max") and len(nodes) > arity):
-            raise error("syntax", f"`{name}` takes {plural(arity, 'argument')}, not {len(nodes)}", span)
-        if name == "sizeof":
-            return self._checked(self._size_of(*unwrap(nodes[0], frame)), span)
-        if name in ("valid_rows", "valid_cols"):
-            return Apply(name, (self.tile(nodes[0], frame),), INDEX)
-        if name == "len":
-            tensor = self.tensor(nodes[0], frame)
-            return Apply("dim", (tensor.view, index(0)), INDEX) if tensor.sizes[0] is None else index(tensor.sizes[0])
-        values = [self.scalar(node, frame) for node in nodes]
-        if name == "align_up":
-            return self.operation("*", [self.operation("ceil_div", values, span), values[1]], span)
-        if name not in _BY_SYMBOL:
-            kind = {"int": INDEX, "float": F64 if type(values[0]) is Const else F32}.get(name) or DTYPES[name]
-            if type(values[0]) is Const and kind.is_integer and not abs(values[0].value) < 2.0**limits.INTEGER_BITS:
-                raise error("value", f"{values[0].value} is no integer of {limits.INTEGER_BITS} bits", span)
-            return widened(apply("cast", widened(values[0]), to=kind))
-        result = self.operation(name, values[:arity], span)
-        for value in values[arity:]:
-            result = self.operation(name, [result, value], span)
-        return result
-
-    def _size_of(self, node: Any, frame: Frame) -> int:
-        if (isinstance(node, Token) and node.type == "MLIR_TYPE") or getattr(node, "data", "") == "tile_type":
-            return self.tile_type(node, frame).nbytes
-        if getattr(node, "data", None) in ("name", "element"):
-            token, *sizes = node.children
-            if frame.find(plain_name(token)) is None and token.lower() in DTYPES:
-                return DTYPES[token.lower()].size * math.prod(self.size(size, frame) for size in sizes)
-        found = self.value(node, frame)
-        if isinstance(found, TileArray):
-            return len(found.tiles) * tile_type(found.tiles[0]).nbytes
-        if isinstance(found, Tensor) and None not in found.sizes:
-            return math.prod(size or 0 for size in found.sizes) * found.view.type.dtype.size  # type: ignore[union-attr]
-        return tile_type(self.tile(node, frame)).nbytes
+        return call_function(self, token, nodes, span, frame)

@@ -2,23 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
 from typing import Any, NamedTuple
 
 from lark import Token
 
-from ptoasm.program.nodes import Const, Expr, Var
-from ptoasm.source.diagnostics import Diagnostic, Label, PtoError
+from ptoasm.machine.dtypes import DType
+from ptoasm.machine.targets import CoreKind
+from ptoasm.program.nodes import Const, Expr, Var, ViewType
+from ptoasm.source.diagnostics import Diagnostic, Label, PtoError, error, nearest
 from ptoasm.source.text import Source, Span
 from ptoasm.text.assembly_syntax import Node, plain_name
 
 
 class Tensor(NamedTuple):
-    """An argument or a `.view`. A size is None where only the run knows it."""
+    """An argument, a `.view`, or a part of one. A size is None where only the run knows it."""
 
     view: Var
-    pointer: Expr
+    # None for a part, over which no other shape can be laid.
+    pointer: Expr | None
     sizes: tuple[int | None, ...]
     argument: str
+    # Declared with `[?]`: only the end of its argument limits it.
+    is_open: bool = False
+
+    @property
+    def is_slice(self) -> bool:
+        """A slice is transferred whole. Of any other tensor, the tile's valid region decides how much is."""
+        return self.pointer is None
+
+    @property
+    def dtype(self) -> DType:
+        assert isinstance(self.view.type, ViewType)
+        return self.view.type.dtype
 
 
 class TileArray(NamedTuple):
@@ -59,11 +77,13 @@ class Frame:
         self.kernel = kernel
         self.names: dict[str, Entity] = {}
         self.places: dict[str, Span] = {}
+        self.by_core: dict[CoreKind, dict[str, Entity]] = {}
+        self.foreign: set[str] = set()
 
     def included(self, source: Source) -> Frame:
         """The same names, for the text of another file."""
-        frame = Frame(source, self.caller, self.kernel)
-        frame.names, frame.places = self.names, self.places
+        frame = copy(self)
+        frame.source = source
         return frame
 
     def span(self, node: Node | Token) -> Span:
@@ -77,12 +97,30 @@ class Frame:
     def visible(self) -> list[str]:
         return [*self.names, *(self.kernel.names if self.kernel else ())]
 
+    def is_free(self, name: str) -> bool:
+        """Whether a name that is visible may be declared afresh: its declaration failed, or is another core's."""
+        return isinstance(self.find(name), Failed) or name in self.foreign
+
     def declare(self, name: str, entity: Entity, span: Span) -> None:
-        if name in self.names and name in self.places and not isinstance(self.names[name], Failed):
+        if name in self.names and name in self.places and not self.is_free(name):
             earlier = [Label(self.places[name], "first declared here")]
             raise PtoError(Diagnostic("name", f"`{name}` is declared twice", span, related=earlier))
         self.names[name] = entity
         self.places[name] = span
+        self.foreign.discard(name)
+
+    @contextmanager
+    def section(self, core: CoreKind) -> Iterator[None]:
+        """Names that a section declares stay visible, but the other kind of core may take them for its own."""
+        own = self.by_core.setdefault(core, {})
+        self.names.update(own)
+        before = dict(self.names)
+        self.foreign.update(name for names in self.by_core.values() for name in names if name not in own)
+        try:
+            yield
+        finally:
+            own.update((name, entity) for name, entity in self.names.items() if before.get(name) is not entity)
+            self.foreign.clear()
 
 
 def unwrap(node: Any, frame: Frame) -> tuple[Any, Frame]:
@@ -92,3 +130,9 @@ def unwrap(node: Any, frame: Frame) -> tuple[Any, Frame]:
     ):
         node, frame = passed
     return node, frame
+
+
+def choice(token: Token, choices: Any, what: str, frame: Frame) -> Any:
+    if token.lower() not in choices:
+        raise error("name", f"there is no {what} `{token}`", frame.span(token), nearest(token, choices))
+    return token.lower()

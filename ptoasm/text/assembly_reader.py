@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lark import Token, Tree
+from lark import Token
 
 from ptoasm.isa import TABLE
 from ptoasm.isa.match import out_of_scope
-from ptoasm.isa.scalar import STORE
-from ptoasm.machine.dtypes import F32, INDEX
+from ptoasm.machine.dtypes import INDEX
 from ptoasm.machine.targets import CPU, L0_SLOT_BYTES, CoreKind, Target
-from ptoasm.machine.tiles import Layout, Pad, TileType
+from ptoasm.machine.tiles import TileType
 from ptoasm.program.nodes import (
     FLAG_ACTS,
+    Act,
     Alloc,
     Apply,
     Argument,
@@ -25,7 +25,6 @@ from ptoasm.program.nodes import (
     Expr,
     For,
     If,
-    Instr,
     Let,
     Program,
     Scope,
@@ -34,19 +33,23 @@ from ptoasm.program.nodes import (
     While,
     walk,
 )
-from ptoasm.program.scalars import apply, index, scalar_type
+from ptoasm.program.scalars import index
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, PtoError, UsageError, error, nearest, plural
 from ptoasm.source.text import Source, Span
-from ptoasm.text.assembly_directives import DIRECTIVES, unknown_define
-from ptoasm.text.assembly_effects import HANDLERS
-from ptoasm.text.assembly_expressions import Expressions, describe, truth, widened
+from ptoasm.text import assembly_effects, assembly_queues
+from ptoasm.text.assembly_allocation import declare_destination
+from ptoasm.text.assembly_directives import DIRECTIVES, core_kind, unknown_define
+from ptoasm.text.assembly_entries import chosen_kernel
+from ptoasm.text.assembly_expressions import Expressions, truth
 from ptoasm.text.assembly_instructions import Line, read_instruction
 from ptoasm.text.assembly_names import Failed, Frame, Macro, Passed, Skipped, Tensor, unwrap
-from ptoasm.text.assembly_syntax import Node, parse_assembly, plain_name
+from ptoasm.text.assembly_syntax import Node, name_or_string, plain_name, string_value
 from ptoasm.text.assembly_tiles import settle
+from ptoasm.text.assembly_variables import assign, drop_unused
 
-_DECLARING = ("const", "buffer", "scalar", "typed_argument", "view", "tile", "let", "assignment")
+_DECLARING = ("const", "buffer", "scalar", "typed_argument", "view", "tile", "array", "let", "assignment")
+HANDLERS = {**assembly_effects.HANDLERS, **assembly_queues.HANDLERS}
 _MNEMONICS = {name.replace(".", "_"): name for name in TABLE}
 
 
@@ -55,9 +58,13 @@ class _StartOver(Exception):
 
 
 def read_assembly(
-    source: Source, target: Target | None, defines: Mapping[str, int | float], sync: str | None
+    source: Source,
+    target: Target | None,
+    defines: Mapping[str, int | float],
+    sync: str | None,
+    entry: str | None = None,
 ) -> Program:
-    nodes = parse_assembly(source)
+    nodes = chosen_kernel(source, entry)
     floats: set[tuple[Any, ...]] = set()
     guess = target or CPU
     while True:
@@ -80,21 +87,25 @@ class Reader(Expressions):
         self.diagnostics: list[Diagnostic] = []
         # Tiles and argument views exist from the start, wherever they are declared.
         self.prologue: list[Stmt] = []
+        # Statements to leave out if nothing uses their values.
+        self.spare: set[Let] = set()
+        # The slots in global memory of each queue that has such.
+        self.rings: dict[int, Tensor] = {}
         self.inferred: set[Var] = set()
         self.filled: dict[Var, Expr] = {}
         self.including: list[Path] = []
         self.included: dict[tuple[Path, int], Frame] = {}
         self._target_is_fixed = target_is_fixed
         # The variables that `let` made, each with the place that made it; and the places that must make floats.
-        self._variables: dict[Var, tuple[Any, ...]] = {}
-        self._floats = floats
+        self.variables: dict[Var, tuple[Any, ...]] = {}
+        self.floats = floats
         self._parents: dict[Expr, Expr] = {}
         self._nesting = 0
 
     def read(self, source: Source, nodes: list[Node], sync: str | None) -> Program:
         self.including.append(Path(source.path).resolve())
         self.edited = source.edited
-        known_floats = len(self._floats)
+        known_floats = len(self.floats)
         frame = Frame(source)
         try:
             body = self.block(nodes, frame, Span(source, 0, 0))
@@ -102,23 +113,26 @@ class Reader(Expressions):
             raise
         except PtoError as failure:
             raise PtoError(*self.diagnostics, *failure.diagnostics) from None
-        if len(self._floats) > known_floats:
+        if len(self.floats) > known_floats:
             raise _StartOver
         for name in self.defines:
             if name not in self.constants and not isinstance(frame.names.get(name), Failed):
                 raise unknown_define(name, self.constants)
         has_flags = any(type(statement) is Effect and statement.act in FLAG_ACTS for statement in walk(body))
-        manual = (sync or self.settings.get("sync", "manual" if has_flags else "auto")) == "manual"
+        manual = frozenset(CoreKind if (sync == "manual" if sync else has_flags) else ())
+        name, core = self.settings.get("kernel", (Path(source.path).stem, None))
+        body = self.prologue + ([Scope(Span(source, 0, 0), name, body, core)] if core else body)
+        drop_unused(body, self.spare)
         program = Program(
-            self.settings.get("kernel", Path(source.path).stem),
+            name,
             source,
             "assembly",
             self.target,
             self.arguments,
-            self.prologue + body,
+            body,
             cores=self.settings.get("cores", 1),
             constants=self.constants,
-            manual=frozenset(CoreKind if manual else ()),
+            manual=manual if sync else self.settings.get("sync", manual),
             l0_slot=self.settings.get("l0_slot", L0_SLOT_BYTES),
             diagnostics=self.diagnostics,
         )
@@ -170,6 +184,10 @@ class Reader(Expressions):
 
     # Tiles
 
+    @property
+    def supplies_scratch(self) -> bool:
+        return self.settings.get("scratch") != "manual"
+
     def new_tile(self, name: str, kind: TileType, span: Span, frame: Frame | None = None) -> Var:
         tile = Var(name, kind)
         if frame:
@@ -181,30 +199,8 @@ class Reader(Expressions):
         """Whether assigning to the name means something that exists. A macro's inferred tiles are its own."""
         found = frame.find(name)
         return found is not None and (
-            name in frame.names or not (type(found) is Var and (found in self.inferred or found in self._variables))
+            name in frame.names or not (type(found) is Var and (found in self.inferred or found in self.variables))
         )
-
-    def with_options(self, kind: TileType, options: list[Node], frame: Frame) -> TileType:
-        for key, node in (option.children for option in options):
-            word = (self.word(node, frame) or "").lower() if node is not None else ""
-            choices: Any = {"layout": Layout, "pad": Pad}.get(key.lower())
-            if choices:
-                if word not in list(choices):
-                    raise error("name", f"`{key}` has no such value", frame.span(node or key), nearest(word, choices))
-                kind = kind._replace(**{key.lower(): choices(word)})
-            elif key.lower() == "valid" and getattr(node, "data", None) == "list" and len(node.children) == 2:
-                rows, cols = (self.constant(size, frame, self.integer).value for size in node.children)
-                kind = kind._replace(valid_rows=rows, valid_cols=cols)
-            elif key.lower() in ("fractal", "compact") and node is not None:
-                allowed = (32, 512, 1024) if key.lower() == "fractal" else (0, 1, 2)
-                if (number := self.constant(node, frame, self.integer).value) not in allowed:
-                    raise error("value", f"`{key}` is one of {', '.join(map(str, allowed))}", frame.span(node))
-                kind = kind._replace(**{key.lower(): number})
-            else:
-                known = ("layout", "pad", "valid", "fractal", "compact")
-                help = "write `valid = [ROWS, COLS]`" if key.lower() == "valid" else nearest(key, known)
-                raise error("name", f"a tile has no option `{key}` of this form", frame.span(key), help)
-        return kind
 
     def name_tile_view(self, target: Node, value: Apply, span: Span, frame: Frame) -> None:
         target, frame = unwrap(target, frame)
@@ -212,7 +208,7 @@ class Reader(Expressions):
             raise error("syntax", "a view of a tile needs a name of its own", span)
         name = plain_name(target.children[0])
         var = frame.names.get(name)
-        if not (type(var) is Var and var in self._parents and var.type == value.type):
+        if frame.is_free(name) or not (type(var) is Var and var in self._parents and var.type == value.type):
             frame.declare(name, var := Var(name, value.type), frame.span(target))
         self._parents[var] = value.args[0] if value.op == "subview" else var
         self.body.append(Let(span, var, value))
@@ -232,56 +228,17 @@ class Reader(Expressions):
 
     # Scalars
 
-    def assign(self, target: Node, value: Expr, span: Span, frame: Frame, reads_itself: bool = False) -> None:
-        target, frame = unwrap(target, frame)
-        if getattr(target, "data", None) not in ("name", "element"):
-            raise error("syntax", "only a name or an element can be assigned", span)
-        token, *indices = target.children
-        value = widened(value)
-        value = apply("cast", value, to=F32) if scalar_type(value).is_float else value
-        if indices:
-            self._store_element(token, indices, value, span, frame)
-            return
-        name = plain_name(token)
-        # In a macro `let` makes a variable of its own, unless it builds on the kernel's, as `let n = n + 1` does.
-        var = frame.find(name) if reads_itself else frame.names.get(name)
-        if var is None or isinstance(var, Failed):
-            origin = (*((place.source.path, place.start) for place in (span, *span.callers())), name)
-            var = Var(name, F32 if origin in self._floats else value.type)
-            frame.declare(name, var, frame.span(token))
-            self._variables[var] = origin
-        elif type(var) is not Var or var not in self._variables:
-            what = (
-                "a constant"
-                if type(var) is Const
-                else "an argument or a loop's counter"
-                if describe(var) == "a scalar"
-                else describe(var)
-            )
-            raise error(
-                "name", f"`{name}` is {what}, which `let` cannot change", frame.span(token), "choose another name"
-            )
-        if var.type is INDEX and value.type is F32:
-            self._floats.add(self._variables[var])
-        self.body.append(Let(span, var, apply("cast", value, to=scalar_type(var))))
-
-    def _store_element(self, token: Token, indices: list[Any], value: Expr, span: Span, frame: Frame) -> None:
-        base = self.lookup(token, frame)
-        if isinstance(base, Tensor):
-            self.note_store(base, span)
-            self.body.append(
-                Instr(span, STORE, {"scalar": value, "dst": self.element_of_tensor(base, indices, span, frame)})
-            )
-        elif isinstance(getattr(base, "type", None), TileType):
-            offset = self.offset_in_tile(base, indices, span, frame)  # type: ignore[arg-type]
-            self.body.append(Instr(span, TABLE["tsetval"][0], {"offset": offset, "scalar": value, "dst": base}))  # type: ignore[dict-item]
-        else:
-            raise error("dtype", f"`{token}` is {describe(base)}, which has no elements to set", frame.span(token))
+    def assign(self, target: Node, value: Expr, span: Span, frame: Frame) -> None:
+        assign(self, target, value, span, frame)
 
     def _read_let(self, span: Span, frame: Frame, target: Node, node: Node) -> None:
         name = plain_name(target.children[0])
         reads_itself = any(plain_name(used.children[0]) == name for used in node.find_data("name"))
-        self.assign(target, self.scalar(node, frame), span, frame, reads_itself)
+        assign(self, target, self.value(node, frame), span, frame, reads_itself)
+
+    def _read_assertion(self, span: Span, frame: Frame, node: Node, message: Token | None) -> None:
+        text = f"`{frame.span(node).text}` does not hold" if message is None else string_value(message)
+        self.body.append(Effect(span, Act.ASSERT, (truth(self.scalar(node, frame)),), message=text))
 
     # Control flow
 
@@ -297,7 +254,7 @@ class Reader(Expressions):
             raise error("value", "a loop's step cannot be 0", frame.span(stride or token))
         name = plain_name(token)
         counter, hidden = Var(name, INDEX), frame.names.get(name)
-        if type(hidden) is Var and hidden in self._variables:
+        if type(hidden) is Var and hidden in self.variables:
             frame.names[name] = counter
         else:
             frame.declare(name, counter, frame.span(token))
@@ -309,12 +266,16 @@ class Reader(Expressions):
                 frame.names[name] = hidden
 
     def _read_while_loop(self, span: Span, frame: Frame, node: Node, body: Node) -> None:
-        outer, self.body = self.body, []
+        self._read_do_loop(span, frame, None, node, body)
+
+    def _read_do_loop(self, span: Span, frame: Frame, first: Node | None, node: Node, body: Node | None) -> None:
+        head = self.block(first.children if first else [], frame, span)
+        outer, self.body = self.body, head
         try:
-            condition, head = truth(self.scalar(node, frame)), self.body
+            condition = truth(self.scalar(node, frame))
         finally:
             self.body = outer
-        self.body.append(While(span, head, condition, self.block(body.children, frame, span)))
+        self.body.append(While(span, head, condition, self.block(body.children if body else [], frame, span)))
 
     def _read_branch(self, span: Span, frame: Frame, node: Node, then: Node, otherwise: Node | None) -> None:
         condition = truth(self.scalar(node, frame))
@@ -329,11 +290,10 @@ class Reader(Expressions):
     def _read_else_branch(self, span: Span, frame: Frame, inner: Node) -> None:
         raise error("syntax", "this `else` follows no `if`", span)
 
-    def _read_section(self, span: Span, frame: Frame, token: Token, body: Node) -> None:
-        kinds = (CoreKind.CUBE, CoreKind.VECTOR)
-        if token.lower() not in kinds:
-            raise error("name", f"there is no kind of core `{token}`", frame.span(token), nearest(token, kinds))
-        self.body.append(Scope(span, token.lower(), self.block(body.children, frame, span), CoreKind(token.lower())))
+    def _read_section(self, span: Span, frame: Frame, kind: Token, name: Token | None, body: Node) -> None:
+        with frame.section(core := core_kind(kind, frame)):
+            statements = self.block(body.children, frame, span)
+        self.body.append(Scope(span, name_or_string(name or kind), statements, core))
 
     # Instructions and macro calls
 
@@ -355,9 +315,9 @@ class Reader(Expressions):
         targets: list[Any],
         token: Token,
         operands: list[Any],
-        trailers: tuple[Node, ...],
+        trailers: Sequence[Node],
     ) -> None:
-        written = self.word(Tree("name", [token]), frame) or token.value
+        written = self.word_of(token, frame)
         if isinstance(macro := frame.find(written), Macro):
             if targets or trailers:
                 raise error(
@@ -366,6 +326,10 @@ class Reader(Expressions):
             self._expand(written, macro, operands, span, frame)
             return
         mnemonic = written.lower().removeprefix("pto.").replace(".", "_")
+        if mnemonic in _MNEMONICS or mnemonic == "tpop":
+            trailers = declare_destination(self, targets, trailers, span, frame)
+        elif mnemonic in HANDLERS and any(trailer.data == "binding" for trailer in trailers):
+            raise error("syntax", f"`{written}` makes no tile of its own, so it takes no `@`", span)
         attributes = [
             attribute for trailer in trailers if trailer.data == "attributes" for attribute in trailer.children
         ]

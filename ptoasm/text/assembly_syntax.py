@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -26,10 +27,12 @@ DIRECTIVES = (
     ".arg",
     ".view",
     ".tile",
+    ".array",
     ".macro",
     ".include",
     ".l0_slot",
     ".sync",
+    ".scratch",
 )
 _EXPECTED = {
     "RPAR": "`)`",
@@ -105,11 +108,22 @@ def parse_expression(source: Source) -> Node:
 
 def plain_name(token: str) -> str:
     """`%x` and `x` are one name, but one that starts with a digit keeps its `%`."""
-    return str(token[1:] if token[0] == "%" and not token[1].isdigit() else token)
+    return str(token[1:].strip('"') if token[0] == "%" and not token[1].isdigit() else token)
+
+
+def is_slice(node: Any) -> bool:
+    """Whether the node is `NAME[..]` with a range among its subscripts."""
+    return getattr(node, "data", None) == "element" and any(
+        getattr(part, "data", None) in ("range", "stretch") for part in node.children
+    )
 
 
 def string_value(token: str) -> str:
-    return token[1:-1].replace('\\"', '"').replace("\\n", "\n").replace("\\\\", "\\")
+    return re.sub(r'\\(["\\n])', lambda escape: escape[1].replace("n", "\n"), token[1:-1])
+
+
+def name_or_string(token: Token) -> str:
+    return string_value(token) if token.type == "STRING" else str(token)
 
 
 def number_value(token: str, span: Span) -> int | float:
