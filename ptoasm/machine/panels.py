@@ -5,6 +5,8 @@ Nothing here changes once it is made, and looking at a value never changes what 
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 
 from ptoasm.machine.dtypes import Array, Shared, widen
@@ -13,6 +15,15 @@ from ptoasm.machine.dtypes import Array, Shared, widen
 CHAIN_DEPTH = 1024
 # f32 sums this many products of bytes exactly.
 EXACT_BYTE_DEPTH = 1024
+_WARM_UP_PAYS_FROM = 1 << 20
+
+
+@cache
+def _warm_up_blas() -> None:
+    """OpenBLAS prefetches past the part of its buffer that a tile needs. Until a larger product has touched those
+    pages, each such prefetch is a page walk, and products run at a third of their speed."""
+    square = np.zeros((512, 512), np.float32)
+    np.matmul(square, square)
 
 
 class Panel(Shared):
@@ -77,6 +88,8 @@ class Product(Panel):
             terms.reverse()
             left = _joined([term.left for term in terms], axis=1)
             right = _joined([term.right for term in terms], axis=0)
+            if left.size * right.shape[1] >= _WARM_UP_PAYS_FROM:
+                _warm_up_blas()
             if self.left.raw().dtype.kind in "iu":
                 exact = np.float32 if self.depth <= EXACT_BYTE_DEPTH else np.float64
                 result = np.matmul(left, right, dtype=exact).astype(np.int64).astype(np.int32)

@@ -47,7 +47,7 @@ class Operation:
         last: Any = self.items[-1] if self.items else self.written
         if last.type == "REGION" or last.type == "DICTIONARY":
             last = [self.written, *takewhile(lambda item: item.type != "REGION", self.items)][-1]
-        return last.end_pos if type(last) is Nest else last.start_pos + len(last.rstrip(" \t\n,"))  # type: ignore[no-any-return]
+        return last.end_pos if type(last) is Nest else last.start_pos + len(last.rstrip(" \t\n,"))
 
     def result_names(self) -> list[str]:
         text = self.results
