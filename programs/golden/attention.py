@@ -17,3 +17,21 @@ def attention(q, k, v, adjust=lambda scores, i, j: scores):
         # A row whose keys are all masked has no weights, and gives zeros.
         out[rows] = weights @ v / np.maximum(weights.sum(axis=1, keepdims=True), 1)
     return out
+
+
+def position_bias(stored, slope, scale, PSE_TYPE, Q_START, KV_START, CAUSAL, **_):
+    """The `adjust` of one head. `stored(i, j)` gives its bias for types 0 and 1."""
+
+    def adjust(scores, i, j):
+        if PSE_TYPE == 0:
+            scores = scale * scores + stored(i, j)
+        elif PSE_TYPE == 1:
+            scores = scale * (scores + stored(i, j))
+        elif PSE_TYPE == 9:
+            scores = scale * scores
+        else:
+            distance = np.abs(j + KV_START - i - Q_START)
+            scores = scale * scores - float(slope) * (np.sqrt(distance) if PSE_TYPE == 3 else distance)
+        return np.where(j > i, -np.inf, scores) if CAUSAL else scores
+
+    return adjust
