@@ -50,6 +50,8 @@ class Watcher(Observer):
         self.shadows: list[dict[Space, Shadow]] = [{} for _ in range(count)]
         self.routes: list[dict[Call, Route]] = [{} for _ in range(count)]
         self.global_accesses: list[GlobalAccess] = []
+        # Pairs of accesses (which of them write, how far apart their lanes are) that the hardware is known to order by itself.
+        self.harmless: set[tuple[Access, Access, bool, bool, int]] = set()
 
     def post(self, core: Core, pipe: Pipe, statement: Stmt) -> Clock:
         return self.lanes[core.index][pipe].token()
@@ -229,12 +231,17 @@ class Watcher(Observer):
     def _unordered(
         self, core: Core, lane: Lane, before: Stamp, first: Any, wrote: bool, stamp: Stamp, second: Access, writes: bool
     ) -> None:
-        if core.block.broken or first.slot < 0:
+        if (
+            (first, second, wrote, writes, before[0] - lane.index) in self.harmless
+            or core.block.broken
+            or first.slot < 0
+        ):
             return
         earlier, later = self.side(before, first.slot, wrote), self.side(stamp, second.slot, writes)
         same_core = earlier.touch.core == later.touch.core
         level = races.severity(earlier, later, in_global=False) if same_core else "error"
         if level is None:
+            self.harmless.add((first, second, wrote, writes, before[0] - lane.index))
             return
         if core.launch.is_news("race", stamp[2], level):
             start = second.region.start

@@ -76,7 +76,9 @@ class Datapath:
             return _nothing
         run = self._bind_copy(call) if op.copies and op.copies(call) else self._bind_body(call)
         shown = [
-            (slot, call.tile(o.name)) for slot, o in enumerate(op.operands) if o.is_destination and not o.is_global
+            (slot, call.tile(o.name))
+            for slot, o in enumerate(op.operands)
+            if o.is_destination and not o.is_global and o.name in call.args
         ]
         for slot, tile in shown if self.last is not None else ():
             run = self._remembering(run, call, slot, tile)
@@ -137,7 +139,9 @@ class Datapath:
         ]
         readers = [self._reader(call, operand, slot, operand.form) for slot, operand in taken]
         writers = [
-            self._writer(call, operand, slot) for slot, operand in enumerate(op.operands) if operand.is_destination
+            self._writer(call, operand, slot)
+            for slot, operand in enumerate(op.operands)
+            if operand.is_destination and operand.name in call.args
         ]
         if (
             len(writers) == 1
@@ -225,6 +229,9 @@ class Datapath:
 
         def store(values: Values, result: Any) -> None:
             view = values[slot].buffer.store_view(values[slot].offset, window)
+            if callable(result):  # A scatter changes only the elements that its data picks.
+                result(view)
+                return
             result = np.reshape(result, view.shape) if np.ndim(result) else result
             view[...] = view + np.asarray(result).astype(view.dtype) if adds else result
 

@@ -41,6 +41,7 @@ from ptoasm.text.mlir_types import dimensions, read_type
 
 LAUNCHER_PREFIX = "%__pypto_spmd_"
 TERMINATORS = ("return", "func.return", "scf.yield", "scf.condition")
+VECTOR_REGISTER = OpaqueType("vector")
 _KIND_NAMES = {DType: "a scalar", TileType: "a tile", ViewType: "a view", PointerType: "a pointer"}
 
 
@@ -142,16 +143,17 @@ class Reader:
 
     def read(self, entry: Entry) -> Program:
         widest = max(entry, key=lambda function: len(function.parameters))
-        arguments, values = zip(*map(self._argument, widest.parameters)) if widest.parameters else ((), ())
+        made = [self._argument(parameter) for parameter in widest.parameters]
+        arguments, values = [argument for argument, _ in made if argument], [value for _, value in made]
         for function in entry:
-            self.inline(function, list(values[: len(function.parameters)]), function.span)
+            self.inline(function, values[: len(function.parameters)], function.span)
         attrs = {key: value for function in entry for key, value in function.attrs.items() if type(value) is int}
         return Program(
             entry_name(entry),
             self.module.source,
             "ir",
             self.target,
-            list(arguments),
+            arguments,
             self.body,
             cores=attrs.get("ptoasm.cores"),
             manual=frozenset(self.manual),
@@ -159,8 +161,10 @@ class Reader:
             diagnostics=self.diagnostics,
         )
 
-    def _argument(self, parameter: Parameter) -> tuple[Argument, Expr]:
+    def _argument(self, parameter: Parameter) -> tuple[Argument | None, Expr]:
         kind, attrs, span = self.type(parameter.type, parameter.span), parameter.attrs, parameter.span
+        if kind == VECTOR_REGISTER:
+            return None, Var(parameter.name, kind)
         if not isinstance(kind, DType | PointerType | ViewType):
             raise error(
                 "unsupported", f"a kernel's arguments are pointers and scalars, and `{parameter.name}` is neither", span
@@ -368,6 +372,11 @@ def operand_kind(value: Expr) -> str:
     return VIEW if isinstance(kind, ViewType) else SCALAR if isinstance(kind, DType) else "other"
 
 
+def _without_registers(values: list[Expr]) -> list[Expr]:
+    """A merge leaves its counts in a `vector` register, which no operation can read."""
+    return [value for value in values if value.type != VECTOR_REGISTER]
+
+
 def read_instruction(op: Op) -> Expr | None:
     mnemonic = op.name.removeprefix("pto.")
     if not op.name.startswith("pto.") or not any(form.in_ir for form in TABLE.get(mnemonic, ())):
@@ -379,7 +388,7 @@ def read_instruction(op: Op) -> Expr | None:
     if "no_tmp" in parts.keywords:
         attrs["no_tmp"] = True
     if op.syntax.is_generic:
-        values = op.operands(more=object)
+        values = _without_registers(op.operands(more=object))
         segments = parts.attrs.get("operandSegmentSizes")
         form, roles = find_generic_form(mnemonic, list(map(operand_kind, values)), segments, attrs, op.span)
         operands = dict(zip(roles, values))
@@ -388,6 +397,7 @@ def read_instruction(op: Op) -> Expr | None:
             [op.value(name) for name in parts.keywords.get(side, ()) if str(name)[:1] == "%"]
             for side in ("ins", "outs")
         )
+        outs = _without_registers(outs)
         form, roles = find_form(mnemonic, list(map(operand_kind, ins)), list(map(operand_kind, outs)), attrs, op.span)
         operands = dict(zip(roles, ins + outs))
     for operand in form.operands:
