@@ -8,11 +8,14 @@ from ptoasm.isa import (
     fill,
     gather,
     indexed,
+    library,
     microscaling,
     move,
+    philox,
     quantise,
     reduce,
     scalar,
+    shuffle,
     sort,
 )
 from ptoasm.isa.table import TABLE
@@ -26,11 +29,14 @@ FAMILIES = (
     cube,
     move,
     scalar,
+    shuffle,
     gather,
     indexed,
     sort,
     quantise,
     microscaling,
+    philox,
+    library,
 )
 
 __all__ = ["FAMILIES", "TABLE"]

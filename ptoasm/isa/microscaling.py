@@ -13,7 +13,7 @@ from ptoasm.isa.cube import ACC, BIAS, LEFT, PRODUCT, RIGHT, SUM
 from ptoasm.isa.operands import FLOATS, In, Out, Tmp, on, one_row, own
 from ptoasm.isa.rules import either, ref, row_major, scratch_holds
 from ptoasm.isa.storage import runs_fit
-from ptoasm.isa.table import Attr, Fault, Form, Operand, Rule, define, instruction
+from ptoasm.isa.table import Attr, Fault, Form, Operand, Rule, WindowRule, define, instruction
 from ptoasm.machine.codes import decode
 from ptoasm.machine.dtypes import BF16, F4E1M2, F4E2M1, F8E4M3, F8E5M2, F8E8M0, F32, HIF8, I8, UI8, Array
 from ptoasm.machine.microscaling import GROUP, boxed, scales, shared_exponents
@@ -195,7 +195,7 @@ def _depth_groups(call: Call) -> int:
     return ceil_div(call.tile("a").cols * call.dtype.lanes, GROUP)
 
 
-def _scale(name: str, window: Any) -> Operand:
+def _scale(name: str, window: WindowRule) -> Operand:
     return In(name, window, (Space.SCALING,), form=Form.RAW, own_type=(F8E8M0,))
 
 
@@ -211,6 +211,10 @@ def _factors_pair(call: Call) -> Iterator[Fault]:
         yield Fault(
             "dtype", f"`{call.op.name}` multiplies {a.dtype} by {either(partners)}, but {ref('b')} is {b.dtype}", "b"
         )
+    elif a.dtype.lanes == 2 and call.tile("a_scale").type.cols == a.type.cols // GROUP:
+        message = f"{ref('a_scale')} has a scale for each {GROUP} columns of {ref('a')}, but a column of {a.dtype} is a pair of values"
+        help = f"ptoasm counts pairs along k in every space, so it needs a scale for each {GROUP // 2} columns"
+        yield Fault("unsupported", message, "a_scale", help)
     elif call.target is not CPU and (depth := a.type.cols * a.dtype.lanes) % (2 * GROUP):
         yield Fault(
             "shape", f"{ref('a')} has room for {depth} values in a row, which is not a multiple of {2 * GROUP}", "a"
@@ -246,8 +250,10 @@ def _product_example(stem: str, form: str, rows: int) -> str:
     for name, (space, shape, options) in operands.items():
         lines += [
             f".arg {name.upper()} : in {shape}",
-            f"%{name}_l1 = tload {name.upper()} : mat {shape}{options}",
-            f"%{name} = tmov %{name}_l1 : {space} {shape}{options}",
+            f".tile %{name}_l1 : mat {shape}{options}",
+            f".tile %{name} : {space} {shape}{options}",
+            f"%{name}_l1 = tload {name.upper()}",
+            f"%{name} = tmov %{name}_l1",
         ]
     listed = ", ".join(f"%{name}" for name in operands)
     last = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -30,6 +31,7 @@ TO_WHOLE: dict[str, Callable[[Array], Array]] = {
 }
 
 
+@cache
 def float_format(dtype: DType) -> tuple[int, int, float]:
     """Fraction bits, the exponent of the smallest normal number, and the largest finite value."""
     import ml_dtypes
@@ -42,7 +44,7 @@ def convert(values: Array, source: DType, target: DType, mode: str = "RINT", sat
     """`values` as the target type. Narrow floats come in widened, and the `x` kinds go both ways as their bytes."""
     if mode == "ODD" and (source, target) != (F32, F16):
         mode = "NONE"
-    if source is target and (mode == "NONE" or source is not F32):
+    if source is target and source is not F32:
         return values
     if mode == "NONE":
         mode = "RINT" if target.is_float else "TRUNC"
@@ -82,8 +84,6 @@ def _to_integer(whole: Array, target: DType, saturate: bool) -> Array:
 
 def _to_float(values: Array, target: DType, mode: str, saturate: bool) -> Array:
     fraction_bits, lowest_exponent, largest = float_format(target)
-    # bf16 has the range of f32, and no source clamps on the way to it.
-    clamp = saturate and largest < 1e38
     if values.dtype != np.float32 or mode != "RINT":
         exact = _without_double_rounding(values) if values.dtype.kind in "iu" else values.astype(np.float64)
         unit = np.maximum(np.frexp(exact)[1] - 1, lowest_exponent) - fraction_bits
@@ -92,7 +92,7 @@ def _to_float(values: Array, target: DType, mode: str, saturate: bool) -> Array:
         top = largest if mode in ("TRUNC", "FLOOR", "ODD") else np.inf
         bottom = -largest if mode in ("TRUNC", "CEIL", "ODD") else -np.inf
         values = np.where(np.isfinite(exact), np.clip(rounded, bottom, top), exact).astype(np.float32)
-    if clamp and not (-largest <= values.min() and values.max() <= largest):
+    if saturate and not (-largest <= values.min() and values.max() <= largest):
         values = np.clip(values, -largest, largest)
     return values.astype(target.numpy)
 
