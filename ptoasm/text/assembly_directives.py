@@ -49,6 +49,7 @@ def arch(reader: Reader, span: Span, frame: Frame, name: Token) -> None:
 
 def cores(reader: Reader, span: Span, frame: Frame, count: Node) -> None:
     _once(reader, "cores", number := None if count.data == "unknown" else reader.size(count, frame), span)
+    reader.cores = reader.cores or number
     if number and number > limits.CORES:
         raise error("limit", f"{number:,} cores are more than the limit of {limits.CORES:,}", span)
 

@@ -55,6 +55,9 @@ class Expressions:
         self.target = target
         self.body: list[Stmt] = []
         self.work = 0
+        # How many blocks run the kernel, once that is known. Where a constant is needed, `block_num` is this.
+        self.cores: int | None = None
+        self._needs_constant = False
         self._depth = 0
 
     def count_work(self, amount: int, span: Span) -> None:
@@ -109,7 +112,11 @@ class Expressions:
         return found
 
     def constant(self, node: Any, frame: Frame, read: Callable[[Any, Frame], Expr] | None = None) -> Const:
-        found = (read or self.scalar)(node, frame)
+        outer, self._needs_constant = self._needs_constant, True
+        try:
+            found = (read or self.scalar)(node, frame)
+        finally:
+            self._needs_constant = outer
         if type(found) is not Const:
             span = frame.span(node)
             raise error("value", f"`{span.text}` must be a constant here", span)
@@ -171,6 +178,11 @@ class Expressions:
             )
         if isinstance(found, Macro):
             raise error("name", f"`{name}` is a macro, which has no value", frame.span(token))
+        if found is BUILT_IN["block_num"] and self._needs_constant:
+            if self.cores is None:
+                help = "put `.cores N` above this line"
+                raise error("value", "`block_num` is a constant only after `.cores`", frame.span(token), help)
+            return index(self.cores)
         return found
 
     def indices(self, name: str, nodes: list[Any] | tuple[Any, ...], rank: int, span: Span, frame: Frame) -> list[Expr]:

@@ -63,12 +63,14 @@ def read_assembly(
     defines: Mapping[str, int | float],
     sync: str | None,
     entry: str | None = None,
+    cores: int | None = None,
 ) -> Program:
     nodes = chosen_kernel(source, entry)
     floats: set[tuple[Any, ...]] = set()
     guess = target or CPU
     while True:
         reader = Reader(guess, defines, floats, target_is_fixed=target is not None)
+        reader.cores = cores
         try:
             return reader.read(source, nodes, sync)
         except _StartOver:
