@@ -34,6 +34,14 @@ class Declared(NamedTuple):
     is_alias: bool = False
 
 
+def valid_sizes(kind: TileType, rows: Expr | None = None, cols: Expr | None = None) -> tuple[Expr, Expr]:
+    """The valid region of a new tile: the sizes given, else its type's, else all of it."""
+    return (
+        rows or index(kind.rows if kind.valid_rows is None else kind.valid_rows),
+        cols or index(kind.cols if kind.valid_cols is None else kind.valid_cols),
+    )
+
+
 def with_options(reader: Reader, kind: TileType, options: Sequence[Node], frame: Frame) -> Declared:
     declared = Declared(kind)
     for token, node in (option.children for option in options):

@@ -15,7 +15,7 @@ from ptoasm.machine.tiles import TileType
 from ptoasm.program.nodes import Act, Apply, Const, Effect, Expr, tile_type
 from ptoasm.program.scalars import apply, index
 from ptoasm.source.diagnostics import error, nearest
-from ptoasm.text.assembly_allocation import TILE_OPTIONS, Declared, with_options
+from ptoasm.text.assembly_allocation import TILE_OPTIONS, valid_sizes, with_options
 from ptoasm.text.assembly_instructions import Line, attribute_values, corner_of_tile
 from ptoasm.text.assembly_syntax import string_value
 from ptoasm.text.mlir_types import pipe_named
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from ptoasm.text.assembly_reader import Reader
 
 Handler = Callable[["Reader", Line], None]
+MEETING_CORES = {"mix": "mix", "cube": "aic_only", "vector": "aiv_only"}
+TRAP_MESSAGE = "the kernel traps"
 _VIEW_OPTIONS = tuple(option for option in TILE_OPTIONS if option != "alias")
 
 
@@ -99,11 +101,10 @@ def _signal(act: Act, intra: bool, reader: Reader, line: Line) -> None:
 
 def _syncall(reader: Reader, line: Line) -> None:
     (node,) = expect(line, "CORES?")
-    kinds = {"mix": "mix", "cube": "aic_only", "vector": "aiv_only"}
     word = "mix" if node is None else (reader.word(node, line.frame) or "").lower()
-    if word not in kinds:
-        raise error("name", "`syncall` takes the cores that meet", line.frame.span(node), nearest(word, kinds))
-    reader.body.append(Effect(line.span, Act.SYNCALL, cores=kinds[word]))
+    if word not in MEETING_CORES:
+        raise error("name", "`syncall` takes the cores that meet", line.frame.span(node), nearest(word, MEETING_CORES))
+    reader.body.append(Effect(line.span, Act.SYNCALL, cores=MEETING_CORES[word]))
 
 
 def _plain(act: Act, reader: Reader, line: Line) -> None:
@@ -119,7 +120,7 @@ def _text(node: Any, line: Line) -> str:
 
 def _trap(reader: Reader, line: Line) -> None:
     expect(line, "")
-    reader.body.append(Effect(line.span, Act.ASSERT, (Const(0, BOOL),), message="the kernel traps"))
+    reader.body.append(Effect(line.span, Act.ASSERT, (Const(0, BOOL),), message=TRAP_MESSAGE))
 
 
 def _print(reader: Reader, line: Line) -> None:
@@ -156,16 +157,8 @@ def _reshape(reader: Reader, line: Line) -> None:
     if declared.kind.nbytes > tile_type(tile).nbytes:
         message = f"`{line.mnemonic}` gives the same bytes another type, so {tile.type} cannot become {declared.kind}"
         raise error("shape", message, line.span)
-    sizes = _valid_sizes(declared) if declared.rows or declared.cols else ()
+    sizes = valid_sizes(*declared[:3]) if declared.rows or declared.cols else ()
     reader.name_tile_view(line.targets[0], Apply("reshape", (tile, *sizes), declared.kind), line.span, line.frame)
-
-
-def _valid_sizes(declared: Declared) -> tuple[Expr, Expr]:
-    kind = declared.kind
-    return (
-        declared.rows or index(kind.rows if kind.valid_rows is None else kind.valid_rows),
-        declared.cols or index(kind.cols if kind.valid_cols is None else kind.valid_cols),
-    )
 
 
 def _subview(reader: Reader, line: Line) -> None:
@@ -178,7 +171,7 @@ def _subview(reader: Reader, line: Line) -> None:
         )
     kind = source._replace(rows=stated.rows, cols=stated.cols, valid_rows=stated.rows, valid_cols=stated.cols)
     declared = with_options(reader, kind, line.attributes, line.frame)
-    view = Apply("subview", (parent, row, col, *_valid_sizes(declared)), declared.kind)
+    view = Apply("subview", (parent, row, col, *valid_sizes(*declared[:3])), declared.kind)
     reader.name_tile_view(line.targets[0], view, line.span, line.frame)
 
 

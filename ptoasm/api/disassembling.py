@@ -1,0 +1,34 @@
+"""Turns a file into readable assembly."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ptoasm.api.kernel import Options
+from ptoasm.api.results import in_order
+from ptoasm.source.diagnostics import Diagnostic, Findings, PtoError
+from ptoasm.source.text import Source
+from ptoasm.text.assembly_printer import print_assembly
+from ptoasm.text.reading import Reading
+
+
+class Disassembly(NamedTuple):
+    """`diagnostics` are the notes and warnings of reading the file."""
+
+    text: str
+    kernels: list[str]
+    diagnostics: list[Diagnostic]
+
+
+def disassemble(source: Source, options: Options) -> Disassembly:
+    """Every kernel of the file, or the one that `options.entry` names.
+
+    The kernels are not checked. Only a line that cannot be read raises `PtoError`, as the result would lack it.
+    """
+    reading = Reading(source)
+    entries = [options.entry] if options.entry else reading.entries()
+    programs = [reading.program(entry, options.target, options.defines, options.sync) for entry in entries]
+    diagnostics = in_order(Findings(found for program in programs for found in program.diagnostics))
+    if any(found.is_error for found in diagnostics):
+        raise PtoError(*diagnostics)
+    return Disassembly("\n".join(map(print_assembly, programs)), [program.name for program in programs], diagnostics)

@@ -1,0 +1,46 @@
+"""`ptoasm disasm`"""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ptoasm.cli import options as o
+
+
+def disasm(
+    file: o.FILE,
+    output: Annotated[
+        str | None, typer.Option("-o", "--output", metavar="OUT", help="Write to this file, not to standard output.")
+    ] = None,
+    arch: o.ARCH = None,
+    entry: o.ENTRY = None,
+    as_json: o.JSON = False,
+) -> None:
+    """Turn PTO IR into readable assembly that runs to the same bits."""
+    from ptoasm.api.arrays import check_writable, write_files
+    from ptoasm.api.disassembling import disassemble
+    from ptoasm.api.kernel import Options
+    from ptoasm.cli import outcome, parsing
+    from ptoasm.view.terminal import make_console, show_diagnostics
+
+    def convert() -> int:
+        options, source = Options(arch=arch, entry=entry), parsing.open_source(file)
+        path = None if output in (None, "-") else Path(output)
+        if path:
+            check_writable(path, [Path(file)], kinds=())
+        text, kernels, diagnostics = disassemble(source, options)
+        if path:
+            write_files({path: text})
+        if as_json:
+            result = {"output": output} if path else {"assembly": text}
+            return outcome.print_json(file, diagnostics, {"kernels": kernels, **result})
+        show_diagnostics(make_console(errors=True), diagnostics)
+        if not path:
+            sys.stdout.buffer.write(text.encode())
+        return outcome.OK
+
+    raise typer.Exit(outcome.guarded(file, convert, as_json=as_json, output_is_data=True))
