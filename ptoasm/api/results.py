@@ -18,7 +18,7 @@ from ptoasm.machine.panels import Panel
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import Tile, TileType
 from ptoasm.program.flow import Flow
-from ptoasm.program.nodes import Alloc, Binding, Const, Program, Var, tile_type
+from ptoasm.program.nodes import Alloc, Binding, Const, Effect, Let, Program, Var, tile_type
 from ptoasm.source.diagnostics import Diagnostic, nearest, usage_error
 from ptoasm.source.text import Span
 
@@ -40,6 +40,25 @@ def memory_map(flow: Flow, launch: Launch | None) -> list[Placed]:
     )
     spaces = list(Space)
     return sorted(dict.fromkeys(placed), key=lambda tile: (spaces.index(tile.space), tile.address))
+
+
+def undisturbed_tiles(flow: Flow, launch: Launch) -> set[tuple[TileType, int]]:
+    """The tiles that share no bytes with another, and that never move, change size or lend their bytes to a view."""
+    changed = [s.changed for s in flow.statements if type(s) is Effect and s.changed is not None]
+    views = [s.var for s in flow.statements if type(s) is Let and isinstance(s.var.type, TileType)]
+    restless = set().union(*map(flow.roots, (*changed, *views)))
+    tiles = memory_map(flow, launch)
+    alone = set()
+    reach: tuple[Space | None, int] = (None, 0)
+    for tile, following in zip(tiles, (*tiles[1:], None)):
+        end = tile.address + tile.nbytes
+        overlaps_next = following and following.space is tile.space and following.address < end
+        if not overlaps_next and not (reach[0] is tile.space and reach[1] > tile.address):
+            alone.add((tile.space, tile.address))
+        reach = (tile.space, max(end, reach[1]) if reach[0] is tile.space else end)
+    fixed = ((s, tile_type(s.var)) for s in flow.statements if type(s) is Alloc and s.var not in restless)
+    placed = ((kind, s.address.value) for s, kind in fixed if type(s.address) is Const)
+    return {(kind, address) for kind, address in placed if (kind.memory, address) in alone}
 
 
 def in_order(found: Iterable[Diagnostic]) -> list[Diagnostic]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from ptoasm.api import workers
 from ptoasm.api.inputs import Inputs
-from ptoasm.api.results import Printed, Result, in_order
+from ptoasm.api.results import Printed, Result, in_order, undisturbed_tiles
 from ptoasm.api.tensors import GlobalMemory, declared_memory, too_much_memory
 from ptoasm.check.guesses import Guess
 from ptoasm.check.verdict import Setup, rehearse
@@ -113,6 +113,7 @@ def _unwatched(
     prepared: Prepared, memory: GlobalMemory, jobs: int, progress: Callable[[float], None]
 ) -> tuple[Block, list[Printed]]:
     launch, rehearsal, plans = prepared.launch, prepared.rehearsal, prepared.setup.plans
+    launch.undisturbed = undisturbed_tiles(launch.flow, launch)
     faulty = prepared.findings.has_errors
     lowered = plans.full if rehearsal.reordered and not faulty else plans.in_program_order
     groups = [range(launch.blocks)] if lowered.meets else [range(n, n + 1) for n in range(launch.blocks)]

@@ -35,26 +35,26 @@ class Datapath:
         self.memories: dict[Space, Memory] = defaultdict(Memory)
         # The last value written under each name. Only the first block is shown, so only it pays for this.
         self.last: dict[Var, tuple[Tile, Array | Panel]] | None = {} if core.block.index == 0 else None
-        self._bound: dict[Call, Reader] = {}
+        self.bound: dict[Call, Reader] = {}
         self.faults: list[Fault] = []
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Datapath:
         twin = memo[id(self)] = copy.copy(self)
         twin.core, twin.memories = copy.deepcopy((self.core, self.memories), memo)
-        twin.last, twin._bound, twin.faults = copy.copy(self.last), {}, []
+        twin.last, twin.bound, twin.faults = copy.copy(self.last), {}, []
         return twin
 
     def run(self, site: Site, call: Call, values: Values) -> Any:
         try:
-            bound = self._bound.get(call)
-            if bound is None:
-                bound = self._bound[call] = self._bind(call)
-            return bound(values)
+            return (self.bound.get(call) or self.bind(call))(values)
         except (ValueError, TypeError, IndexError):
             # Under --keep-going an instruction that was reported may have no meaning at all.
             if not (call.faults or site.ill_typed):
                 raise
             return None
+
+    def bind(self, call: Call) -> Reader:
+        return self.bound.setdefault(call, self._bind(call))
 
     def read(self, tile: Tile) -> Array:
         """A copy of a tile's valid region."""
@@ -86,16 +86,14 @@ class Datapath:
 
     def _remembering(self, run: Reader, call: Call, slot: int, tile: Tile) -> Reader:
         last, window = self.last, tile.valid
-        if window.is_empty or not _in_arena(window):
+        if window.is_empty or not _in_arena(window) or (tile.type, tile.address) in self.core.launch.undisturbed:
             return run
         memory = self._memory(window, call)
-        snapshot: Callable[[], Any] = (
-            memory.fetcher(window)
-            if tile.space is not Space.VEC
-            else partial(memory.read, window)
-            if tile.type.is_boxed
-            else memory.view(window).copy
-        )
+        snapshot: Callable[[], Any]
+        if tile.space is not Space.VEC:
+            snapshot = memory.fetcher(window)
+        else:
+            snapshot = partial(memory.read, window) if tile.type.is_boxed else memory.view(window).copy
         assert last is not None
 
         def remembering(values: Values) -> None:
@@ -179,10 +177,10 @@ class Datapath:
             return None
         out = self._memory(window, call).view(window)
         if all(operand.is_memory for _, operand in taken):
-            bound = partial(body, *[read(()) for read in readers], out)
+            bound = partial(body, *[read(()) for read in readers], out=out)
             return lambda values: bound()
         first, second = readers
-        return lambda values: body(first(values), second(values), out)
+        return lambda values: body(first(values), second(values), out=out)
 
     def _reader(self, call: Call, operand: Operand, slot: int, form: Form) -> Reader:
         if operand.name not in call.args:

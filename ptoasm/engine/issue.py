@@ -164,7 +164,7 @@ def instruction_step(site: Site, registers: list[int], out: int | None, then: in
     )
     fetch = fetcher(registers)
     calls: dict[Any, Call] = {}
-    perform = site.perform
+    needs_care = type(site) is not Site or site.ill_typed or "report" in statement.op.keywords
 
     def first_time(core: Core, r: Registers) -> Call | None:
         if site.unbound(core, fetch(r)):
@@ -176,12 +176,15 @@ def instruction_step(site: Site, registers: list[int], out: int | None, then: in
         call = calls.get(key_of(r)) or first_time(core, r)
         if call is None:
             return then
-        if core.backlog:
+        if core.backlog or call.transfers or call.faults or needs_care:
             issue(core, site, call, fetch(r))
-        else:
-            issued = core.issued
-            core.issued = issued + 1
-            perform(core, call, fetch(r), core.loops, issued)
+            return then
+        # The usual case of `perform`, spelled out because the two calls to reach it would take a fifth of the time.
+        if observer := core.block.observer:
+            observer.instruction(core, site, call, fetch(r), core.loops, core.issued)
+        core.issued += 1
+        if data := core.data:
+            (data.bound.get(call) or data.bind(call))(fetch(r))
         return then
 
     if out is None:

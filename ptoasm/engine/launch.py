@@ -40,6 +40,8 @@ class Launch(Shared):
     doubts: Findings = field(default_factory=Findings)
     # Each address that each tile was seen at.
     addresses: dict[tuple[Var, int], TileType] = field(default_factory=dict)
+    # Tiles, by type and address, that are known to keep their last value to the end, so that no copy of it is needed.
+    undisturbed: set[tuple[TileType, int]] = field(default_factory=set)
     panels: PanelCache = field(default_factory=PanelCache)
 
     def __post_init__(self) -> None:

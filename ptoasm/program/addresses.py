@@ -50,9 +50,9 @@ def _type_faults(name: str, kind: TileType, program: Program, span: Span) -> Ite
 def shape_problem(kind: TileType) -> tuple[str, int, int] | None:
     """The rule that a shape breaks, and the nearest shape that keeps it."""
     rows, cols, block = kind.rows, kind.cols, kind.block_elements
-    if kind.layout is Layout.ND and cols % block:
+    if kind.layout is Layout.ND and cols * kind.dtype.lanes % block:
         return f"a row must fill whole {BLOCK_BYTES}-byte blocks", rows, align_up(cols, block)
-    if kind.layout is Layout.DN and rows % block:
+    if kind.layout is Layout.DN and rows * kind.dtype.lanes % block:
         return f"a column must fill whole {BLOCK_BYTES}-byte blocks", align_up(rows, block), cols
     height, width = kind.box
     if kind.space is Space.VEC or rows == 1 or kind.fractal == 32:
