@@ -10,7 +10,7 @@ from ptoasm.isa import TABLE
 from ptoasm.isa.call import nominal
 from ptoasm.isa.match import SCALAR, TILE, VIEW, find_form, resolve_attrs, tile_in
 from ptoasm.isa.rules import ROW_MAJOR
-from ptoasm.isa.table import Instruction, Role
+from ptoasm.isa.table import Instruction, Result, Role
 from ptoasm.machine.dtypes import F32, F64
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import Layout, TileType, usual_tile
@@ -20,7 +20,7 @@ from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
 from ptoasm.text import assembly_tiles as tiles
 from ptoasm.text.assembly_names import Frame, Tensor, TileArray, unwrap
-from ptoasm.text.assembly_syntax import plain_name, string_value
+from ptoasm.text.assembly_syntax import is_slice, plain_name, string_value
 
 if TYPE_CHECKING:
     from ptoasm.text.assembly_reader import Reader
@@ -81,7 +81,8 @@ def read_instruction(reader: Reader, line: Line) -> None:
         operands[role] = target if known else _destination(reader, line, form, operands, target, position)
     _line_up_views(reader, form, operands, span)
     statement = Instr(span, form, _columns_as_rows(form, operands), resolve_attrs(form, attrs, span))
-    _supply_scratch(reader, statement)
+    if reader.supplies_scratch:
+        _supply_scratch(reader, statement)
     reader.body.append(statement)
     if form.returns_scalar:
         statement.var = Var("", operands["src"].type.dtype)
@@ -106,7 +107,7 @@ def corner_of_tile(reader: Reader, node: Any, frame: Frame) -> list[Any]:
 def _operand(reader: Reader, node: Any, frame: Frame, takes_corner: bool) -> list[Any]:
     node, frame = unwrap(node, frame)
     span = frame.span(node)
-    if getattr(node, "data", None) == "element":
+    if getattr(node, "data", None) == "element" and not is_slice(node):
         token, *indices = node.children
         if isinstance(base := reader.lookup(token, frame), Tensor):
             return [Corner(base, reader.indices(token, indices, len(base.sizes), span, frame))]
@@ -150,20 +151,25 @@ def _agree(reader: Reader, line: Line, stated: Any, value: Expr) -> None:
         raise error(code, f"the signature says {want}, but the operand is {have}", line.frame.span(stated))
 
 
+def _result(form: Instruction, position: int) -> Result | None:
+    """How the sources decide a destination. A later one follows the first, unless it has a type of its own."""
+    return None if position and form.destinations[position].own_type else form.result or form.follows
+
+
 def _destination(
     reader: Reader, line: Line, form: Instruction, operands: dict[str, Any], node: Any, position: int
 ) -> Expr:
     stated = next(iter(_stated_types(reader, line)[1][position:]), None)
     node, frame = unwrap(node, line.frame)
     name = plain_name(node.children[0]) if getattr(node, "data", None) == "name" else None
-    result = (form.result or form.follows) if not position else None
+    result = _result(form, position)
     if name is None or reader.is_destination(name, frame):
         tile = reader.tile(node, frame)
         if stated is not None:
             _agree(reader, line, stated, tile)
     else:
-        kind = _new_type(reader, line, form, operands, stated, position)
-        if kind is None or any(operand.role is Role.INOUT for operand in form.operands):
+        kind = _new_type(reader, line, form, operands, stated, result)
+        if kind is None or (stated is None and any(operand.role is Role.INOUT for operand in form.operands)):
             help = f"declare it with `.tile {name} : vec f32[ROWS, COLS]`, or end this line with such a type"
             raise error(
                 "name", f"`{name}` is not declared, and `{form.name}` does not decide its type", frame.span(node), help
@@ -181,9 +187,8 @@ def _destination(
 
 
 def _new_type(
-    reader: Reader, line: Line, form: Instruction, operands: dict[str, Any], stated: Any, position: int
+    reader: Reader, line: Line, form: Instruction, operands: dict[str, Any], stated: Any, result: Result | None
 ) -> TileType | None:
-    result = (form.result or form.follows) if not position else None
     if stated is not None:
         kind = reader.tile_type(stated, line.frame)
         if isinstance(stated, Token) and "," not in stated and result:
@@ -204,7 +209,7 @@ def _new_type(
     ):
         rows, cols = (1, *sizes)[-2:]
         return tiles.padded(usual_tile(Space.VEC, source.tensor.view.type.dtype, rows or 1, cols or 1, reader.target))  # type: ignore[union-attr]
-    return tiles.inferred_type(form.result, operands, reader.target) if form.result and not position else None
+    return tiles.inferred_type(result, operands, reader.target) if result and form.result else None
 
 
 def _line_up_views(reader: Reader, form: Instruction, operands: dict[str, Any], span: Span) -> None:
@@ -218,7 +223,9 @@ def _line_up_views(reader: Reader, form: Instruction, operands: dict[str, Any], 
         tile = operands.get("dst" if role == "src" else "src")
         if form.operand(role).writes:
             reader.note_store(value.tensor, span)
-        if form.copies and tile is not None:
+        if value.tensor.is_slice and value.offsets is None:
+            operands[role] = view
+        elif form.copies and tile is not None:
             if rank == 1 and 1 not in (tile.type.valid_rows, tile.type.cols) and tile.type.rows > 1:
                 help = f"give it rows with `.view rows : {tile.type.dtype}[R, {tile.type.cols}] = {view.name}`"
                 raise error(

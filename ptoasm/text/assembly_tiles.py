@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from fractions import Fraction
+from math import ceil
 
 from ptoasm.isa import TABLE
 from ptoasm.isa.table import Result
+from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import Pipe, Space, Target
-from ptoasm.machine.tiles import Layout, TileType, ceil_div, usual_tile
+from ptoasm.machine.tiles import Layout, TileType, usual_tile
 from ptoasm.program.addresses import shape_problem
 from ptoasm.program.flow import Flow
 from ptoasm.program.nodes import (
@@ -35,14 +38,27 @@ def padded(kind: TileType) -> TileType:
     return kind._replace(rows=problem[1], cols=problem[2]) if problem else kind
 
 
-def _sizes(result: Result, size_of: Callable[[str, int], int]) -> tuple[int, int]:
-    rows, cols = (size_of(*side) if side else 1 for side in (result.rows, result.cols))
-    return rows, ceil_div(cols, result.packed)
+def _packing(result: Result, dtype: DType, operands: dict[str, Expr]) -> Fraction:
+    """The destination's columns for each of the source's. A mask packs eight to a byte, and an `x2` type two."""
+    if not result.cols or result.space is not Space.VEC:
+        return Fraction(1)
+    return Fraction(tile_type(operands[result.cols[0]]).dtype.lanes, result.packed * dtype.lanes)
+
+
+def _sizes(
+    result: Result, dtype: DType, operands: dict[str, Expr], size_of: Callable[[TileType, int], int]
+) -> tuple[int, int]:
+    rows, cols = (size_of(tile_type(operands[side[0]]), side[1]) if side else 1 for side in (result.rows, result.cols))
+    return rows, ceil(cols * _packing(result, dtype, operands))
+
+
+def _whole_size(kind: TileType, axis: int) -> int:
+    return (kind.rows, kind.cols)[axis]
 
 
 def _valid_size(kind: TileType, axis: int) -> int:
-    valid, whole = ((kind.valid_rows, kind.rows), (kind.valid_cols, kind.cols))[axis]
-    return whole if valid is None else valid
+    valid = (kind.valid_rows, kind.valid_cols)[axis]
+    return _whole_size(kind, axis) if valid is None else valid
 
 
 def inferred_type(result: Result, operands: dict[str, Expr], target: Target) -> TileType | None:
@@ -51,16 +67,14 @@ def inferred_type(result: Result, operands: dict[str, Expr], target: Target) -> 
     if result.space is Space.VEC and model.space not in (Space.VEC, Space.ACC):
         return None
     dtype = result.dtype(types) if result.dtype else next(kind.dtype for name, kind in types.items() if name != "mask")
-    kind = usual_tile(
-        result.space, dtype, *_sizes(result, lambda name, axis: (types[name].rows, types[name].cols)[axis]), target
-    )
+    kind = usual_tile(result.space, dtype, *_sizes(result, dtype, operands, _whole_size), target)
     if result.packed > 1:
         kind = kind._replace(layout=Layout.ND)
     return with_valid_region_of_sources(padded(kind), result, operands)
 
 
 def with_valid_region_of_sources(kind: TileType, result: Result, operands: dict[str, Expr]) -> TileType:
-    rows, cols = _sizes(result, lambda name, axis: _valid_size(tile_type(operands[name]), axis))
+    rows, cols = _sizes(result, kind.dtype, operands, _valid_size)
     return kind._replace(valid_rows=min(rows, kind.rows), valid_cols=min(cols, kind.cols))
 
 
@@ -68,14 +82,15 @@ def following(span: Span, tile: Var, result: Result, operands: dict[str, Expr]) 
     """Gives an inferred tile the valid region that its sources have now."""
     kind = tile_type(tile)
     sizes: list[Expr] = []
-    for side, limit, packed in ((result.rows, kind.rows, 1), (result.cols, kind.cols, result.packed)):
+    sides = ((result.rows, kind.rows, Fraction(1)), (result.cols, kind.cols, _packing(result, kind.dtype, operands)))
+    for side, limit, share in sides:
         size: Expr = index(1)
         if side:
             source = operands[side[0]]
             size = Apply(("valid_rows", "valid_cols")[side[1]], (source,), size.type)
-            if packed > 1:
-                size = apply("ceil_div", size, index(packed))
-            if (tile_type(source).rows, tile_type(source).cols)[side[1]] > limit * packed:
+            for name, factor in (("mul", share.numerator), ("ceil_div", share.denominator)):
+                size = apply(name, size, index(factor)) if factor > 1 else size
+            if _whole_size(tile_type(source), side[1]) * share > limit:
                 size = apply("min", size, index(limit))
         sizes.append(size)
     same = with_valid_region_of_sources(kind, result, operands) == kind
@@ -103,7 +118,7 @@ def settle(program: Program, filled: dict[Var, Expr]) -> None:
         for root in flow.roots(effect.args[0])
     }
     for statement in flow.statements:
-        if type(statement) is Alloc and statement.var in bound:
+        if type(statement) is Alloc and statement.binding is Binding.AUTOMATIC and statement.var in bound:
             statement.binding = Binding.LATER
     _drop_needless_following(flow, [effect for effect in effects if effect.act is Act.SET_VALIDSHAPE])
     for tile, view in filled.items():
