@@ -138,10 +138,11 @@ def include(reader: Reader, span: Span, frame: Frame, name: Token) -> None:
         reader.including.pop()
 
 
-def unknown_define(name: str, constants: Any) -> UsageError:
-    return usage_error(
-        "name", f"`-D {name}` names no constant of the kernel", nearest(name, constants) or "it has no `.const`"
-    )
+def unknown_define(name: str, reader: Reader) -> UsageError:
+    help = nearest(name, reader.constants) or "it has no `.const`"
+    if any(argument.name == name and not argument.is_buffer for argument in reader.arguments):
+        help = f"it is an argument: use `--arg {name}=VALUE`"
+    return usage_error("name", f"`-D {name}` names no constant of the kernel", help)
 
 
 DIRECTIVES: dict[str, Callable[..., None]] = {

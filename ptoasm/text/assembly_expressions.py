@@ -169,6 +169,7 @@ class Expressions:
         name = plain_name(token)
         found = frame.find(name) or BUILT_IN.get(name)
         if isinstance(found, Passed):
+            self.count_work(10, frame.span(token))
             return self.value(*found)
         if isinstance(found, Failed):
             raise Skipped

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ptoasm.machine.targets import Target
 from ptoasm.machine.tiles import TileType, usual_tile
 from ptoasm.program.nodes import Alloc, Apply, Binding, Const, Expr, tile_type
+from ptoasm.program.scalars import apply, index
 from ptoasm.text.assembly_allocation import BINDINGS, valid_sizes
 from ptoasm.text.assembly_print_expressions import ExpressionPrinter
 from ptoasm.text.assembly_print_folding import Folding
@@ -31,9 +32,11 @@ class TilePrinter:
         addresses = [self._folding.resolve(alloc.address) for alloc in allocs if alloc.address]
         place = ""
         if len(addresses) == len(allocs):
-            offsets = [at.value - n * kind.nbytes for n, at in enumerate(addresses) if type(at) is Const]
-            written = list(map(self._text.address, addresses))
-            place = written[0] if len(set(offsets)) <= 1 else f"[{', '.join(written)}]"
+            steps = (apply("add", addresses[0], index(n * kind.nbytes)) for n in range(len(allocs)))
+            written, in_a_row = (
+                [self._text.address(self._folding.resolve(at)) for at in places] for places in (addresses, steps)
+            )
+            place = written[0] if written == in_a_row else f"[{', '.join(written)}]"
         elif in_loop or first.binding is Binding.PINNED:
             place = _BINDING_WORDS[first.binding]
         return f"{kind}{braces(options)}{f' @ {place}' * bool(place)}"

@@ -119,7 +119,7 @@ class Reader(Expressions):
             raise _StartOver
         for name in self.defines:
             if name not in self.constants and not isinstance(frame.names.get(name), Failed):
-                raise unknown_define(name, self.constants)
+                raise unknown_define(name, self)
         has_flags = any(type(statement) is Effect and statement.act in FLAG_ACTS for statement in walk(body))
         manual = frozenset(CoreKind if (sync == "manual" if sync else has_flags) else ())
         name, core = self.settings.get("kernel", (Path(source.path).stem, None))
