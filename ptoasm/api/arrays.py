@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import warnings
-import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from ptoasm.machine.rounding import convert
 from ptoasm.source.diagnostics import Diagnostic, usage_error
 
 FILE_KINDS = (".npy", ".bin")
+_ARRAY_MAGIC = b"\x93NUMPY"
 
 
 def shape_text(shape: tuple[int, ...]) -> str:
@@ -29,15 +30,17 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except OSError as failure:
         raise usage_error("input", f"cannot read `{path}`: {failure.strerror or failure}") from None
+    except MemoryError:
+        raise
     except Exception as failure:  # NumPy's header parser lets through whatever a damaged file provokes.
-        if "pickle" in str(failure).lower() and path.read_bytes()[:1] != b"\x80" and not zipfile.is_zipfile(path):
-            raise usage_error(
-                "input", f"`{path}` is not a NumPy file", "save it with `numpy.save`, or name raw bytes `.bin`"
-            ) from None
-        if "pickle" in str(failure).lower() or "Python objects" in str(failure):
-            raise usage_error(
-                "input", f"`{path}` holds pickled Python objects, which ptoasm never loads", "save an array of numbers"
-            ) from None
+        with path.open("rb") as file:
+            head = file.read(len(_ARRAY_MAGIC))
+        if head.startswith((b"\x80", b"PK", _ARRAY_MAGIC)) and re.search("pickle|Python objects", str(failure)):
+            message = f"`{path}` holds pickled Python objects, which ptoasm never loads"
+            raise usage_error("input", message, "save an array of numbers") from None
+        if not head.startswith((b"PK", _ARRAY_MAGIC)):
+            help = "save it with `numpy.save`, or name raw bytes `.bin`"
+            raise usage_error("input", f"`{path}` is not a NumPy file", help) from None
         raise usage_error("input", f"`{path}` is damaged or cut short: {failure}") from None
 
 
@@ -74,20 +77,19 @@ def load_file(path: Path, name: str, dtype: DType, count: int | None) -> tuple[A
     return raw.view(dtype.numpy), True
 
 
+def as_array(given: Any, name: str) -> Array:
+    try:
+        return np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as failure:
+        raise usage_error("input", f"what is given for `{name}` does not make an array: {failure}") from None
+
+
 def as_elements(given: Any, name: str, dtype: DType, notes: list[Diagnostic]) -> Array:
     """The array in the element type. Floats are rounded, with a note; any other loss is an error."""
-    try:
-        array = np.asarray(given)
-    except ValueError:
-        raise usage_error("input", f"`{name}` is given something that is not an array") from None
+    array = as_array(given, name)
     if array.dtype == dtype.numpy:
         return array
-    if (
-        array.dtype.kind == "V"
-        and array.dtype.type is np.void
-        and array.dtype.itemsize == dtype.size
-        and not dtype.is_native
-    ):
+    if array.dtype == np.dtype((np.void, dtype.size)) and not dtype.is_native:
         return array.view(dtype.numpy)  # What `numpy.save` makes of bf16 and fp8.
     if array.dtype.type.__module__ == "ml_dtypes":
         array = widen(array)
@@ -107,17 +109,12 @@ def as_elements(given: Any, name: str, dtype: DType, notes: list[Diagnostic]) ->
     if lost.any():
         where = tuple(int(i) for i in np.unravel_index(int(np.argmax(lost)), array.shape))
         raise usage_error("input", f"`{name}{shape_text(where)}` is {array[where]}, which does not fit {dtype}")
-    exact_carrier = (
-        not dtype.is_native and array.dtype == np.float32 and np.array_equal(wide, array, equal_nan=True)
-        if dtype.kind == "f"
-        else True
-    )
-    if not exact_carrier and array.dtype.newbyteorder("=") != dtype.numpy:
-        notes.append(
-            Diagnostic(
-                "input", f"`{name}` is given as {array.dtype.name}, and was converted to {dtype}", severity="note"
-            )
-        )
+    if dtype.kind != "f" or array.dtype.newbyteorder("=") == dtype.numpy:
+        return result
+    # float32 is how bf16 and fp8 travel in `.npy` files, so that is no conversion unless it rounds.
+    if dtype.is_native or array.dtype.name != "float32" or not np.array_equal(wide, array, equal_nan=True):
+        message = f"`{name}` is given as {array.dtype.name}, and was converted to {dtype}"
+        notes.append(Diagnostic("input", message, severity="note"))
     return result
 
 
@@ -130,12 +127,17 @@ def check_writable(path: Path, inputs: list[Path], kinds: tuple[str, ...] = FILE
     """Refuses an output path before any work is done."""
     if kinds and path.suffix.lower() not in kinds:
         raise usage_error("input", f"`{path}` must end in {' or '.join(f'`{kind}`' for kind in kinds)}")
-    folder = path.resolve().parent
+    try:
+        folder, exists = path.resolve().parent, path.exists()
+    except (OSError, RuntimeError) as failure:
+        raise usage_error("input", f"cannot write `{path}`: {getattr(failure, 'strerror', failure)}") from None
     if not folder.is_dir():
         raise usage_error("input", f"cannot write `{path}`: there is no folder `{path.parent}`")
-    if (path.exists() and not path.is_file()) or not os.access(path if path.exists() else folder, os.W_OK):
+    if exists and not (path.is_file() and os.access(path, os.W_OK)):
         raise usage_error("input", f"cannot write `{path}`: it is not a file that can be changed")
-    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+    if not os.access(folder, os.W_OK):
+        raise usage_error("input", f"cannot write `{path}`: its folder is read-only")
+    if exists and any(os.path.exists(other) and path.samefile(other) for other in inputs):
         raise usage_error("input", f"`{path}` is an input, and inputs are never changed", "write to another file")
 
 
@@ -144,7 +146,7 @@ def write_files(contents: Mapping[Path, Array | str]) -> None:
     staged: dict[Path, Path] = {}
     try:
         for path, content in contents.items():
-            staged[path] = path.resolve().with_name(f".{path.name[:100]}.{os.getpid()}.part")
+            staged[path] = path.resolve().with_name(f".ptoasm.{len(staged)}.{os.getpid()}.part")
             with staged[path].open("xb") as file:
                 if isinstance(content, str):
                     file.write(content.encode())
@@ -153,6 +155,8 @@ def write_files(contents: Mapping[Path, Array | str]) -> None:
                 else:
                     file.write(np.ascontiguousarray(content).view(np.uint8).data)
         for path, part in staged.items():
+            with suppress(FileNotFoundError):
+                part.chmod(path.stat().st_mode)
             part.replace(path.resolve())
     except OSError as failure:
         raise usage_error("input", f"cannot write `{path}`: {failure.strerror or failure}") from None

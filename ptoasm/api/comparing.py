@@ -19,7 +19,7 @@ from ptoasm.machine.dtypes import DTYPES, Array, DType
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.flow import Flow
-from ptoasm.program.nodes import Instr
+from ptoasm.program.nodes import Instr, Program
 from ptoasm.source.diagnostics import Diagnostic, UsageError, nearest, usage_error
 
 # By the name of the coarsest type that a kernel rounds to. The default `atol` is a share of the largest expected value.
@@ -90,18 +90,21 @@ def load_expected(path: Path, name: str, got: Array, transposed: bool = False) -
     return expected.reshape(got.swapaxes(-1, -2).shape).swapaxes(-1, -2) if transposed else expected.reshape(got.shape)
 
 
+def require_shape(name: str, got: Array, expected: Array) -> None:
+    if expected.shape != got.shape:
+        shapes = arrays.shape_text(got.shape), arrays.shape_text(expected.shape)
+        raise usage_error("input", f"`{name}` has shape {shapes[0]}, but the expected array has {shapes[1]}")
+
+
 def compare(
     flow: Flow, name: str, got: Array, expected: Any, rtol: float | None = None, atol: float | None = None
 ) -> Comparison:
     """NaN equals NaN. A buffer that has no declared shape may be compared with any array of its size."""
-    dtype, wanted = element_type(got), np.asarray(expected)
+    dtype, wanted = element_type(got), arrays.as_array(expected, name)
     wanted = arrays.portable(arrays.as_elements(wanted, name, dtype, []) if wanted.dtype.kind not in "biuf" else wanted)
     shapeless = any(a.name == name and a.is_buffer and not a.shape for a in flow.program.arguments)
-    if wanted.shape != got.shape and not (shapeless and wanted.size == got.size):
-        raise usage_error(
-            "input",
-            f"`{name}` has shape {arrays.shape_text(got.shape)}, but the expected array has {arrays.shape_text(wanted.shape)}",
-        )
+    if not (shapeless and wanted.size == got.size):
+        require_shape(name, got, wanted)
     shape, got, wanted = wanted.shape, got.reshape(-1), wanted.reshape(-1)
     usual = default_rtol(flow, dtype)
     rtol = usual if rtol is None else rtol
@@ -168,6 +171,15 @@ class Golden:
             sys.path.remove(str(self.path.parent))
             sys.dont_write_bytecode = wrote_bytecode
 
+    def require_names(self, program: Program) -> None:
+        """Refuses a reference that asks for something which the kernel does not have."""
+        known = [*program.constants, *(argument.name for argument in program.arguments)]
+        for name, parameter in inspect.signature(self.function).parameters.items():
+            collects = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+            if name not in known and parameter.default is parameter.empty and not collects:
+                message = f"`golden` in `{self.path}` takes `{name}`, which the kernel does not have"
+                raise usage_error("name", message, nearest(name, known))
+
     def expected(self, memory: GlobalMemory, outputs: list[str]) -> dict[str, Any]:
         launch = memory.launch
         parameters = inspect.signature(self.function).parameters
@@ -180,18 +192,6 @@ class Golden:
             if a.name in parameters or (takes_all and is_input and not a.launcher):
                 offered[a.name] = (
                     np.array(arrays.portable(memory.initial(a.name))) if a.is_buffer else launch.scalars.get(a.var)
-                )
-        for name, parameter in parameters.items():
-            if (
-                name not in offered
-                and parameter.default is parameter.empty
-                and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-            ):
-                known = [*offered, *(a.name for a in launch.program.arguments)]
-                raise usage_error(
-                    "name",
-                    f"`golden` in `{self.path}` takes `{name}`, which the kernel does not have",
-                    nearest(name, known),
                 )
         returned = self._guarded(
             lambda: self.function(**{name: value for name, value in offered.items() if takes_all or name in parameters})

@@ -46,5 +46,5 @@ def help_for_missing(path: Path) -> str | None:
             )
     if name in programs():
         return f"it is a bundled program: `ptoasm examples work` copies it to `work/{name}`"
-    close = get_close_matches(name, [other.name for other in path.parent.glob("*.pto")], n=1)
-    return f"did you mean `{path.parent / close[0]}`?" if close else "`ptoasm examples` lists the bundled programs"
+    close = get_close_matches(path.stem, [other.stem for other in path.parent.glob("*.pto")], n=1)
+    return f"did you mean `{path.parent / close[0]}.pto`?" if close else "`ptoasm examples` lists the bundled programs"

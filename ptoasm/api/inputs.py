@@ -79,12 +79,12 @@ def _scalar(argument: Argument, value: Any) -> int | float:
 def _bind_array(inputs: Inputs, argument: Argument, value: Any) -> None:
     name, shape, is_raw = argument.name, argument.shape, False
     if isinstance(value, str | os.PathLike):
-        if not Path(value).suffix and not Path(value).exists():
+        if not Path(value).suffix and not os.path.exists(value):
             raise usage_error(
                 "input", f"`{value}` is neither a file nor a recipe for `{name}`", nearest(str(value), RECIPES)
             )
         value, is_raw = arrays.load_file(Path(value), name, argument.dtype, prod(shape) if shape else None)
-    elif isinstance(value, int | float):
+    elif isinstance(value, int | float | np.number):
         raise usage_error(
             "input",
             f"`{name}` is a tensor, so it takes an array and not one number",

@@ -22,6 +22,11 @@ def _lines(text: str) -> list[str]:
     return re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text)
 
 
+def _as_saved(source: Source) -> str:
+    """The text with its own line ends, which a patch must match. A pipe cannot be read twice."""
+    return Path(source.path).read_bytes().decode() if os.path.isfile(source.path) else source.text
+
+
 def _insert(lines: list[str], fix: Insertion, separator: str) -> None:
     """Keeps the file's own indentation and line ends."""
     number = fix.before.line - 1
@@ -49,7 +54,7 @@ def patch(source: Source, options: Options, arguments: Mapping[str, Any], **how:
             break
         for (path, _, _), fix in sorted(fixes.items(), key=lambda item: item[0], reverse=True):
             if path not in texts:
-                originals[path] = _lines(Path(path).read_bytes().decode())
+                originals[path] = _lines(_as_saved(fix.before.source))
                 texts[path] = list(originals[path])
             _insert(texts[path], fix, " " if reports[0].program.language == "ir" else "; ")
     return "".join(_diff(path, originals[path], lines) for path, lines in texts.items()), left

@@ -5,9 +5,12 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+import numpy as np
+
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.flow import Flow
+from ptoasm.program.nodes import Program
 from ptoasm.source.diagnostics import nearest, usage_error
 
 
@@ -15,6 +18,15 @@ def stored_names(flow: Flow) -> list[str]:
     """The tensors and tiles that have values after a run."""
     tiles = (s.var.name.removeprefix("%") for s in flow.statements if s.var and isinstance(s.var.type, TileType))
     return [*(argument.name for argument in flow.program.arguments if argument.is_buffer), *dict.fromkeys(tiles)]
+
+
+def declared_arrays(program: Program) -> dict[str, Array]:
+    """For each tensor with a declared shape, an array like it that takes no memory, to try options on before a run."""
+    return {
+        argument.name: np.broadcast_to(np.zeros((), argument.dtype.numpy), argument.shape)
+        for argument in program.arguments
+        if argument.is_buffer and argument.shape
+    }
 
 
 class Selection(NamedTuple):
@@ -30,13 +42,8 @@ class Selection(NamedTuple):
             )
         positions = []
         for size, part in zip(array.shape, (*self.cut, *[slice(None)] * array.ndim)):
-            chosen = (
-                range(size)[part]
-                if isinstance(part, slice)
-                else range(part % size, part % size + 1)
-                if -size <= part < size
-                else range(0)
-            )
+            # An index is a slice of one, which is empty if it is out of range.
+            chosen = range(size)[part if isinstance(part, slice) else slice(part, part + 1 or None)]
             if size and not chosen:
                 raise usage_error(
                     "value",

@@ -69,6 +69,9 @@ def check(
             sys.stdout.buffer.write(patch.encode())
         return outcome.status_of(diagnostics)
 
-    raise typer.Exit(
-        max([outcome.guarded(path, partial(check_file, path), as_json=as_json, output_is_data=diff) for path in files])
-    )
+    statuses = [
+        outcome.guarded(path, partial(check_file, path), as_json=as_json, output_is_data=diff) for path in files
+    ]
+    if len(files) > 1 and not as_json:
+        show(make_console(errors=diff), [[], state.summary(len(files), len(files) - statuses.count(outcome.OK))])
+    raise typer.Exit(max(statuses))

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ptoasm.api.kernel import Kernel
-from ptoasm.api.selecting import select, stored_names
+from ptoasm.api.selecting import declared_arrays, select, stored_names
 from ptoasm.api.tensors import GlobalMemory
 from ptoasm.cli import parsing
 from ptoasm.machine.dtypes import Array
@@ -24,18 +23,24 @@ class Expectations:
         self.kernel, self.rtol, self.atol = kernel, rtol, atol
         self.names = stored_names(kernel.flow)
         self.files = {
-            select(name, self.names, slices=False).name: Path(path)
+            select(name, self.names, slices=False).name: parsing.user_path(path)
             for name, path in parsing.pairs("--expect", expect, "NAME=PATH").items()
         }
         self.paths = list(self.files.values())
-        for path in self.paths:
+        self.golden = None
+        if not (self.files or golden):
+            return
+        from ptoasm.api import comparing
+
+        declared = declared_arrays(kernel.program)
+        for name, path in self.files.items():
             if not path.is_file():
                 raise usage_error("input", f"cannot read `{path}`: there is no such file")
-        self.golden = None
+            if name in declared and path.suffix.lower() != ".bin":
+                comparing.require_shape(name, declared[name], comparing.load_expected(path, name, declared[name]))
         if golden:
-            from ptoasm.api.comparing import Golden
-
-            self.golden = Golden(Path(golden))
+            self.golden = comparing.Golden(parsing.user_path(golden))
+            self.golden.require_names(kernel.program)
 
     def judge(self, memory: GlobalMemory, outputs: list[str], value_of: Callable[[str], Array]) -> list[Comparison]:
         if not (self.files or self.golden):

@@ -33,6 +33,9 @@ def guarded(path: str, action: Callable[[], int], *, as_json: bool = False, outp
         diagnostics, status = [Diagnostic("limit", "this machine has run out of memory")], KERNEL_ERROR
     except BrokenPipeError:
         raise
+    except OSError as failure:
+        # Files that the user names report for themselves, so this is most likely standard output: say it elsewhere.
+        diagnostics, status, as_json = [Diagnostic("input", f"input or output failed: {failure}")], WRONG_CALL, False
     except Exception as failure:
         if os.environ.get("PTOASM_TRACEBACK"):
             raise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -31,9 +32,9 @@ def pairs(option: str, texts: list[str] | None, shape: str = "NAME=VALUE") -> di
 
 
 def number(option: str, text: str) -> int | float:
-    word = text.strip().lower()[:400]
-    if size := re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt])(ib)?", word):
-        return int(float(size[1][:30]) * (1 << _UNIT_BITS[size[2]]))
+    word = text.strip().lower()
+    if size := re.fullmatch(r"(\d{1,20}(?:\.\d+)?) ?([kmgt])(i?b)?", word):
+        return int(float(size[1]) * (1 << _UNIT_BITS[size[2]]))
     for read in ({"true": 1, "false": 0}.__getitem__, int, lambda word: int(word, 0), float):
         with suppress(KeyError, ValueError):
             return read(word)
@@ -42,7 +43,7 @@ def number(option: str, text: str) -> int | float:
 
 def count(option: str, text: str | None, default: int) -> int:
     value = default if text is None else number(option, text)
-    if not value >= 1 or value % 1 != 0:
+    if not 1 <= value < 1 << limits.INTEGER_BITS or value % 1 != 0:
         raise usage_error("value", f"`{option}` needs a whole number of at least 1, not `{text}`")
     return int(value)
 
@@ -69,8 +70,13 @@ def memory_limit(text: str | None) -> int:
     return count("--max-memory", text, limits.MEMORY_BYTES)
 
 
+def user_path(text: str) -> Path:
+    """Most shells leave the `~` of `NAME=~/x.npy` alone."""
+    return Path(os.path.expanduser(text))
+
+
 def _is_archive(text: str) -> bool:
-    return "=" not in text or (text.lower().endswith(".npz") and Path(text).is_file())
+    return "=" not in text or (text.lower().endswith(".npz") and os.path.isfile(text))
 
 
 def arguments(scalars: list[str] | None, buffers: list[str] | None) -> dict[str, Any]:
@@ -80,14 +86,15 @@ def arguments(scalars: list[str] | None, buffers: list[str] | None) -> dict[str,
         if not text.lower().endswith(".npz"):
             raise usage_error("syntax", f"`--in {text}` must have the form `--in NAME=SOURCE` or `--in FILE.npz`")
         given |= arrays.load_archive(Path(text))
-    given |= pairs("--in", [text for text in buffers or () if not _is_archive(text)], "NAME=SOURCE")
+    named = pairs("--in", [text for text in buffers or () if not _is_archive(text)], "NAME=SOURCE")
+    given |= {name: os.path.expanduser(source) for name, source in named.items()}
     return given | {name: number(f"--arg {name}", text) for name, text in pairs("--arg", scalars).items()}
 
 
 def input_paths(program: Program, buffers: list[str] | None) -> list[Path]:
     return [
         Path(program.source.path),
-        *(Path(text if _is_archive(text) else text.partition("=")[2]) for text in buffers or ()),
+        *(user_path(text if _is_archive(text) else text.partition("=")[2]) for text in buffers or ()),
     ]
 
 
@@ -102,6 +109,8 @@ def open_source(path: str) -> Source:
         from ptoasm.api.examples import help_for_missing
 
         with suppress(OSError, ValueError):
-            if not Path(path).exists():
+            if Path(path).is_dir():
+                failure.diagnostics[0].help = f"name its files, as in `{Path(path, '*.pto')}`"
+            elif not Path(path).exists():
                 failure.diagnostics[0].help = help_for_missing(Path(path))
         raise

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -45,12 +44,10 @@ def run(
     max_memory: o.MAX_MEMORY = None,
 ) -> None:
     """Check a kernel, run it, and show its memory, tiles and outputs."""
-    from ptoasm.api import arrays
     from ptoasm.api.kernel import open_kernel
-    from ptoasm.api.selecting import select, stored_names
-    from ptoasm.cli import outcome, parsing
+    from ptoasm.api.selecting import declared_arrays, select, stored_names
+    from ptoasm.cli import outcome, outputs, parsing
     from ptoasm.cli.expectations import Expectations
-    from ptoasm.source.diagnostics import usage_error
     from ptoasm.view import run as run_view
     from ptoasm.view.terminal import make_console, progress_bar
 
@@ -59,14 +56,12 @@ def run(
         kernel = open_kernel(parsing.open_source(file), options)
         names, program = stored_names(kernel.flow), kernel.program
         selections = [select(text, names) for text in show or ()]
+        declared = declared_arrays(program)
+        for selection in selections:
+            if selection.name in declared:
+                selection.of(declared[selection.name])
         expectations = Expectations(kernel, expect, golden, rtol, atol)
-        targets: dict[Path, str] = {}
-        for text in out or ():
-            ((name, path),) = parsing.pairs("--out", [text], "NAME=PATH").items()
-            arrays.check_writable(Path(path), [*parsing.input_paths(program, inputs), *expectations.paths])
-            if any(Path(path).resolve() == other.resolve() for other in targets):
-                raise usage_error("input", f"`--out` names `{path}` twice")
-            targets[Path(path)] = select(name, names, slices=False).name
+        targets = outputs.targets(out, names, [*parsing.input_paths(program, inputs), *expectations.paths])
         limits = {"max_steps": parsing.step_limit(max_steps), "max_memory": parsing.memory_limit(max_memory)}
         with progress_bar(f"running {kernel.name}") as progress:
             result = kernel.run(
@@ -75,19 +70,22 @@ def run(
         comparisons = expectations.judge(result.global_memory, list(result.outputs), result.__getitem__)
         result.diagnostics += [found for comparison in comparisons if (found := comparison.diagnostic)]
         shown = [(selection, *selection.of(result[selection.name])) for selection in selections]
-        if not (result.ok or keep_going):
-            targets = {}
-        swapped = {
-            path
-            for path, name in targets.items()
-            if path.suffix.lower() == ".bin" and parsing.is_transposed(program, name)
-        }
-        arrays.write_files(
-            {path: result[name].swapaxes(-1, -2) if path in swapped else result[name] for path, name in targets.items()}
-        )
+        withheld = bool(targets) and not (result.ok or keep_going)
+        written = {} if withheld else targets
+        outputs.write(result, written)
         if as_json:
             return outcome.print_json(file, result.diagnostics, run_view.record(result, shown, comparisons))
-        run_view.show_run(make_console(), file, result, shown, comparisons, targets, seed=seed, everything=everything)
+        run_view.show_run(
+            make_console(),
+            file,
+            result,
+            shown,
+            comparisons,
+            written,
+            seed=seed,
+            everything=everything,
+            withheld=withheld,
+        )
         return outcome.status_of(result.diagnostics)
 
     raise typer.Exit(outcome.guarded(file, run_file, as_json=as_json))

@@ -18,7 +18,7 @@ def read_source(path: str) -> Source:
     if data.startswith(b"ML\xefR"):
         raise error("syntax", f"`{path}` is MLIR bytecode, not text", help="have the compiler print the IR as text")
     try:
-        return source_from_text(path, data.decode("utf-8-sig"))
+        source = source_from_text(path, data.decode("utf-8-sig"))
     except UnicodeDecodeError as failure:
         readable = source_from_text(path, failure.object[: failure.start].decode())
         place = Span(readable, len(readable.text), len(readable.text))
@@ -26,6 +26,19 @@ def read_source(path: str) -> Source:
         raise PtoError(
             Diagnostic("syntax", f"`{path}` is not UTF-8 text", place, label, help="save the file as UTF-8")
         ) from None
+    _require_parsable_size(source)
+    return source
+
+
+def _require_parsable_size(source: Source) -> None:
+    """The readers have limits of their own, but would parse such a file for minutes before they met one."""
+    if source.text.count("\n") > limits.LINES:
+        raise error("limit", f"`{source.path}` has more than {limits.LINES:,} lines, the limit for a source file")
+    for number, line in enumerate(source.text.split("\n")):
+        if len(line) > limits.LINE_CHARACTERS:
+            start = source.line_starts[number]
+            message = f"this line has more than {limits.LINE_CHARACTERS:,} characters"
+            raise error("limit", message, Span(source, start, start + 1))
 
 
 def source_from_text(path: str, text: str) -> Source:

@@ -29,7 +29,8 @@ def cells(text: str) -> int:
     """How many columns of a terminal the text takes."""
     if text.isascii():
         return len(text)
-    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
+    visible = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in visible)
 
 
 class _Mark(NamedTuple):
@@ -72,7 +73,7 @@ def lay_out(found: Diagnostic, width: int = 100) -> Iterator[Line]:
     if found.fix:
         yield bar
         for number, text in enumerate(found.fix.lines, found.fix.before.line):
-            yield [(f"{number:>{gutter}} ", "gutter"), (f"+ {text}", "added")]
+            yield [(f"{number:>{gutter}} ", "gutter"), (f"+ {harmless(text)}", "added")]
 
 
 def _wrapped(text: str, width: int, indent: str = "") -> list[str]:
@@ -108,8 +109,9 @@ def _excerpt(mark: _Mark, gutter: int, width: int, *, repeats: bool) -> Iterator
         yield [margin, (f"{underline} {label}".rstrip(), mark.role)]
         return
     yield [margin, (underline, mark.role)]
-    for part in _wrapped(label, room):
-        yield [margin, (" " * max(0, min(cells(before), room - cells(part))) + part, mark.role)]
+    indent = min(cells(before), max(room - cells(label), room // 3))
+    for part in _wrapped(label, room - indent):
+        yield [margin, (" " * indent + part, mark.role)]
 
 
 def _clipped(text: str, room: int) -> str:

@@ -1,6 +1,9 @@
 """The stated limits. docs/limits.md lists them; anything past one is a `limit` error."""
 
 FILE_BYTES = 16 << 20
+LINES = 250_000
+LINE_CHARACTERS = 200_000
+ERRORS = 100
 NESTING = 64
 EXPRESSION_DEPTH = 100
 STATEMENTS = 200_000

@@ -18,8 +18,14 @@ _FIRST_TOKEN_OF_IR = re.compile(
     r"""(\s|//.*+)*+("?(builtin\.)?module\b(?!\s*=)|"?func\.func\b|![\w.]+\s*=|\#[\w.]+\s*=\s*(loc\(|[#{\["<\d]))"""
 )
 _CPP = re.compile(
-    r"^[ \t]*(#[ \t]*(include[ \t]*[<\"]|pragma once|ifndef \w+$)|using namespace |template[ \t]*<|__global__ )", re.M
+    r"""^[ \t]*+(
+        \#[ \t]*+(include[ \t]*+(<|"(?!.*\.pto"))|pragma\ once|ifndef\ \w+$)
+        | using\ namespace\b | namespace\ \w+\ \{ | template[ \t]*+< | extern\ "C" | __global__\b
+        | (\w+\ ){0,3}(void|int)\ \w+\(
+    )""",
+    re.MULTILINE | re.VERBOSE,
 )
+_ONLY_COMMENTS = re.compile(r"(\s++|(#|//).*+)*+")
 
 
 def is_ir(source: Source) -> bool:
@@ -27,7 +33,7 @@ def is_ir(source: Source) -> bool:
 
 
 class Reading:
-    """A parsed file. PTO IR may hold several kernels."""
+    """A parsed file. It may hold several kernels."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -39,9 +45,13 @@ class Reading:
 
     def entries(self) -> list[str | None]:
         """The names by which to ask for each kernel; None where there is no choice."""
+        if not self._module:
+            from ptoasm.text.assembly_entries import kernel_names
+
+            return [*kernel_names(self.source)] or [None]
         from ptoasm.text.ir_module import entry_name
 
-        found = self._module.entries() if self._module else []
+        found = self._module.entries()
         return [entry_name(entry) for entry in found] if len(found) > 1 else [None]
 
     def program(
@@ -62,14 +72,15 @@ def _read_assembly(
     from ptoasm.text.assembly_reader import read_assembly
 
     try:
-        program = read_assembly(source, target, defines, sync)
+        program = read_assembly(source, target, defines, sync, entry)
     except PtoError as failure:
         if failure.diagnostics[0].code == "syntax" and (sign := _CPP.search(source.text)):
             help = "ptoasm reads its own assembly and PTO IR, the text that `ptoas` compiles"
             raise error("syntax", "this file is C++, not a `.pto` kernel", Span(source, *sign.span(1)), help) from None
         raise
-    if entry not in (None, program.name):
-        raise usage_error("name", f"the file has no function `{entry}`", f"its kernel is `{program.name}`")
+    # An empty file is what a compiler that failed leaves behind.
+    if _ONLY_COMMENTS.fullmatch(source.text):
+        program.diagnostics.append(Diagnostic("syntax", f"`{source.path}` has no statements", severity="warning"))
     return program
 
 

@@ -42,6 +42,7 @@ def show_run(
     *,
     seed: int,
     everything: bool,
+    withheld: bool = False,
 ) -> None:
     width, colour = console.width, has_colour(console)
     parts: list[list[Line]] = []
@@ -86,6 +87,7 @@ def show_run(
                 width,
             )
     closing += [[("wrote: ", "note"), (f"{name} to {target}", "")] for target, name in written.items()]
+    closing += [[("not written: ", "note"), ("`--keep-going` writes `--out` despite errors", "")]] * withheld
     show(console, closing + state.verdict(path, result.diagnostics, state.coverage(result), width))
 
 

@@ -154,6 +154,10 @@ def verdict(name: str, diagnostics: Sequence[Diagnostic], covered: str, width: i
     )
 
 
+def summary(files: int, failures: int) -> Line:
+    return [(f"{failures:,} of {files:,} files failed", "error") if failures else (f"all {files:,} files are ok", "ok")]
+
+
 def made_up(result: Result, seed: int, width: int) -> list[Line]:
     if not result.made_up:
         return []

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 from rich.console import Console
@@ -30,7 +31,9 @@ STYLES = {
     "name": "cyan",
     "quiet": "dim",
 }
+ASCII_BLOCKS = str.maketrans("█░▀", "#.#")
 PIPE_WIDTH = 80
+MOST_DIAGNOSTICS = 200
 PROGRESS_AFTER_SECONDS = 0.7
 
 
@@ -43,17 +46,22 @@ def make_console(*, errors: bool = False) -> Console:
 
 def show(console: Console, lines: Iterable[Line]) -> None:
     segments = []
+    drawing = ASCII_BLOCKS if console.options.ascii_only else {}
     for line in lines:
         segments += [
-            Segment(harmless(text), Style.parse(STYLES.get(role, role)) if role else None) for text, role in line
+            Segment(harmless(text).translate(drawing), Style.parse(STYLES.get(role, role)) if role else None)
+            for text, role in line
         ]
         segments.append(Segment.line())
     console.print(Segments(segments), crop=False)
 
 
 def show_diagnostics(console: Console, diagnostics: Iterable[Diagnostic]) -> None:
-    for found in diagnostics:
+    remaining = iter(diagnostics)
+    for found in islice(remaining, MOST_DIAGNOSTICS):
         show(console, [*lay_out(found, console.width), *([[]] if found.span else [])])
+    if more := len(list(remaining)):
+        show(console, [[(f"and {more:,} more; `--json` lists them all", "quiet")]])
 
 
 def clip(text: str, room: int) -> str:

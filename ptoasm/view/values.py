@@ -14,6 +14,7 @@ from ptoasm.view.terminal import table
 GRID_ROWS = 32
 CORNER_ROWS = 6
 HEAT_ROWS = 16
+PIECE = 1 << 18
 SHADES = " .:-=+*#%@"
 # From cold to warm, in order of brightness.
 RAMP = ((68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37))
@@ -38,18 +39,19 @@ class Summary(NamedTuple):
 
 
 def summarise(array: Array) -> Summary:
-    values = numbers(array)
-    if not values.size:
-        return Summary(None, None, 0)
-    low = values.min()
-    if low == low:
-        return Summary(low.item(), values.max().item(), 0)
-    nans = int(np.isnan(values).sum())
-    return (
-        Summary(None, None, nans)
-        if nans == values.size
-        else Summary(np.nanmin(values).item(), np.nanmax(values).item(), nans)
-    )
+    """A piece at a time, because narrow floats must be widened first."""
+    extremes, nans = [], 0
+    flat = array.ravel("K")
+    for start in range(0, flat.size, PIECE):
+        piece = numbers(flat[start : start + PIECE])
+        if (low := piece.min()) != low:
+            real = piece[piece == piece]
+            nans += piece.size - real.size
+            if not real.size:
+                continue
+            piece, low = real, real.min()
+        extremes += [low.item(), piece.max().item()]
+    return Summary(min(extremes, default=None), max(extremes, default=None), nans)
 
 
 def summary_text(array: Array) -> str:
@@ -170,11 +172,12 @@ def heat_map(array: Array, width: int, *, colour: bool) -> Iterator[Line]:
         legend = [(f"[{SHADES}]", "")]
     notes = [f"a cell is the mean of {matrix.size / cells.size:.4g} values"] * (cells.size < matrix.size)
     notes += [f"{'red' if colour else '!'} is NaN or inf"] * (finite.size < cells.size)
-    yield [
-        (f"  {number(low, 3)} ", "quiet"),
-        *legend,
-        (f" {number(high, 3)}" + "".join(f"; {note}" for note in notes), "quiet"),
-    ]
+    scale: Line = [(f"  {number(low, 3)} ", "quiet"), *legend, (f" {number(high, 3)}", "quiet")]
+    remarks = "".join(f"; {note}" for note in notes)
+    if sum(len(text) for text, _ in scale) + len(remarks) <= width:
+        yield [*scale, (remarks, "quiet")]
+    else:
+        yield from (scale, [(f"  {'; '.join(notes)}", "quiet")])
 
 
 def values(
