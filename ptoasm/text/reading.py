@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ptoasm.machine.targets import A3, CoreKind, Target
@@ -48,7 +49,8 @@ class Reading:
         if not self._module:
             from ptoasm.text.assembly_entries import kernel_names
 
-            return [*kernel_names(self.source)] or [None]
+            with _naming_cpp(self.source):
+                return [*kernel_names(self.source)] or [None]
         from ptoasm.text.ir_module import entry_name
 
         found = self._module.entries()
@@ -60,28 +62,31 @@ class Reading:
         target: Target | None = None,
         defines: Mapping[str, int | float] | None = None,
         sync: str | None = None,
+        cores: int | None = None,
     ) -> Program:
         if self._module:
             return _read_ir(self._module, entry, target, defines or {}, sync)
-        return _read_assembly(self.source, entry, target, defines or {}, sync)
+        from ptoasm.text.assembly_reader import read_assembly
+
+        with _naming_cpp(self.source):
+            program = read_assembly(self.source, target, defines or {}, sync, entry, cores)
+        # An empty file is what a compiler that failed leaves behind.
+        if _ONLY_COMMENTS.fullmatch(self.source.text):
+            message = f"`{self.source.path}` has no statements"
+            program.diagnostics.append(Diagnostic("syntax", message, severity="warning"))
+        return program
 
 
-def _read_assembly(
-    source: Source, entry: str | None, target: Target | None, defines: Mapping[str, int | float], sync: str | None
-) -> Program:
-    from ptoasm.text.assembly_reader import read_assembly
-
+@contextmanager
+def _naming_cpp(source: Source) -> Iterator[None]:
+    """Most PTO kernels are written in C++, so that is what a syntax error may come from."""
     try:
-        program = read_assembly(source, target, defines, sync, entry)
+        yield
     except PtoError as failure:
         if failure.diagnostics[0].code == "syntax" and (sign := _CPP.search(source.text)):
             help = "ptoasm reads its own assembly and PTO IR, the text that `ptoas` compiles"
             raise error("syntax", "this file is C++, not a `.pto` kernel", Span(source, *sign.span(1)), help) from None
         raise
-    # An empty file is what a compiler that failed leaves behind.
-    if _ONLY_COMMENTS.fullmatch(source.text):
-        program.diagnostics.append(Diagnostic("syntax", f"`{source.path}` has no statements", severity="warning"))
-    return program
 
 
 def _read_ir(
