@@ -57,7 +57,8 @@ def _vector_name(call: Call) -> str:
     a, b, dst = (call.tile(name) for name in ("a", "b", "dst"))
     if Layout.DN in (a.layout, b.layout):
         return "b" if b.layout is Layout.DN else "a"
-    return "a" if a.cols < dst.cols <= b.cols else "b"
+    block_beside_narrower = a.cols == a.type.block_elements and a.cols > b.cols == dst.cols
+    return "a" if a.cols < dst.cols <= b.cols or block_beside_narrower else "b"
 
 
 def _full_or_per_row(name: str) -> Callable[[Call, Tile], Any]:
@@ -109,11 +110,11 @@ def _expanding(suffix: str, combine: Callable[[Array, Array], Array], formula: s
     define(
         f"trowexpand{suffix}",
         by_row,
-        f"dst = {formula}, where one of them has a single value for each row",
+        f"dst = {formula}, where one of them has a single value for each row: one column, or 32 bytes that repeat",
         (In("a", _full_or_per_row("a")), In("b", _full_or_per_row("b")), Tmp(_spreads_column), Out()),
         rules=(row_major("dst"),),
         checks=(_per_row_shape, scratch_holds(_spread_bytes)),
-        result=Result.like("a"),
+        result=Result.like("a")._replace(unless_wider="b"),
         hidden_scratch=_hidden,
         adjust=_mark_full_source,
         **facts,

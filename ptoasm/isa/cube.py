@@ -5,18 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.operands import In, Out, on, own
+from ptoasm.isa.operands import In, Out, on, own, phase
 from ptoasm.isa.rules import ref
-from ptoasm.isa.table import Attr, Fault, Form, Result, define
+from ptoasm.isa.table import Fault, Form, Result, define
 from ptoasm.machine.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, HIF8, I8, I32, DType
 from ptoasm.machine.panels import Panel, Product
 from ptoasm.machine.targets import CPU, Pipe, Space
 from ptoasm.machine.tiles import Layout, Tile, Window
 
 LARGEST_SIDE = 4095
-ACC_PHASE = Attr("accPhase", "unspecified", ("unspecified", "partial", "final"), "#pto<acc_phase {}>")
+ACC_PHASE = phase("accPhase", "acc")
 
 
 def accumulator_type(source: DType) -> DType:
@@ -70,7 +72,8 @@ def _sides_agree(call: Call) -> Iterator[Fault]:
         yield Fault("shape", f"`{call.op.name}` takes one row on the left: {shapes}", "a", "use `tmatmul`")
     if "acc" in call.args and call.tile("acc").address != dst.address:
         message = f"the cube adds into {ref('dst')} and ignores {ref('acc')}, which lies elsewhere"
-        yield Fault("shape", message, "acc", "pass the same tile as both")
+        # The simulator reads it, and the manual's examples rely on that.
+        yield Fault("shape", message, "acc", "pass the same tile as both", "warning" if call.target is CPU else "error")
 
 
 def _junk_counts_as_written(call: Call) -> None:
@@ -81,16 +84,26 @@ def _junk_counts_as_written(call: Call) -> None:
         target.region = tile.window(max(tile.rows, window.rows), max(tile.cols, window.cols)).region
 
 
+def _summed(call: Call, a: Panel, b: Panel, start: Panel | None) -> Panel:
+    source, target = call.dtype, call.args["dst"].dtype
+    if target is accumulator_type(source) and (source.is_float or source.size == 1):
+        return Product(a, b, call.args["a"].cols, start)
+    # Only `cpu` has other types.
+    exact = np.int64 if source.is_integer else np.float32
+    total = a.raw().astype(exact) @ b.raw().astype(exact)
+    return Panel((total if start is None else total + start.raw()).astype(target.numpy))
+
+
 def _multiply(a: Panel, b: Panel, *, call: Call) -> Panel:
-    return Product(a, b, call.args["a"].cols)
+    return _summed(call, a, b, None)
 
 
 def _accumulate(acc: Panel, a: Panel, b: Panel, *, call: Call) -> Panel:
-    return Product(a, b, call.args["a"].cols, acc)
+    return _summed(call, a, b, acc)
 
 
 def _add_bias(a: Panel, b: Panel, bias: Panel, *, call: Call) -> Panel:
-    return Product(a, b, call.args["a"].cols, bias)
+    return _summed(call, a, b, bias)
 
 
 LEFT = In("a", own, (Space.LEFT,), form=Form.PANEL, folds=1)
@@ -110,9 +123,28 @@ PRODUCT: dict[str, Any] = {
     "cost": cost.matmul,
 }
 
-for _stem, _note in (("tmatmul", ""), ("tgemv", "; a is one row")):
-    define(_stem, _multiply, f"dst = a @ b{_note}", (LEFT, RIGHT, SUM), **PRODUCT)
+_OPERANDS = """
+.arg a : !pto.tile<left, {rows}x32xf16>
+.arg b : !pto.tile<right, 32x16xf16>
+"""
+
+for _stem, _note, _rows in (("tmatmul", "", 16), ("tgemv", "; a is one row", 1)):
+    _start = _OPERANDS.format(rows=_rows)
+    _first = f"{_start}dst = {_stem} a, b"
+    define(_stem, _multiply, f"dst = a @ b{_note}", (LEFT, RIGHT, SUM), example=_first, **PRODUCT)
     define(
-        f"{_stem}.acc", _accumulate, f"dst = acc + a @ b, where acc is dst{_note}", (ACC, LEFT, RIGHT, SUM), **PRODUCT
+        f"{_stem}.acc",
+        _accumulate,
+        f"dst = acc + a @ b, where acc is dst{_note}",
+        (ACC, LEFT, RIGHT, SUM),
+        example=f"{_first}\ndst = {_stem}.acc dst, a, b",
+        **PRODUCT,
     )
-    define(f"{_stem}.bias", _add_bias, f"dst = a @ b + bias[0, j]{_note}", (LEFT, RIGHT, BIAS, SUM), **PRODUCT)
+    define(
+        f"{_stem}.bias",
+        _add_bias,
+        f"dst = a @ b + bias[0, j]{_note}",
+        (LEFT, RIGHT, BIAS, SUM),
+        example=f"{_start}.arg bias : !pto.tile<bias, 1x16xf32>\ndst = {_stem}.bias a, b, bias",
+        **PRODUCT,
+    )

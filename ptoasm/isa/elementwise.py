@@ -79,9 +79,15 @@ def _pair(name: str, body: Callable[..., Array], formula: str, *tmp: Operand, sc
     _entry(f"{name}s", body, formula, (In("a"), Scalar("b"), *tmp), **{**facts, "dtypes": scalar or facts["dtypes"]})
 
 
+def _like_dst(call: Call) -> int:
+    return call.tile("dst").rows * call.tile("dst").cols * call.dtype.size
+
+
 def _remainder_row(call: Call) -> int:
-    cols = call.tile("dst").cols
-    return (cols + 2 * ceil_div(cols, 64)) * call.dtype.size
+    """One row of quotients, and for a tile of divisors the mask that follows it."""
+    dst = call.tile("dst")
+    elements = dst.type.cols + 2 * ceil_div(dst.type.cols, 64) if call.args["b"] else dst.cols
+    return elements * call.dtype.size
 
 
 def _remainder_scratch(call: Call) -> TileType:
@@ -101,7 +107,7 @@ _pair(
     "a ^ b",
     Tmp(supply=shaped_like("dst")),
     dtypes=everywhere(INTEGERS),
-    checks=(scratch_holds(lambda call: call.tile("dst").rows * call.tile("dst").cols * call.dtype.size),),
+    checks=(scratch_holds(_like_dst),),
 )
 _pair("tshl", np.left_shift, "a << b", dtypes=SHIFTS, scalar={**SHIFTS, A3: sized(INTEGERS, 2, 4)})
 _pair(
@@ -134,6 +140,7 @@ _pair(
     Tmp(lambda call: call.target is A3 and call.dtype.is_float, shaped_like("dst")),
     dtypes=on((F32, *INTEGERS), WIDE_SET),
     attrs=(precision("pow"),),
+    checks=(scratch_holds(_like_dst),),
     generic=("a", "b", "dst", "tmp"),
 )
 
@@ -142,8 +149,10 @@ _entry("tdiv", divide, "a / b; integers truncate", (In("a"), In("b")), dtypes=on
 
 
 def _divide_with_scalar(a: Array, b: Array, *, call: Call) -> Array:
-    if call.target is A3 and call.dtype is I32:
-        return np.trunc(a.astype(np.float32) / b.astype(np.float32))
+    if call.target is A3 and call.dtype in (I16, I32):
+        through = np.float32 if call.dtype is I32 else np.float16
+        a, b = a.astype(through), b.astype(through)
+        return np.trunc(divide(a, b))
     if (
         call.target is A3
         and call.dtype.is_float
@@ -158,11 +167,16 @@ for _sources in ((In("a"), Scalar("b")), (Scalar("a"), In("b"))):
     _entry(
         "tdivs",
         _divide_with_scalar,
-        "a / b; integers truncate. a3 divides i32 in f32, and in place it multiplies by 1 / b",
+        "a / b; integers truncate. a3 divides i32 in f32 and i16 in f16, and in place it multiplies by 1 / b",
         _sources,
         dtypes=on(NUMBERS, A5_QUOTIENTS),
         **DIVISION,
     )
+
+
+def _mask_bytes(call: Call) -> int:
+    dst = call.tile("dst")
+    return (dst.rows + 1) * align_up(ceil_div(dst.cols, 8), 32)
 
 
 def _mask_rows(call: Call) -> TileType:
@@ -176,7 +190,7 @@ _entry(
     "a if a > 0, else a * b",
     (In("a"), In("b"), Tmp(supply=_mask_rows)),
     dtypes=everywhere(FLOATS),
-    checks=(scratch_holds(lambda call: (call.tile("dst").rows + 1) * 32),),
+    checks=(scratch_holds(_mask_bytes),),
 )
 _entry("tlrelu", leaky_relu, "a if a > 0, else a * b", (In("a"), Scalar("b")), dtypes=everywhere(FLOATS))
 _entry("taddrelu", lambda a, b: relu(a + b), "max(a + b, 0)", (In("a"), In("b")), dtypes=on((*FLOATS, I16), None))
@@ -237,7 +251,7 @@ _entry(
     "trsqrt",
     lambda a: 1 / np.sqrt(a),
     "1 / sqrt(a), always as the precise routine gives it",
-    (*ONE, Tmp(lambda call: True)),
+    (*ONE, Tmp()),
     dtypes=everywhere(FLOATS),
     attrs=(precision("rsqrt"),),
     generic=("a", "dst", "tmp"),
@@ -291,10 +305,10 @@ _partial("tpartmax", np.maximum, "max(a, b)", ARITHMETIC)
 _partial("tpartmin", np.minimum, "min(a, b)", ARITHMETIC)
 
 
-def _partial_with_index(name: str, a_wins: Callable[[Array, Array], Array]) -> None:
+def _partial_with_index(name: str, beats: Callable[[Array, Array], Array]) -> None:
     def body(a: Array, b: Array, a_index: Array, b_index: Array, *, call: Call) -> tuple[Array, Array]:
         both = np.s_[: min(a.shape[0], b.shape[0]), : min(a.shape[1], b.shape[1])]
-        wins = a_wins(a[both], b[both])
+        wins = beats(a[both], b[both]) if call.target is CPU else ~beats(b[both], a[both])
 
         def pick(first: Array, second: Array) -> Array:
             return np.where(wins, first, second)
@@ -312,7 +326,7 @@ def _partial_with_index(name: str, a_wins: Callable[[Array, Array], Array]) -> N
     indices = sized(INTEGERS, 2, 4)
     values = (In(name, _valid_part, aligned=True) for name in "ab")
     operands = (*values, beside("a"), beside("b"), Out(), Out("dst_index", own_type=indices))
-    summary = f"as `tpart{name[-3:]}`, carrying the winner's index; a tie goes to b"
+    summary = f"as `tpart{name[-3:]}`, carrying the winner's index; a tie goes to a on the chips and to b on cpu"
     define(name, body, summary, operands, dtypes=everywhere(FLOATS), rules=ROW_MAJOR, checks=(_one_covers,))
 
 

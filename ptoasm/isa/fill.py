@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ptoasm.isa.call import Call
+from ptoasm.isa.call import Access, Call
 from ptoasm.isa.operands import (
     ANY,
     FLOATS,
@@ -28,7 +28,7 @@ from ptoasm.isa.operands import (
 )
 from ptoasm.isa.rules import ROW_MAJOR, ref, scratch_holds
 from ptoasm.isa.table import Attr, Fault, Form, Result, WindowRule, define, instruction
-from ptoasm.machine.dtypes import BF16, I8, I32, UI8, UI16, UI32, Array
+from ptoasm.machine.dtypes import BF16, ELEMENT_TYPES, I8, I32, UI8, UI16, UI32, Array
 from ptoasm.machine.targets import A3, CPU, Pipe, Space
 from ptoasm.machine.tiles import Pad, Tile, Window, ceil_div
 
@@ -152,7 +152,7 @@ define(
     _select,
     _SUMMARY,
     (_MASK, In("a"), In("b"), _BLOCK, Out()),
-    dtypes=on(sized(WIDE_SET, 2, 4), A5_ALL),
+    dtypes=on(sized(WIDE_SET, 2, 4), ELEMENT_TYPES),
     **_SELECT,
 )
 define(
@@ -160,11 +160,18 @@ define(
     _select,
     _SUMMARY,
     (_MASK, In("a"), _BLOCK, Scalar("b"), Out()),
-    dtypes=on(sized(WIDE_SET, 2, 4), tuple(t for t in A5_ALL if t is not BF16)),
+    dtypes=on(sized(WIDE_SET, 2, 4), tuple(t for t in ELEMENT_TYPES if t is not BF16)),
     **_SELECT,
 )
 
-PAD_VALUE = Attr("padValue", None, ("null", "zero", "max", "min"), "#pto.pad_value<{}>", aliases=("pad",))
+PAD_VALUE = Attr(
+    "padValue",
+    None,
+    ("null", "zero", "max", "min"),
+    "#pto.pad_value<{}>",
+    aliases=("pad",),
+    about="stands in for the pad of dst",
+)
 
 
 def _pad_of(call: Call) -> Pad:
@@ -193,7 +200,7 @@ def _only_padding(call: Call) -> None:
         below = target.window._replace(row=source.rows, rows=kind.rows - source.rows)
         right = target.window._replace(rows=source.rows, col=source.cols, cols=kind.cols - source.cols)
         call.reads = []
-        call.writes = [type(target)(target.operand, target.slot, part) for part in (below, right) if not part.is_empty]
+        call.writes = [Access(target.operand, target.slot, part) for part in (below, right) if not part.is_empty]
 
 
 @instruction(
@@ -204,6 +211,10 @@ def _only_padding(call: Call) -> None:
     pipe=_fill_pipe,
     rules=(_has_pad,),
     adjust=_only_padding,
+    example="""
+.arg src : !pto.tile_buf<vec, 4x8xf32, valid=3x5>
+.tile dst : vec f32[4, 8] {pad = min}
+dst = tfillpad src""",
 )
 def tfillpad(src: Array, *, call: Call) -> Array:
     """dst = src inside the valid region of src, and the pad value of dst in all the rest of dst"""

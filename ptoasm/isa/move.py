@@ -16,6 +16,7 @@ from ptoasm.isa.fixpipe import (
     arriving,
     is_plain,
     legal_conversion,
+    legal_vector_mode,
     reach_vector_cores,
     split_axis,
 )
@@ -31,13 +32,14 @@ from ptoasm.isa.operands import (
     Tmp,
     everywhere,
     own,
+    phase,
 )
-from ptoasm.isa.routes import legal_route, move_pipe, route_of
+from ptoasm.isa.routes import legal_corner, legal_layouts, legal_route, move_pipe, route_of
 from ptoasm.isa.rules import ROW_MAJOR, either, ref, scratch_holds
 from ptoasm.isa.table import Attr, Fault, Form, Result, define, instruction
 from ptoasm.isa.transfer import LAYOUT, lined_up, moved_part, view_fits_tile
 from ptoasm.machine.dtypes import BF16, I8, Array
-from ptoasm.machine.targets import A3, A5, CPU, TILE_SPACES, Space
+from ptoasm.machine.targets import A3, CPU, TILE_SPACES, Space
 from ptoasm.machine.tiles import Layout, Pad, Tile, TileType, Window, align_up, usual_tile
 
 MOVE: dict[str, Any] = {
@@ -74,12 +76,38 @@ def _load(src: Array, *, call: Call) -> Array:
     return padded
 
 
-for _name, _summary in (("tload", "dst = the view, over the valid region of dst"), ("tprefetch", "as `tload`")):
-    _operands = (In("src", lined_up, GM, form=Form.RAW), Out("dst", _loaded, TILE_SPACES, own_type=True))
-    define(_name, _load, _summary, _operands, attrs=(LAYOUT,), checks=(view_fits_tile,), copies=_unpadded, **MOVE)
+_LOAD_EXAMPLE = """
+.arg x : in f32[100, 64]
+.tile dst : vec f32[4, 8]
+dst = {} x[16, 32]"""
+_UNUSED = "the compiler ignores it, and so does ptoasm"
+_LOAD_ATTRS = (
+    LAYOUT,
+    Attr("init_out_buffer", False, about=_UNUSED),
+    Attr("pad_mode", "PadNull", ("PadNull", "PadFirstElem", "PadValue"), "#pto.padmode<{}>", about=_UNUSED),
+)
+
+for _name, _summary, _attrs in (
+    (
+        "tload",
+        "dst = the view, over the valid region of dst; a tile with a pad gets it up to the next 32 bytes",
+        _LOAD_ATTRS,
+    ),
+    ("tprefetch", "as `tload`", (LAYOUT,)),
+):
+    define(
+        _name,
+        _load,
+        _summary,
+        (In("src", lined_up, GM, form=Form.RAW), Out("dst", _loaded, TILE_SPACES, own_type=True)),
+        attrs=_attrs,
+        checks=(view_fits_tile,),
+        copies=_unpadded,
+        example=_LOAD_EXAMPLE.format(_name),
+        **MOVE,
+    )
 
 ATOMIC = Attr("atomicType", "atomic_none", ("atomic_none", "atomic_add"), "#pto<atomic_type {}>", aliases=("atomic",))
-STORE_PHASE = Attr("stPhase", "unspecified", ("unspecified", "partial", "final"), "#pto<st_phase {}>")
 
 
 def _adds(call: Call) -> bool:
@@ -100,11 +128,16 @@ def _mark_atomic(call: Call) -> None:
     In("src", lambda call, tile: tile.window(*moved_part(call, tile)), TILE_SPACES, aligned=True),
     *QUANTISATION,
     Out("dst", lined_up, GM, own_type=True),
-    attrs=(LAYOUT, ATOMIC, RELU, STORE_PHASE),
+    attrs=(LAYOUT, ATOMIC, RELU, phase("stPhase", "st")),
     checks=(view_fits_tile,),
     copies=is_plain,
     adjust=_mark_atomic,
     generic=("src", "dst", "fp", "pre_quant"),
+    example="""
+.arg y : out f32[8, 8]
+.arg src : !pto.tile<4x8xf32>
+tstore src, y[0, 0]
+tstore src, y[4, 0]""",
     **{**MOVE, "rules": (*MOVE["rules"], _addable)},
 )
 def tstore(src: Array, fp: Array | None, pre_quant: float | None, *, call: Call) -> Array:
@@ -113,16 +146,37 @@ def tstore(src: Array, fp: Array | None, pre_quant: float | None, *, call: Call)
 
 
 def _moved_shape(call: Call) -> tuple[int, int]:
+    """How much of the source is read."""
     src, dst = call.tile("src"), call.tile("dst")
+    if call.op.name == "textract":
+        splits = split_axis(call) is not None
+        return (src.rows - call.args["row"], src.cols - call.args["col"]) if splits else (dst.rows, dst.cols)
+    if call.op.name == "tinsert" or (src.space is Space.ACC and call.target is not CPU) or split_axis(call) is not None:
+        return src.rows, src.cols
     if route_of(call) == (Space.VEC, Space.VEC):
         return min(src.rows, dst.rows), min(src.cols, dst.cols)
     return dst.rows, dst.cols
 
 
-def _source_of_move(call: Call, tile: Tile, row: int = 0, col: int = 0) -> Window:
-    rows, cols = _moved_shape(call) if call.op.name == "tmov" else (call.tile("dst").rows, call.tile("dst").cols)
-    axis = split_axis(call)
-    return tile.window(rows * (2 if axis == 0 else 1), cols * (2 if axis == 1 else 1), row, col)
+def _corner(call: Call, of: str) -> tuple[int, int]:
+    return (call.args["row"], call.args["col"]) if call.op.name == of else (0, 0)
+
+
+def _taken(call: Call, tile: Tile) -> Window:
+    return tile.window(*_moved_shape(call), *_corner(call, "textract"))
+
+
+def _placed(call: Call, tile: Tile) -> Window:
+    rows, cols = (size // 2 if axis == split_axis(call) else size for axis, size in enumerate(_moved_shape(call)))
+    return tile.window(rows, cols, *_corner(call, "tinsert"))
+
+
+def _halves_evenly(call: Call) -> Iterator[Fault]:
+    if (axis := split_axis(call)) is not None and (size := _moved_shape(call)[axis]) % 2:
+        message = (
+            f"the two vector cores cannot share the {size} valid {('rows', 'columns')[axis]} of {ref('src')} evenly"
+        )
+        yield Fault("shape", message, "src")
 
 
 def _equal_sides(call: Call) -> Iterator[Fault]:
@@ -136,90 +190,74 @@ def _equal_sides(call: Call) -> Iterator[Fault]:
         yield Fault("shape", message, "dst", "`textract` takes a window")
 
 
-def _bytes_line_up(call: Call) -> Iterator[Fault]:
-    src, dst = call.tile("src"), call.tile("dst")
-    if call.target is A5 and route_of(call) == (Space.VEC, Space.MAT) and src.layout is not dst.layout:
-        message = f"a5 copies raw bytes from vec to mat, so {src.layout} {ref('src')} would be scrambled in {dst.layout} {ref('dst')}"
-        yield Fault("shape", message, "src", f"`tmov` it to a vec tile of layout {dst.layout} first")
-
-
 def _arrive(src: Array, *operands: Any, call: Call) -> Any:
     values = arriving(call, src, *operands[-2:])
     axis = split_axis(call)
     return values if axis is None else tuple(np.split(values, 2, axis))
 
 
-ON_CHIP: dict[str, Any] = {**MOVE, "copies": is_plain, "adjust": reach_vector_cores, "attrs": (RELU, TO_VECTOR)}
+ON_CHIP: dict[str, Any] = {
+    **MOVE,
+    "copies": is_plain,
+    "adjust": reach_vector_cores,
+    "attrs": (RELU, TO_VECTOR),
+    "rules": (*MOVE["rules"], legal_layouts, legal_vector_mode),
+}
+SOURCE = In("src", _taken, TILE_SPACES, aligned=True)
+TARGET = Out("dst", _placed, TILE_SPACES, own_type=True)
 
 define(
     "tmov",
     _arrive,
     "dst = src, in the layout of dst",
-    (
-        In("src", _source_of_move, TILE_SPACES, aligned=True),
-        *QUANTISATION,
-        Out("dst", lambda call, tile: tile.window(*_moved_shape(call)), TILE_SPACES, own_type=True),
-    ),
+    (SOURCE, *QUANTISATION, TARGET),
     result=Result.like("src"),
+    checks=(_halves_evenly,),
     generic=("src", "dst", "fp", "pre_quant"),
-    **{**ON_CHIP, "rules": (*MOVE["rules"], _equal_sides, _bytes_line_up)},
+    example="""
+.arch a3
+.arg x : in f16[16, 32]
+.tile src : mat f16[16, 32]
+.tile dst : left f16[16, 32]
+src = tload x
+dst = tmov src""",
+    **{**ON_CHIP, "rules": (*ON_CHIP["rules"], _equal_sides)},
 )
 
-
-def _starts_on_box(call: Call) -> Iterator[Fault]:
-    src, dst = call.tile("src"), call.tile("dst")
-    if call.target is CPU or dst.space not in (Space.LEFT, Space.RIGHT):
-        return
-    down, across = src.type.box
-    if call.args["row"] % down or call.args["col"] % across:
-        message = f"the window of {ref('src')} starts at [{call.args['row']}, {call.args['col']}], inside one of its {down} x {across} boxes"
-        yield Fault("misaligned", message, "src", f"start at a multiple of {down} rows and {across} columns")
-
-
-CORNER = (Index("row"), Index("col"))
-WINDOW_ORDER = ("src", "row", "col", "dst", "fp", "pre_quant")
+WINDOWED: dict[str, Any] = {
+    **ON_CHIP,
+    "operands": (SOURCE, Index("row"), Index("col"), *QUANTISATION, TARGET),
+    "checks": (legal_corner, _halves_evenly),
+    "generic": ("src", "row", "col", "dst", "fp", "pre_quant"),
+}
+INSERT_MODE = Attr(
+    "tinsertMode",
+    None,
+    ("split2", "split4"),
+    "#pto.tinsert_mode<{}>",
+    about="cuts the transfer into parts; the result is the same",
+)
 
 define(
     "textract",
     _arrive,
     "dst[i, j] = src[row + i, col + j]",
-    (
-        In(
-            "src",
-            lambda call, tile: _source_of_move(call, tile, call.args["row"], call.args["col"]),
-            TILE_SPACES,
-            aligned=True,
-        ),
-        *CORNER,
-        *QUANTISATION,
-        Out(spaces=TILE_SPACES, own_type=True),
-    ),
-    checks=(_starts_on_box,),
-    generic=WINDOW_ORDER,
-    **ON_CHIP,
+    example="""
+.arg src : !pto.tile<8x16xf32>
+.tile dst : vec f32[4, 8]
+dst = textract src[2, 8]""",
+    **WINDOWED,
 )
-
-
-def _inserted(call: Call, tile: Tile) -> Window:
-    src, axis = call.tile("src"), split_axis(call)
-    return tile.window(
-        src.rows // (2 if axis == 0 else 1), src.cols // (2 if axis == 1 else 1), call.args["row"], call.args["col"]
-    )
-
-
 define(
     "tinsert",
     _arrive,
     "dst[row + i, col + j] = src[i, j]; the rest of dst stays",
-    (
-        In("src", own, TILE_SPACES, aligned=True),
-        *CORNER,
-        *QUANTISATION,
-        Out("dst", _inserted, TILE_SPACES, own_type=True),
-    ),
     keeps_rest=True,
-    generic=WINDOW_ORDER,
-    **{**ON_CHIP, "attrs": (RELU, TO_VECTOR, Attr("tinsertMode", None, ("split2", "split4"), "#pto.tinsert_mode<{}>"))},
+    example="""
+.arg src : !pto.tile<4x8xf32>
+.arg dst : !pto.tile<8x16xf32>
+dst[2, 8] = tinsert src""",
+    **{**WINDOWED, "attrs": (RELU, TO_VECTOR, INSERT_MODE)},
 )
 
 

@@ -150,5 +150,11 @@ def per_repeat(dtype: DType) -> int:
 
 
 def precision(kind: str) -> Attr:
-    """Selects a more exact a5 routine. The formula, and so our result, is the same."""
-    return Attr("precisionType", "default", ("default", "intrinsic", "high_precision"), f"#pto<{kind}_precision {{}}>")
+    choices = ("default", "intrinsic", "high_precision")
+    about = "selects a more exact a5 routine; the result here is the same"
+    return Attr("precisionType", "default", choices, f"#pto<{kind}_precision {{}}>", about=about)
+
+
+def phase(name: str, kind: str) -> Attr:
+    about = "lets the chip overlap a product with its store; the result is the same"
+    return Attr(name, "unspecified", ("unspecified", "partial", "final"), f"#pto<{kind}_phase {{}}>", about=about)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,51 +11,59 @@ from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.fixpipe import QUANTISATION, leave
 from ptoasm.isa.operands import In, Out, Scalar, own
-from ptoasm.isa.table import Form, Instruction
+from ptoasm.isa.table import Fault, Form, Instruction
 from ptoasm.machine.dtypes import Array, DType
 from ptoasm.machine.targets import A3, TILE_SPACES, Pipe, Space
 
 
 class Parcel(NamedTuple):
-    """A pushed tile in its whole shape, of which `rows` x `cols` were valid."""
+    """A pushed tile's valid region. A vector core that takes one `half` of it knows the axis, and which half."""
 
     values: Array
-    rows: int
-    cols: int
     dtype: DType
     scale: Array | float | None = None
     relu: bool = False
+    half: tuple[int, int] | None = None
 
 
 def _pack(src: Array, fp: Array | None, pre_quant: float | None, *, call: Call) -> Parcel:
-    tile = call.tile("src")
-    values = np.zeros((tile.type.rows, tile.type.cols), src.dtype)
-    values[: tile.rows, : tile.cols] = src
-    scale = pre_quant if fp is None else np.resize(fp, (1, tile.type.cols))
-    return Parcel(values, tile.rows, tile.cols, tile.dtype, scale)
+    return Parcel(src.copy(), call.dtype, pre_quant if fp is None else fp)
 
 
 def half(parcel: Parcel, axis: int, which: int) -> Parcel:
-    scale = np.array_split(parcel.scale, 2, 1)[which] if axis and isinstance(parcel.scale, np.ndarray) else parcel.scale
-    return parcel._replace(values=np.array_split(parcel.values, 2, axis)[which], scale=scale)
+    return parcel._replace(half=(axis, which))
 
 
 def together(parcels: list[Parcel], axis: int | None) -> Parcel:
-    """What the vector cores pushed: side by side, or with no split the first one's valid region on top."""
-    first, last = parcels[0], parcels[-1]
-    if axis is not None:
-        return first._replace(values=np.concatenate([parcel.values for parcel in parcels], axis))
-    values = last.values.copy()
-    values[: first.rows, : first.cols] = first.values[: first.rows, : first.cols]
-    return first._replace(values=values)
+    """What the vector cores pushed. With a split, each lies as far in as it is long; with none, the first is on top."""
+    places = []
+    for which, parcel in enumerate(parcels):
+        rows, cols = parcel.values.shape
+        top, left = which * rows * (axis == 0), which * cols * (axis == 1)
+        places.append((slice(top, top + rows), slice(left, left + cols)))
+    values = np.zeros([max(place[side].stop for place in places) for side in (0, 1)], parcels[0].values.dtype)
+    for parcel, place in zip(reversed(parcels), reversed(places)):
+        values[place] = parcel.values
+    return parcels[0]._replace(values=values)
 
 
-def _unpack(parcel: Parcel | None, *, call: Call) -> Array:
+def _unpack(parcel: Parcel | None, *, call: Call, report: Callable[[Fault], None]) -> Array:
     tile = call.tile("dst")
     filled = np.zeros((tile.rows, tile.cols), tile.dtype.numpy)
-    if parcel is not None:
-        values = leave(parcel.values, parcel.dtype, tile.dtype, parcel.scale, parcel.relu)[: tile.rows, : tile.cols]
-        filled[: values.shape[0], : values.shape[1]] = values
+    if parcel is None or not parcel.values.size:
+        return filled
+    values = leave(parcel.values, parcel.dtype, tile.dtype, parcel.scale, parcel.relu)
+    axis, which = parcel.half or (None, 0)
+    width = tile.cols * (2 if axis == 1 else 1)
+    if call.target is A3 and values.shape[1] != width and min(tile.rows, len(values)) > 1:
+        message = f"a3 packs a queue's rows with no gaps, so rows pushed {values.shape[1]} wide and popped {width} wide are skewed on the chip"
+        help = "push and pop with valid regions that agree"
+        report(Fault("shape", message, "dst", help, "warning"))
+    if axis is not None:
+        # On a3 the vector core finds its half by its own valid size. On a5 the cube halves what is valid for it.
+        size = filled.shape[axis] if call.target is A3 else values.shape[axis] // 2
+        values = np.split(values, (size, 2 * size), axis)[which]
+    filled[: values.shape[0], : values.shape[1]] = values[: tile.rows, : tile.cols]
     return filled
 
 

@@ -120,7 +120,7 @@ _reduction(
     COLUMNS,
     Tmp(lambda call: call.attrs["isBinary"], shaped_like("src")),
     dtypes=COLUMN_TYPES,
-    attrs=(Attr("isBinary", False, inside_ins=True),),
+    attrs=(Attr("isBinary", False, inside_ins=True, about="adds rows in pairs, in the scratch"),),
     checks=(scratch_holds(lambda call: ceil_div(call.tile("src").rows, 2) * call.tile("src").cols * call.dtype.size),),
     cost=cost.ADD,
 )

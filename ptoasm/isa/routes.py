@@ -1,4 +1,4 @@
-"""Which moves between spaces each target has, and the pipe that makes them."""
+"""Which moves between spaces each target has, the layouts and corners that they take, and the pipe that makes them."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from ptoasm.isa.rules import either, ref
 from ptoasm.isa.table import Fault
 from ptoasm.machine.dtypes import F8E8M0
 from ptoasm.machine.targets import A3, A5, CPU, Pipe, Space
+from ptoasm.machine.tiles import BOX_ROWS, Layout
 
 Route = tuple[Space, Space]
 
@@ -58,6 +59,54 @@ def _detour(call: Call, source: Space, target: Space) -> str:
     return (
         f"no move ends in {target}; from {source} they reach {either([place for place, _ in ways[1:]] or ['nothing'])}"
     )
+
+
+def legal_layouts(call: Call) -> Iterator[Fault]:
+    src, dst = call.tile("src"), call.tile("dst")
+    if call.target is CPU or route_of(call) not in ROUTES[call.op.name][call.target]:
+        return
+    changes = src.layout is not dst.layout and (src.type.is_boxed or dst.type.is_boxed or min(src.rows, src.cols) > 1)
+    boxes = (
+        call.target is A5
+        and call.op.name == "tmov"
+        and src.layout is Layout.ND
+        and dst.layout in (Layout.NZ, Layout.ZN)
+    )
+    arriving = (Layout.NZ,) if call.target is A3 else (Layout.NZ, Layout.ND, Layout.DN)
+    if src.space is Space.VEC and dst.space is Space.MAT and changes:
+        message = f"a5 copies raw bytes from vec to mat, so {src.layout} {ref('src')} would be scrambled in {dst.layout} {ref('dst')}"
+        yield Fault("shape", message, "src", f"`tmov` it to a vec tile of layout {dst.layout} first")
+    elif src.space is Space.VEC and changes and not boxes:
+        message = f"within vec, {call.target} has no `{call.op.name}` from {src.layout} {ref('src')} to {dst.layout} {ref('dst')}"
+        yield Fault("shape", message, "dst", "give both one layout")
+    elif src.space is Space.ACC and dst.layout not in arriving:
+        message = (
+            f"what leaves `acc` on {call.target} arrives in layout {either(arriving)}, but {ref('dst')} is {dst.layout}"
+        )
+        yield Fault("shape", message, "dst")
+    elif dst.space is Space.BIAS and src.type.rows != 1:
+        yield Fault("shape", f"a bias is one row, but {ref('src')} has {src.type.rows}", "src")
+
+
+def legal_corner(call: Call) -> Iterator[Fault]:
+    """The window that `textract` reads or `tinsert` writes starts where the target can address it."""
+    name, row, col = "src" if call.op.name == "textract" else "dst", call.args["row"], call.args["col"]
+    down, across = _corner_steps(call, name)
+    if call.target is not CPU and (row % down or col % across):
+        message = f"the window of {ref(name)} starts at [{row}, {col}], where this `{call.op.name}` cannot start"
+        help = f"start at a multiple of {down} rows and " if down > 1 else "start at a multiple of "
+        yield Fault("misaligned", message, name, f"{help}{across} columns")
+
+
+def _corner_steps(call: Call, name: str) -> tuple[int, int]:
+    source, target = route_of(call)
+    kind, window = call.tile(name).type, call.window(name)
+    if target in (Space.LEFT, Space.RIGHT):
+        transposes = kind.layout is (Layout.ZN if target is Space.LEFT else Layout.NZ)
+        return (max(BOX_ROWS, kind.block_elements),) * 2 if transposes else kind.box
+    if source is Space.VEC and call.target is A3 and (window.rows, window.cols) != (1, 1):
+        return (1, kind.block_elements) if kind.layout is Layout.ND else kind.box
+    return 1, 1
 
 
 def move_pipe(call: Call) -> Pipe:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -22,8 +22,7 @@ def ref(operand: str) -> str:
     return f"`{{{operand}}}`"
 
 
-def either(words: object) -> str:
-    assert isinstance(words, tuple | list)
+def either(words: Iterable[object]) -> str:
     *most, last = map(str, words)
     return f"{', '.join(most)} or {last}" if most else last
 
@@ -161,9 +160,13 @@ def operands_apart(call: Call) -> Iterator[Fault]:
 
 def _overtaking(source: Access, target: Access) -> Severity | None:
     """How bad it is that a destination shares bytes with a source; None if writing stays behind reading."""
-    if not source.operand.aligned or target.operand.role is Role.TMP:
-        return "error"
     a, b = source.window, target.window
+    # A fold down the columns copies the first row and then gathers the others into it.
+    into_first_row = source.operand.folds == 0 and (a.tile.address, a.tile.dtype) == (b.tile.address, b.tile.dtype)
+    if not (source.operand.aligned or into_first_row) or target.operand.role is Role.TMP:
+        return "error"
+    if into_first_row:
+        return None
     if (a.tile.address, a.tile.grid, a.tile.dtype.size, a.row, a.col) == (
         b.tile.address,
         b.tile.grid,

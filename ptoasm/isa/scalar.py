@@ -7,9 +7,9 @@ from typing import Any
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.operands import ANY_AND_64, GM, In, Index, Out, Scalar, Tmp, own
+from ptoasm.isa.operands import ANY_AND_64, GM, In, Index, Out, Scalar, own
 from ptoasm.isa.rules import ref
-from ptoasm.isa.table import Attr, Fault, define
+from ptoasm.isa.table import Attr, Fault, Operand, Role, define
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import TILE_SPACES, Pipe
 from ptoasm.machine.tiles import Tile, Window
@@ -39,6 +39,7 @@ define(
     "the element of src at `offset`, counted in storage order",
     (In("src", _element), Index("offset")),
     returns_scalar=True,
+    example='.arg src : !pto.tile<4x8xf32>\nvalue = tgetval src, 10\nprint "%f", value',
     checks=(_inside,),
     **ON_S,
 )
@@ -49,6 +50,7 @@ define(
     (Index("offset"), Scalar(), Out(window=_element)),
     checks=(_inside,),
     keeps_rest=True,
+    example=".arg dst : !pto.tile<4x8xf32>\ndst = tsetval 10, 1.5",
     generic=("dst", "offset", "scalar"),
     **ON_S,
 )
@@ -58,6 +60,7 @@ LOAD = define(
     "one element of global memory",
     (In("src", lambda call, view: view, GM),),
     returns_scalar=True,
+    example='.arg x : in i32[4, 8]\nlet value = x[1, 2]\nprint "%d", value',
     **ON_S,
 )
 STORE = define(
@@ -65,14 +68,16 @@ STORE = define(
     lambda scalar: scalar,
     "sets one element of global memory",
     (Scalar(), Out("dst", lambda call, view: view, GM)),
+    example=".arg y : out f32[1]\nstore_scalar 1.5, y[0]",
     **ON_S,
 )
 
 PRINT = define(
     "tprint",
     lambda src: src.copy(),
-    "prints the valid region of src, after a barrier on all pipes",
-    (In("src", own, TILE_SPACES), Tmp(lambda call: False)),
+    "prints the valid region of src, after a barrier on all pipes; a chip stages other spaces than vec in tmp",
+    (In("src", own, TILE_SPACES), Operand("tmp", Role.TMP, GM, optional=True, own_type=True)),
+    example=".arg src : !pto.tile<4x8xf32>\ntprint src",
     attrs=(
         Attr(
             "printFormat",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -104,6 +105,8 @@ class Attr(NamedTuple):
     aliases: tuple[str, ...] = ()
     # It tells this form of the instruction from the others.
     required: bool = False
+    # For the reference, where the instruction's summary does not explain it.
+    about: str = ""
 
 
 class Result(NamedTuple):
@@ -115,10 +118,19 @@ class Result(NamedTuple):
     space: Space = Space.VEC
     # How many source columns go into one of the destination's.
     packed: int = 1
+    # Another source, which decides instead where it is wider.
+    unless_wider: str | None = None
 
     @staticmethod
     def like(name: str) -> Result:
         return Result((name, 0), (name, 1))
+
+    def given(self, types: Mapping[str, Any]) -> Result:
+        """The rule that holds for operands of these types."""
+        other = self.unless_wider
+        if other and self.cols and types[other].cols > types[self.cols[0]].cols:
+            return self._replace(rows=(other, 0), cols=(other, 1))
+        return self
 
 
 @dataclass(eq=False, repr=False)
@@ -126,9 +138,9 @@ class Instruction(Shared):
     """One form of an instruction.
 
     `body` takes the sources and scalars in operand order (None for one left out, no scratch), and by keyword those
-    attributes that it names, the `call`, and `report`, which takes a `Fault` that only the data shows. It returns one array for each destination; an instruction without a
-    destination may return a scalar. `rules` see types alone and hold for every line of a kernel. `checks` also see
-    valid regions and addresses, when the line is reached.
+    attributes that it names, the `call`, and `report`, which takes a `Fault` that only the data shows. It returns one
+    array for each destination; an instruction without a destination may return a scalar. `rules` see types alone and
+    hold for every line of a kernel. `checks` also see valid regions and addresses, when the line is reached.
     """
 
     name: str
@@ -159,6 +171,8 @@ class Instruction(Shared):
     in_ir: bool = True
     # A whole assembly kernel that shows it, where the reference cannot make one up from the operands.
     example: str = ""
+    # The first line of the docstring of the module that defines it.
+    family: str = ""
 
     def __repr__(self) -> str:
         return self.name
@@ -187,8 +201,15 @@ TABLE: dict[str, list[Instruction]] = {}
 Body = TypeVar("Body", bound=Callable[..., Any])
 
 
+def _family() -> str:
+    frame = sys._getframe()
+    while frame.f_code.co_name != "<module>" and frame.f_back:
+        frame = frame.f_back
+    return str(frame.f_globals["__doc__"]).partition("\n")[0]
+
+
 def define(name: str, body: Callable[..., Any], summary: str, operands: Sequence[Operand], **facts: Any) -> Instruction:
-    entry = Instruction(name, body, summary, tuple(operands), **facts)
+    entry = Instruction(name, body, summary, tuple(operands), family=_family(), **facts)
     TABLE.setdefault(name, []).append(entry)
     return entry
 

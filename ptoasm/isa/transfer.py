@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from math import prod
 
 from ptoasm.isa.call import Call
 from ptoasm.isa.rules import ref
@@ -12,7 +13,7 @@ from ptoasm.machine.targets import A3, A5, CPU, Space
 from ptoasm.machine.tiles import Layout, Tile
 
 VIEW_LAYOUTS = ("nd", "dn", "nz", "mx_a_zz", "mx_b_nn")
-LAYOUT = Attr("layout", None, VIEW_LAYOUTS, "#pto.layout<{}>")
+LAYOUT = Attr("layout", None, VIEW_LAYOUTS, "#pto.layout<{}>", about="for a view that states none")
 A3_ROW_LIMIT = 4095
 
 
@@ -65,8 +66,15 @@ def view_fits_tile(call: Call) -> Iterator[Fault]:
         yield Fault("shape", message, view_name, "use a tile whose layout runs along the view's contiguous dimension")
     elif not _layouts_pair(call, layout, tile):
         message = f"{call.target} cannot move between the {layout} view {ref(view_name)} and the {tile.layout} `{tile.space}` tile {ref(tile_name)}"
-        fitting = {"nd": "nd or, in `mat`, nz", "dn": "dn or, in `mat`, zn"}.get(layout, layout)
-        yield Fault("shape", message, tile_name, f"that view goes with layout {fitting}")
+        boxed = {"nd": " or, in `mat`, nz", "dn": " or, in `mat`, zn"} if view_name == "src" else {}
+        fitting = layout + boxed.get(layout, "")
+        help = (
+            "`acc` is stored to nd and nz views" if tile.space is Space.ACC else f"that view goes with layout {fitting}"
+        )
+        yield Fault("shape", message, tile_name, help)
+    elif tile.space is Space.MAT and tile.type.is_boxed and layout in ("nd", "dn") and prod(view.sizes[:-2]) > 1:
+        message = f"a load into {tile.layout} boxes takes one matrix, but {ref(view_name)} is {view}"
+        yield Fault("shape", message, view_name, "load each matrix into a `subview` of the tile")
     elif call.target is A3 and tile.space is Space.VEC and layout == "nd" and tile.rows > A3_ROW_LIMIT:
         yield Fault(
             "shape",
@@ -77,7 +85,7 @@ def view_fits_tile(call: Call) -> Iterator[Fault]:
 
 def _layouts_pair(call: Call, layout: str, tile: Tile) -> bool:
     if tile.space is Space.ACC:
-        return layout in ("nd", "nz") or call.target is A5
+        return layout in ("nd", "nz")
     if layout == tile.layout or 1 in (tile.type.rows, tile.type.cols):
         return True
     converting = {("nd", Layout.NZ), ("dn", Layout.ZN), *([("dn", Layout.NZ)] if call.target is A5 else [])}
