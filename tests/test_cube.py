@@ -71,6 +71,21 @@ def test_products(name, m, arch, dtype, sums, bias):
     np.testing.assert_array_equal(got, [want, want + shift.astype(float), 2 * want + shift.astype(float)])
 
 
+def test_hif8_is_multiplied_by_value():
+    one, two = 0x08, 0x10
+    text = """
+        .arg ones : in ui8[16, 32]
+        .arg twos : in ui8[32, 16]
+        .tile a : left hif8[16, 32]
+        .tile b : right hif8[32, 16]
+        a = tload ones
+        b = tload twos
+        c = tmatmul a, b
+    """
+    result = kernel(text).run(ones=np.full((16, 32), one, np.uint8), twos=np.full((32, 16), two, np.uint8))
+    assert (result["c"] == 64).all()
+
+
 def test_cpu_multiplies_wide_integers_exactly():
     x, w = sample("i32", (M, K), -9000, 9000), sample("i32", (K, N), -5000, 5000)
     got = kernel(product("i32", "c = tmatmul a, b"), arch="cpu").run(x=x, w=w)["c"]

@@ -139,7 +139,7 @@ def test_the_options_of_a_load_that_the_compiler_ignores():
     text = f"""func.func @f(%x: {view}) {{
         %zero = arith.constant 0.0 : f32
         %t = pto.alloc_tile : {tile}
-        pto.tload ins(%x : {view}) outs(%t : {tile}) pad_mode = <PadValue> pad_value = %zero : f32
+        pto.tload ins(%x : {view}) outs(%t : {tile}) pad_value = %zero : f32
         "pto.tload"(%x, %t) <{{init_out_buffer = false, operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0>}}> : ({view}, {tile}) -> ()
         return }}"""
     x = sample("f32", (8, 8))

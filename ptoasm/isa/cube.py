@@ -12,6 +12,7 @@ from ptoasm.isa.call import Call
 from ptoasm.isa.operands import In, Out, on, own, phase
 from ptoasm.isa.rules import ref
 from ptoasm.isa.table import Fault, Form, Result, define
+from ptoasm.machine.codes import decode
 from ptoasm.machine.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, HIF8, I8, I32, DType
 from ptoasm.machine.panels import Panel, Product
 from ptoasm.machine.targets import CPU, Pipe, Space
@@ -35,7 +36,7 @@ def _product(call: Call, tile: Tile) -> Window:
 
 def _product_types(call: Call) -> Iterator[Fault]:
     a, b, dst = (call.tile(name).dtype for name in ("a", "b", "dst"))
-    if a is not b and not (a.is_float and b.is_float and a.size == b.size == 1):
+    if a is not b and not (a.is_float and b.is_float and a.size == b.size == 1 and HIF8 not in (a, b)):
         yield Fault(
             "dtype",
             f"`{call.op.name}` cannot multiply {a} {ref('a')} by {b} {ref('b')}",
@@ -86,6 +87,8 @@ def _junk_counts_as_written(call: Call) -> None:
 
 def _summed(call: Call, a: Panel, b: Panel, start: Panel | None) -> Panel:
     source, target = call.dtype, call.args["dst"].dtype
+    if source is HIF8:
+        a, b = (Panel(decode(side.raw(), HIF8)) for side in (a, b))
     if target is accumulator_type(source) and (source.is_float or source.size == 1):
         return Product(a, b, call.args["a"].cols, start)
     # Only `cpu` has other types.

@@ -36,6 +36,7 @@ from ptoasm.isa.operands import (
 )
 from ptoasm.isa.routes import legal_corner, legal_layouts, legal_route, move_pipe, route_of
 from ptoasm.isa.rules import ROW_MAJOR, either, ref, scratch_holds
+from ptoasm.isa.storage import same_size
 from ptoasm.isa.table import Attr, Fault, Form, Result, define, instruction
 from ptoasm.isa.transfer import LAYOUT, lined_up, moved_part, view_fits_tile
 from ptoasm.machine.dtypes import BF16, I8, Array
@@ -270,21 +271,12 @@ def _transpose_scratch(call: Call) -> TileType:
     return usual_tile(Space.VEC, kind.dtype, kind.cols, align_up(kind.rows, _transpose_unit(call)), CPU)
 
 
-def _same_size(call: Call) -> Iterator[Fault]:
-    if call.tile("dst").dtype.size != call.dtype.size:
-        yield Fault(
-            "dtype",
-            f"`ttrans` copies bits, but {ref('src')} is {call.dtype} and {ref('dst')} is {call.tile('dst').dtype}",
-            "dst",
-        )
-
-
 @instruction(
     In("src", own, form=Form.RAW),
     Tmp(lambda call: call.target is A3 and call.tile("dst").type.cols % _transpose_unit(call) == 0, _transpose_scratch),
     Out(window=lambda call, tile: tile.window(call.tile("src").cols, call.tile("src").rows), own_type=True),
     dtypes=ANY,
-    rules=(*ROW_MAJOR, _same_size),
+    rules=(*ROW_MAJOR, same_size),
     checks=(
         scratch_holds(
             lambda call: (

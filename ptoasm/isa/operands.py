@@ -11,6 +11,7 @@ from ptoasm.machine.dtypes import (
     ELEMENT_TYPES,
     F16,
     F32,
+    I4X2,
     I8,
     I16,
     I32,
@@ -51,7 +52,7 @@ def everywhere(dtypes: tuple[DType, ...]) -> dict[Target, tuple[DType, ...]]:
 
 
 ANY = on(WIDE_SET, (*WIDE_SET, *LOW_PRECISION))
-ANY_AND_64 = on((*WIDE_SET, *INT64S), ELEMENT_TYPES)
+ANY_AND_64 = on((*WIDE_SET, *INT64S, I4X2), ELEMENT_TYPES)
 
 
 def own(call: Call, tile: Tile) -> Window:

@@ -133,11 +133,7 @@ def operands_apart(call: Call) -> Iterator[Fault]:
     """An instruction must not overwrite a source before it has read it."""
     for target in call.writes:
         for other in (*call.reads, *call.writes):
-            if (
-                other.operand is target.operand
-                or other.space is not target.space
-                or not other.region.meets(target.region)
-            ):
+            if other.slot == target.slot or other.space is not target.space or not other.region.meets(target.region):
                 continue
             if not other.operand.reads and other.operand.role is Role.TMP:
                 continue
