@@ -43,8 +43,21 @@ def _one_for_each_column(call: Call, tile: Tile) -> Window:
 
 # They follow the source in every instruction that can read the accumulator.
 QUANTISATION = (
-    In("fp", _one_for_each_column, (Space.SCALING,), optional=True, own_type=True),
-    Scalar("pre_quant", optional=True, own_type=True),
+    In(
+        "fp",
+        _one_for_each_column,
+        (Space.SCALING,),
+        optional=True,
+        own_type=True,
+        about="scales what leaves acc, with a parameter word or a float for each column",
+    ),
+    Scalar(
+        "pre_quant",
+        optional=True,
+        own_type=True,
+        about="scales what leaves acc: a float, or a word with an f32 factor in bits 0-31, "
+        "and for 8-bit results an offset in bits 37-45 and bit 46 set if they are signed",
+    ),
 )
 
 

@@ -29,6 +29,14 @@ _OUT_OF_SCOPE = {
 }
 
 
+# Each spelling in lower case, with `_` for `.`. The C++ library has names of its own for some forms.
+MNEMONICS = {
+    **{name.replace(".", "_"): name for name in TABLE},
+    **{f"{name}_fp": name for name in ("tstore", "tmov", "textract", "tinsert")},
+    **dict.fromkeys(("tfillpad_inplace", "tfillpad_expand"), "tfillpad"),
+}
+
+
 def out_of_scope(mnemonic: str) -> str | None:
     return next((topic for topic, names in _OUT_OF_SCOPE.items() if re.fullmatch(names, mnemonic)), None)
 
@@ -52,17 +60,18 @@ def fit(operands: Sequence[Operand], kinds: Sequence[str]) -> list[str] | None:
     return fit(operands[1:], kinds) if first.optional else None
 
 
-def _closest(fits: Iterable[Match], kinds: Sequence[str]) -> Match | None:
-    """The first form with the fewest tiles in a wrong space; its rules then report those."""
+def _closest(fits: Iterable[Match], kinds: Sequence[str], keys: Iterable[str]) -> Match | None:
+    """The first form with the fewest unknown attributes and tiles in a wrong space, which are reported later."""
 
-    def misplaced(match: Match) -> int:
+    def misfits(match: Match) -> int:
         op, names = match
-        return sum(
+        unknown = {key.lower() for key in keys}.difference(*map(_names, op.attrs))
+        return len(unknown) + sum(
             kind.endswith(f" {TILE}") and kind not in map(tile_in, op.operand(name).spaces)
             for name, kind in zip(names, kinds)
         )
 
-    return min(fits, key=misplaced, default=None)
+    return min(fits, key=misfits, default=None)
 
 
 def _forms_with(name: str, keys: Iterable[str]) -> Iterator[Instruction]:
@@ -81,7 +90,7 @@ def _form(name: str, ins: tuple[str, ...], outs: tuple[str, ...], keys: tuple[st
                 if left is not None and right is not None:
                     yield op, left + right
 
-    return _closest(fits(), ins + outs)
+    return _closest(fits(), ins + outs, keys)
 
 
 def find_generic_form(name: str, kinds: Sequence[str], segments: Any, attrs: Mapping[str, Any], span: Span) -> Match:
@@ -95,7 +104,7 @@ def find_generic_form(name: str, kinds: Sequence[str], segments: Any, attrs: Map
             if (names := fit(order, kinds)) is not None:
                 yield op, names
 
-    if found := _closest(fits(), kinds):
+    if found := _closest(fits(), kinds, attrs):
         return found
     orders = (op.generic or [operand.name for operand in op.operands] for op in TABLE[name])
     help = "its operands are " + " or ".join(f"({', '.join(order)})" for order in orders)

@@ -71,6 +71,8 @@ class Operand(Shared):
     in_outs: bool = False
     # For scratch: the tile to make when assembly leaves it out, or None to go without.
     supply: Callable[[Call], TileType | None] | None = None
+    # For the reference, where the instruction's summary does not explain it.
+    about: str = ""
 
     @property
     def is_memory(self) -> bool:

@@ -1,0 +1,56 @@
+"""The instruction reference: one article for each mnemonic, found by any of its spellings."""
+
+from __future__ import annotations
+
+from ptoasm import isa
+from ptoasm.api import statements
+from ptoasm.api.statements import Statement
+from ptoasm.isa.match import MNEMONICS, out_of_scope
+from ptoasm.isa.reference import Description, describe
+from ptoasm.source.diagnostics import nearest, usage_error
+
+_STATEMENTS = {statement.names.split()[0]: statement for family in statements.FAMILIES.values() for statement in family}
+
+
+def _key(written: str) -> str:
+    return written.strip().lower().removeprefix("pto.").replace(".", "_")
+
+
+_SPELLINGS = {
+    **{_key(word): name for name, entry in _STATEMENTS.items() for word in f"{entry.names} {entry.in_ir}".split()},
+    "load": "load_scalar",
+    "store": "store_scalar",
+    **MNEMONICS,
+}
+
+
+def contents() -> dict[str, list[str]]:
+    """The mnemonics under the title of each family."""
+    families: dict[str, list[str]] = {str(module.__doc__).partition("\n")[0]: [] for module in isa.FAMILIES}
+    for name, forms in isa.TABLE.items():
+        families.setdefault(forms[0].family, []).append(name)
+    return {
+        **{title.partition(".")[0]: sorted(names) for title, names in families.items() if names},
+        **{title: [entry.names.split()[0] for entry in family] for title, family in statements.FAMILIES.items()},
+    }
+
+
+def article(written: str) -> list[Description]:
+    """Each form of a mnemonic."""
+    name = _SPELLINGS.get(_key(written))
+    if name in isa.TABLE:
+        return [describe(form) for form in isa.TABLE[name]]
+    if name in _STATEMENTS:
+        return [_describe_statement(_STATEMENTS[name])]
+    plain = written.strip().lower().removeprefix("pto.")
+    if topic := out_of_scope(plain):
+        return [Description(plain, f"belongs to {topic}, which ptoasm reads but answers with `unsupported`", [])]
+    close = nearest(plain, [*isa.TABLE, *_STATEMENTS]) or nearest(_key(written), _SPELLINGS)
+    raise usage_error("name", f"there is no instruction `{written}`", close or "`ptoasm isa` lists them all")
+
+
+def _describe_statement(statement: Statement) -> Description:
+    others = statement.names.split()[1:]
+    facts = [("PTO IR", ", ".join(f"`pto.{name}`" for name in statement.in_ir.split()))]
+    also = [("also", ", ".join(f"`{name}`" for name in others))] if others else []
+    return Description(statement.usage, statement.meaning, also + facts)

@@ -1,0 +1,80 @@
+"""The instruction reference, for the terminal and as a Markdown page."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from ptoasm.isa.reference import Description
+from ptoasm.source.layout import Line
+from ptoasm.view.state import wrapped
+
+Contents = Mapping[str, Sequence[str]]
+INDENT = ("  ", "")
+WIDEST_LABEL = 18
+
+PREFACE = """\
+# Instruction reference
+
+`ptoasm isa MNEMONIC` shows any entry of this page, and `ptoasm isa --markdown > docs/isa.md` generates the page from the
+instruction table.
+
+- Each form starts with its assembly spelling. `?` marks what may be left out, and `[..]` a corner of a global tensor.
+- An instruction covers the valid region of its destination unless its entry says otherwise; other bytes stay.
+- Tiles have one element type, one of those listed for the target, unless an entry names others. `cpu` takes them all.
+- Scratch is undefined afterwards and must not overlap live data. a5 ignores most of it, and assembly supplies what is needed.
+- Each example is a whole kernel. `ptoasm isa tadd --example > tadd.pto` saves one, and `ptoasm run tadd.pto` runs it on
+  seeded random data.
+"""
+
+
+def contents_lines(contents: Contents, width: int) -> Iterator[Line]:
+    for title, names in contents.items():
+        yield from wrapped(("", ""), title, width, "title")
+        yield from wrapped(INDENT, " ".join(names), width, "name")
+    yield []
+    yield [("`ptoasm isa MNEMONIC` describes one.", "quiet")]
+
+
+def article_lines(forms: Sequence[Description], width: int) -> Iterator[Line]:
+    for number, form in enumerate(forms):
+        if number:
+            yield []
+        yield from wrapped(("", ""), form.usage, width, "title")
+        yield from wrapped(INDENT, form.meaning, width)
+        facts = [(label.replace("`", ""), text.replace("`", "")) for label, text in form.facts]
+        room = max((len(label) for label, _ in facts if len(label) <= WIDEST_LABEL), default=0)
+        yield from [[]] * bool(facts)
+        for label, text in facts:
+            if len(label) > room:
+                yield from wrapped(INDENT, label, width, "name")
+            yield from wrapped((f"  {label if len(label) <= room else '':{room}}  ", "name"), text, width)
+        if form.example:
+            yield from ([], [("  example", "name")])
+            yield from ([(f"    {line}", "")] for line in form.example.splitlines())
+
+
+def markdown(contents: Contents, article: Callable[[str], Sequence[Description]]) -> str:
+    lines = [PREFACE, "| Family | Mnemonics |", "|---|---|"]
+    for title, names in contents.items():
+        lines.append(f"| {title} | {' '.join(f'[{name}](#{_anchor(name)})' for name in names)} |")
+    for title, names in contents.items():
+        lines += ["", f"## {title}"]
+        for name in names:
+            lines += ["", f"### {name}", *(line for form in article(name) for line in _markdown_form(form))]
+    return "\n".join([*lines, ""])
+
+
+def _anchor(name: str) -> str:
+    return name.replace(".", "")
+
+
+def _markdown_form(form: Description) -> Iterator[str]:
+    yield from ("", f"`{form.usage}`", "", _escaped(form.meaning), "")
+    yield from (f"- {label}: {_escaped(text)}" for label, text in form.facts)
+    if form.example:
+        yield from ("", "```text", form.example.rstrip("\n"), "```")
+
+
+def _escaped(text: str) -> str:
+    """Formulas use `*` and `~`, which Markdown would take for emphasis."""
+    return text.replace("*", r"\*").replace("~", r"\~")
