@@ -18,7 +18,7 @@ from ptoasm.machine.panels import Panel
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import Tile, TileType
 from ptoasm.program.flow import Flow
-from ptoasm.program.nodes import Alloc, Binding, Const, Effect, Let, Program, Var, tile_type
+from ptoasm.program.nodes import Alloc, Apply, Binding, Const, Effect, Program, Var, tile_type
 from ptoasm.source.diagnostics import Diagnostic, nearest, usage_error
 from ptoasm.source.text import Span
 
@@ -45,7 +45,8 @@ def memory_map(flow: Flow, launch: Launch | None) -> list[Placed]:
 def undisturbed_tiles(flow: Flow, launch: Launch) -> set[tuple[TileType, int]]:
     """The tiles that share no bytes with another, and that never move, change size or lend their bytes to a view."""
     changed = [s.changed for s in flow.statements if type(s) is Effect and s.changed is not None]
-    views = [s.var for s in flow.statements if type(s) is Let and isinstance(s.var.type, TileType)]
+    inputs = (value for s in flow.statements for value in s.inputs())
+    views = [value for value in inputs if type(value) is Apply and value.op in ("subview", "reshape")]
     restless = set().union(*map(flow.roots, (*changed, *views)))
     tiles = memory_map(flow, launch)
     alone = set()

@@ -1,0 +1,181 @@
+"""Placement, byte sets, and running the same way however the work is divided."""
+
+import copy
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import PROGRAMS, codes, kernel
+
+import ptoasm
+from ptoasm.api import running
+from ptoasm.api.inputs import Inputs
+from ptoasm.check import verdict
+from ptoasm.check.atoms import atoms_of
+from ptoasm.engine.machine import Machine
+from ptoasm.machine.regions import Pattern, region
+
+dimensions = st.lists(st.tuples(st.integers(1, 4), st.integers(-12, 24)), max_size=3)
+byte_sets = st.tuples(st.integers(120, 160), st.integers(1, 6), dimensions)
+
+
+def bytes_of(offset, run, steps):
+    starts = {offset}
+    for count, stride in steps:
+        starts = {start + n * stride for start in starts for n in range(count)}
+    return {start + n for start in starts for n in range(run)}
+
+
+@given(byte_sets)
+def test_a_region_holds_exactly_its_bytes(drawn):
+    made = region(drawn[0], Pattern(*drawn[1:]))
+    assert {made.start + n for n in range(made.end - made.start) if made.mask >> n & 1} == bytes_of(*drawn)
+
+
+@given(st.lists(byte_sets, min_size=1, max_size=6))
+def test_footprints_share_an_atom_exactly_when_they_share_a_byte(drawn):
+    atoms = [set(own) for own in atoms_of([(offset, Pattern(run, steps)) for offset, run, steps in drawn])]
+    sets = [bytes_of(*one) for one in drawn]
+    assert [[bool(a & b) for b in atoms] for a in atoms] == [[bool(a & b) for b in sets] for a in sets]
+
+
+@st.composite
+def chains(draw):
+    """Sums of recent tiles, some inside loops: more than fit UB at once."""
+    lines, values = ["t0 = tload x"], [1.0]
+    for n in range(1, draw(st.integers(8, 14))):
+        a, b = (draw(st.integers(max(0, n - 3), n - 1)) for _ in range(2))
+        if trips := draw(st.integers(0, 2)):
+            lines += [
+                f"t{n} = tadds t{a}, 0.0",
+                f"for i in 0 .. {trips} {{",
+                f"u{n} = tadds t{b}, 0.0",
+                f"t{n} = tadd t{n}, u{n}",
+                "}",
+            ]
+        else:
+            lines.append(f"t{n} = tadd t{a}, t{b}")
+        values.append(values[a] + values[b] * (trips or 1))
+    return "\n".join([*lines, f"tstore t{len(values) - 1}, y"]), values[-1]
+
+
+@given(chains())
+def test_placement_by_lifetime_keeps_every_live_value(chain):
+    header = ".arch a3\n.arg x : in f32[48, 128]\n.arg y : out f32[48, 128]\n"
+    assert (kernel(header + chain[0]).run(x="ones")["y"] == chain[1]).all()
+
+
+def test_a_value_carried_round_a_loop_keeps_its_bytes():
+    result = kernel("""
+        .arg y : out f32[128, 128]
+        .tile kept : vec f32[128, 128]
+        .tile early : vec f32[128, 128]
+        .tile late : vec f32[128, 128]
+        .tile last : vec f32[128, 128]
+        for i in 0 .. 3 {
+            early = texpands 5.0
+            if i == 0 {
+                kept = texpands 1.0
+            }
+            kept = tadd kept, early
+            tstore kept, y
+            late = texpands 7.0
+            last = tadd late, late
+        }
+    """).run()
+    assert (result["y"] == 16).all()
+    assert result.tiles["early"].reused and (result["early"] == 5).all()
+
+
+def test_placement_goes_round_computed_addresses():
+    assert (
+        codes("""
+        .arg x : in f32[16, 64]
+        .tile moving : vec f32[16, 64]
+        kept = tload x
+        for i in 0 .. 3 {
+            tassign moving, i * 4096
+            moving = tadds kept, 1.0
+        }
+        kept = texp kept
+    """)
+        == []
+    )
+
+
+SPREAD = """
+    .arch a3
+    .cores 6
+    .arg x : in f32[6, 16, 64]
+    .arg y : out f32[6, 16, 64]
+    t = tload x[block_idx, 0, 0]
+"""
+
+
+@pytest.mark.parametrize("store", ["tstore t, y[block_idx, 0, 0]", "tstore t, y[0, 0, 0] {atomicType = add}"])
+def test_any_number_of_jobs_gives_the_same_bits(store, monkeypatch):
+    monkeypatch.setattr(running, "STEPS_WORTH_FORKING", 0)
+    spread = kernel(SPREAD.replace("0, 0]", "0, 0] : vec f32[16, 64]") + f"    {store}\n    tprint t")
+    x = np.random.default_rng(1).normal(size=(6, 16, 64)).astype(np.float32)
+    wanted = x if "atomic" not in store else np.concatenate([sum(x)[None], np.zeros_like(x[1:])])
+    for jobs in (1, 3):
+        result = spread.run(x=x, jobs=jobs)
+        assert np.array_equal(result["y"], wanted)
+        assert np.array_equal([entry.content for entry in result.printed], x)
+
+
+@pytest.mark.parametrize(
+    ("line", "shared"),
+    [("", 5), ("set_validshape t, 16 - block_idx, 64", 0), ("if block_idx == 4 { t = texp t }", 0)],
+)
+def test_blocks_share_a_verdict_only_where_they_differ_in_offsets(line, shared):
+    spread = kernel(
+        SPREAD.replace("0, 0]", "0, 0] : vec f32[16, 64]") + f"    {line}\n    tstore t, y[block_idx, 0, 0]"
+    )
+    assert verdict.check(spread.setup(Inputs())).walks[0].shared == shared
+
+
+def test_a_kernel_that_steers_by_its_data_is_checked_as_it_runs():
+    steering = kernel("""
+        .arg rows : in i32[1, 8]
+        .arg x : in f32[4, 8]
+        .arg y : out f32[1, 8]
+        .tile row : vec f32[1, 8]
+        picks = tload rows
+        row = tload x[picks[0, 1], 0]
+        tstore row, y
+    """)
+    x = np.arange(32.0).reshape(4, 8)
+    assert np.array_equal(steering.run(x=x, rows=np.full((1, 8), 2))["y"], x[2:3])
+    with pytest.raises(ptoasm.PtoError, match=r"error\[bounds\]"):
+        steering.run(x=x, rows=np.full((1, 8), 4))
+
+
+def test_a_held_up_pipe_computes_when_it_gets_there():
+    early = kernel("""
+        .arch a5
+        .arg x : in f32[1, 8]
+        .arg y : out f32[1, 8]
+        .tile t : vec f32[1, 8]
+        wait_flag MTE2, MTE3, 0
+        tstore t, y
+        t = tload x
+        set_flag MTE2, MTE3, 0
+    """)
+    assert np.array_equal(early.run(x="iota")["y"], [np.arange(8)])
+
+
+@given(st.integers(0, 900))
+def test_a_copied_machine_runs_on_by_itself(steps):
+    gemm = ptoasm.load(
+        PROGRAMS / "gemm.pto",
+        {"M": 32, "N": 32, "K": 256, "CORE_M": 16, "CORE_N": 32, "BASE_M": 16, "BASE_N": 16, "BASE_K": 16},
+    )
+    prepared = running.Prepared(gemm.setup(Inputs()), Inputs(), 0, 1 << 30)
+    memory = prepared.allocate()
+    machine = Machine(prepared.launch, gemm.plans.in_program_order)
+    machine.advance(steps)
+    copy.deepcopy(machine).run()
+    a, b = (memory.tensor(name).astype(np.float64) for name in "ab")
+    np.testing.assert_allclose(memory.tensor("c"), a @ b.T, atol=1e-4)
