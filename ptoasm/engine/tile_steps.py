@@ -8,13 +8,12 @@ from ptoasm.engine.code import Registers, Step
 from ptoasm.engine.core import Core
 from ptoasm.engine.scalar_steps import Job, computed
 from ptoasm.engine.values import UNBOUND, TileRef
+from ptoasm.machine.targets import MX_ADDRESS_RATIO
 from ptoasm.machine.tiles import Tile, TileType, place
 from ptoasm.program.addresses import address_faults, valid_fault
 from ptoasm.program.nodes import Alloc, Binding, Const, Effect, Stmt, Var, tile_type
 from ptoasm.program.validate import name_of
 from ptoasm.source.diagnostics import Diagnostic
-
-MX_ADDRESS_RATIO = 16
 
 
 def fitted(core: Core, statement: Stmt, name: str, kind: TileType, rows: int, cols: int) -> tuple[int, int]:

@@ -15,6 +15,8 @@ L0_SLOT_BYTES = 32 * KIB
 EVENT_IDS = 8
 BUFFER_IDS = 32
 SIGNAL_IDS = 16
+# An MX scale tile lies at its data tile's address divided by this.
+MX_ADDRESS_RATIO = 16
 
 # Some a3 library routines use the top of UB without being told to.
 HIDDEN_SCRATCH_START = 184 * KIB

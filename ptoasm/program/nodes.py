@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from functools import cached_property
 from math import prod
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ptoasm.isa.call import ABSENT, Attrs
@@ -339,6 +340,8 @@ class Program(Shared):
     # The kinds of core whose pipes the kernel orders itself.
     manual: frozenset[CoreKind] = frozenset()
     l0_slot: int = L0_SLOT_BYTES
+    # The files that the source includes.
+    includes: list[Path] = field(default_factory=list)
     # What reading the text found and could carry on from.
     diagnostics: list[Diagnostic] = field(default_factory=list)
 

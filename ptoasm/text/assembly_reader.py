@@ -136,6 +136,7 @@ class Reader(Expressions):
             constants=self.constants,
             manual=manual if sync else self.settings.get("sync", manual),
             l0_slot=self.settings.get("l0_slot", L0_SLOT_BYTES),
+            includes=[path for path, _ in self.included],
             diagnostics=self.diagnostics,
         )
         settle(program, self.filled)

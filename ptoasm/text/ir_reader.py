@@ -9,11 +9,12 @@ from typing import Any
 from ptoasm.isa import TABLE
 from ptoasm.isa.match import SCALAR, VIEW, find_form, find_generic_form, out_of_scope, resolve_attrs, tile_in
 from ptoasm.isa.table import Role
-from ptoasm.machine.dtypes import DType
+from ptoasm.machine.dtypes import INDEX, DType
 from ptoasm.machine.extents import row_major
 from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind, Target
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.nodes import (
+    CORE_IDENTITY,
     Apply,
     Argument,
     ArrayType,
@@ -143,23 +144,39 @@ class Reader:
 
     def read(self, entry: Entry) -> Program:
         widest = max(entry, key=lambda function: len(function.parameters))
-        made = [self._argument(parameter) for parameter in widest.parameters]
+        made: list[tuple[Argument | None, Expr]] = []
+        for parameter in widest.parameters:
+            made.append(self._supplied(parameter, made) or self._argument(parameter))
         arguments, values = [argument for argument, _ in made if argument], [value for _, value in made]
         for function in entry:
             self.inline(function, values[: len(function.parameters)], function.span)
         attrs = {key: value for function in entry for key, value in function.attrs.items() if type(value) is int}
+        notes = entry[0].attrs
+        if notes.get("ptoasm.sync") == "manual":
+            self.manual.update(CoreKind)
         return Program(
-            entry_name(entry),
+            str(notes.get("ptoasm.name", entry_name(entry))),
             self.module.source,
             "ir",
             self.target,
             arguments,
             self.body,
             cores=attrs.get("ptoasm.cores"),
+            constants=_constants(notes.get("ptoasm.constants")),
             manual=frozenset(self.manual),
             l0_slot=attrs.get("ptoasm.l0_slot", L0_SLOT_BYTES),
             diagnostics=self.diagnostics,
         )
+
+    def _supplied(self, parameter: Parameter, before: list[tuple[Argument | None, Expr]]) -> tuple[None, Expr] | None:
+        """A parameter that `asm` added for a chip's launcher to fill, and that is no argument here."""
+        if parameter.attrs.get("ptoasm.launcher") == "ffts":
+            return None, Var(parameter.name, self.type(parameter.type, parameter.span))
+        for buffer, _ in before:
+            if buffer and buffer.is_buffer and buffer.name == parameter.attrs.get("ptoasm.length_of"):
+                length = Apply("length", (buffer.var,), INDEX)
+                return None, self._kept(parameter.name, length, parameter.span)
+        return None
 
     def _argument(self, parameter: Parameter) -> tuple[Argument | None, Expr]:
         kind, attrs, span = self.type(parameter.type, parameter.span), parameter.attrs, parameter.span
@@ -169,7 +186,8 @@ class Reader:
             raise error(
                 "unsupported", f"a kernel's arguments are pointers and scalars, and `{parameter.name}` is neither", span
             )
-        argument = Argument(Var(parameter.name, PointerType(kind.dtype) if isinstance(kind, ViewType) else kind), span)
+        name = f"%{attrs['ptoasm.name']}" if "ptoasm.name" in attrs else parameter.name
+        argument = Argument(Var(name, PointerType(kind.dtype) if isinstance(kind, ViewType) else kind), span)
         if isinstance(kind, ViewType):
             sizes = tuple(
                 size or 0
@@ -195,13 +213,9 @@ class Reader:
         if attrs.get("ptoasm.direction") in ("in", "out", "inout", "work"):
             argument.direction = attrs["ptoasm.direction"]
         if isinstance(kind, DType):
-            if isinstance(default := attrs.get("ptoasm.default"), int | float):
+            if (default := _number(attrs.get("ptoasm.default"))) is not None:
                 argument.default = constant_value(default, kind, span)
-            if (role := parameter.name.removeprefix(LAUNCHER_PREFIX)) != parameter.name and role in (
-                "block_idx",
-                "block_num",
-                "subblock_idx",
-            ):
+            if (role := attrs.get("ptoasm.launcher", parameter.name.removeprefix(LAUNCHER_PREFIX))) in CORE_IDENTITY:
                 argument.launcher = role
         return argument, argument.var
 
@@ -336,6 +350,16 @@ class Reader:
         var = Var(name, value.type)
         self.body.append(Let(span, var, value))
         return var
+
+
+def _number(value: Any) -> int | float | None:
+    """In `ptoasm.*` attributes a float that is not finite is a string."""
+    return float(value) if value in ("inf", "-inf", "nan") else value if isinstance(value, int | float) else None
+
+
+def _constants(noted: Any) -> dict[str, int | float]:
+    numbers = {name: _number(value) for name, value in noted.items()} if isinstance(noted, dict) else {}
+    return {name: number for name, number in numbers.items() if number is not None}
 
 
 def assign_all(span: Span, targets: Sequence[Var], values: Sequence[Expr]) -> list[Stmt]:
