@@ -13,7 +13,7 @@ def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     # Most of what is made lives until the end, so frequent collections would find nothing.
     gc.set_threshold(200_000, 20, 100)
-    for stream in (sys.stdout, sys.stderr):
+    for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         from ptoasm.cli.app import make_app

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ptoasm.api.inputs import Inputs, bind
 from ptoasm.api.results import Report, Result, in_order, memory_map
 from ptoasm.check import verdict
@@ -67,7 +69,9 @@ class Kernel:
 
     def __init__(self, reading: Reading, options: Options) -> None:
         self.options = options
-        self.program: Program = reading.program(options.entry, options.target, options.defines, options.sync)
+        self.program: Program = reading.program(
+            options.entry, options.target, options.defines, options.sync, options.cores
+        )
         program = self.program
         program.cores = options.cores or program.cores
         program.l0_slot = options.l0_slot or program.l0_slot
@@ -112,6 +116,11 @@ class Kernel:
             for (_, at), kind in walk.launch.addresses.items()
         ]
 
+    def bind(self, arguments: Mapping[str, Any] | None, named: Mapping[str, Any]) -> Inputs:
+        if not isinstance(arguments, Mapping | None):
+            raise usage_error("input", "a kernel takes its arguments by name", "write `run(x=array)`, or pass a dict")
+        return bind(self.program, {**(arguments or {}), **named})
+
     def setup(self, inputs: Inputs, max_steps: int = limits.STEPS, progress: Progress | None = None) -> Setup:
         given = frozenset([*inputs.data, *inputs.recipes])
         return Setup(self.plans, inputs.scalars, inputs.data, given, max_steps, progress or (lambda done: None))
@@ -127,7 +136,7 @@ class Kernel:
         **named: Any,
     ) -> Report:
         """Finds faults without tile data. It never raises for a fault of the kernel: see `Report.ok`."""
-        inputs = bind(self.program, {**(arguments or {}), **named})
+        inputs = self.bind(arguments, named)
         setup = self.setup(inputs, max_steps, progress)
         if not self._is_whole:
             return Report(self.program, self.diagnostics, setup.blocks)
@@ -158,7 +167,7 @@ class Kernel:
         """Checks the kernel and runs it. A fault raises `PtoError`, unless `keep_going` is set."""
         from ptoasm.api import running, workers
 
-        inputs = bind(self.program, {**(arguments or {}), **named})
+        inputs = self.bind(arguments, named)
         if not (self._is_whole or keep_going):
             raise PtoError(*self.diagnostics)
         setup = self.setup(inputs, max_steps, progress)
@@ -184,7 +193,14 @@ def load(
     l0_slot: int | None = None,
 ) -> Kernel:
     """Reads a `.pto` file of either language."""
-    return open_kernel(read_source(os.fspath(path)), Options(defines or {}, arch, entry, cores, sync, l0_slot))
+    constants = {name: _plain(value) for name, value in (defines or {}).items()}
+    return open_kernel(
+        read_source(os.fspath(path)), Options(constants, arch, entry, _plain(cores), sync, _plain(l0_slot))
+    )
+
+
+def _plain(number: Any) -> Any:
+    return number.item() if isinstance(number, np.generic) else number
 
 
 def open_kernel(source: Source, options: Options) -> Kernel:

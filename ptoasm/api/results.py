@@ -70,7 +70,7 @@ def in_order(found: Iterable[Diagnostic]) -> list[Diagnostic]:
     )
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Report:
     program: Program
     diagnostics: list[Diagnostic]
@@ -78,6 +78,10 @@ class Report:
     memory: list[Placed] = field(default_factory=list)
     # The values that were tried for each scalar that nobody gave; `loaded values` stands for those read from memory.
     stand_ins: dict[str, list[int | float]] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        head = f"<ptoasm.{type(self).__name__} {self.program.name}: {'ok' if self.ok else 'failed'}>"
+        return "\n\n".join([head, *map(str, self.diagnostics)])
 
     @property
     def ok(self) -> bool:
@@ -140,6 +144,9 @@ class _Tensors(Mapping[str, Array]):
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
 
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
     def __len__(self) -> int:
         return len(self._names)
 
@@ -171,6 +178,12 @@ class Result(Report):
     @cached_property
     def tiles(self) -> dict[str, TileState]:
         return tile_states(self._cores)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.tensors or name in self.tiles
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys([*self.tensors, *self.tiles]))
 
     def is_tile(self, name: str) -> bool:
         """A tile argument is both a buffer and a tile, and then the tile is meant."""

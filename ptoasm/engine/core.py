@@ -13,6 +13,7 @@ from ptoasm.isa.call import Access
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import CoreKind, Pipe, Space
 from ptoasm.program.nodes import Stmt
+from ptoasm.source.diagnostics import Diagnostic
 
 if TYPE_CHECKING:
     from ptoasm.engine.code import Code
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 # What a step returns when it does not name the next one.
 STALLED = -1
 ENDED = -2
+MOST_PRINTS = 10_000
 
 
 class Halt(Exception):
@@ -75,6 +77,14 @@ class Core:
     @property
     def statement(self) -> Stmt:
         return self.code.statements[self.pc]
+
+    def print(self, statement: Stmt, content: Array | str) -> None:
+        printed = self.block.printed
+        if len(printed) < MOST_PRINTS:
+            printed.append((statement, self.label, content))
+        elif self.launch.is_news("prints"):
+            message = f"only the first {MOST_PRINTS:,} prints of a core are kept"
+            self.launch.fault(self, statement, Diagnostic("limit", message, statement.span, severity="warning"))
 
     def owner_of(self, access: Access) -> Core:
         """The core whose memory an access means: the cube reaches into UB, and a vector core into L1."""

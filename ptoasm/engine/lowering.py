@@ -40,6 +40,9 @@ from ptoasm.source.text import Span
 MAKERS = {**scalar_steps.MAKERS, **view_steps.MAKERS, **tile_steps.MAKERS}
 # A `while` that a made-up value keeps going is left after this many trips.
 GUESSED_TRIPS = 256
+# A `while` cannot be refused on entry, so each trip counts as this many steps: an endless one then ends in seconds.
+STEPS_PER_WHILE_TRIP = 200
+RAISE_STEP_LIMIT = "raise the limit with `--max-steps`"
 
 
 class Lowered(Shared):
@@ -63,7 +66,7 @@ class Lowered(Shared):
 class _PrintSite(Site):
     def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
         if (shown := super().perform(core, call, values, loops, issued)) is not None:
-            core.block.printed.append((self.statement, core.label, shown))
+            core.print(self.statement, shown)
 
 
 class _Lowering:
@@ -170,6 +173,8 @@ class _Lowering:
     def effect(self, effect: Effect) -> None:
         if effect.act is Act.CACHE_INVALID or (effect.act in sync_steps.LOCAL and not self.code.synchronised):
             return
+        if effect.act in (Act.SET_FLAG, Act.WAIT_FLAG) and Pipe.ALL in effect.attrs.values():
+            return  # It has no meaning, as `validate` has said.
         args = [self.value(arg, effect) for arg in effect.args]
         if effect.var:
             self.define(effect.var)
@@ -253,6 +258,10 @@ class _Lowering:
             stays = r[condition] and not (
                 trip == GUESSED_TRIPS and launch.doubting and launch.guesses_behind([statement])
             )
+            if stays and trip * STEPS_PER_WHILE_TRIP > launch.step_limit:
+                message = f"this `while` is still running after {trip:,} trips"
+                launch.fault(core, statement, Diagnostic("limit", message, statement.span, help=RAISE_STEP_LIMIT))
+                raise Halt
             core.loops = (statement, trip + 1, outer) if stays else outer
             return test + 1 if stays else after
 
@@ -278,7 +287,7 @@ def _refuse_loop(core: Core, loop: For, trips: int) -> None:
     found = Diagnostic("value", "this loop's step is 0, so it never ends", loop.span)
     if trips >= 0:
         message = f"the {trips:,} trips of this loop take more than {core.launch.step_limit:,} steps on one core"
-        found = Diagnostic("limit", message, loop.span, help="raise the limit with `--max-steps`")
+        found = Diagnostic("limit", message, loop.span, help=RAISE_STEP_LIMIT)
     core.launch.fault(core, loop, found)
     raise Halt
 
@@ -332,7 +341,7 @@ def _print(effect: Effect, args: list[int], then: int) -> Step:
                 effect.attrs["format"],
                 count=1,
             )
-            core.block.printed.append((effect, core.label, (text if count else f"{text} {r[args[0]]}").rstrip("\n")))
+            core.print(effect, (text if count else f"{text} {r[args[0]]}").rstrip("\n"))
         return then
 
     return step

@@ -50,6 +50,14 @@ class Diagnostic:
         return "\n".join("".join(text for text, _ in line) for line in lay_out(self))
 
     @property
+    def line(self) -> int | None:
+        return self.span.line if self.span else None
+
+    @property
+    def column(self) -> int | None:
+        return self.span.column if self.span else None
+
+    @property
     def is_error(self) -> bool:
         return self.severity == "error"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ptoasm.machine.targets import Target
 from ptoasm.machine.tiles import TileType, usual_tile
-from ptoasm.program.nodes import Alloc, Apply, Binding, Const, Expr, tile_type
+from ptoasm.program.nodes import Alloc, Apply, Binding, Expr, tile_type
 from ptoasm.program.scalars import apply, index
 from ptoasm.text.assembly_allocation import BINDINGS, valid_sizes
 from ptoasm.text.assembly_print_expressions import ExpressionPrinter

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -149,7 +150,8 @@ class Reader:
             made.append(self._supplied(parameter, made) or self._argument(parameter))
         arguments, values = [argument for argument, _ in made if argument], [value for _, value in made]
         for function in entry:
-            self.inline(function, values[: len(function.parameters)], function.span)
+            with suppress(Skipped):
+                self.inline(function, values[: len(function.parameters)], function.span)
         attrs = {key: value for function in entry for key, value in function.attrs.items() if type(value) is int}
         notes = entry[0].attrs
         if notes.get("ptoasm.sync") == "manual":
