@@ -273,6 +273,14 @@ def test_packed_reference_matches_at_given_lengths(tmp_path, defines):
     assert (done.exit_code, "match:" in done.stdout) == (0, True), done.output
 
 
+@pytest.mark.parametrize("cores", [1, 29])
+@pytest.mark.parametrize(("name", "size"), [("flash_attn_online", "S"), ("pse_attn", "S1"), ("pse_attn_varlen", "T1")])
+def test_any_number_of_cores(name, size, cores):
+    golden = PROGRAMS / "golden" / f"{name}.py"
+    done = cli("run", PROGRAMS / f"{name}.pto", f"-D{size}=130", "-DD=16", "--cores", cores, "--golden", golden)
+    assert (done.exit_code, "match:" in done.stdout) == (0, True), done.output
+
+
 @pytest.mark.parametrize("name", ["flash_attn_online", "pse_attn", "pse_attn_varlen"])
 def test_checks_with_no_warning(name):
     done = cli("check", PROGRAMS / f"{name}.pto")

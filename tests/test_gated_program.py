@@ -35,6 +35,17 @@ def test_ties_go_to_even():
     check_bits(even, np.ones_like(even), np.zeros_like(even), np.ones((1, 1, 1, 3), bfloat16))
 
 
+def test_infinity_is_kept():
+    ones = np.ones((1, 1, 1, 16), bfloat16)
+    check_bits(np.full_like(ones, np.inf), ones, ones, np.ones((1, 1, 1, 3), bfloat16))
+
+
+@pytest.mark.parametrize("cores", [1, 3, 48])
+def test_any_number_of_cores(cores):
+    branches = np.random.default_rng(0).standard_normal((3, 1, 2, 20, 16)).astype(bfloat16)
+    check_bits(*branches, branches[0, ..., :3], cores=cores)
+
+
 def test_bundled_reference_matches():
     done = cli("run", GATED, "--golden", PROGRAMS / "golden" / "gated_attn.py")
     assert (done.exit_code, "largest error 0 " in done.stdout, "warning" in done.stdout) == (0, True, False)
