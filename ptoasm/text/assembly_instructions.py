@@ -16,7 +16,7 @@ from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import Layout, TileType, usual_tile
 from ptoasm.program.nodes import Apply, Expr, Instr, Var, ViewType, tile_type
 from ptoasm.program.scalars import apply, index
-from ptoasm.source.diagnostics import error
+from ptoasm.source.diagnostics import Diagnostic, error
 from ptoasm.source.text import Span
 from ptoasm.text import assembly_tiles as tiles
 from ptoasm.text.assembly_names import Frame, Tensor, TileArray, unwrap
@@ -151,9 +151,10 @@ def _agree(reader: Reader, line: Line, stated: Any, value: Expr) -> None:
         raise error(code, f"the signature says {want}, but the operand is {have}", line.frame.span(stated))
 
 
-def _result(form: Instruction, position: int) -> Result | None:
+def _result(form: Instruction, operands: dict[str, Any], position: int) -> Result | None:
     """How the sources decide a destination. A later one follows the first, unless it has a type of its own."""
-    return None if position and form.destinations[position].own_type else form.result or form.follows
+    result = None if position and form.destinations[position].own_type else form.result or form.follows
+    return result and result.given({name: value.type for name, value in operands.items() if _kind(value) == TILE})
 
 
 def _destination(
@@ -162,11 +163,13 @@ def _destination(
     stated = next(iter(_stated_types(reader, line)[1][position:]), None)
     node, frame = unwrap(node, line.frame)
     name = plain_name(node.children[0]) if getattr(node, "data", None) == "name" else None
-    result = _result(form, position)
+    result = _result(form, operands, position)
     if name is None or reader.is_destination(name, frame):
         tile = reader.tile(node, frame)
         if stated is not None:
             _agree(reader, line, stated, tile)
+        elif name and result and tile in reader.inferred:
+            _warn_if_cut(reader, name, tile_type(tile), tiles.valid_sizes(tile_type(tile), result, operands), line.span)
     else:
         kind = _new_type(reader, line, form, operands, stated, result)
         if kind is None or (stated is None and any(operand.role is Role.INOUT for operand in form.operands)):
@@ -184,6 +187,15 @@ def _destination(
     ):
         reader.body.append(tiles.following(line.span, tile, result, operands))
     return tile
+
+
+def _warn_if_cut(reader: Reader, name: str, kind: TileType, sizes: tuple[int, int], span: Span) -> None:
+    """An inferred tile keeps its first type, which a later result may not fit."""
+    if sizes[0] > kind.rows or sizes[1] > kind.cols:
+        message = f"the result is {sizes[0]} x {sizes[1]}, but `{name}` was first made as {kind}, so it is cut short"
+        reader.diagnostics.append(
+            Diagnostic("shape", message, span.focus(name), severity="warning", help="give this result a new name")
+        )
 
 
 def _new_type(

@@ -73,8 +73,13 @@ def inferred_type(result: Result, operands: dict[str, Expr], target: Target) -> 
     return with_valid_region_of_sources(padded(kind), result, operands)
 
 
+def valid_sizes(kind: TileType, result: Result, operands: dict[str, Expr]) -> tuple[int, int]:
+    """The valid region that the sources' types ask of a destination of this type."""
+    return _sizes(result, kind.dtype, operands, _valid_size)
+
+
 def with_valid_region_of_sources(kind: TileType, result: Result, operands: dict[str, Expr]) -> TileType:
-    rows, cols = _sizes(result, kind.dtype, operands, _valid_size)
+    rows, cols = valid_sizes(kind, result, operands)
     return kind._replace(valid_rows=min(rows, kind.rows), valid_cols=min(cols, kind.cols))
 
 
