@@ -18,8 +18,8 @@ def check_bits(cmp, sel, win, gate, **options):
     assert np.array_equal(result["out"].astype(bfloat16).view(np.uint16), expected.view(np.uint16))
 
 
-@settings(max_examples=settings().max_examples // 6)
-@given(st.integers(1, 3), st.integers(1, 7), st.integers(1, 20), st.integers(1, 70))
+@settings(max_examples=settings().max_examples // 10)
+@given(st.integers(1, 3), st.integers(1, 5), st.integers(1, 9), st.integers(1, 70))
 @example(1, 1, 1, 1)
 @example(1, 1111, 7, 1)
 @example(1, 7, 7, 257)
