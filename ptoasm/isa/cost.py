@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from ptoasm.machine.dtypes import F32
-from ptoasm.machine.targets import CLOCK_HZ, REPEAT_BYTES, Space
-from ptoasm.machine.tiles import Window, ceil_div
+from ptoasm.machine.targets import A5, BLOCK_BYTES, CLOCK_HZ, REPEAT_BYTES, Space
+from ptoasm.machine.tiles import BOX_ROWS, Layout, Window, ceil_div
 
 if TYPE_CHECKING:
     from ptoasm.isa.call import Call
@@ -20,25 +20,86 @@ class Cost(NamedTuple):
     head: float = 0
     tail: float = 0
     moved_bytes: int = 0
+    route: tuple[Space, Space] | None = None
     flops: int = 0
+    # What the cube would take for those operations at its peak.
+    peak_cycles: float = 0
     sourced: bool = True
 
 
-def vector(head: int, slope: int, tail: int, *, sourced: bool = True) -> Callable[[Call], Cost]:
+Model = Callable[["Call"], Cost]
+
+SYNC_CYCLES = 1
+# Arithmetic on two tiles takes this much longer when its last repeat is not full.
+RAGGED_CYCLES = 16
+CUBE_START_CYCLES = 6
+
+
+def _windows(call: Call) -> list[Window]:
+    return [window for name, window in call.windows.items() if isinstance(window, Window) and name != "tmp"]
+
+
+def _runs(window: Window) -> tuple[int, int]:
+    """How many runs of how many bytes the vector unit goes through. Rows without a gap between them make one run."""
+    count, length = (window.cols, window.rows) if window.tile.layout is Layout.DN else (window.rows, window.cols)
+    length *= window.tile.dtype.size
+    return (1, count * length) if window.is_empty or window.region.solid else (count, length)
+
+
+def _repeats(count: int, length: int) -> int:
+    return count * ceil_div(length, REPEAT_BYTES)
+
+
+def vector(head: int, slope: int, tail: int, *, ragged: int = 0, sourced: bool = True) -> Model:
+    """`slope` cycles for each 256-byte repeat of the largest operand."""
+
     def cost(call: Call) -> Cost:
-        windows = [window for window in call.windows.values() if isinstance(window, Window)]
-        nbytes = max((window.rows * window.cols * window.tile.dtype.size for window in windows), default=0)
-        return Cost(slope * ceil_div(nbytes, REPEAT_BYTES), head, tail, sourced=sourced)
+        count, length = max(map(_runs, _windows(call)), key=lambda runs: _repeats(*runs), default=(0, 0))
+        return Cost(slope * _repeats(count, length) + ragged * bool(length % REPEAT_BYTES), head, tail, sourced=sourced)
 
     return cost
 
 
-ADD = vector(10, 2, 14)
-MUL = vector(10, 2, 15)
-DIV = vector(11, 4, 19)
+def _by_form(two_tiles: Model, tile_and_scalar: Model) -> Model:
+    return lambda call: (two_tiles if len(_windows(call)) > 2 else tile_and_scalar)(call)
+
+
+_ADD_TILES = vector(10, 2, 14, ragged=RAGGED_CYCLES)
+ADD = _by_form(_ADD_TILES, vector(13, 1, 18))
+MUL = _by_form(vector(10, 2, 15, ragged=RAGGED_CYCLES), vector(11, 1, 15))
+RELU = vector(10, 1, 13)
+MAX = _by_form(_ADD_TILES, RELU)
+MIN = _by_form(_ADD_TILES, vector(14, 1, 16))
+DIV = vector(11, 4, 19, ragged=RAGGED_CYCLES)
+BITWISE = vector(8, 2, 12)
+LEAKY_RELU = vector(11, 1, 15)
+ABS = vector(13, 1, 16)
 EXP = vector(13, 2, 18)
-SUM = vector(14, 7, 32)
+LOG = vector(13, 2, 20)
+SQRT = vector(14, 2, 25)
+RSQRT = vector(10, 1, 14)
+COMPARE = vector(14, 2, 22)
+SELECT = vector(13, 2, 14)
+CONVERT = vector(14, 2, 18)
+SPREAD = vector(11, 1, 13)
+MERGE = vector(20, 78, 0)
 UNSOURCED = vector(10, 2, 14, sourced=False)
+
+
+def fold_rows(call: Call) -> Cost:
+    """Additions bring each row down to one repeat, which the reducing instruction then folds."""
+    source = call.window("src")
+    more = max(0, ceil_div(source.cols * source.tile.dtype.size, REPEAT_BYTES) - 1)
+    return Cost(source.rows * (7 + 2 * more), 14, 32)
+
+
+def fold_columns(call: Call) -> Cost:
+    """One addition for each row, and each has to wait for the one before."""
+    source = call.window("src")
+    return Cost(source.rows * (18 + 2 * ceil_div(source.cols * source.tile.dtype.size, REPEAT_BYTES)), 0, 14)
+
+
+SUM = fold_rows
 
 GIB_PER_SECOND = {
     (Space.GM, Space.VEC): 100.9,
@@ -53,22 +114,50 @@ GIB_PER_SECOND = {
     (Space.MAT, Space.BIAS): 32,
     (Space.VEC, Space.VEC): 1024,
 }
+FILL_GIB_PER_SECOND = 32
 UNSOURCED_GIB_PER_SECOND = 128
 
 
+def _nbytes(call: Call, name: str) -> int | None:
+    window = call.windows.get(name)
+    if isinstance(window, Window):
+        return window.rows * window.cols * window.tile.dtype.size
+    return window.count * window.dtype.size if window else None
+
+
+def _cycles_for(nbytes: int, gib_per_second: float) -> float:
+    return nbytes / 2**30 / gib_per_second * CLOCK_HZ
+
+
 def copy(call: Call) -> Cost:
+    """A push lacks `dst` and a pop `src`: that end is the queue's ring, which on a5 lies in the consumer's memory."""
     source, target = (call.args[name].space if name in call.args else Space.GM for name in ("src", "dst"))
-    windows = [window for name in ("src", "dst") if isinstance(window := call.windows.get(name), Window)]
-    nbytes = min((window.rows * window.cols * window.tile.dtype.size for window in windows), default=0)
+    if call.target is A5 and "src" not in call.args:
+        return Cost(0)
+    if call.target is A5 and "dst" not in call.args:
+        target = Space.VEC if source is Space.ACC else Space.MAT
+    nbytes = min(size for name in ("src", "dst") if (size := _nbytes(call, name)) is not None)
     speed = GIB_PER_SECOND.get((source, target))
-    cycles = nbytes / 2**30 / (speed or UNSOURCED_GIB_PER_SECOND) * CLOCK_HZ
-    return Cost(cycles, moved_bytes=nbytes, sourced=speed is not None)
+    # The model has no figure for a copy that goes by a tile of indices.
+    by_index = "indices" in call.args
+    cycles = _cycles_for(nbytes, speed or UNSOURCED_GIB_PER_SECOND)
+    return Cost(cycles, moved_bytes=nbytes, route=(source, target), sourced=speed is not None and not by_index)
+
+
+def fill(call: Call) -> Cost:
+    if call.tile("dst").space is Space.VEC:
+        return SPREAD(call)
+    return Cost(_cycles_for(sum(access.region.mask.bit_count() for access in call.writes), FILL_GIB_PER_SECOND))
 
 
 def matmul(call: Call) -> Cost:
+    """A cycle multiplies a box of 16 rows by 32 bytes with one of 16 columns; f32 takes two."""
     a, b = call.tile("a"), call.tile("b")
-    boxes = ceil_div(a.rows, 16) * ceil_div(b.cols, 16) * ceil_div(a.cols * a.dtype.size, 32)
-    return Cost(6 + (2 if a.dtype is F32 else 1) * boxes, flops=2 * a.rows * a.cols * b.cols)
+    per_box, depth = 2 if a.dtype is F32 else 1, a.cols * a.dtype.size
+    boxes = ceil_div(a.rows, BOX_ROWS) * ceil_div(b.cols, BOX_ROWS) * ceil_div(depth, BLOCK_BYTES)
+    full_boxes = a.rows * b.cols * depth / (BOX_ROWS * BOX_ROWS * BLOCK_BYTES)
+    flops = 2 * a.rows * a.cols * a.dtype.lanes * b.cols
+    return Cost(CUBE_START_CYCLES + per_box * boxes, flops=flops, peak_cycles=per_box * full_boxes)
 
 
 def scalar(call: Call) -> Cost:

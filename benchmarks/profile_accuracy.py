@@ -1,0 +1,49 @@
+"""Compares `ptoasm profile` on the bundled GEMM with what pto-isa measured on an A3 chip, and its speed with `check`."""
+
+import time
+from pathlib import Path
+
+import ptoasm
+from ptoasm.api.profiling import profile_kernel
+
+ROOT = Path(__file__).parents[1]
+# From pto-isa, kernels/manual/a2a3/gemm_performance: microseconds, and the busy shares of the cube and of the loads.
+MEASURED = {
+    1536: (38.8, 0.545, 0.722),
+    3072: (206.7, 0.790, 0.909),
+    6144: (1506, 0.867, 0.952),
+    7680: (3168, 0.806, 0.984),
+}
+
+
+def accuracy():
+    print("| M = N = K | µs, chip | estimate | error | cube busy, chip | estimate | load busy, chip | estimate |")
+    print("|---" * 8 + "|")
+    for size, (time_us, cube, load) in MEASURED.items():
+        sizes = {"M": size, "N": size, "K": size, "CORE_M": size // 4, "CORE_N": size // 6}
+        profile = profile_kernel(ptoasm.load(ROOT / "programs/gemm.pto", sizes))
+        times = f"{time_us:g} | {profile.time_us:.1f} | {profile.time_us / time_us - 1:+.1%}"
+        print(f"| {size} | {times} | {cube:.1%} | {profile.busy['M']:.1%} | {load:.1%} | {profile.busy['MTE2']:.1%} |")
+
+
+def cpu_seconds(path, action):
+    """The best of three, reading included."""
+    times = []
+    for _ in range(3):
+        start = time.process_time()
+        action(ptoasm.load(path))
+        times.append(time.process_time() - start)
+    return min(times)
+
+
+def speed():
+    print("| Kernel | `profile` / `check` |\n|---|---|")
+    for path in [*sorted(ROOT.glob("programs/*.pto")), ROOT / "benchmarks/vector_loop.pto"]:
+        ratio = cpu_seconds(path, lambda kernel: profile_kernel(kernel).lines) / cpu_seconds(path, ptoasm.Kernel.check)
+        print(f"| {path.name} | {ratio:.2f} |")
+
+
+if __name__ == "__main__":
+    accuracy()
+    print()
+    speed()

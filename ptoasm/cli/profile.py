@@ -1,0 +1,62 @@
+"""`ptoasm profile`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ptoasm.cli import options as o
+
+
+def profile(
+    file: o.FILE,
+    define: o.DEFINE = None,
+    arch: o.ARCH = None,
+    cores: o.CORES = None,
+    sync: o.SYNC = None,
+    l0_slot: o.L0_SLOT = None,
+    entry: o.ENTRY = None,
+    arg: o.ARG = None,
+    inputs: o.IN = None,
+    trace: Annotated[
+        Path | None, typer.Option("--trace", metavar="OUT.json", help="Write a timeline that Perfetto opens.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="List every line and wait, however many.")] = False,
+    as_json: o.JSON = False,
+    jobs: o.JOBS = None,
+    max_steps: o.MAX_STEPS = None,
+) -> None:
+    """Estimate a kernel's time on the chip, and show which pipe limits it."""
+    import json
+
+    from ptoasm.api import arrays
+    from ptoasm.api.kernel import open_kernel
+    from ptoasm.api.profiling import profile_kernel
+    from ptoasm.cli import outcome, parsing
+    from ptoasm.view import profile as profile_view
+    from ptoasm.view.terminal import make_console, progress_bar
+
+    def profile_file() -> int:
+        kernel = open_kernel(
+            parsing.open_source(file), parsing.kernel_options(define, arch, entry, cores, sync, l0_slot)
+        )
+        if trace:
+            arrays.check_writable(trace, parsing.input_paths(kernel.program, inputs), kinds=())
+        given, limit = parsing.arguments(arg, inputs), parsing.step_limit(max_steps)
+        with progress_bar(f"profiling {kernel.name}") as progress:
+            result = profile_kernel(kernel, given, max_steps=limit, progress=progress)
+        written, closing = {}, []
+        if trace:
+            record = result.trace()
+            arrays.write_files({trace: json.dumps(record, separators=(",", ":"))})
+            left_out = record["otherData"]["left_out"]
+            written = {"trace": {"file": str(trace), "left_out": left_out}}
+            closing = [f"{trace} for Perfetto" + f"; left out: {', and '.join(left_out)}" * bool(left_out)]
+        if as_json:
+            return outcome.print_json(file, result.diagnostics, profile_view.record(result) | written)
+        profile_view.show_profile(make_console(), file, result, closing, everything=everything)
+        return outcome.OK
+
+    raise typer.Exit(outcome.guarded(file, profile_file, as_json=as_json))

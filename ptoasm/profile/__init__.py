@@ -1,0 +1,1 @@
+"""Estimates how long a kernel takes, and where the time goes."""

@@ -1,0 +1,101 @@
+"""Walks a kernel's blocks with a timer on each, and keeps the ones that the report and the trace need."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ptoasm.check import guesses
+from ptoasm.check.verdict import Setup
+from ptoasm.check.walk import Plans
+from ptoasm.engine.core import Block
+from ptoasm.engine.launch import Launch
+from ptoasm.engine.machine import SLICE, Machine
+from ptoasm.machine.dtypes import Array
+from ptoasm.machine.targets import Space
+from ptoasm.profile.timer import Timer
+from ptoasm.program.flow import Flow
+from ptoasm.program.syncing import insert_flags
+from ptoasm.source.diagnostics import PtoError
+
+# Instructions and waits in a trace. Each takes up to 400 bytes, and Perfetto is quick with some tens of MB.
+TRACE_ROOM = 100_000
+# Inserted flags are steps too, which should not take a kernel over the limit that it keeps without them.
+STEPS_WITH_FLAGS = 8
+
+
+def size_in_trace(timer: Timer) -> int:
+    return timer.instructions + len(timer.waits)
+
+
+def counts_of(timer: Timer) -> Array:
+    """How often each of the timer's works ran."""
+    kinds = np.concatenate([track.kinds for tracks in timer.tracks for track in tracks])
+    return np.bincount(kinds, minlength=len(timer.works))
+
+
+@dataclass(eq=False)
+class Timing:
+    """`moved`, `flops` and `peak_cycles` are sums over all blocks."""
+
+    launch: Launch
+    # Whether one block was timed for all, since all provably do the same on chip.
+    alike: bool
+    cycles: list[float] = field(default_factory=list)
+    slowest: Timer | None = None
+    # The first blocks, as many as a trace could hold.
+    first: list[Timer] = field(default_factory=list)
+    moved: Counter[tuple[Space, Space]] = field(default_factory=Counter)
+    flops: int = 0
+    peak_cycles: float = 0
+    unsourced: dict[str, None] = field(default_factory=dict)
+    halted: bool = False
+    _seen: int = 0
+
+    def collect(self, block: Block) -> None:
+        timer = block.observer
+        assert isinstance(timer, Timer)
+        copies = self.launch.blocks if self.alike else 1
+        self.halted |= block.halted or block.broken
+        self.cycles += [timer.cycles] * copies
+        if self.slowest is None or timer.cycles > self.slowest.cycles:
+            self.slowest = timer
+        self._seen += size_in_trace(timer)
+        if self._seen <= TRACE_ROOM:
+            self.first.append(timer)
+        for (_, name, cost), count in zip(timer.works, (counts_of(timer) * copies).tolist()):
+            self.flops += cost.flops * count
+            self.peak_cycles += cost.peak_cycles * count
+            if cost.route:
+                self.moved[cost.route] += cost.moved_bytes * count
+            if not cost.sourced:
+                self.unsourced[name] = None
+
+
+def time_kernel(setup: Setup) -> Timing:
+    """Times a kernel that has passed its check, with the first made-up values that bring no fault."""
+    flow = setup.plans.flow
+    tries = guesses.harmless(flow, setup.unknown)
+    if not flow.program.manual.issuperset(flow.program.core_kinds):
+        setup = replace(setup, plans=Plans(Flow(insert_flags(flow))), step_limit=setup.step_limit * STEPS_WITH_FLAGS)
+    # Flags do not depend on anything that the statements which they guard do not.
+    alike = flow.blocks_differ_in_offsets_only and not setup.plans.full.meets
+    failed = []
+    for guess in tries:
+        timing = _walk(setup, Timing(setup.launch(guess), alike))
+        if not (timing.halted or timing.launch.doubts.has_errors):
+            return timing
+        failed.append(timing)
+    if whole := next((timing for timing in failed if not timing.halted), None):
+        return whole
+    raise PtoError(*failed[0].launch.findings, *failed[0].launch.doubts)
+
+
+def _walk(setup: Setup, timing: Timing) -> Timing:
+    machine = Machine(timing.launch, setup.plans.full, [0] if timing.alike else None, Timer, timing.collect)
+    while not machine.ended:
+        machine.advance(SLICE)
+        setup.progress(len(timing.cycles) / setup.blocks)
+    return timing

@@ -1,0 +1,115 @@
+"""A timing in Chrome's trace format, which Perfetto opens: a process for each core and a thread for each pipe."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import count
+from math import inf
+from typing import Any
+
+from ptoasm.profile.summary import PIPE_ORDER, half_name, microseconds
+from ptoasm.profile.timer import MOST_WAITS_KEPT, Timer, Track, Wait
+from ptoasm.profile.timing import TRACE_ROOM, Timing, size_in_trace
+from ptoasm.program.nodes import Stmt
+from ptoasm.source.diagnostics import plural
+
+Event = dict[str, Any]
+_SOURCE_ROOM = 100
+
+
+def _stamp(cycles: float) -> float:
+    """Perfetto counts in nanoseconds."""
+    return round(microseconds(cycles), 3)
+
+
+class Trace:
+    """`left_out` says in words what did not fit."""
+
+    def __init__(self, timing: Timing, room: int = TRACE_ROOM) -> None:
+        slowest = timing.slowest
+        assert slowest
+        self.program, blocks = timing.launch.program, timing.launch.blocks
+        self.blocks = {slowest.index: slowest}
+        self.until = _cut(slowest, room)
+        if not timing.alike:
+            for timer in (timer for timer in timing.first if timer is not slowest):
+                if (room := room - size_in_trace(timer)) >= size_in_trace(slowest):
+                    self.blocks[timer.index] = timer
+        elif size_in_trace(slowest) * blocks <= room:
+            self.blocks = dict.fromkeys(range(blocks), slowest)
+        self.left_out = []
+        if missing := blocks - len(self.blocks):
+            why = "with the same timeline as" if timing.alike else "no slower than"
+            self.left_out.append(f"{plural(missing, 'core')} {why} core {slowest.index}")
+        if self.until < inf:
+            self.left_out.append(f"all after {_stamp(self.until):g} of {_stamp(slowest.cycles):g} µs")
+        self._arrows = count(1)
+        self._places: dict[Stmt, Event] = {}
+
+    def record(self) -> dict[str, Any]:
+        about = {"kernel": self.program.name, "times": "estimated", "left_out": self.left_out}
+        events = [event for index, timer in sorted(self.blocks.items()) for event in self._block(index, timer)]
+        return {"traceEvents": events, "displayTimeUnit": "ns", "otherData": about}
+
+    def _place(self, statement: Stmt) -> Event:
+        if statement not in self._places:
+            span = statement.span
+            text = span.source.line_text(span.line).strip()[:_SOURCE_ROOM]
+            self._places[statement] = {"file": span.source.path, "line": span.line, "source": text}
+        return self._places[statement]
+
+    def _block(self, index: int, timer: Timer) -> Iterator[Event]:
+        waits = [wait for wait in timer.waits if wait.end < self.until]
+        stalled = {wait.track for wait in waits if wait.end > wait.start}
+        threads = {}
+        for core, tracks in enumerate(timer.tracks):
+            process = index * len(timer.tracks) + core + 1
+            name = f"core {index} {half_name(self.program, core)}".strip()
+            yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": name}}
+            for position, pipe in enumerate(PIPE_ORDER):
+                if (track := tracks[pipe]).kinds or track in stalled:
+                    threads[track] = thread = {"pid": process, "tid": process * 10 + position}
+                    yield {"ph": "M", "name": "thread_name", **thread, "args": {"name": pipe.name}}
+        for track, thread in threads.items():
+            for start, end, kind in zip(track.starts, track.ends, track.kinds):
+                if start >= self.until:
+                    break
+                work = timer.works[kind]
+                yield self._slice(work.name, "instruction", start, end, work.statement) | thread
+        for wait in waits:
+            yield from self._wait(wait, threads)
+
+    def _slice(self, name: str, kind: str, start: float, end: float, statement: Stmt) -> Event:
+        length = round(_stamp(end) - _stamp(start), 3)
+        return {
+            "ph": "X",
+            "name": name,
+            "cat": kind,
+            "ts": _stamp(start),
+            "dur": length,
+            "args": self._place(statement),
+        }
+
+    def _wait(self, wait: Wait, threads: dict[Track, Event]) -> Iterator[Event]:
+        """An arrow leaves the last instruction before the set, and ends at the first one after the wait."""
+        _, source, finished = wait.token
+        if wait.end > wait.start:
+            name = f"wait for {source.pipe.name}"
+            yield self._slice(name, "wait", wait.start, wait.end, wait.statement) | threads[wait.track]
+        if finished and source in threads and wait.track in threads:
+            arrow = {"name": "flag", "cat": "flag", "id": next(self._arrows)}
+            middle = (source.starts[finished - 1] + source.ends[finished - 1]) / 2
+            yield {"ph": "s", **arrow, "ts": _stamp(middle), **threads[source]}
+            yield {"ph": "f", **arrow, "ts": _stamp(wait.end), **threads[wait.track]}
+
+
+def _cut(timer: Timer, room: int) -> float:
+    """The time up to which the block's instructions and waits are known and fit."""
+    known = timer.waits[-1].end if len(timer.waits) == MOST_WAITS_KEPT else inf
+    if size_in_trace(timer) <= room:
+        return known
+    starts = [track.starts for tracks in timer.tracks for track in tracks]
+    times = [*starts, sorted(wait.end for wait in timer.waits)]
+    cycles = range(int(timer.cycles) + 2)
+    return min(known, bisect_left(cycles, room + 1, key=lambda end: sum(bisect_left(own, end) for own in times)) - 1)

@@ -1,0 +1,181 @@
+"""All that `profile` prints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from pathlib import PurePath
+
+from rich.console import Console
+
+from ptoasm.api.profiling import Profile
+from ptoasm.machine.targets import A3, CLOCK_HZ, Pipe
+from ptoasm.profile.summary import LineCost, microseconds
+from ptoasm.source.diagnostics import plural, size_text
+from ptoasm.source.layout import Line, cells
+from ptoasm.view import records, state, values
+from ptoasm.view.terminal import clip, show, show_diagnostics, table
+
+TOP_ROWS = 5
+# With less room than this beside its figures, a source line goes below them.
+SOURCE_ROOM = 30
+# A pipe that is busy for this share of the time is what limits the kernel.
+LIMITING_SHARE = 0.8
+SHADES = "·░▒▓█"
+JOBS = {
+    Pipe.MTE2: "loads",
+    Pipe.MTE1: "moves from L1",
+    Pipe.M: "matrix products",
+    Pipe.FIX: "results leaving the cube",
+    Pipe.V: "vector maths",
+    Pipe.MTE3: "stores",
+    Pipe.S: "scalar accesses",
+}
+COLOURS = dict(zip(JOBS, ("blue", "cyan", "green", "magenta", "green", "magenta", "yellow")))
+
+
+def _time(time_us: float) -> str:
+    return f"{time_us:,.0f} µs" if time_us >= 1000 else f"{time_us:.3g} µs" if time_us < 10 else f"{time_us:.1f} µs"
+
+
+def _rate(per_second: float) -> str:
+    unit, scale = ("T", 1e12) if per_second >= 1e12 else ("G", 1e9)
+    return f"{per_second / scale:.4g} {unit}FLOP/s"
+
+
+def _where(profile: Profile, cost: LineCost, lead: str = "") -> str:
+    """The line's number after `lead`; or in an included file, after that file's name."""
+    source = cost.span.source
+    return f"{lead if source is profile.program.source else PurePath(source.path).name + ':'}{cost.span.line}"
+
+
+def limit_sentence(profile: Profile) -> str:
+    if not (busiest := profile.busiest):
+        return "No instruction runs."
+    subject = f"{busiest.name} ({JOBS[busiest.pipe]})"
+    if busiest.busy >= LIMITING_SHARE:
+        return f"{subject} is the limit: it is busy {busiest.busy:.0%} of the time."
+    stall = next((stall for stall in profile.stalls if stall.pipe == busiest), None)
+    why = f", and waits longest for {stall.source} at {_where(profile, stall, 'line ')}" if stall else ""
+    return f"Waiting is the limit: the busiest pipe, {subject}, works only {busiest.busy:.0%} of the time{why}."
+
+
+def _headline(profile: Profile, width: int) -> Iterator[Line]:
+    text = f"{_time(profile.time_us)} ({profile.summary.cycles:,.0f} cycles at {CLOCK_HZ / 1e9:g} GHz)"
+    if (fastest := min(profile.core_times_us)) < profile.time_us:
+        text += f" on core {profile.slowest_core}, the slowest of {profile.cores}; the fastest takes {_time(fastest)}"
+    elif profile.cores > 1:
+        text += f" on each of {profile.cores} cores"
+    yield from state.wrapped(("estimate: ", "title"), text, width)
+    yield from state.wrapped(("", ""), limit_sentence(profile), width)
+
+
+def _shade(share: float) -> str:
+    """Only an idle cell is a dot, and only one that is all but full is solid."""
+    return SHADES[0 if share < 1e-6 else 4 if share > 0.95 else 1 + int(share * 3)]
+
+
+def _timeline(profile: Profile, start: float, end: float, width: int) -> Iterator[Line]:
+    whole = not start
+    names = max(len("pipe"), *(len(use.name) for use in profile.pipes))
+    room = max(20, width - names - 10)
+    left, right = ("0", _time(profile.time_us)) if whole else ("close-up from " + _time(microseconds(start)), "")
+    right = right or f"+{_time(microseconds(end - start))}"
+    heading = f"  {'pipe':{names}}  busy  " if whole else " " * (names + 10)
+    yield [(heading, "title"), (left + right.rjust(room - len(left)), "quiet")]
+    for use, shares in profile.summary.occupancy(start, end, room).items():
+        line: Line = [(f"  {use.name:{names}}", "name"), (f"  {use.busy:4.0%}  " if whole else " " * 8, "")]
+        for is_idle, run in groupby(map(_shade, shares), key=lambda shade: shade == SHADES[0]):
+            line.append(("".join(run), "quiet" if is_idle else COLOURS[use.pipe]))
+        yield line
+
+
+def _ranking(profile: Profile, title: str, costs: Sequence[LineCost], width: int, most: int | None) -> list[Line]:
+    rows: list[Line] = [[(word, "quiet") for word in ("line", "time", "share", "times", "pipe")]]
+    for cost in costs[:most]:
+        pipe = f"{cost.pipe.name} for {cost.source}" if cost.source else cost.pipe.name
+        figures = (_time(cost.time_us), f"{cost.time_us / profile.time_us:.0%}", f"{cost.times:,}")
+        rows.append([(clip(_where(profile, cost), 24), "gutter"), *((text, "") for text in figures), (pipe, "name")])
+    heading, *figured = table(rows, ">>>><")
+    lines, start = [[(title, "title")], heading], 2 + max(map(_length, figured), default=0)
+    for line, cost in zip(figured, costs):
+        text = " ".join(cost.span.source.line_text(cost.span.line).split())
+        if width - start >= SOURCE_ROOM:
+            lines.append([*line, (" " * (start - _length(line)) + clip(text, width - start), "")])
+        else:
+            lines += [line, [(" " * 6 + clip(text, width - 6), "quiet")]]
+    return lines if costs else []
+
+
+def _length(line: Line) -> int:
+    return sum(cells(text) for text, _ in line)
+
+
+def _totals(profile: Profile, width: int) -> Iterator[Line]:
+    if profile.bytes_moved:
+        routes = profile.bytes_moved.items()
+        text = ", ".join(f"{size_text(count)} {source.buffer} to {to.buffer}" for (source, to), count in routes)
+        yield from state.wrapped(("moved: ", "title"), text, width)
+    if profile.flops:
+        rate, peak = profile.flops_per_second, profile.peak_flops_per_second
+        text = f"{_rate(rate)}, {rate / peak:.0%} of the peak of {plural(profile.cores, 'cube')} ({_rate(peak)})"
+        yield from state.wrapped(("cube: ", "title"), text, width)
+
+
+def caveats(profile: Profile) -> list[str]:
+    """What makes this estimate less sure than others."""
+    program, found = profile.program, []
+    if program.target is not A3:
+        found.append(f"{program.target} has no sourced costs here, so those of a3 stand in")
+    if profile.unsourced:
+        names = ", ".join(f"`{name}`" for name in profile.unsourced)
+        found.append(f"no sourced cost for {names}, so the time there is a guess")
+    if profile.made_up:
+        given = ", ".join(f"{name} = {values.number(value)}" for name, value in profile.made_up.items())
+        found.append(f"timed with made-up values: {given}; `--arg` and `--in` give real ones")
+    if not program.manual.issuperset(program.core_kinds):
+        found.append("timed with the flags that `ptoasm asm` inserts; such a wait counts for the line that it guards")
+    return found
+
+
+def show_profile(console: Console, path: str, profile: Profile, closing: Sequence[str], *, everything: bool) -> None:
+    """`closing` tells of the files that were written."""
+    width, most = console.width, None if everything else TOP_ROWS
+    parts = [list(_headline(profile, width))]
+    if profile.pipes and profile.time_us:
+        stretches = [(0.0, profile.summary.cycles), profile.summary.close_up()]
+        parts += [list(_timeline(profile, *stretch, width)) for stretch in stretches if stretch]
+        parts.append(_ranking(profile, "lines that cost most", profile.lines, width, most))
+        parts.append(_ranking(profile, "waits that stall most", profile.stalls, width, most))
+    parts.append(list(_totals(profile, width)))
+    show(console, [line for part in parts if part for line in (*part, [])])
+    show_diagnostics(console, profile.diagnostics)
+    notes = [*((("note: ", "note"), text) for text in caveats(profile)), *((("wrote: ", "note"), t) for t in closing)]
+    show(console, [line for lead, text in notes for line in state.wrapped(lead, text, width)])
+    covered = f"{profile.program.target}, {plural(profile.cores, 'core')}, estimated from a cost model"
+    show(console, state.verdict(path, profile.diagnostics, covered, width))
+
+
+def _line_record(cost: LineCost) -> records.Record:
+    place = {"file": cost.span.source.path, "line": cost.span.line, "half": cost.pipe.half, "pipe": cost.pipe.pipe.name}
+    return place | {"time_us": cost.time_us, "times": cost.times} | ({"waits_for": cost.source} if cost.source else {})
+
+
+def record(profile: Profile) -> records.Record:
+    return records.report_record(profile) | {
+        "time_us": profile.time_us,
+        "busy": profile.busy,
+        "limit": limit_sentence(profile),
+        "slowest_core": profile.slowest_core,
+        "core_times_us": profile.core_times_us,
+        "pipes": [use._asdict() | {"pipe": use.pipe.name} for use in profile.pipes],
+        "lines": list(map(_line_record, profile.lines)),
+        "stalls": list(map(_line_record, profile.stalls)),
+        "moved": [{"from": str(a), "to": str(b), "bytes": count} for (a, b), count in profile.bytes_moved.items()],
+        "flops": profile.flops,
+        "flops_per_second": profile.flops_per_second,
+        "peak_flops_per_second": profile.peak_flops_per_second,
+        "unsourced": profile.unsourced,
+        "made_up": profile.made_up,
+        "caveats": caveats(profile),
+    }
