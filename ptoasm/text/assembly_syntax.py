@@ -11,7 +11,7 @@ from lark import Lark, Token, UnexpectedInput
 from lark.lark import PostLex
 
 from ptoasm.source import limits
-from ptoasm.source.diagnostics import PtoError, error, nearest
+from ptoasm.source.diagnostics import Label, PtoError, error, nearest
 from ptoasm.source.text import Source, Span
 from ptoasm.text.parsing import build_parser, syntax_error
 
@@ -49,6 +49,9 @@ _EXPECTED = {
     "RBRACE": "`}`",
     "_END": "the end of the line",
 }
+# Strings and comments are matched so that the brackets in them are passed over.
+_BRACKET = re.compile(r'[][(){}]|"(?:[^"\\\n]|\\.)*"|(?:#(?!pto[.<])|//).*')
+_BARE_ASSIGNMENT = re.compile(r"\s*%?\w+(\[.*\])?\s*=\s*(%?\w+\s*)?")
 _UNITS = {"kib": 10, "mib": 20, "gib": 30}
 
 
@@ -75,7 +78,26 @@ def parse_assembly(source: Source) -> list[Node]:
     try:
         return _parser().parse(source.text).children
     except UnexpectedInput as failure:
-        raise _unknown_directive(source, failure) or syntax_error(source, failure, _EXPECTED) from None
+        raise _unknown_directive(source, failure) or _explained(source, failure) from None
+
+
+def _explained(source: Source, failure: UnexpectedInput) -> PtoError:
+    """The syntax error, with its likely cause: a bracket that was left open, or a forgotten `let`."""
+    problem = syntax_error(source, failure, _EXPECTED)
+    found, brackets = problem.diagnostics[0], []
+    assert found.span
+    for match in _BRACKET.finditer(source.text, 0, found.span.start):
+        if match[0] in "([{":
+            brackets.append(Span(source, *match.span()))
+        elif match[0] in ")]}" and brackets:
+            brackets.pop()
+    if brackets and found.span.start == found.span.end:
+        return error("syntax", f"this `{brackets[-1].text}` is never closed", brackets[-1])
+    if brackets and brackets[-1].text != "{" and brackets[-1].line < found.span.line:
+        found.related = [Label(brackets[-1], "the statement goes on, since this is still open")]
+    elif _BARE_ASSIGNMENT.fullmatch(source.text, source.line_starts[found.span.line - 1], found.span.start):
+        found.help = "a scalar is set with `let`"
+    return problem
 
 
 def _unknown_directive(source: Source, failure: UnexpectedInput) -> PtoError | None:
