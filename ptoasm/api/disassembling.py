@@ -27,8 +27,9 @@ def disassemble(source: Source, options: Options) -> Disassembly:
     """
     reading = Reading(source)
     entries = [options.entry] if options.entry else reading.entries()
-    programs = [reading.program(entry, options.target, options.defines, options.sync) for entry in entries]
-    diagnostics = in_order(Findings(found for program in programs for found in program.diagnostics))
+    read = (reading.program(entry, options.target, options.defines, options.sync) for entry in entries)
+    programs = {program.name: program for program in read}
+    diagnostics = in_order(Findings(found for program in programs.values() for found in program.diagnostics))
     if any(found.is_error for found in diagnostics):
         raise PtoError(*diagnostics)
-    return Disassembly("\n".join(map(print_assembly, programs)), [program.name for program in programs], diagnostics)
+    return Disassembly("\n".join(map(print_assembly, programs.values())), list(programs), diagnostics)

@@ -41,6 +41,7 @@ class Regions:
         # Values that are certainly equal have one number.
         self._numbers: dict[Hashable, int] = {}
         self._numbered: dict[Var, int] = {}
+        self._views: dict[Expr, Apply] = {}
         self._follow(flow.program.body)
 
     def _number(self, expression: Expr) -> int:
@@ -77,6 +78,8 @@ class Regions:
     def _define(self, var: Var, value: Expr) -> None:
         if not isinstance(var.type, TileType):
             self._numbered[var] = self._number(value)
+            if type(value) is Apply and value.op == "view":
+                self._views[var] = value
         elif type(value) is Apply and value.op in ("subview", "reshape"):
             self._own.add(var)
             if len(value.args) > 1:
@@ -105,9 +108,11 @@ class Regions:
         if len(sides) != 2 or not statement.op.copies:
             return False
         tile, view = sides if isinstance(sides[0].type, TileType) else sides[::-1]
-        if type(view) is not Apply or view.op != "partition" or not isinstance(tile.type, TileType):
+        view = self._views.get(view, view)
+        if type(view) is not Apply or view.op not in ("view", "partition") or not isinstance(tile.type, TileType):
             return False
-        sizes, kind = view.args[1 + len(view.args) // 2 :], tile.type
+        rank, kind = len(view.args) // 2, tile.type
+        sizes = view.args[1 : 1 + rank] if view.op == "view" else view.args[1 + rank :]
         if len(sizes) == 1:
             axes = [0] if kind.cols == 1 else [1] if 1 in (kind.rows, kind.valid_rows) else []
         else:

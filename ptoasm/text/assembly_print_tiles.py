@@ -24,8 +24,8 @@ class TilePrinter:
     def __init__(self, target: Target, folding: Folding, text: ExpressionPrinter) -> None:
         self._target, self._folding, self._text = target, folding, text
 
-    def declaration(self, allocs: Sequence[Alloc], *, in_loop: bool) -> str:
-        """What follows the colon, for one tile or for the tiles of an array."""
+    def declaration(self, allocs: Sequence[Alloc], *, in_place: bool) -> str:
+        """What follows the colon, for one tile or those of an array. `in_place` has it made where it stands."""
         first, kind = allocs[0], tile_type(allocs[0].var)
         sizes = [self._folding.resolve(size) for size in valid_sizes(kind, first.rows, first.cols)]
         options = [*self._options(kind, self._usual(kind), sizes), *["alias"] * (first.binding is Binding.SUBVIEW)]
@@ -37,7 +37,7 @@ class TilePrinter:
                 [self._text.address(self._folding.resolve(at)) for at in places] for places in (addresses, steps)
             )
             place = written[0] if written == in_a_row else f"[{', '.join(written)}]"
-        elif in_loop or first.binding is Binding.PINNED:
+        elif in_place or first.binding is Binding.PINNED:
             place = _BINDING_WORDS[first.binding]
         return f"{kind}{braces(options)}{f' @ {place}' * bool(place)}"
 

@@ -164,7 +164,7 @@ class _Printer:
             self.emit(f".array {name} : {kind}[{', '.join(sizes)}]")
             return
         allocs = [self.waiting.pop(tile) for tile in value.args]
-        self.emit(f".tile {name}[{sizes[0]}] : {self.tiles.declaration(allocs, in_loop=self.loops > 0)}")
+        self.emit(f".tile {name}[{sizes[0]}] : {self.tiles.declaration(allocs, in_place=self.loops > 0)}")
         for position, alloc in enumerate(allocs):
             self.names[alloc.var] = f"{name}[{position}]"
             if alloc.address and not all(other.address for other in allocs):
@@ -184,18 +184,19 @@ class _Printer:
             type(first) is Instr
             and (alloc.address is not None or self.loops > 0)
             and not first.op.keeps_rest
-            and [first.operands.get(operand.name) for operand in first.op.destinations] == [alloc.var]
+            and [first.operands[name] for name in _assigned(first)] == [alloc.var]
             and not any(self.folding.changing(self.value(part)) for part in alloc.inputs())
         )
 
     def _alloc(self, alloc: Alloc) -> None:
-        self.emit(f".tile {self.names[alloc.var]} : {self.tiles.declaration([alloc], in_loop=self.loops > 0)}")
+        in_place = self.loops > 0 or (alloc.binding is Binding.LATER and self.folding.from_compiler)
+        self.emit(f".tile {self.names[alloc.var]} : {self.tiles.declaration([alloc], in_place=in_place)}")
 
     def _emit_declaring(self, line: str, statement: Stmt) -> None:
         """Emits a line that may be the first to write a tile."""
         for alloc in [self.waiting.pop(value) for value in statement.inputs() if value in self.waiting]:
             # A pop makes its tile anew in any case.
-            kind = self.tiles.declaration([alloc], in_loop=self.loops > 0 and type(statement) is Instr)
+            kind = self.tiles.declaration([alloc], in_place=self.loops > 0 and type(statement) is Instr)
             if len(INDENT * self.depth + f"{line} : {kind}") <= WIDTH:
                 line += f" : {kind}"
             else:
@@ -213,11 +214,7 @@ class _Printer:
             self.emit(f"let {self.shown(statement.operands['dst'])} = {self.shown(statement.operands['scalar'])}")
         else:
             words = self._operands(statement)
-            outs = [
-                words.pop(operand.name)
-                for operand in op.destinations
-                if not operand.is_global and operand.name in words
-            ]
+            outs = [words.pop(name) for name in _assigned(statement)]
             outs += [self.names[result]] if result else []
             line = f"{', '.join(outs)} = " * bool(outs) + f"{op.name} {', '.join(words.values())}".rstrip()
             self._emit_declaring(line + braces(self._attribute(*attr) for attr in statement.attrs), statement)
@@ -243,7 +240,12 @@ class _Printer:
             return self.text(value.args[0])
         if type(value) is Apply and value.op == "partition" and statement in self.corners:
             return self.text.indexed(value.args[0], value.args[1 : 1 + len(value.args) // 2])
-        if isinstance(value.type, ViewType) and type(value) is Var and statement.op.copies:
+        if (
+            isinstance(value.type, ViewType)
+            and type(value) is Var
+            and statement.op.copies
+            and statement not in self.corners
+        ):
             return f"{self.text(value)}[{', '.join(':' * value.type.rank)}]"
         return self.text(value)
 
@@ -251,6 +253,14 @@ class _Printer:
         if isinstance(value, str):
             return f"{key} = {quoted(value) if self.names.is_given(value) else word_or_string(value)}"
         return key if value is True else f"{key} = {int(value)}"
+
+
+def _assigned(statement: Instr) -> list[str]:
+    """The operands that stand before the `=`. Scratch joins them where it would be taken for an operand left out."""
+    op, present = statement.op, statement.operands
+    has_gap = any(operand.is_memory and operand.name not in present for operand in op.sources)
+    scratch = [operand for operand in op.sources if operand.in_outs and has_gap]
+    return [o.name for o in (*op.destinations, *scratch) if o.name in present and not o.is_global]
 
 
 def _settings(printer: _Printer, only: CoreKind | None) -> Iterator[str]:

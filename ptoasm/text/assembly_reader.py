@@ -9,8 +9,7 @@ from typing import Any
 from lark import Token
 
 from ptoasm.isa import TABLE
-from ptoasm.isa.match import out_of_scope
-from ptoasm.machine.dtypes import INDEX
+from ptoasm.isa.match import MNEMONICS, out_of_scope
 from ptoasm.machine.targets import CPU, L0_SLOT_BYTES, CoreKind, Target
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.nodes import (
@@ -20,41 +19,37 @@ from ptoasm.program.nodes import (
     Apply,
     Argument,
     Binding,
-    Const,
     Effect,
     Expr,
-    For,
-    If,
     Let,
     Program,
     Scope,
     Stmt,
     Var,
-    While,
     walk,
 )
-from ptoasm.program.scalars import index
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, PtoError, UsageError, error, nearest, plural
 from ptoasm.source.text import Source, Span
 from ptoasm.text import assembly_effects, assembly_queues
 from ptoasm.text.assembly_allocation import declare_destination
-from ptoasm.text.assembly_directives import DIRECTIVES, core_kind, unknown_define
+from ptoasm.text.assembly_control import CONTROL, with_else_attached
+from ptoasm.text.assembly_directives import DIRECTIVES, unknown_define
 from ptoasm.text.assembly_entries import chosen_kernel
 from ptoasm.text.assembly_expressions import Expressions, truth
 from ptoasm.text.assembly_instructions import Line, read_instruction
 from ptoasm.text.assembly_names import Failed, Frame, Macro, Passed, Skipped, Tensor, unwrap
-from ptoasm.text.assembly_syntax import Node, name_or_string, plain_name, string_value
+from ptoasm.text.assembly_syntax import Node, plain_name, string_value
 from ptoasm.text.assembly_tiles import settle
 from ptoasm.text.assembly_variables import assign, drop_unused
 
 _DECLARING = ("const", "buffer", "scalar", "typed_argument", "view", "tile", "array", "let", "assignment")
+_READERS = {**DIRECTIVES, **CONTROL}
 HANDLERS = {**assembly_effects.HANDLERS, **assembly_queues.HANDLERS}
-_MNEMONICS = {name.replace(".", "_"): name for name in TABLE}
 
 
 class _StartOver(Exception):
-    """What was read so far rests on a guess that turned out wrong: the target, or that a variable is an integer."""
+    """What was read so far rests on a guess that turned out wrong: the target, or the type of a variable."""
 
 
 def read_assembly(
@@ -66,10 +61,10 @@ def read_assembly(
     cores: int | None = None,
 ) -> Program:
     nodes = chosen_kernel(source, entry)
-    floats: set[tuple[Any, ...]] = set()
+    widened: set[tuple[Any, ...]] = set()
     guess = target or CPU
     while True:
-        reader = Reader(guess, defines, floats, target_is_fixed=target is not None)
+        reader = Reader(guess, defines, widened, target_is_fixed=target is not None)
         reader.cores = cores
         try:
             return reader.read(source, nodes, sync)
@@ -79,7 +74,7 @@ def read_assembly(
 
 class Reader(Expressions):
     def __init__(
-        self, target: Target, defines: Mapping[str, int | float], floats: set[tuple[Any, ...]], target_is_fixed: bool
+        self, target: Target, defines: Mapping[str, int | float], widened: set[tuple[Any, ...]], target_is_fixed: bool
     ) -> None:
         super().__init__(target)
         self.defines = defines
@@ -98,16 +93,17 @@ class Reader(Expressions):
         self.including: list[Path] = []
         self.included: dict[tuple[Path, int], Frame] = {}
         self._target_is_fixed = target_is_fixed
-        # The variables that `let` made, each with the place that made it; and the places that must make floats.
+        # The variables that `let` made, each with the place that made it; and the places whose first value
+        # has too narrow a type: a float, or a tile with another valid region, comes later.
         self.variables: dict[Var, tuple[Any, ...]] = {}
-        self.floats = floats
+        self.widened = widened
         self._parents: dict[Expr, Expr] = {}
         self._nesting = 0
 
     def read(self, source: Source, nodes: list[Node], sync: str | None) -> Program:
         self.including.append(Path(source.path).resolve())
         self.edited = source.edited
-        known_floats = len(self.floats)
+        known_widened = len(self.widened)
         frame = Frame(source)
         try:
             body = self.block(nodes, frame, Span(source, 0, 0))
@@ -115,7 +111,7 @@ class Reader(Expressions):
             raise
         except PtoError as failure:
             raise PtoError(*self.diagnostics, *failure.diagnostics) from None
-        if len(self.floats) > known_floats:
+        if len(self.widened) > known_widened:
             raise _StartOver
         for name in self.defines:
             if name not in self.constants and not isinstance(frame.names.get(name), Failed):
@@ -148,7 +144,7 @@ class Reader(Expressions):
         outer, self.body = self.body, []
         self._nesting += 1
         try:
-            for node in _with_else_attached(nodes):
+            for node in with_else_attached(nodes):
                 self._statement(node, frame)
             return self.body
         finally:
@@ -159,8 +155,8 @@ class Reader(Expressions):
         span = _head_span(node, frame)
         self.count_work(10, span)
         try:
-            if node.data in DIRECTIVES:
-                DIRECTIVES[node.data](self, span, frame, *node.children)
+            if node.data in _READERS:
+                _READERS[node.data](self, span, frame, *node.children)
                 if node.data == "arch" and not self._target_is_fixed and self.settings["arch"] is not self.target:
                     raise _StartOver
             else:
@@ -172,6 +168,9 @@ class Reader(Expressions):
             if isinstance(failure, UsageError) or failure.diagnostics[-1].code in ("limit", "assert"):
                 raise
             self.diagnostics += failure.diagnostics
+            if len(self.diagnostics) > limits.ERRORS:
+                message = f"more than {limits.ERRORS} errors, so the rest of the file is not read"
+                raise error("limit", message, span) from None
             self._give_up_on_names(node, frame)
 
     @staticmethod
@@ -243,61 +242,6 @@ class Reader(Expressions):
         text = f"`{frame.span(node).text}` does not hold" if message is None else string_value(message)
         self.body.append(Effect(span, Act.ASSERT, (truth(self.scalar(node, frame)),), message=text))
 
-    # Control flow
-
-    def _read_loop(
-        self, span: Span, frame: Frame, token: Token, first: Node, last: Node, stride: Node | None, body: Node
-    ) -> None:
-        start, stop, step = (
-            self.integer(first, frame),
-            self.integer(last, frame),
-            index(1) if stride is None else self.integer(stride, frame),
-        )
-        if type(step) is Const and step.value == 0:
-            raise error("value", "a loop's step cannot be 0", frame.span(stride or token))
-        name = plain_name(token)
-        counter, hidden = Var(name, INDEX), frame.names.get(name)
-        if type(hidden) is Var and hidden in self.variables:
-            frame.names[name] = counter
-        else:
-            frame.declare(name, counter, frame.span(token))
-        try:
-            self.body.append(For(span, counter, start, stop, step, self.block(body.children, frame, span)))
-        finally:
-            del frame.names[name]
-            if hidden:
-                frame.names[name] = hidden
-
-    def _read_while_loop(self, span: Span, frame: Frame, node: Node, body: Node) -> None:
-        self._read_do_loop(span, frame, None, node, body)
-
-    def _read_do_loop(self, span: Span, frame: Frame, first: Node | None, node: Node, body: Node | None) -> None:
-        head = self.block(first.children if first else [], frame, span)
-        outer, self.body = self.body, head
-        try:
-            condition = truth(self.scalar(node, frame))
-        finally:
-            self.body = outer
-        self.body.append(While(span, head, condition, self.block(body.children if body else [], frame, span)))
-
-    def _read_branch(self, span: Span, frame: Frame, node: Node, then: Node, otherwise: Node | None) -> None:
-        condition = truth(self.scalar(node, frame))
-        other = otherwise.children[0] if otherwise else None
-        sides = (then.children, [] if other is None else other.children if other.data == "block" else [other])
-        # A constant condition chooses text: the other side may well make no sense with these constants.
-        if type(condition) is Const:
-            self.body += self.block(sides[not condition.value], frame, span)
-        else:
-            self.body.append(If(span, condition, *(self.block(side, frame, span) for side in sides)))
-
-    def _read_else_branch(self, span: Span, frame: Frame, inner: Node) -> None:
-        raise error("syntax", "this `else` follows no `if`", span)
-
-    def _read_section(self, span: Span, frame: Frame, kind: Token, name: Token | None, body: Node) -> None:
-        with frame.section(core := core_kind(kind, frame)):
-            statements = self.block(body.children, frame, span)
-        self.body.append(Scope(span, name_or_string(name or kind), statements, core))
-
     # Instructions and macro calls
 
     def _read_call(self, span: Span, frame: Frame, token: Token, *operands: Any) -> None:
@@ -329,7 +273,7 @@ class Reader(Expressions):
             self._expand(written, macro, operands, span, frame)
             return
         mnemonic = written.lower().removeprefix("pto.").replace(".", "_")
-        if mnemonic in _MNEMONICS or mnemonic == "tpop":
+        if mnemonic in MNEMONICS or mnemonic == "tpop":
             trailers = declare_destination(self, targets, trailers, span, frame)
         elif mnemonic in HANDLERS and any(trailer.data == "binding" for trailer in trailers):
             raise error("syntax", f"`{written}` makes no tile of its own, so it takes no `@`", span)
@@ -337,10 +281,10 @@ class Reader(Expressions):
             attribute for trailer in trailers if trailer.data == "attributes" for attribute in trailer.children
         ]
         signature = next((trailer for trailer in trailers if trailer.data == "signature"), None)
-        line = Line(_MNEMONICS.get(mnemonic, mnemonic), targets, operands, attributes, signature, span, frame)
+        line = Line(MNEMONICS.get(mnemonic, mnemonic), targets, operands, attributes, signature, span, frame)
         if mnemonic in HANDLERS:
             HANDLERS[mnemonic](self, line)
-        elif mnemonic in _MNEMONICS:
+        elif mnemonic in MNEMONICS:
             read_instruction(self, line)
         elif isinstance(frame.find(written), Failed):
             raise Skipped
@@ -373,22 +317,3 @@ def _head_span(node: Node, frame: Frame) -> Span:
         if block is None
         else span._replace(end=span.start + len(span.text[: block.meta.start_pos - span.start].rstrip()))
     )
-
-
-def _with_else_attached(nodes: list[Node]) -> list[Node]:
-    """Joins an `else` on a line of its own to the `if` before it."""
-    joined: list[Node] = []
-    for node in nodes:
-        open_end = joined[-1] if node.data == "else_branch" and joined else None
-        while (
-            open_end
-            and open_end.data == "branch"
-            and open_end.children[2] is not None
-            and open_end.children[2] is not node
-        ):
-            open_end = open_end.children[2].children[0]
-        if open_end and open_end.data == "branch":
-            open_end.children[2] = node
-        else:
-            joined.append(node)
-    return joined

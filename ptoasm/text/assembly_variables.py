@@ -8,7 +8,7 @@ from lark import Token
 
 from ptoasm.isa import TABLE
 from ptoasm.isa.scalar import STORE
-from ptoasm.machine.dtypes import F32, INDEX, DType
+from ptoasm.machine.dtypes import F32, DType
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.nodes import (
     Act,
@@ -65,8 +65,8 @@ def assign(reader: Reader, target: Node, value: Value, span: Span, frame: Frame,
         assert isinstance(found, Tensor)
         _assign_tensor(reader, found, value, span, frame)
         return
-    if var.type is INDEX and value.type is F32:
-        reader.floats.add(reader.variables[var])
+    if var.type not in (value.type, _wide(var.type)):
+        reader.widened.add(reader.variables[var])
     reader.body.append(Let(span, var, apply("cast", value, to=var.type) if isinstance(var.type, DType) else value))
 
 
@@ -74,16 +74,20 @@ def _held(value: Any) -> object:
     """What two values must share for one variable to hold both."""
     if isinstance(value, Tensor):
         return value.view.type, value.is_open
-    kind: Type = value.type
+    return _wide(value.type)
+
+
+def _wide(kind: Type) -> Type:
+    """The type of a variable that holds this and all that is like it."""
     if isinstance(kind, TileType):
         return kind._replace(valid_rows=None, valid_cols=None)
-    return DType if isinstance(kind, DType) else kind
+    return F32 if isinstance(kind, DType) else kind
 
 
 def _new_variable(reader: Reader, name: str, value: Expr | Tensor, span: Span) -> Var | Tensor:
     origin = (*((place.source.path, place.start) for place in (span, *span.callers())), name)
     if not isinstance(value, Tensor):
-        reader.variables[var := Var(name, F32 if origin in reader.floats else value.type)] = origin
+        reader.variables[var := Var(name, _wide(value.type) if origin in reader.widened else value.type)] = origin
         return var
     view, pointer = Var(name, value.view.type), value.pointer and Var(name, value.pointer.type)
     reader.variables.update({var: origin for var in (view, pointer) if var})
