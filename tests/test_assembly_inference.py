@@ -47,6 +47,11 @@ def test_valid_regions_follow_the_sources(lines, reference, rows, cols):
     np.testing.assert_allclose(result(lines, expected.shape, rows=rows, cols=cols), expected, rtol=1e-6)
 
 
+def test_a_computed_valid_region_is_followed():
+    lines = "u = tload x : vec f32[8, 32] {valid = [rows, cols]}; r = tneg u"
+    assert np.array_equal(result(lines, (5, 19), rows=5, cols=19), -X[:5, :19])
+
+
 def test_both_halves_of_an_interleave_are_inferred():
     got = result("n = tneg t; first, r = tinterleave t, n", (8, 32), arch="a5")
     assert np.array_equal(got, np.stack((X, -X), -1).reshape(8, 64)[:, 32:])

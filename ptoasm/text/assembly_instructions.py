@@ -152,8 +152,10 @@ def _agree(reader: Reader, line: Line, stated: Any, value: Expr) -> None:
 
 
 def _result(form: Instruction, operands: dict[str, Any], position: int) -> Result | None:
-    """How the sources decide a destination. A later one follows the first, unless it has a type of its own."""
-    result = None if position and form.destinations[position].own_type else form.result or form.follows
+    """How the sources decide a destination. A later one follows the first, unless it is scratch or of its own type."""
+    if position and (position >= len(form.destinations) or form.destinations[position].own_type):
+        return None
+    result = form.result or form.follows
     return result and result.given({name: value.type for name, value in operands.items() if _kind(value) == TILE})
 
 

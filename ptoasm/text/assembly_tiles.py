@@ -98,7 +98,9 @@ def following(span: Span, tile: Var, result: Result, operands: dict[str, Expr]) 
             if _whole_size(tile_type(source), side[1]) * share > limit:
                 size = apply("min", size, index(limit))
         sizes.append(size)
-    same = with_valid_region_of_sources(kind, result, operands) == kind
+    sources = [tile_type(operands[side[0]]) for side in (result.rows, result.cols) if side]
+    computed = any(None in (source.valid_rows, source.valid_cols) for source in sources)
+    same = not computed and with_valid_region_of_sources(kind, result, operands) == kind
     return Effect(span, Act.SET_VALIDSHAPE, (tile, *sizes), follows=True, same_at_first=same)
 
 
@@ -125,15 +127,17 @@ def settle(program: Program, filled: dict[Var, Expr]) -> None:
     for statement in flow.statements:
         if type(statement) is Alloc and statement.binding is Binding.AUTOMATIC and statement.var in bound:
             statement.binding = Binding.LATER
-    _drop_needless_following(flow, [effect for effect in effects if effect.act is Act.SET_VALIDSHAPE])
+    _drop_needless_following(flow, effects)
     for tile, view in filled.items():
         _fill_before_first_use(program, flow, tile, view)
 
 
-def _drop_needless_following(flow: Flow, resizes: list[Effect]) -> None:
+def _drop_needless_following(flow: Flow, effects: list[Effect]) -> None:
+    resizes = [effect for effect in effects if effect.act is Act.SET_VALIDSHAPE]
+    sized_pops = [effect for effect in effects if effect.act is Act.POP and len(effect.args) == 3]
     by_hand = {root for effect in resizes if not effect.attrs for root in flow.roots(effect.args[0])}
     followers = [effect for effect in resizes if effect.attrs and effect.args[0] not in by_hand]
-    varying = set(by_hand)
+    varying = by_hand | {root for effect in sized_pops for root in flow.roots(effect.args[0])}
     count = -1
     while count != len(varying):
         count = len(varying)
