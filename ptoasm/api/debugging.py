@@ -1,0 +1,63 @@
+"""Opens a kernel in the debugger, on the launch that `run` would make."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+from ptoasm.api.inputs import bind
+from ptoasm.api.kernel import Kernel, Progress
+from ptoasm.api.running import Prepared
+from ptoasm.api.tensors import shape_from_use
+from ptoasm.debug.session import Session
+from ptoasm.debug.timeline import Timeline
+from ptoasm.machine.dtypes import Array
+from ptoasm.source import limits
+
+
+class Debugger(Session):
+    """A session that stands before the kernel's first line. Move it inside `workers.one_blas_thread()`."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        seed: int = 0,
+        max_steps: int = limits.STEPS,
+        max_memory: int = limits.MEMORY_BYTES,
+        progress: Progress | None = None,
+    ) -> None:
+        inputs = bind(kernel.program, arguments or {})
+        setup = kernel.setup(inputs, max_steps, progress)
+        prepared = Prepared(setup, inputs, seed, max_memory)
+        launch = prepared.launch
+        # The run finds a fault of a computed address only if it takes the address for new.
+        launch.addresses = {}
+        self.global_memory = prepared.allocate()
+        self.global_memory.settle_writable()
+        self.made_up = prepared.made_up(self.global_memory)
+        self._rehearsed_buffers = prepared.rehearsal.launch.buffers
+        static, rehearsed = [*inputs.notes, *kernel.diagnostics], prepared.findings if prepared.exact else None
+        super().__init__(Timeline(kernel.plans, launch, setup.fresh(launch), static, rehearsed), self._tensor)
+
+    def _tensor(self, name: str) -> Array:
+        """A buffer that only its accesses describe has the rehearsal's shape until the run has got further."""
+        memory = self.global_memory
+        var = memory.arguments[name].var
+        buffer, reach = memory.launch.buffers[var], memory.launch.buffers[var].reach
+        rehearsed = self._rehearsed_buffers[var]
+        if not self.timeline.ended and prod(shape_from_use(rehearsed)) > prod(memory.shape(name)):
+            buffer.reach = max(reach, rehearsed.reach)
+        try:
+            return memory.tensor(name)
+        finally:
+            buffer.reach = reach
+
+    @property
+    def outputs(self) -> list[str]:
+        memory = self.global_memory
+        return [
+            n for n, a in memory.arguments.items() if memory.launch.buffers[a.var].writable and a.direction != "work"
+        ]

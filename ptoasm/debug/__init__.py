@@ -1,0 +1,1 @@
+"""The debugger: a run that can be stopped, looked at, changed and rewound."""

@@ -1,0 +1,90 @@
+"""What an instruction reads and writes, as arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ptoasm.debug.tracking import Act, Executed
+from ptoasm.engine.core import Core
+from ptoasm.engine.values import TileRef, View
+from ptoasm.isa.call import Access
+from ptoasm.machine.buffers import Buffer
+from ptoasm.machine.dtypes import Array, DType
+from ptoasm.machine.extents import Extent
+from ptoasm.machine.memory import ARENA_BYTES
+from ptoasm.machine.targets import Space
+from ptoasm.machine.tiles import Window
+from ptoasm.program.nodes import Var, tile_type
+
+
+class Touched(NamedTuple):
+    """One operand. `read` gives a copy of what it holds at the time of the call."""
+
+    name: str
+    space: Space
+    dtype: DType
+    identity: Var | Buffer
+    read: Callable[[], Array]
+    padding: float = 0
+
+
+class Change(NamedTuple):
+    act: Act
+    target: Touched
+    before: Array
+    after: Array
+
+    @property
+    def changed(self) -> Array:
+        bits = f"u{self.before.itemsize}"
+        differs: Array = self.before.view(bits) != self.after.view(bits)
+        return differs
+
+
+def in_memory(window: Window) -> bool:
+    return not window.is_empty and window.region.start >= 0 and window.region.end <= ARENA_BYTES
+
+
+def read_window(owner: Core, window: Window) -> Array:
+    assert owner.data
+    return owner.data.memories[window.tile.type.memory].read(window)
+
+
+def as_declared(var: Var, values: Array) -> Array:
+    """A column is computed on as a row, but the user knows it as a column."""
+    return values.T if tile_type(var).cols == 1 < values.shape[1] else values
+
+
+def live_view(view: View, shape: Extent) -> Array | None:
+    """None if the view leaves its buffer."""
+    data, pattern = view.buffer.data, shape.pattern
+    if data is None or shape.is_empty or not 0 <= view.offset + pattern.low <= view.offset + pattern.high <= data.size:
+        return None
+    return view.buffer.view(view.offset, shape)
+
+
+def _read_tile(core: Core, access: Access, ref: TileRef) -> Array:
+    return as_declared(ref.var, read_window(core.owner_of(access), access.window))
+
+
+def touched(core: Core, done: Executed, *, written: bool) -> list[Touched]:
+    """An instruction's destinations, or its sources."""
+    found = []
+    for access in done.call.writes if written else done.call.reads:
+        ref, tile = done.values[access.slot], access.window.tile
+        if in_memory(access.window) and (access.operand.is_destination or not written):
+            whole = Access(access.operand, access.slot, tile.valid, access.vector_core)
+            is_part = written and (access.window.tile.type, in_memory(tile.valid)) == (ref.var.type, True)
+            shown = whole if is_part and access.region.mask_at(0) & ~whole.region.mask_at(0) == 0 else access
+            read = partial(_read_tile, core, shown, ref)
+            found.append(Touched(done.name(access.slot), tile.space, tile.dtype, ref.origin, read, tile.type.pad_value))
+    for transfer in done.call.transfers:
+        view = done.values[transfer.slot]
+        if (transfer.writes == written or transfer.atomic) and (live := live_view(view, transfer.extent)) is not None:
+            read = partial(np.array, live)
+            found.append(Touched(view.buffer.name, Space.GM, transfer.extent.dtype, view.buffer, read))
+    return found

@@ -1,0 +1,63 @@
+"""The faults of a run, each with the step at which it shows."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ptoasm.debug.stepping import Clock
+from ptoasm.debug.stops import Stop
+from ptoasm.source.diagnostics import Diagnostic, Findings, Moment
+
+# What only the checker can see. The engine reports all else as it runs.
+_CHECKERS_CODES = ("race", "core-race", "overlap", "uninit")
+
+
+class Fault(NamedTuple):
+    position: int
+    diagnostic: Diagnostic
+
+
+class Faults(Findings):
+    """Takes a launch's findings. They outlast going back, because the same steps lead to the same faults."""
+
+    def __init__(
+        self, clock: Clock, stops: Iterable[Stop], static: Iterable[Diagnostic], rehearsed: Iterable[Diagnostic]
+    ) -> None:
+        super().__init__()
+        self.clock = clock
+        self.met: list[Fault] = []
+        self.static = list(static)
+        self.rehearsed = list(rehearsed)
+        by_line = defaultdict(list)
+        for found in self.static:
+            if found.span:
+                by_line[found.span.source, found.span.line].append(found)
+        self.at_stop = {stop: own for stop in stops if (own := by_line.get((stop.span.source, stop.span.line)))}
+        placed = {found for own in self.at_stop.values() for found in own}
+        self.at_moment: dict[Moment, list[Diagnostic]] = {}
+        for found in self.rehearsed:
+            if found.moment and found.code in _CHECKERS_CODES:
+                self.at_moment.setdefault(found.moment, []).append(found)
+        self.extend(found for found in self.static if found not in placed)
+
+    def add(self, found: Diagnostic) -> None:
+        super().add(found)
+        if found in self and not any(fault.diagnostic is found for fault in self.met):
+            self.met.append(Fault(max(self.clock.now, 1), found))
+            if found.is_error:
+                self.clock.ring()
+
+    def forget_from(self, position: int) -> None:
+        """What follows that step is no longer what it was. A fault of the text stays one."""
+        self.met = [fault for fault in self.met if fault.position < position or fault.diagnostic in self.static]
+        self._kept = Findings(fault.diagnostic for fault in self.met)._kept
+
+    def errors(self) -> list[Fault]:
+        return [fault for fault in self.met if fault.diagnostic.is_error]
+
+    def unmet(self) -> list[Diagnostic]:
+        """Faults of the text on lines that have not run."""
+        met = [fault.diagnostic for fault in self.met]
+        return [found for found in Findings([*met, *self.static]) if found not in met]

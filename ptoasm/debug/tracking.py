@@ -1,0 +1,143 @@
+"""Remembers which instruction last wrote each byte of a block's memories."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from ptoasm.check.watcher import Watcher
+from ptoasm.engine.core import Block, Core, core_label
+from ptoasm.engine.issue import Site
+from ptoasm.engine.launch import Launch
+from ptoasm.engine.observer import Observer
+from ptoasm.engine.values import Loops
+from ptoasm.isa.call import Access, Call
+from ptoasm.isa.table import Role
+from ptoasm.machine.regions import Region
+from ptoasm.machine.targets import Pipe, Space
+from ptoasm.machine.tiles import Tile
+from ptoasm.program.nodes import Var
+from ptoasm.source.text import Span
+
+if TYPE_CHECKING:
+    from ptoasm.debug.timeline import Timeline
+
+
+class Act(NamedTuple):
+    """An instruction that ran during step `position`; or, without a span, the user's `set`."""
+
+    order: int
+    position: int
+    op: str
+    span: Span | None = None
+    pipe: Pipe = Pipe.S
+    loops: Loops = None
+    core: str = ""
+
+
+class Write(NamedTuple):
+    act: Act
+    name: str
+    origin: Var | None
+    tile: Tile | None
+    region: Region
+    is_scratch: bool = False
+
+
+class Executed(NamedTuple):
+    """It is kept as a bare tuple of these fields, because one is made for each instruction."""
+
+    order: int
+    position: int
+    block: int
+    core: int
+    site: Site
+    call: Call
+    values: Sequence[Any]
+    loops: Loops
+    issued: int
+
+    def act(self, launch: Launch) -> Act:
+        label = core_label(launch, self.block, self.core)
+        span = self.site.origin.span
+        return Act(self.order, self.position, self.call.op.name, span, self.call.pipe, self.loops, label)
+
+    def name(self, slot: int) -> str:
+        value = self.values[slot]
+        return str(value.buffer.name) if hasattr(value, "buffer") else self.site.name(slot, value)
+
+
+class _Unchanging:
+    """A collection whose items never change, so that a checkpoint need not copy them."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return copy.copy(self)
+
+
+class _Table(_Unchanging, dict[Any, Any]):
+    pass
+
+
+class _Log(_Unchanging, list[Any]):
+    pass
+
+
+class Tracker(Observer):
+    """Equal calls write equal bytes, so the last run of each call is all that there is to keep."""
+
+    def __init__(self, block: Block, timeline: Timeline) -> None:
+        self.block = block
+        self.timeline = timeline
+        self.latest: list[dict[Call, Any]] = [_Table() for _ in block.cores]
+        self.edits: list[tuple[int, Space, Write]] = _Log()
+
+    def instruction(self, core: Core, site: Site, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
+        timeline = self.timeline
+        timeline.order = order = timeline.order + 1
+        executed = (order, timeline.clock.now, self.block.index, core.index, site, call, values, loops, issued)
+        timeline.running = self.latest[core.index][call] = executed
+        if timeline.attentive:
+            timeline.attend(core, Executed(*executed))
+
+    def executed(self, core: Core) -> Iterator[Executed]:
+        return (Executed(*fields) for fields in self.latest[core.index].values())
+
+    def writes(self, owner: Core, space: Space) -> list[Write]:
+        """Those to one memory, newest first."""
+        found = [write for index, where, write in self.edits if (index, where) == (owner.index, space)]
+        for core in self.block.cores:
+            for done in self.executed(core):
+                accesses = [a for a in reversed(done.call.writes) if a.space is space and core.owner_of(a) is owner]
+                found += [_write(done, access, core.launch) for access in accesses]
+                if done.call.hidden and core is owner and space is Space.VEC:
+                    found.append(Write(done.act(core.launch), "", None, None, done.call.hidden, True))
+        return sorted(found, key=lambda write: -write.act.order)
+
+
+def _write(done: Executed, access: Access, launch: Launch) -> Write:
+    origin, is_scratch = done.values[access.slot].origin, access.operand.role is Role.TMP
+    return Write(done.act(launch), done.name(access.slot), origin, access.window.tile, access.region, is_scratch)
+
+
+class CheckingTracker(Tracker, Watcher):
+    """For a run that the rehearsal cannot vouch for."""
+
+    def __init__(self, block: Block, timeline: Timeline) -> None:
+        plans = timeline.plans
+        Tracker.__init__(self, block, timeline)
+        Watcher.__init__(self, block, plans.bits, racing=plans.racing)
+        self.global_accesses = _Log()
+
+    def instruction(self, *details: Any) -> None:
+        Watcher.instruction(self, *details)
+        Tracker.instruction(self, *details)
+
+
+def tracker_of(core: Core) -> Tracker:
+    assert isinstance(core.block.observer, Tracker)
+    return core.block.observer
+
+
+def holds(region: Region, address: int) -> bool:
+    return address >= region.start and bool(region.mask >> address - region.start & 1)
