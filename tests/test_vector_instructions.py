@@ -193,7 +193,7 @@ def test_partial(name, formula, arch, dtype, smaller):
 def test_partial_with_index(name, best, arch, tie, language):
     a, b = Tile(sample("f32", high=1, low=0)), Tile(sample("f32", high=1, low=0, seed=1), (3, 40))
     i, j = Tile(np.full(SHAPE, 1, np.int32)), Tile(np.full(SHAPE, 2, np.int32), (3, 40))
-    tiles = {"a": a, "b": b, "i": i, "j": j, "v": blank("f32"), "w": blank("i32")}
+    tiles = {"a": a, "b": b, "i": i, "j": j, "v": blank("f32"), "w": blank("i32", valid=SHAPE)}
     values, indices = run(arch, name, "abij", "vw", language=language, **tiles)
     want, winner = a.live, i.live
     winner[:3, :40] = each(lambda x, y: tie if x == y else 1 if best(x, y) == x else 2, want[:3, :40], b.live)
@@ -277,6 +277,19 @@ def test_tfillpad_in_place():
     src = Tile(sample("f32"), pad="zero")
     want = np.pad(src.live, ((0, SHAPE[0] - ROWS), (0, SHAPE[1] - COLS)))
     np.testing.assert_array_equal(run("a5", "tfillpad", "a", "a", a=src), want)
+
+
+@pytest.mark.parametrize(
+    ("src", "dst", "want"),
+    [
+        ("vec", "vec f32[16, 16]", "shape"),
+        ("mat", "mat f32[16, 16] {pad = max}", "shape"),
+        ("mat", "vec f32[16, 16] {pad = max}", "space"),
+    ],
+)
+def test_padding_that_cannot_be_done(src, dst, want):
+    text = f".arg a : !pto.tile<{src}, 16x16xf32>\n.tile d : {dst}\nd = tfillpad a"
+    assert verdicts(text, "a3") == [f"error {want}"]
 
 
 FOLDS = {"sum": sum, "max": max, "min": min, "prod": lambda line: reduce(operator.mul, line)}
@@ -374,7 +387,8 @@ def test_single_elements_count_the_pitch():
     want[3, 1] = x[1, 2]
     np.testing.assert_array_equal(result["y"], want)
     assert list(result["z"]) == [x[1, 2], x[3, 4]]
-    assert verdicts(text.replace("t, 10", "t, 32"), "a3")[0] == "error bounds"
+    for outside in (-1, 32):
+        assert "error bounds" in verdicts(text.replace("t, 10", f"t, {outside}"), "a3")
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from ptoasm.isa.operands import (
     Tmp,
     everywhere,
     on,
+    over_dst,
     precision,
     shaped_like,
     sized,
@@ -305,6 +306,15 @@ _partial("tpartmax", np.maximum, "max(a, b)", ARITHMETIC)
 _partial("tpartmin", np.minimum, "min(a, b)", ARITHMETIC)
 
 
+def _one_index_type(call: Call) -> Iterator[Fault]:
+    wanted = call.tile("dst_index").dtype
+    for name in ("a_index", "b_index"):
+        if (has := call.tile(name).dtype) is not wanted:
+            yield Fault(
+                "dtype", f"indices are copied, but {ref(name)} is {has} and {ref('dst_index')} is {wanted}", name
+            )
+
+
 def _partial_with_index(name: str, beats: Callable[[Array, Array], Array]) -> None:
     def body(a: Array, b: Array, a_index: Array, b_index: Array, *, call: Call) -> tuple[Array, Array]:
         both = np.s_[: min(a.shape[0], b.shape[0]), : min(a.shape[1], b.shape[1])]
@@ -325,9 +335,17 @@ def _partial_with_index(name: str, beats: Callable[[Array, Array], Array]) -> No
 
     indices = sized(INTEGERS, 2, 4)
     values = (In(name, _valid_part, aligned=True) for name in "ab")
-    operands = (*values, beside("a"), beside("b"), Out(), Out("dst_index", own_type=indices))
+    operands = (*values, beside("a"), beside("b"), Out(), Out("dst_index", over_dst, own_type=indices))
     summary = f"as `tpart{name[-3:]}`, carrying the winner's index; a tie goes to a on the chips and to b on cpu"
-    define(name, body, summary, operands, dtypes=everywhere(FLOATS), rules=ROW_MAJOR, checks=(_one_covers,))
+    define(
+        name,
+        body,
+        summary,
+        operands,
+        dtypes=everywhere(FLOATS),
+        rules=(*ROW_MAJOR, _one_index_type),
+        checks=(_one_covers,),
+    )
 
 
 _partial_with_index("tpartargmax", np.greater)

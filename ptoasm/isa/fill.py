@@ -179,9 +179,11 @@ def _pad_of(call: Call) -> Pad:
     return Pad(chosen) if chosen not in (None, "null") else call.tile("dst").type.pad
 
 
-def _has_pad(call: Call) -> Iterator[Fault]:
+def _can_pad(call: Call) -> Iterator[Fault]:
     on_mat = call.tile("dst").space is Space.MAT
-    if _pad_of(call) is Pad.NONE and not on_mat:
+    if (space := call.tile("src").space) is not call.tile("dst").space:
+        yield Fault("space", f"`tfillpad` stays within one space, but only {ref('src')} is in {space}", "dst")
+    elif _pad_of(call) is Pad.NONE and not on_mat:
         yield Fault(
             "shape",
             f"`tfillpad` fills with the pad value of {ref('dst')}, which has none",
@@ -195,7 +197,7 @@ def _has_pad(call: Call) -> Iterator[Fault]:
 def _only_padding(call: Call) -> None:
     """Padding a `mat` tile in place leaves its valid region alone, so that needs no ordering."""
     source, target = call.tile("src"), call.writes[0]
-    if source.space is Space.MAT and source.address == target.window.tile.address:
+    if source.space is target.space is Space.MAT and source.address == target.window.tile.address:
         kind = target.window.tile.type
         below = target.window._replace(row=source.rows, rows=kind.rows - source.rows)
         right = target.window._replace(rows=source.rows, col=source.cols, cols=kind.cols - source.cols)
@@ -209,7 +211,7 @@ def _only_padding(call: Call) -> None:
     dtypes=ANY,
     attrs=(PAD_VALUE,),
     pipe=_fill_pipe,
-    rules=(_has_pad,),
+    rules=(_can_pad,),
     adjust=_only_padding,
     example="""
 .arg src : !pto.tile_buf<vec, 4x8xf32, valid=3x5>
@@ -219,7 +221,7 @@ dst = tfillpad src""",
 def tfillpad(src: Array, *, call: Call) -> Array:
     """dst = src inside the valid region of src, and the pad value of dst in all the rest of dst"""
     kind = call.tile("dst").type._replace(pad=_pad_of(call))
-    padded = np.zeros((kind.rows, kind.cols), src.dtype)
+    padded = np.zeros((kind.rows, kind.cols), kind.dtype.numpy)
     if kind.pad_value:
         padded[...] = kind.pad_value
     padded[: src.shape[0], : src.shape[1]] = src[: kind.rows, : kind.cols]

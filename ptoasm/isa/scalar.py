@@ -23,7 +23,8 @@ def _element(call: Call, tile: Tile) -> Window:
 
 def _inside(call: Call) -> Iterator[Fault]:
     operand, tile = call.tiles[0]
-    if not 0 <= call.args["offset"] < (count := tile.flat().cols):
+    count = tile.flat().cols
+    if not 0 <= call.args["offset"] < count:
         yield Fault(
             "bounds", f"element {call.args['offset']} is outside {ref(operand.name)}, which has {count}", operand.name
         )
