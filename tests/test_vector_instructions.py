@@ -396,6 +396,7 @@ def test_single_elements_count_the_pitch():
     [
         ("trowsum", "at", "f32", blank("f32", (32, 1), (ROWS, 1)), ROWS * 32, ""),
         ("trowargmax", "at", "f32", blank("i32", (32, 1), (ROWS, 1)), ROWS * (8 + 8) * 4, ""),
+        ("tcolargmin", "at", "f16", blank("i32", (1, 96), (1, COLS)), 3 * 80 * 2, ""),
         ("tcolsum", "at", "f32", blank("f32", (1, 96), (1, COLS)), 3 * COLS * 4, "{isBinary = true}"),
         ("trowexpandadd", "avt", "f32", blank("f32"), 256, ""),
         ("ttrans", "at", "f32", blank("f32", (96, 32), (COLS, ROWS)), COLS * 16 * 4, ""),

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ptoasm.isa import cost
+from ptoasm.isa import cost, partial  # noqa: F401 - it enters the forms for unequal valid regions
 from ptoasm.isa.call import Call
 from ptoasm.isa.operands import (
+    ARITHMETIC,
     FLOATS,
     INT64S,
     INTEGERS,
@@ -22,7 +23,6 @@ from ptoasm.isa.operands import (
     Tmp,
     everywhere,
     on,
-    over_dst,
     precision,
     shaped_like,
     sized,
@@ -31,9 +31,8 @@ from ptoasm.isa.rules import ROW_MAJOR, ref, scratch_holds
 from ptoasm.isa.table import Fault, Operand, Result, define, instruction
 from ptoasm.machine.dtypes import F16, F32, I8, I16, I32, UI8, Array
 from ptoasm.machine.targets import A3, CPU, Space
-from ptoasm.machine.tiles import Tile, TileType, Window, align_up, ceil_div, usual_tile
+from ptoasm.machine.tiles import TileType, align_up, ceil_div, usual_tile
 
-ARITHMETIC = on(NUMBERS, (*WIDE_SET, *INT64S))
 PRODUCTS = on(NUMBERS, sized((*WIDE_SET, *INT64S), 2, 4, 8))
 A5_QUOTIENTS = (*FLOATS, *sized((*INTEGERS, *INT64S), 2, 4, 8))
 SHIFTS = on(INTEGERS, (*INTEGERS, *INT64S))
@@ -261,92 +260,3 @@ _entry("tabs", np.abs, "|a|", ONE, dtypes=on(FLOATS, (*FLOATS, I8, I16, I32)))
 _entry("tneg", np.negative, "-a", ONE, dtypes=PRODUCTS, cost=cost.MUL)
 _entry("tnot", np.invert, "~a", ONE, dtypes=everywhere(INTEGERS))
 _entry("trelu", relu, "max(a, 0)", ONE, dtypes=everywhere((*FLOATS, I32)))
-
-
-def _valid_part(call: Call, tile: Tile) -> Window:
-    dst = call.tile("dst")
-    return tile.window(min(tile.rows, dst.rows), min(tile.cols, dst.cols))
-
-
-def _one_covers(call: Call) -> Iterator[Fault]:
-    dst = call.tile("dst")
-    if not any(call.tile(name).rows >= dst.rows and call.tile(name).cols >= dst.cols for name in "ab"):
-        yield Fault(
-            "shape", f"`{call.op.name}` needs {ref('a')} or {ref('b')} to be valid on all of {ref('dst')}", "dst"
-        )
-
-
-def _overlay(call: Call, a: Array, b: Array, combine: Callable[[Array, Array], Array]) -> Array:
-    result = np.zeros((call.tile("dst").rows, call.tile("dst").cols), a.dtype)
-    for part in (a, b):
-        result[: part.shape[0], : part.shape[1]] = part
-    both = np.s_[: min(a.shape[0], b.shape[0]), : min(a.shape[1], b.shape[1])]
-    result[both] = combine(a[both], b[both])
-    return result
-
-
-def _partial(name: str, combine: Callable[[Array, Array], Array], formula: str, dtypes: Any) -> None:
-    def body(a: Array, b: Array, *, call: Call) -> Array:
-        return _overlay(call, a, b, combine)
-
-    sources = tuple(In(name, _valid_part, aligned=True) for name in "ab")
-    _entry(
-        name,
-        body,
-        f"{formula} where both are valid, a copy where one is",
-        sources,
-        dtypes=dtypes,
-        checks=(_one_covers,),
-    )
-
-
-_partial("tpartadd", np.add, "a + b", ARITHMETIC)
-_partial("tpartmul", np.multiply, "a * b", on(NUMBERS, WIDE_SET))
-_partial("tpartmax", np.maximum, "max(a, b)", ARITHMETIC)
-_partial("tpartmin", np.minimum, "min(a, b)", ARITHMETIC)
-
-
-def _one_index_type(call: Call) -> Iterator[Fault]:
-    wanted = call.tile("dst_index").dtype
-    for name in ("a_index", "b_index"):
-        if (has := call.tile(name).dtype) is not wanted:
-            yield Fault(
-                "dtype", f"indices are copied, but {ref(name)} is {has} and {ref('dst_index')} is {wanted}", name
-            )
-
-
-def _partial_with_index(name: str, beats: Callable[[Array, Array], Array]) -> None:
-    def body(a: Array, b: Array, a_index: Array, b_index: Array, *, call: Call) -> tuple[Array, Array]:
-        both = np.s_[: min(a.shape[0], b.shape[0]), : min(a.shape[1], b.shape[1])]
-        wins = beats(a[both], b[both]) if call.target is CPU else ~beats(b[both], a[both])
-
-        def pick(first: Array, second: Array) -> Array:
-            return np.where(wins, first, second)
-
-        return _overlay(call, a, b, pick), _overlay(call, a_index, b_index, pick)
-
-    def beside(source: str) -> Operand:
-        return In(
-            f"{source}_index",
-            lambda call, tile: _valid_part(call, call.tile(source))._replace(tile=tile),
-            own_type=indices,
-            aligned=True,
-        )
-
-    indices = sized(INTEGERS, 2, 4)
-    values = (In(name, _valid_part, aligned=True) for name in "ab")
-    operands = (*values, beside("a"), beside("b"), Out(), Out("dst_index", over_dst, own_type=indices))
-    summary = f"as `tpart{name[-3:]}`, carrying the winner's index; a tie goes to a on the chips and to b on cpu"
-    define(
-        name,
-        body,
-        summary,
-        operands,
-        dtypes=everywhere(FLOATS),
-        rules=(*ROW_MAJOR, _one_index_type),
-        checks=(_one_covers,),
-    )
-
-
-_partial_with_index("tpartargmax", np.greater)
-_partial_with_index("tpartargmin", np.less)

@@ -51,6 +51,7 @@ def everywhere(dtypes: tuple[DType, ...]) -> dict[Target, tuple[DType, ...]]:
     return on(dtypes, dtypes)
 
 
+ARITHMETIC = on(NUMBERS, (*WIDE_SET, *INT64S))
 ANY = on(WIDE_SET, (*WIDE_SET, *LOW_PRECISION))
 ANY_AND_64 = on((*WIDE_SET, *INT64S, I4X2), ELEMENT_TYPES)
 

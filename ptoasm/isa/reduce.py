@@ -10,6 +10,7 @@ import numpy as np
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.operands import (
+    ARITHMETIC,
     FLOATS,
     INT64S,
     NUMBERS,
@@ -19,6 +20,7 @@ from ptoasm.isa.operands import (
     Tmp,
     everywhere,
     on,
+    one_row,
     over,
     own,
     per_repeat,
@@ -28,7 +30,7 @@ from ptoasm.isa.operands import (
 from ptoasm.isa.rules import ref, row_major, scratch_holds
 from ptoasm.isa.table import Attr, Fault, Operand, Result, define
 from ptoasm.machine.dtypes import I8, I32, UI8, UI16, UI32, Array
-from ptoasm.machine.targets import A3, CPU
+from ptoasm.machine.targets import A3, CPU, REPEAT_BYTES
 from ptoasm.machine.tiles import Layout, align_up, ceil_div
 
 ROWS, COLUMNS = 1, 0  # The axis that is folded.
@@ -112,20 +114,19 @@ _row("trowmax", np.maximum, "the largest", on(NUMBERS, (*NUMBERS, *INT64S, I8, U
 _row("trowmin", np.minimum, "the smallest", on(NUMBERS, (*NUMBERS, *INT64S, I8, UI8)), cost=cost.SUM)
 _row("trowprod", np.multiply, "the product", everywhere(NUMBERS))
 
-COLUMN_TYPES = on(NUMBERS, (*WIDE_SET, *INT64S))
 _reduction(
     "tcolsum",
     _fold(np.add, COLUMNS),
     "the sum",
     COLUMNS,
     Tmp(lambda call: call.attrs["isBinary"], shaped_like("src")),
-    dtypes=COLUMN_TYPES,
+    dtypes=ARITHMETIC,
     attrs=(Attr("isBinary", False, inside_ins=True, about="adds rows in pairs, in the scratch"),),
     checks=(scratch_holds(lambda call: ceil_div(call.tile("src").rows, 2) * call.tile("src").cols * call.dtype.size),),
     cost=cost.ADD,
 )
-_reduction("tcolmax", _fold(np.maximum, COLUMNS), "the largest", COLUMNS, dtypes=COLUMN_TYPES, cost=cost.ADD)
-_reduction("tcolmin", _fold(np.minimum, COLUMNS), "the smallest", COLUMNS, dtypes=COLUMN_TYPES, cost=cost.ADD)
+_reduction("tcolmax", _fold(np.maximum, COLUMNS), "the largest", COLUMNS, dtypes=ARITHMETIC, cost=cost.ADD)
+_reduction("tcolmin", _fold(np.minimum, COLUMNS), "the smallest", COLUMNS, dtypes=ARITHMETIC, cost=cost.ADD)
 _reduction(
     "tcolprod",
     _fold(np.multiply, COLUMNS),
@@ -142,6 +143,13 @@ def _argument_scratch(call: Call) -> int:
     return src.rows * (align_up(2 * repeats, block) + align_up(repeats, block)) * src.dtype.size
 
 
+def _column_argument_scratch(call: Call) -> int:
+    """A row counter of at most one repeat. Two-byte types keep the best values and their rows there too."""
+    src = call.tile("src")
+    run = min(align_up(src.cols, src.type.block_elements), per_repeat(src.dtype)) * src.dtype.size
+    return run * (1 if src.dtype.size == 4 else 2 if "index" in call.args else 3)
+
+
 def _arguments(extreme: str, find: Callable[..., Array], what: str) -> None:
     def body(axis: int) -> Callable[[Array], Array]:
         return lambda src: find(src, axis, keepdims=True)
@@ -154,7 +162,7 @@ def _arguments(extreme: str, find: Callable[..., Array], what: str) -> None:
     _reduction(
         f"trowarg{extreme}", body(ROWS), f"the first column with the {what}", ROWS, row_tmp, index=True, **row_facts
     )
-    column_tmp = Tmp(supply=shaped_like("src"))
+    column_tmp = Tmp(supply=one_row(lambda call: 3 * REPEAT_BYTES))
     _reduction(
         f"tcolarg{extreme}",
         body(COLUMNS),
@@ -163,6 +171,7 @@ def _arguments(extreme: str, find: Callable[..., Array], what: str) -> None:
         column_tmp,
         index=True,
         dtypes=on((*FLOATS, UI16, UI32), WIDE_SET),
+        checks=(scratch_holds(_column_argument_scratch),),
     )
 
 
