@@ -358,6 +358,12 @@ def test_a_block_for_each_row_may_be_wider_than_the_destination(ins, sign):
     assert_holds(got, sign * (a.live - v.live[:, :5]))
 
 
+def test_the_full_source_decides_an_inferred_destination():
+    a = sample("f32", (8, 16))
+    result = kernel(".arg x : in f32[8, 16]\na = tload x\nv = trowmax a\nd = trowexpandsub v, a", arch="a3").run(x=a)
+    np.testing.assert_array_equal(result["d"], a.max(1, keepdims=True) - a)
+
+
 @pytest.mark.parametrize("language", LANGUAGES)
 @pytest.mark.parametrize(("arch", "dtype"), [("a3", "f32"), ("a5", "i8")])
 def test_ttrans_and_tconcat(language, arch, dtype):
