@@ -30,7 +30,7 @@ class Cost(NamedTuple):
 Model = Callable[["Call"], Cost]
 
 SYNC_CYCLES = 1
-# Arithmetic on two tiles takes this much longer when its last repeat is not full.
+# A vector instruction takes this much longer when its last repeat is not full.
 RAGGED_CYCLES = 16
 CUBE_START_CYCLES = 6
 
@@ -50,12 +50,13 @@ def _repeats(count: int, length: int) -> int:
     return count * ceil_div(length, REPEAT_BYTES)
 
 
-def vector(head: int, slope: int, tail: int, *, ragged: int = 0, sourced: bool = True) -> Model:
+def vector(head: int, slope: int, tail: int, *, sourced: bool = True) -> Model:
     """`slope` cycles for each 256-byte repeat of the largest operand."""
 
     def cost(call: Call) -> Cost:
         count, length = max(map(_runs, _windows(call)), key=lambda runs: _repeats(*runs), default=(0, 0))
-        return Cost(slope * _repeats(count, length) + ragged * bool(length % REPEAT_BYTES), head, tail, sourced=sourced)
+        ragged = RAGGED_CYCLES if length % REPEAT_BYTES else 0
+        return Cost(slope * _repeats(count, length) + ragged, head, tail, sourced=sourced)
 
     return cost
 
@@ -64,13 +65,13 @@ def _by_form(two_tiles: Model, tile_and_scalar: Model) -> Model:
     return lambda call: (two_tiles if len(_windows(call)) > 2 else tile_and_scalar)(call)
 
 
-_ADD_TILES = vector(10, 2, 14, ragged=RAGGED_CYCLES)
+_ADD_TILES = vector(10, 2, 14)
 ADD = _by_form(_ADD_TILES, vector(13, 1, 18))
-MUL = _by_form(vector(10, 2, 15, ragged=RAGGED_CYCLES), vector(11, 1, 15))
+MUL = _by_form(vector(10, 2, 15), vector(11, 1, 15))
 RELU = vector(10, 1, 13)
 MAX = _by_form(_ADD_TILES, RELU)
 MIN = _by_form(_ADD_TILES, vector(14, 1, 16))
-DIV = vector(11, 4, 19, ragged=RAGGED_CYCLES)
+DIV = _by_form(vector(11, 4, 19), vector(11, 5, 34))
 BITWISE = vector(8, 2, 12)
 LEAKY_RELU = vector(11, 1, 15)
 ABS = vector(13, 1, 16)
@@ -86,20 +87,22 @@ MERGE = vector(20, 78, 0)
 UNSOURCED = vector(10, 2, 14, sourced=False)
 
 
-def fold_rows(call: Call) -> Cost:
-    """Additions bring each row down to one repeat, which the reducing instruction then folds."""
-    source = call.window("src")
-    more = max(0, ceil_div(source.cols * source.tile.dtype.size, REPEAT_BYTES) - 1)
-    return Cost(source.rows * (7 + 2 * more), 14, 32)
+def _by_row(name: str, head: int, per_row: int, per_repeat: int, tail: int) -> Model:
+    """`per_row` cycles for a row of one repeat, and `per_repeat` for each further repeat in it."""
+
+    def cost(call: Call) -> Cost:
+        window = call.window(name)
+        more = ceil_div(window.cols * window.tile.dtype.size, REPEAT_BYTES) - 1
+        return Cost(window.rows * (per_row + per_repeat * more), head, tail)
+
+    return cost
 
 
-def fold_columns(call: Call) -> Cost:
-    """One addition for each row, and each has to wait for the one before."""
-    source = call.window("src")
-    return Cost(source.rows * (18 + 2 * ceil_div(source.cols * source.tile.dtype.size, REPEAT_BYTES)), 0, 14)
-
-
-SUM = fold_rows
+# These follow the model's fitted table, which has them as whole routines.
+FOLD_ROWS = _by_row("src", 14, 7, 2, 32)
+FOLD_COLUMNS = _by_row("src", 0, 19, 2, 14)
+SPREAD_ROWS = _by_row("dst", 19, 14, 1, 18)
+SUM = FOLD_ROWS
 
 GIB_PER_SECOND = {
     (Space.GM, Space.VEC): 100.9,
