@@ -154,6 +154,20 @@ def test_json_spells_nan_as_a_string():
     assert cli_json("run", "scale.pto", "--in", "x=nan.npy", "--show", "x[0, 0]")["shown"] == {"x[0, 0]": [["nan"]]}
 
 
+def test_check_takes_every_kernel_of_a_file_and_run_asks_for_one():
+    Path("two.pto").write_text("func.func @first() { return }\nfunc.func @second() { return }")
+    assert [kernel["kernel"] for kernel in cli_json("check", "two.pto")["kernels"]] == ["first", "second"]
+    assert "--entry first" in cli("run", "two.pto").stderr
+    assert cli_json("run", "two.pto", "--entry", "second")["kernel"] == "second"
+
+
+def test_long_names_are_cut_to_fit_unless_all_is_asked_for():
+    name = "a_tile_with_a_name_as_long_as_compilers_make_them"
+    Path("k.pto").write_text(f"{name} = texpands 1 : vec f32[8, 8]")
+    assert max(map(len, cli("run", "k.pto").stdout.splitlines())) <= 80
+    assert cli("run", "k.pto", "--all").stdout.count(name) == 2
+
+
 def test_several_files_end_with_a_count():
     assert cli("check", "racy.pto", "scale.pto").stdout.endswith("1 of 2 files failed\n")
 

@@ -15,6 +15,7 @@ from support import PROGRAMS, ROOT
 from ptoasm import PtoError
 from ptoasm.api.kernel import Options, open_kernel
 from ptoasm.isa import TABLE
+from ptoasm.isa.examples import example_of
 from ptoasm.source.text import Source
 from ptoasm.view import records
 
@@ -24,9 +25,11 @@ SEEDS = {
     "flash_attn": (PROGRAMS / "flash_attn.pto", {"SEQ": 16, "DIM": 16}),
     "gemm": (PROGRAMS / "gemm.pto", SMALL_GEMM),
 }
+EXAMPLES = [text for forms in TABLE.values() for form in forms if (text := example_of(form))]
 STEPS, MEMORY = 3000, 1 << 24
 
-TOKEN = re.compile(r"(\d+(?![a-wyz_])|[%@!]?\w[\w.]*|\S)")
+# `16x64xf32` is cut up, so that each size and the type can be changed alone.
+TOKEN = re.compile(r"(0x\w+|\d+(?![a-wyz_])|(?<=\d)x|[%@!]?\w[\w.]*|\S)")
 NUMBERS = (
     "0 1 2 3 -1 7 8 15 17 32 33 64 4096 65536 2147483648 9223372036854775807 -9223372036854775808 1e400 0.5 nan inf"
 )
@@ -44,9 +47,9 @@ KINDS = [
 ]
 
 
-def tokens_of(path):
+def tokens_of(text):
     """Each line as its tokens, at the odd positions, and the space between them."""
-    lines = (re.sub(r"(//|# ).*", "", line) for line in path.read_text().splitlines())
+    lines = (re.sub(r"(//|# ).*", "", line) for line in text.splitlines())
     return [TOKEN.split(line) for line in lines if line.strip("# ")]
 
 
@@ -74,6 +77,13 @@ def damage(lines, random):
         spots = [n for n, token in enumerate(lines[here]) if token.strip() and (how == 3 or token[-1].isalnum())]
         for spot in random.sample(spots, min(len(spots), 1)):
             lines[here][spot] = substitute(lines[here][spot], lines, random)
+
+
+def damaged(text, random):
+    lines = tokens_of(text)
+    for _ in range(min(random.choice((1, 1, 2, 3)), len(lines))):
+        damage(lines, random)
+    return "\n".join(map("".join, lines))
 
 
 def diagnostics_of(text, defines):
@@ -106,10 +116,12 @@ def test_the_seeds_are_correct_kernels(name):
 @given(random=st.randoms(use_true_random=True))
 def test_damaged_kernels(name, random):
     path, defines = SEEDS[name]
-    lines = tokens_of(path)
-    for _ in range(random.choice((1, 1, 2, 3))):
-        damage(lines, random)
-    assert_handled("\n".join(map("".join, lines)), defines)
+    assert_handled(damaged(path.read_text(), random), defines)
+
+
+@given(st.sampled_from(EXAMPLES), st.randoms(use_true_random=True))
+def test_damaged_examples_of_each_instruction(example, random):
+    assert_handled(damaged(example, random))
 
 
 @given(st.sampled_from(sorted(SEEDS)), st.integers(0, 3000), st.integers(0, 3000), st.text(max_size=6))

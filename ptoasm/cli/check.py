@@ -46,22 +46,13 @@ def check(
 
             patch = mending.patch(source, options, given, max_steps=limit)[0]
         if as_json:
-            return outcome.print_json(
-                path, diagnostics, records.report_record(reports[0]) | ({"diff": patch} if diff else {})
-            )
+            return outcome.print_json(path, diagnostics, records.check_record(reports, patch if diff else None))
         console = make_console(errors=diff)
         show_diagnostics(console, diagnostics)
         for report in reports:
             if len(files) == 1 and report.memory and not diff:
-                show(
-                    console,
-                    [
-                        *state.memory_map(
-                            report.memory, report.program.target, console.width, None if everything else state.MAP_ROWS
-                        ),
-                        [],
-                    ],
-                )
+                most_rows = None if everything else state.MAP_ROWS
+                show(console, [*state.memory_map(report.memory, report.program.target, console.width, most_rows), []])
             name = f"{path} ({report.program.name})" if len(reports) > 1 else path
             show(console, state.verdict(name, report.diagnostics, state.coverage(report), console.width))
         if patch:

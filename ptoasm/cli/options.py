@@ -117,4 +117,4 @@ MAX_MEMORY = Annotated[
 ]
 
 JSON = Annotated[bool, typer.Option("--json", help="Print one JSON object for each file, and nothing else.")]
-ALL = Annotated[bool, typer.Option("--all", help="List every tile, however many.")]
+ALL = Annotated[bool, typer.Option("--all", help="List every tile, under its full name.")]

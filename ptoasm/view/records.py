@@ -74,6 +74,13 @@ def report_record(report: Report) -> Record:
     }
 
 
+def check_record(reports: Sequence[Report], patch: str | None) -> Record:
+    record = report_record(reports[0])
+    if len(reports) > 1:
+        record["kernels"] = list(map(report_record, reports))
+    return record if patch is None else record | {"diff": patch}
+
+
 def result_record(result: Result) -> Record:
     arguments = result.global_memory.arguments
     return {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 
 from ptoasm.api.results import Placed, Report, Result, TileState
 from ptoasm.machine.dtypes import Array
@@ -18,6 +18,7 @@ BAR_CELLS = 20
 MAP_ROWS = 6
 TILE_ROWS = 18
 NAME_ROOM = 20
+NARROWEST_ENTRY = 24
 
 
 def wrapped(lead: tuple[str, str], text: str, width: int, role: str = "") -> list[Line]:
@@ -44,6 +45,12 @@ def _bar(ranges: list[tuple[int, int]], capacity: int) -> Line:
     return [(("█" if taken else "░") * len(list(run)), "green" if taken else "quiet") for taken, run in groupby(used)]
 
 
+def _few(names: list[str]) -> str:
+    """The first names that fit, and how many more there are."""
+    shown = names[: 1 + (cells("".join(names[:2])) <= NAME_ROOM)]
+    return clip(", ".join(shown), 2 * NAME_ROOM) + f" +{len(names) - len(shown)}" * (len(shown) < len(names))
+
+
 def memory_map(
     placed: Sequence[Placed], target: Target, width: int, most_rows: int | None = MAP_ROWS
 ) -> Iterator[Line]:
@@ -61,21 +68,17 @@ def memory_map(
         places: dict[tuple[int, int], list[str]] = {}
         for tile in tiles:
             places.setdefault((tile.address, tile.nbytes), []).append(tile.name)
-        names = [
-            clip(", ".join(own[:2]) + f" +{len(own) - 2}" * (len(own) > 2), 2 * NAME_ROOM) for own in places.values()
-        ]
+        names = [_few(own) if most_rows else ", ".join(own) for own in places.values()]
         entries: list[Line] = [
             [(f"{at:#07x}", "quiet"), (size_text(size), ""), (name, "name")] for (at, size), name in zip(places, names)
         ]
-        columns = max(1, width // (2 + sum(2 + max(cells(entry[n][0]) for entry in entries) for n in range(3))))
-        shown = entries[: most_rows * columns] if most_rows else entries
-        yield from table(
-            [
-                [cell for entry in shown[start : start + columns] for cell in entry]
-                for start in range(0, len(shown), columns)
-            ],
-            "<><" * columns,
-        )
+        for columns in range(max(1, width // NARROWEST_ENTRY), 0, -1):
+            shown = entries[: most_rows * columns] if most_rows else entries
+            rows = [list(chain(*shown[start : start + columns])) for start in range(0, len(shown), columns)]
+            lines = table(rows, "<><" * columns)
+            if all(sum(cells(text) for text, _ in line) <= width for line in lines):
+                break
+        yield from lines
         if len(shown) < len(entries):
             yield [(f"  and {len(entries) - len(shown)} more; `--all` lists them", "quiet")]
 
@@ -85,9 +88,7 @@ def _rows(entries: Sequence[tuple[str, str, Array]], heading: str, width: int) -
     for name, kind, array in entries:
         low, high, nans = values.summarise(array)
         extremes = [("-" if value is None else values.number(value, 3), "") for value in (low, high)]
-        rows.append(
-            [(clip(name, NAME_ROOM), "name"), (kind, ""), *extremes, (f"{nans:,}", "error" if nans else "quiet")]
-        )
+        rows.append([(name, "name"), (kind, ""), *extremes, (f"{nans:,}", "error" if nans else "quiet")])
     room = width - sum(2 + max(cells(row[n][0]) for row in rows) for n in range(5))
     if room >= 10:
         rows[0].append(("values", "title"))
@@ -106,11 +107,13 @@ def tile_type_text(tile: TileState) -> str:
 
 def tile_table(tiles: Sequence[TileState], width: int, most_rows: int | None = TILE_ROWS) -> Iterator[Line]:
     shown = tiles[-most_rows:] if most_rows else tiles
-    yield from _rows(
-        [(tile.name + "*" * tile.reused, tile_type_text(tile), tile.values) for tile in shown], "tile", width
-    )
+    names = [clip(tile.name, NAME_ROOM) if most_rows else tile.name for tile in shown]
+    rows = [(name + "*" * tile.reused, tile_type_text(tile), tile.values) for name, tile in zip(names, shown)]
+    yield from _rows(rows, "tile", width)
     notes = ["* its bytes were reused later"] * any(tile.reused for tile in shown)
     notes += [f"{len(tiles) - len(shown)} earlier tiles are left out; `--all` lists them"] * (len(shown) < len(tiles))
+    if len(shown) == len(tiles) and names != [tile.name for tile in shown]:
+        notes.append("`--all` spells the names out")
     if notes:
         yield from wrapped(("", ""), "; ".join(notes), width, "quiet")
 
@@ -118,7 +121,10 @@ def tile_table(tiles: Sequence[TileState], width: int, most_rows: int | None = T
 def output_table(result: Result, width: int) -> list[Line]:
     arguments = result.global_memory.arguments
     return _rows(
-        [(name, type_text(arguments[name].dtype, array.shape), array) for name, array in result.outputs.items()],
+        [
+            (clip(name, 2 * NAME_ROOM), type_text(arguments[name].dtype, array.shape), array)
+            for name, array in result.outputs.items()
+        ],
         "output",
         width,
     )
