@@ -19,6 +19,7 @@ from ptoasm.check.verdict import Setup, rehearse
 from ptoasm.check.walk import Walk
 from ptoasm.engine.core import Block
 from ptoasm.engine.machine import SLICE, Machine
+from ptoasm.machine.buffers import Buffer
 from ptoasm.program.flow import TILE_DATA
 from ptoasm.program.nodes import Instr
 from ptoasm.program.validate import name_of
@@ -58,8 +59,18 @@ class Prepared:
         )
         self._inputs, self._seed, self._limit = inputs, seed, memory_limit
 
-    def allocate(self) -> GlobalMemory:
-        return GlobalMemory(self.launch, self.rehearsal.launch, self._inputs, self._seed, self._limit, exact=self.exact)
+    def allocate(self, *, shared: bool = False) -> GlobalMemory:
+        return GlobalMemory(
+            self.launch, self.rehearsal.launch, self._inputs, self._seed, self._limit, exact=self.exact, shared=shared
+        )
+
+    def useful_jobs(self, jobs: int) -> int:
+        """How many processes can run blocks side by side and still give the bits of one after another."""
+        walk = self.rehearsal
+        independent = self.exact and not (self.findings.has_errors or self.setup.plans.full.meets)
+        if not independent or not all(map(walk.log.only_summed_into, walk.log.contended)):
+            return 1
+        return min(jobs, self.launch.blocks) if walk.steps >= STEPS_WORTH_FORKING else 1
 
     def made_up(self, memory: GlobalMemory) -> dict[str, str]:
         return {**{a.name: str(self.launch.scalars[a.var]) for a in self.setup.unknown}, **memory.made_up}
@@ -82,7 +93,8 @@ def run(
     findings = Findings([*inputs.notes, *static, *prepared.findings])
     if findings.has_errors and (not keep_going or any(found.code == "limit" for found in findings)):
         raise PtoError(*in_order(findings))
-    memory = prepared.allocate()
+    jobs = prepared.useful_jobs(jobs)
+    memory = prepared.allocate(shared=jobs > 1)
 
     def running(done: float) -> None:
         progress(REHEARSAL_SHARE + done * (1 - REHEARSAL_SHARE))
@@ -117,11 +129,19 @@ def _unwatched(
     faulty = prepared.findings.has_errors
     lowered = plans.full if rehearsal.reordered and not faulty else plans.in_program_order
     groups = [range(launch.blocks)] if lowered.meets else [range(n, n + 1) for n in range(launch.blocks)]
-    independent = not (faulty or rehearsal.log.blocks_share_updates)
-    if not independent or rehearsal.steps < STEPS_WORTH_FORKING:
-        jobs = 1
-    if jobs > 1 and len(groups) > 1:
+    summed: list[Buffer] = []
+    if jobs > 1:
         memory.settle_writable()
+        summed = [
+            launch.buffers[var] for var, walked in rehearsal.launch.buffers.items() if walked in rehearsal.log.contended
+        ]
+    for buffer in summed:
+        buffer.postponed = []
+
+    def commit() -> None:
+        for buffer in summed:
+            buffer.commit()
+
     kept: list[Block] = []
 
     def work(number: int) -> tuple[list[Printed], list[Diagnostic]]:
@@ -139,6 +159,6 @@ def _unwatched(
                 progress(min(machine.steps / max(rehearsal.steps, 1), 1 / len(groups)))
         return printed, list(launch.findings)
 
-    outcomes = workers.spread(work, len(groups), jobs, progress)
+    outcomes = workers.spread(work, len(groups), jobs, progress, commit if summed else None)
     launch.findings = Findings(found for _, findings in outcomes for found in findings)
     return kept[0], [entry for printed, _ in outcomes for entry in printed]

@@ -9,7 +9,7 @@ import numpy as np
 from ptoasm.api import recipes
 from ptoasm.api.inputs import Inputs
 from ptoasm.engine.launch import Launch
-from ptoasm.machine.buffers import Buffer, shared_bytes
+from ptoasm.machine.buffers import Buffer, zeroed_bytes
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.extents import row_major
 from ptoasm.machine.tiles import align_up
@@ -48,10 +48,11 @@ class GlobalMemory:
     """Fills the buffers of `launch`. `rehearsal` is a walk without data, which tells how long open buffers must be."""
 
     def __init__(
-        self, launch: Launch, rehearsal: Launch, inputs: Inputs, seed: int, limit: int, *, exact: bool
+        self, launch: Launch, rehearsal: Launch, inputs: Inputs, seed: int, limit: int, *, exact: bool, shared: bool
     ) -> None:
         self.launch = launch
         self.inputs = inputs
+        self.shared = shared
         self.arguments = {argument.name: argument for argument in launch.program.arguments if argument.is_buffer}
         # What was made up, in words, by argument name.
         self.made_up: dict[str, str] = {}
@@ -81,8 +82,8 @@ class GlobalMemory:
         launch = self.launch
         buffer = launch.buffers[argument.var]
         try:
-            buffer.data = shared_bytes(size)
-        except (OSError, OverflowError):
+            buffer.data = zeroed_bytes(size, shared=self.shared)
+        except (OSError, OverflowError, MemoryError):
             raise error(
                 "limit", f"this machine cannot give `{argument.name}` its {size_text(size)} of memory"
             ) from None

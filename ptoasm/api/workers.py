@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
+
+from ptoasm.source.diagnostics import error
 
 T = TypeVar("T")
 
@@ -27,12 +29,23 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def spread(work: Callable[[int], T], count: int, jobs: int, progress: Callable[[float], None]) -> list[T]:
-    """`work(n)` for each n below `count`, in order. This process does number 0 itself."""
+def spread(
+    work: Callable[[int], T],
+    count: int,
+    jobs: int,
+    progress: Callable[[float], None],
+    commit: Callable[[], None] | None = None,
+) -> list[T]:
+    """`work(n)` for each n below `count`, in order. This process does number 0 itself.
+
+    `commit` is called after each by the process that did it, and strictly in the order of the numbers.
+    """
     if min(jobs, count) < 2 or not hasattr(os, "fork"):
         results = []
         for number in range(count):
             results.append(work(number))
+            if commit:
+                commit()
             progress(len(results) / count)
         return results
     import multiprocessing
@@ -40,8 +53,28 @@ def spread(work: Callable[[int], T], count: int, jobs: int, progress: Callable[[
     context = multiprocessing.get_context("fork")
     taken, parent = context.Value("q", 1), os.getpid()
 
+    committed, turn = context.RawValue("q", 0), context.Condition()
+    children: list[tuple[Any, Any]] = []
+
+    def others_live() -> bool:
+        if os.getpid() != parent:
+            return os.getppid() == parent
+        return not any(child.exitcode for child, _ in children)
+
+    def do(number: int) -> T:
+        result = work(number)
+        with turn if commit else nullcontext():
+            while commit and not turn.wait_for(lambda: committed.value == number, timeout=0.5):
+                if not others_live():
+                    raise EOFError
+            if commit:
+                commit()
+                committed.value += 1
+                turn.notify_all()
+        return result
+
     def numbers() -> Iterator[int]:
-        while parent in (os.getpid(), os.getppid()):
+        while others_live():
             with taken.get_lock():
                 number, taken.value = taken.value, taken.value + 1
             if number >= count:
@@ -51,11 +84,12 @@ def spread(work: Callable[[int], T], count: int, jobs: int, progress: Callable[[
     def serve(pipe: Any) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         try:
-            pipe.send({number: work(number) for number in numbers()})
+            pipe.send({number: do(number) for number in numbers()})
         except Exception as failure:
-            pipe.send(failure)
+            with suppress(OSError):
+                pipe.send(failure)
+            raise SystemExit(1) from None
 
-    children = []
     try:
         for _ in range(min(jobs, count) - 1):
             receiver, sender = context.Pipe(duplex=False)
@@ -63,15 +97,20 @@ def spread(work: Callable[[int], T], count: int, jobs: int, progress: Callable[[
             children.append((child, receiver))
             child.start()
             sender.close()
-        done = {0: work(0)}
-        for number in numbers():
-            progress(number / count)
-            done[number] = work(number)
+        done = {0: do(0)}
+        with suppress(EOFError):
+            for number in numbers():
+                progress(number / count)
+                done[number] = do(number)
         for _, receiver in children:
             if isinstance(theirs := receiver.recv(), Exception):
                 raise theirs
             done.update(theirs)
         return [done[number] for number in range(count)]
+    except EOFError:
+        raise error(
+            "limit", "a worker process was killed, most likely for want of memory", help="try `--jobs 1`"
+        ) from None
     finally:
         for child, _ in children:
             if child.pid:

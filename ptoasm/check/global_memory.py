@@ -55,8 +55,8 @@ class GlobalLog:
         # A block, for the flags that a suggested fix must not reuse; and the blocks whose order was broken by force.
         self.sample: Block | None = None
         self.broken: set[int] = set()
-        # Whether two blocks update the same bytes, so that the order of blocks decides the rounding.
-        self.blocks_share_updates = False
+        # The buffers in which two blocks update the same bytes, so that the order of blocks decides the rounding.
+        self.contended: set[Buffer] = set()
 
     def judge(self) -> None:
         for buffer, records in self.records.items():
@@ -69,6 +69,10 @@ class GlobalLog:
                     [(store.offset - store.offset % CACHE_LINE_BYTES, _LINE) for store in stores],
                     by_line=True,
                 )
+
+    def only_summed_into(self, buffer: Buffer) -> bool:
+        """Whether the kernel does nothing to the buffer but atomic stores, whose effect it therefore never sees."""
+        return all(record.transfer.atomic and record.stamp[3].op.copies for record in self.records[buffer])
 
     def _replay(self, buffer: Buffer, records: list[Record], footprints: list[Footprint], *, by_line: bool) -> None:
         distinct = list(dict.fromkeys(footprints))
@@ -98,7 +102,8 @@ class GlobalLog:
                     ):
                         self._unordered(buffer, earlier, record, by_line)
                 if transfer.atomic:
-                    self.blocks_share_updates |= bool(atom.updates) and next(iter(atom.updates))[0] != record.block
+                    if atom.updates and next(iter(atom.updates))[0] != record.block:
+                        self.contended.add(buffer)
                     atom.updates[key] = record
                 elif transfer.writes:
                     atom.write, atom.reads, atom.updates = record, {}, {}

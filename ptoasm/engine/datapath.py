@@ -226,12 +226,13 @@ class Datapath:
         adds = any(transfer.atomic for transfer in call.transfers)
 
         def store(values: Values, result: Any) -> None:
-            view = values[slot].buffer.store_view(values[slot].offset, window)
+            buffer, offset = values[slot].buffer, values[slot].offset
             if callable(result):  # A scatter changes only the elements that its data picks.
-                result(view)
-                return
-            result = np.reshape(result, view.shape) if np.ndim(result) else result
-            view[...] = view + np.asarray(result).astype(view.dtype) if adds else result
+                result(buffer.store_view(offset, window))
+            elif adds:
+                buffer.add(offset, window, np.reshape(result, window.sizes).astype(window.dtype.numpy, copy=False))
+            else:
+                buffer.store_view(offset, window)[...] = np.reshape(result, window.sizes) if np.ndim(result) else result
 
         return store
 

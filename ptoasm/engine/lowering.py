@@ -162,12 +162,12 @@ class _Lowering:
 
     def instr(self, statement: Instr) -> None:
         registers = [self.value(statement.operands.get(operand.name), statement) for operand in statement.op.operands]
-        if statement.op is PRINT:
+        if statement.op.name == PRINT.name:
             sync_steps.add_barrier(self.code, statement, Pipe.ALL)
-        site = (_PrintSite if statement.op is PRINT else Site)(statement, self.target)
+        site = (_PrintSite if statement.op.name == PRINT.name else Site)(statement, self.target)
         out = self.define(statement.var) if statement.var else None
         self.code.add(instruction_step(site, registers, out, self.code.following), statement)
-        if statement.op is PRINT:
+        if statement.op.name == PRINT.name:
             sync_steps.add_barrier(self.code, statement, Pipe.ALL)
 
     def effect(self, effect: Effect) -> None:

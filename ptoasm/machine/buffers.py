@@ -14,9 +14,9 @@ from ptoasm.machine.panels import Panel
 PANEL_CACHE_ELEMENTS = 24 << 20
 
 
-def shared_bytes(count: int) -> Array:
-    """Zeroed bytes that forked workers share, and that cost nothing until they are touched."""
-    return np.frombuffer(mmap.mmap(-1, max(count, 1)), np.uint8)[:count]
+def zeroed_bytes(count: int, *, shared: bool) -> Array:
+    """Bytes that cost nothing until they are touched. Forked workers see each other's writes to `shared` ones."""
+    return np.frombuffer(mmap.mmap(-1, max(count, 1)), np.uint8)[:count] if shared else np.zeros(count, np.uint8)
 
 
 class Buffer(Shared):
@@ -38,6 +38,23 @@ class Buffer(Shared):
         self.prepare: Callable[[int, int], None] | None = None
         # Where set, gets each range before it is stored to, so that the debugger can undo the store.
         self.before_store: Callable[[Array], None] | None = None
+        # Where set, atomic adds are collected here until `commit`, so that blocks can run side by side.
+        self.postponed: list[tuple[int, Extent, Array]] | None = None
+
+    def add(self, offset: int, extent: Extent, values: Array) -> None:
+        """An atomic add of values that have the extent's type."""
+        if self.postponed is None:
+            view = self.store_view(offset, extent)
+            view += values
+        else:
+            self.postponed.append((offset, extent, values.copy()))
+
+    def commit(self) -> None:
+        with np.errstate(all="ignore"):
+            for offset, extent, values in self.postponed or ():
+                view = self.store_view(offset, extent)
+                view += values
+        self.postponed = []
 
     def view(self, offset: int, extent: Extent) -> Array:
         if self.prepare:
