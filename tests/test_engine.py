@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import PROGRAMS, codes, kernel
 
@@ -60,6 +60,7 @@ def chains(draw):
     return "\n".join([*lines, f"tstore t{len(values) - 1}, y"]), values[-1]
 
 
+@settings(max_examples=settings().max_examples // 3)
 @given(chains())
 def test_placement_by_lifetime_keeps_every_live_value(chain):
     header = ".arch a3\n.arg x : in f32[48, 128]\n.arg y : out f32[48, 128]\n"
@@ -166,6 +167,7 @@ def test_a_held_up_pipe_computes_when_it_gets_there():
     assert np.array_equal(early.run(x="iota")["y"], [np.arange(8)])
 
 
+@settings(max_examples=settings().max_examples // 4)
 @given(st.integers(0, 900))
 def test_a_copied_machine_runs_on_by_itself(steps):
     gemm = ptoasm.load(

@@ -27,6 +27,7 @@ from ptoasm.source.text import Source
 from ptoasm.text.reading import Reading
 
 if TYPE_CHECKING:
+    from ptoasm.api.profiling import Profile
     from ptoasm.machine.targets import Target
 
 Progress = Callable[[float], None]
@@ -116,11 +117,6 @@ class Kernel:
             for (_, at), kind in walk.launch.addresses.items()
         ]
 
-    def bind(self, arguments: Mapping[str, Any] | None, named: Mapping[str, Any]) -> Inputs:
-        if not isinstance(arguments, Mapping | None):
-            raise usage_error("input", "a kernel takes its arguments by name", "write `run(x=array)`, or pass a dict")
-        return bind(self.program, {**(arguments or {}), **named})
-
     def setup(self, inputs: Inputs, max_steps: int = limits.STEPS, progress: Progress | None = None) -> Setup:
         given = frozenset([*inputs.data, *inputs.recipes])
         return Setup(self.plans, inputs.scalars, inputs.data, given, max_steps, progress or (lambda done: None))
@@ -136,7 +132,7 @@ class Kernel:
         **named: Any,
     ) -> Report:
         """Finds faults without tile data. It never raises for a fault of the kernel: see `Report.ok`."""
-        inputs = self.bind(arguments, named)
+        inputs = bind(self.program, _by_name(arguments, named))
         setup = self.setup(inputs, max_steps, progress)
         if not self._is_whole:
             return Report(self.program, self.diagnostics, setup.blocks)
@@ -167,7 +163,7 @@ class Kernel:
         """Checks the kernel and runs it. A fault raises `PtoError`, unless `keep_going` is set."""
         from ptoasm.api import running, workers
 
-        inputs = self.bind(arguments, named)
+        inputs = bind(self.program, _by_name(arguments, named))
         if not (self._is_whole or keep_going):
             raise PtoError(*self.diagnostics)
         setup = self.setup(inputs, max_steps, progress)
@@ -180,6 +176,26 @@ class Kernel:
             memory_limit=max_memory,
             keep_going=keep_going,
         )
+
+    def profile(
+        self,
+        arguments: Mapping[str, Any] | None = None,
+        /,
+        *,
+        max_steps: int = limits.STEPS,
+        progress: Progress | None = None,
+        **named: Any,
+    ) -> Profile:
+        """Estimates the time on a chip, without tile data. A fault raises `PtoError`."""
+        from ptoasm.api.profiling import profile_kernel
+
+        return profile_kernel(self, _by_name(arguments, named), max_steps=max_steps, progress=progress)
+
+
+def _by_name(arguments: Mapping[str, Any] | None, named: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(arguments, Mapping | None):
+        raise usage_error("input", "a kernel takes its arguments by name", "write `run(x=array)`, or pass a dict")
+    return {**(arguments or {}), **named}
 
 
 def load(

@@ -10,6 +10,8 @@ from ptoasm.program.nodes import Act, Alloc, Apply, Argument, Const, Effect, Exp
 from ptoasm.program.scalars import OPERATIONS, as_type
 
 TENSOR_SIZES = (128, 16, 1)
+# Kernels use -1 for "none", and the last position of a block often starts some work.
+LOADED_VALUES = (1, 0, 127, -1)
 MOST_TRIALS = 24
 LONGEST_TRIAL = 1 << 14
 
@@ -71,12 +73,19 @@ def harmless(flow: Flow, unknown: list[Argument]) -> Iterator[Guess]:
     sizing, counting = (flow.origins(tensor_sizes), flow.origins(counts) & ~flow.origins(starts)) if unknown else (0, 0)
     bits = [flow.bits[argument.var] for argument in unknown]
 
+    def by_role(size: int, count: int, position: int = 0) -> list[int]:
+        return [size if bit & sizing else count if bit & counting else position for bit in bits]
+
     def candidates() -> Iterator[Guess]:
-        for size in TENSOR_SIZES:
-            for count, loaded in ((1, 1), (1, 0), (size, 1), (0, 0)):
-                values = (size if bit & sizing else count if bit & counting else 0 for bit in bits)
-                yield _guess(unknown, values, loaded if loaded or _loads_decide(flow) else 1)
-        yield _guess(unknown, [1] * len(bits), 1)
+        usual = by_role(TENSOR_SIZES[0], 1)
+        yield _guess(unknown, usual, 1)
+        for loaded in LOADED_VALUES if _loads_decide(flow) else (1,):
+            yield _guess(unknown, usual, loaded)
+            for size in TENSOR_SIZES:
+                yield from (_guess(unknown, by_role(size, count), loaded) for count in (1, size))
+        yield from (_guess(unknown, by_role(size, size, size), 1) for size in reversed(TENSOR_SIZES))
+        for changed in range(len(bits)):
+            yield from (_guess(unknown, [*usual[:changed], value, *usual[changed + 1 :]], 1) for value in (0, 1, 16))
 
     return _distinct(candidates())
 

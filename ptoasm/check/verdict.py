@@ -16,6 +16,10 @@ from ptoasm.program.nodes import Argument, Var
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Findings
 
+# How long to look for better made-up values.
+SEARCH_STEPS = 1_000_000
+STEPS_TO_START_A_WALK = 10_000
+
 
 @dataclass(eq=False)
 class Setup:
@@ -100,12 +104,18 @@ def check(setup: Setup, *, mending: bool = False) -> Verdict:
 
 
 def rehearse(setup: Setup) -> Walk:
-    """The walk with the most harmless made-up values: the first with which nothing goes wrong, or else the first."""
-    first = None
+    """The walk with the best made-up values: nothing goes wrong with them, and the kernel gets to store something."""
+
+    def merit(walk: Walk) -> tuple[bool, bool]:
+        flow = setup.plans.flow
+        return not walk.launch.doubts.has_errors, bool(walk.log.records) or not flow.written_buffers
+
+    best, steps = None, 0
     for guess in guesses.harmless(setup.plans.flow, setup.unknown):
         walk = setup.walk(guess)
-        if not walk.launch.doubts.has_errors:
-            return walk
-        first = first or walk
-    assert first
-    return first
+        best = walk if best is None or merit(walk) > merit(best) else best
+        steps += walk.steps + STEPS_TO_START_A_WALK
+        if all(merit(best)) or steps > SEARCH_STEPS or walk.launch.findings.has_errors:
+            break
+    assert best
+    return best
