@@ -41,6 +41,7 @@ define(
     (In("src", per_row, form=Form.RAW), Out()),
     dtypes=EXPANDED,
     rules=(row_major("dst"),),
+    cost=cost.SPREAD_ROWS,
 )
 define(
     "tcolexpand",
@@ -49,6 +50,7 @@ define(
     (In("src", first_row, form=Form.RAW), Out()),
     dtypes=EXPANDED,
     rules=ROW_MAJOR,
+    cost=cost.SPREAD,
 )
 
 

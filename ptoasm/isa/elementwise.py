@@ -97,10 +97,10 @@ def _remainder_scratch(call: Call) -> TileType:
 _pair("tadd", np.add, "a + b", dtypes=ARITHMETIC, cost=cost.ADD)
 _pair("tsub", np.subtract, "a - b", dtypes=ARITHMETIC, cost=cost.ADD)
 _pair("tmul", np.multiply, "a * b", dtypes=PRODUCTS, cost=cost.MUL)
-_pair("tmax", np.maximum, "max(a, b)", dtypes=ARITHMETIC, cost=cost.ADD)
-_pair("tmin", np.minimum, "min(a, b)", dtypes=ARITHMETIC, cost=cost.ADD)
-_pair("tand", np.bitwise_and, "a & b", dtypes=everywhere(INTEGERS))
-_pair("tor", np.bitwise_or, "a | b", dtypes=everywhere(INTEGERS))
+_pair("tmax", np.maximum, "max(a, b)", dtypes=ARITHMETIC, cost=cost.MAX)
+_pair("tmin", np.minimum, "min(a, b)", dtypes=ARITHMETIC, cost=cost.MIN)
+_pair("tand", np.bitwise_and, "a & b", dtypes=everywhere(INTEGERS), cost=cost.BITWISE)
+_pair("tor", np.bitwise_or, "a | b", dtypes=everywhere(INTEGERS), cost=cost.BITWISE)
 _pair(
     "txor",
     np.bitwise_xor,
@@ -192,7 +192,14 @@ _entry(
     dtypes=everywhere(FLOATS),
     checks=(scratch_holds(_mask_bytes),),
 )
-_entry("tlrelu", leaky_relu, "a if a > 0, else a * b", (In("a"), Scalar("b")), dtypes=everywhere(FLOATS))
+_entry(
+    "tlrelu",
+    leaky_relu,
+    "a if a > 0, else a * b",
+    (In("a"), Scalar("b")),
+    dtypes=everywhere(FLOATS),
+    cost=cost.LEAKY_RELU,
+)
 _entry("taddrelu", lambda a, b: relu(a + b), "max(a + b, 0)", (In("a"), In("b")), dtypes=on((*FLOATS, I16), None))
 _entry(
     "tsubrelu",
@@ -244,8 +251,10 @@ def taxpy(a: Array, b: Array, dst: Array) -> Array:
 
 ONE = (In("a"),)
 _entry("texp", np.exp, "e to the power a", ONE, dtypes=everywhere(FLOATS), attrs=(precision("exp"),), cost=cost.EXP)
-_entry("tlog", np.log, "ln a", ONE, dtypes=everywhere(FLOATS), attrs=(precision("log"),))
-_entry("tsqrt", np.sqrt, "the square root of a", ONE, dtypes=everywhere(FLOATS), attrs=(precision("sqrt"),))
+_entry("tlog", np.log, "ln a", ONE, dtypes=everywhere(FLOATS), attrs=(precision("log"),), cost=cost.LOG)
+_entry(
+    "tsqrt", np.sqrt, "the square root of a", ONE, dtypes=everywhere(FLOATS), attrs=(precision("sqrt"),), cost=cost.SQRT
+)
 _entry("trecip", np.reciprocal, "1 / a", ONE, dtypes=everywhere(FLOATS), attrs=(precision("recip"),), cost=cost.DIV)
 _entry(
     "trsqrt",
@@ -255,8 +264,9 @@ _entry(
     dtypes=everywhere(FLOATS),
     attrs=(precision("rsqrt"),),
     generic=("a", "dst", "tmp"),
+    cost=cost.RSQRT,
 )
-_entry("tabs", np.abs, "|a|", ONE, dtypes=on(FLOATS, (*FLOATS, I8, I16, I32)))
+_entry("tabs", np.abs, "|a|", ONE, dtypes=on(FLOATS, (*FLOATS, I8, I16, I32)), cost=cost.ABS)
 _entry("tneg", np.negative, "-a", ONE, dtypes=PRODUCTS, cost=cost.MUL)
-_entry("tnot", np.invert, "~a", ONE, dtypes=everywhere(INTEGERS))
-_entry("trelu", relu, "max(a, 0)", ONE, dtypes=everywhere((*FLOATS, I32)))
+_entry("tnot", np.invert, "~a", ONE, dtypes=everywhere(INTEGERS), cost=cost.BITWISE)
+_entry("trelu", relu, "max(a, 0)", ONE, dtypes=everywhere((*FLOATS, I32)), cost=cost.RELU)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ptoasm.isa import cost
 from ptoasm.isa.call import Access, Call
 from ptoasm.isa.operands import (
     ANY,
@@ -40,7 +41,7 @@ def _fill_pipe(call: Call) -> Pipe:
     return Pipe.MTE2 if call.tile("dst").space is Space.MAT else Pipe.V
 
 
-@instruction(Scalar(), Out(spaces=VEC_OR_MAT), dtypes=on(WIDE_SET, A5_ALL), pipe=_fill_pipe)
+@instruction(Scalar(), Out(spaces=VEC_OR_MAT), dtypes=on(WIDE_SET, A5_ALL), pipe=_fill_pipe, cost=cost.fill)
 def texpands(scalar: Array) -> Array:
     """dst = scalar, everywhere"""
     return scalar
@@ -135,6 +136,7 @@ for _name, _second in (("tcmp", In("b", over("a"), aligned=True)), ("tcmps", Sca
         attrs=(CMP_MODE,),
         result=Result(("a", 0), ("a", 1), lambda types: UI8, packed=8),
         rules=(*ROW_MAJOR, _order_is_tested),
+        cost=cost.COMPARE,
     )
 
 
@@ -153,6 +155,7 @@ define(
     _SUMMARY,
     (_MASK, In("a"), In("b"), _BLOCK, Out()),
     dtypes=on(sized(WIDE_SET, 2, 4), ELEMENT_TYPES),
+    cost=cost.SELECT,
     **_SELECT,
 )
 define(
@@ -161,6 +164,7 @@ define(
     _SUMMARY,
     (_MASK, In("a"), _BLOCK, Scalar("b"), Out()),
     dtypes=on(sized(WIDE_SET, 2, 4), tuple(t for t in ELEMENT_TYPES if t is not BF16)),
+    cost=cost.SELECT,
     **_SELECT,
 )
 

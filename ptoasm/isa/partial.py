@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.operands import (
     ARITHMETIC,
@@ -66,6 +67,7 @@ def _partial(name: str, combine: Callable[[Array, Array], Array], formula: str, 
         rules=ROW_MAJOR,
         checks=(_one_covers,),
         result=Result.like("a"),
+        cost=cost.ADD,
     )
 
 

@@ -109,9 +109,9 @@ def _row(name: str, combine: np.ufunc, what: str, dtypes: Any, **facts: Any) -> 
     )
 
 
-_row("trowsum", np.add, "the sum", on(NUMBERS, (*NUMBERS, *INT64S)), cost=cost.SUM)
-_row("trowmax", np.maximum, "the largest", on(NUMBERS, (*NUMBERS, *INT64S, I8, UI8)), cost=cost.SUM)
-_row("trowmin", np.minimum, "the smallest", on(NUMBERS, (*NUMBERS, *INT64S, I8, UI8)), cost=cost.SUM)
+_row("trowsum", np.add, "the sum", on(NUMBERS, (*NUMBERS, *INT64S)), cost=cost.FOLD_ROWS)
+_row("trowmax", np.maximum, "the largest", on(NUMBERS, (*NUMBERS, *INT64S, I8, UI8)), cost=cost.FOLD_ROWS)
+_row("trowmin", np.minimum, "the smallest", on(NUMBERS, (*NUMBERS, *INT64S, I8, UI8)), cost=cost.FOLD_ROWS)
 _row("trowprod", np.multiply, "the product", everywhere(NUMBERS))
 
 _reduction(
@@ -123,17 +123,17 @@ _reduction(
     dtypes=ARITHMETIC,
     attrs=(Attr("isBinary", False, inside_ins=True, about="adds rows in pairs, in the scratch"),),
     checks=(scratch_holds(lambda call: ceil_div(call.tile("src").rows, 2) * call.tile("src").cols * call.dtype.size),),
-    cost=cost.ADD,
+    cost=cost.FOLD_COLUMNS,
 )
-_reduction("tcolmax", _fold(np.maximum, COLUMNS), "the largest", COLUMNS, dtypes=ARITHMETIC, cost=cost.ADD)
-_reduction("tcolmin", _fold(np.minimum, COLUMNS), "the smallest", COLUMNS, dtypes=ARITHMETIC, cost=cost.ADD)
+_reduction("tcolmax", _fold(np.maximum, COLUMNS), "the largest", COLUMNS, dtypes=ARITHMETIC, cost=cost.FOLD_COLUMNS)
+_reduction("tcolmin", _fold(np.minimum, COLUMNS), "the smallest", COLUMNS, dtypes=ARITHMETIC, cost=cost.FOLD_COLUMNS)
 _reduction(
     "tcolprod",
     _fold(np.multiply, COLUMNS),
     "the product",
     COLUMNS,
     dtypes=on(NUMBERS, sized(WIDE_SET, 2, 4)),
-    cost=cost.MUL,
+    cost=cost.FOLD_COLUMNS,
 )
 
 
