@@ -162,6 +162,12 @@ def test_atomic_stores_add_up_over_cores(dtype):
     np.testing.assert_array_equal(kernel(text, arch="a3").run(x=x, y=y)["y"].astype(float), want)
 
 
+def test_a_view_is_printed_as_rows():
+    view, x = "!pto.partition_tensor_view<2x3x4xf16>", sample("f16", (2, 3, 4))
+    (printed,) = kernel(f"func.func @f(%x: {view}) {{ pto.tprint ins(%x : {view}) return }}").run(x=x).printed
+    np.testing.assert_array_equal(printed.content, x.reshape(6, 4))
+
+
 SPACES = ("vec", "mat", "left", "right", "acc", "bias", "scaling")
 INSERTS = {"a3": "vec>vec acc>mat", "a5": "vec>vec acc>mat acc>vec vec>mat"}
 ROUTES = {

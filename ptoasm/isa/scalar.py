@@ -73,19 +73,27 @@ STORE = define(
     **ON_S,
 )
 
+PRINT_FORMAT = Attr(
+    "printFormat",
+    "width8_precision4",
+    ("width8_precision4", "width8_precision2", "width10_precision6"),
+    "#pto<print_format {}>",
+)
 PRINT = define(
     "tprint",
     lambda src: src.copy(),
     "prints the valid region of src, after a barrier on all pipes; a chip stages other spaces than vec in tmp",
     (In("src", own, TILE_SPACES), Operand("tmp", Role.TMP, GM, optional=True, own_type=True)),
+    attrs=(PRINT_FORMAT,),
     example=".arg src : !pto.tile<4x8xf32>\ntprint src",
-    attrs=(
-        Attr(
-            "printFormat",
-            "width8_precision4",
-            ("width8_precision4", "width8_precision2", "width10_precision6"),
-            "#pto<print_format {}>",
-        ),
-    ),
+    **ON_S,
+)
+define(
+    "tprint",
+    lambda src: src.reshape(-1, src.shape[-1]).copy(),
+    "prints a view of global memory as rows of its last dimension, after a barrier on all pipes",
+    (In("src", lambda call, view: view, GM),),
+    attrs=(PRINT_FORMAT,),
+    example=".arg src : in f32[4, 8]\ntprint src",
     **ON_S,
 )
