@@ -32,17 +32,9 @@ def _loop(
     if type(step) is Const and step.value == 0:
         raise error("value", "a loop's step cannot be 0", frame.span(stride or token))
     name = plain_name(token)
-    counter, hidden = Var(name, INDEX), frame.names.get(name)
-    if type(hidden) is Var and hidden in reader.variables:
-        frame.names[name] = counter
-    else:
-        frame.declare(name, counter, frame.span(token))
-    try:
+    counter = Var(name, INDEX)
+    with frame.temporary(name, counter, frame.span(token), hides=reader.variables):
         reader.body.append(For(span, counter, start, stop, step, reader.block(body.children, frame, span)))
-    finally:
-        del frame.names[name]
-        if hidden:
-            frame.names[name] = hidden
 
 
 def _while_loop(reader: Reader, span: Span, frame: Frame, node: Node, body: Node) -> None:
@@ -63,11 +55,14 @@ def _branch(reader: Reader, span: Span, frame: Frame, node: Node, then: Node, ot
     condition = truth(reader.scalar(node, frame))
     other = otherwise.children[0] if otherwise else None
     sides = (then.children, [] if other is None else other.children if other.data == "block" else [other])
+    # An `else if` is a part of the statement that the first `if` starts.
+    wholes = (None, reader.statement if other is not None and other.data != "block" else None)
     # A constant condition chooses text: the other side may well make no sense with these constants.
     if type(condition) is Const:
-        reader.body += reader.block(sides[not condition.value], frame, span)
+        reader.body += reader.block(sides[not condition.value], frame, span, wholes[not condition.value])
     else:
-        reader.body.append(If(span, condition, *(reader.block(side, frame, span) for side in sides)))
+        bodies = [reader.block(side, frame, span, whole) for side, whole in zip(sides, wholes)]
+        reader.body.append(If(span, condition, *bodies))
 
 
 def _else_branch(reader: Reader, span: Span, frame: Frame, inner: Node) -> None:

@@ -54,6 +54,8 @@ class Expressions:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.body: list[Stmt] = []
+        # A load gets the place of its whole statement, in front of which a flag can be inserted.
+        self.statement: Span | None = None
         self.work = 0
         # How many blocks run the kernel, once that is known. Where a constant is needed, `block_num` is this.
         self.cores: int | None = None
@@ -273,7 +275,9 @@ class Expressions:
         else:
             raise error("dtype", f"`{token}` is a scalar, which has no elements", span)
         loaded = Var("", operands["src"].type.dtype)  # type: ignore[union-attr]
-        self.body.append(Instr(span, LOAD if len(operands) == 1 else TABLE["tgetval"][0], operands, var=loaded))
+        self.body.append(
+            Instr(self.statement or span, LOAD if len(operands) == 1 else TABLE["tgetval"][0], operands, var=loaded)
+        )
         return loaded
 
     def _unary(self, span: Span, frame: Frame, sign: Token, operand: Node) -> Expr:

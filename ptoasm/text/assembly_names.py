@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from copy import copy
 from typing import Any, NamedTuple
@@ -77,8 +78,11 @@ class Frame:
         self.kernel = kernel
         self.names: dict[str, Entity] = {}
         self.places: dict[str, Span] = {}
-        self.by_core: dict[CoreKind, dict[str, Entity]] = {}
-        self.foreign: set[str] = set()
+        # The kind of section being read, the kind that declared each name, and each kind's meaning of a name that
+        # both have declared.
+        self._core: CoreKind | None = None
+        self._owners: dict[str, CoreKind | None] = {}
+        self._contested: dict[CoreKind | None, dict[str, Entity]] = defaultdict(dict)
 
     def included(self, source: Source) -> Frame:
         """The same names, for the text of another file."""
@@ -99,28 +103,46 @@ class Frame:
 
     def is_free(self, name: str) -> bool:
         """Whether a name that is visible may be declared afresh: its declaration failed, or is another core's."""
-        return isinstance(self.find(name), Failed) or name in self.foreign
+        return isinstance(self.find(name), Failed) or self._is_foreign(name)
+
+    def _is_foreign(self, name: str) -> bool:
+        owner = self._owners.get(name)
+        return bool(self._core and owner and owner is not self._core)
 
     def declare(self, name: str, entity: Entity, span: Span) -> None:
         if name in self.names and name in self.places and not self.is_free(name):
             earlier = [Label(self.places[name], "first declared here")]
             raise PtoError(Diagnostic("name", f"`{name}` is declared twice", span, related=earlier))
+        if self._is_foreign(name) and name in self.names:
+            self._contested[self._owners[name]][name] = self.names[name]
+            self._contested[self._core][name] = entity
+        self.names[name], self.places[name], self._owners[name] = entity, span, self._core
+
+    @contextmanager
+    def temporary(self, name: str, entity: Entity, span: Span, hides: Container[Any]) -> Iterator[None]:
+        """A name for the length of a block. It may hide another core's name, or one of `hides`."""
+        hidden, owner = self.names.get(name), self._owners.pop(name, None)
+        if not (type(hidden) is Var and hidden in hides) and owner in (None, self._core):
+            self.declare(name, entity, span)
         self.names[name] = entity
-        self.places[name] = span
-        self.foreign.discard(name)
+        try:
+            yield
+        finally:
+            del self.names[name]
+            self._owners[name] = owner
+            if hidden:
+                self.names[name] = hidden
 
     @contextmanager
     def section(self, core: CoreKind) -> Iterator[None]:
         """Names that a section declares stay visible, but the other kind of core may take them for its own."""
-        own = self.by_core.setdefault(core, {})
-        self.names.update(own)
-        before = dict(self.names)
-        self.foreign.update(name for names in self.by_core.values() for name in names if name not in own)
+        outer, self._core = self._core, core
+        self.names.update(self._contested[core])
+        self._owners.update(dict.fromkeys(self._contested[core], core))
         try:
             yield
         finally:
-            own.update((name, entity) for name, entity in self.names.items() if before.get(name) is not entity)
-            self.foreign.clear()
+            self._core = outer
 
 
 def unwrap(node: Any, frame: Frame) -> tuple[Any, Frame]:

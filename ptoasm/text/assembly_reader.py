@@ -138,21 +138,23 @@ class Reader(Expressions):
         settle(program, self.filled)
         return program
 
-    def block(self, nodes: list[Node], frame: Frame, span: Span) -> list[Stmt]:
+    def block(self, nodes: list[Node], frame: Frame, span: Span, whole: Span | None = None) -> list[Stmt]:
+        """`whole` is the statement that these go on with, if they are not statements of their own."""
         if self._nesting >= limits.NESTING:
             raise error("limit", f"blocks, macros and includes nest more than {limits.NESTING} deep", span)
-        outer, self.body = self.body, []
+        outer, self.body = (self.body, self.statement), []
         self._nesting += 1
         try:
             for node in with_else_attached(nodes):
-                self._statement(node, frame)
+                self._statement(node, frame, whole)
             return self.body
         finally:
             self._nesting -= 1
-            self.body = outer
+            self.body, self.statement = outer
 
-    def _statement(self, node: Node, frame: Frame) -> None:
+    def _statement(self, node: Node, frame: Frame, whole: Span | None) -> None:
         span = _head_span(node, frame)
+        self.statement = whole or span
         self.count_work(10, span)
         try:
             if node.data in _READERS:
