@@ -11,6 +11,7 @@ from ptoasm.isa import (
     library,
     microscaling,
     move,
+    partial,
     philox,
     quantise,
     reduce,
@@ -22,6 +23,7 @@ from ptoasm.isa.table import TABLE
 
 FAMILIES = (
     elementwise,
+    partial,
     convert,
     fill,
     reduce,

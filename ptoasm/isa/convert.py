@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.operands import In, Out, Tmp, everywhere
 from ptoasm.isa.rules import ROW_MAJOR, either, scratch_holds
@@ -48,7 +49,7 @@ PAIRS = {
         ui32="ui8 ui16 i16",
     ),
 }
-# Without scratch, a3 can keep the low bits for these pairs only, and otherwise saturates.
+# Without scratch, a3 can keep the low bits for these pairs only, and saturates other integers.
 A3_WRAPS = _pairs(f16="i8 ui8 i16", f32="i16", i32="i16", i64="i32")
 MOST_REPEATS = 255
 
@@ -104,6 +105,7 @@ def _same_values(call: Call, tile: Tile) -> Window:
     attrs=(ROUNDING, SATURATION),
     rules=(_legal_pair, *ROW_MAJOR),
     checks=(scratch_holds(_scratch_bytes),),
+    cost=cost.CONVERT,
     follows=Result.like("src"),
     example="""\
 .arg %x : !pto.tile<8x32xf32>
@@ -113,6 +115,6 @@ def _same_values(call: Call, tile: Tile) -> Window:
 def tcvt(src: Array, *, rmode: str, satmode: str, call: Call) -> Array:
     """dst = src in the type of dst. ROUND takes ties away from zero; f32 to f32 rounds to a whole number"""
     source, target = pair = _pair(call)
-    wraps = satmode == "OFF" and (call.target is not A3 or pair in A3_WRAPS or "tmp" in call.args)
-    converted = convert(src, source, target, rmode, saturate=not wraps)
+    can_wrap = call.target is not A3 or target.is_float or pair in A3_WRAPS or "tmp" in call.args
+    converted = convert(src, source, target, rmode, saturate=satmode == "ON" or not can_wrap)
     return converted if source.lanes == 1 else converted[:, : call.tile("dst").cols]

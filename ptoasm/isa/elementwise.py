@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ptoasm.isa import cost, partial  # noqa: F401 - it enters the forms for unequal valid regions
+from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.operands import (
     ARITHMETIC,

@@ -65,7 +65,7 @@ def _indices(call: Call, indices: Tile | Extent) -> Window | Extent:
         return extent(indices.dtype, (data.rows, data.cols), ((data.cols, *indices.strides)[-2], 1), "nd")
     if not by_row(call):
         return indices.window(data.rows, data.cols)
-    return indices.window(1, data.rows) if indices.type.rows == 1 else indices.flat(data.rows)
+    return indices.window(1, data.rows) if indices.layout is Layout.ND else indices.flat(data.rows)
 
 
 def _layout(call: Call) -> Iterator[Fault]:
@@ -82,6 +82,13 @@ def _table_fits(call: Call) -> Iterator[Fault]:
         yield Fault("shape", message, table, needs_constants=True)
     if rows <= 0 or cols <= 0:
         yield Fault("bounds", f"{ref(table)} is empty, so no index is inside it", table)
+
+
+def _one_line_of_indices(call: Call) -> Iterator[Fault]:
+    indices = call.tile("indices")
+    if by_row(call) and (indices.rows if indices.layout is Layout.ND else indices.cols) > 1:
+        message = f"row indices are read as one run, but {ref('indices')} is {indices.layout} with {indices.rows} x {indices.cols} valid"
+        yield Fault("shape", message, "indices", "give them as one row, or as one column-major column")
 
 
 def _positions(call: Call, indices: Array, beyond: str, report: Report) -> tuple[Array, Array]:
@@ -114,6 +121,7 @@ def _staging(call: Call, view: Extent) -> Extent | None:
     return None if by_row(call) else _run(view, kind.rows * kind.cols)
 
 
+TILE_CHECKS = (_table_fits, _one_line_of_indices, runs_fit("indices"))
 TABLE_READ = In("src", _table, GM, form=Form.RAW)
 BOTH: dict[str, Any] = {"dtypes": ANY, "cost": cost.copy}
 LOAD: dict[str, Any] = {
@@ -132,7 +140,7 @@ define(
     _MEANING,
     (TABLE_READ, In("indices", _indices, own_type=WORDS), Out()),
     pipe=lambda call: Pipe.V if call.target is A5 else Pipe.MTE2,
-    checks=(_table_fits, runs_fit("indices")),
+    checks=TILE_CHECKS,
     example="""\
 .arg table : in f32[100, 32]
 .tile %rows : vec i32[1, 8]
@@ -194,7 +202,7 @@ def _may_share_table(call: Call) -> None:
         Attr("scatterConflict", "default", ("default", "last"), "#pto<scatter_conflict {}>"),
     ),
     rules=(_layout, _updatable),
-    checks=(_table_fits, runs_fit("indices")),
+    checks=TILE_CHECKS,
     adjust=_may_share_table,
     example="""\
 .arg %values : !pto.tile<8x32xf32>

@@ -12,7 +12,7 @@ from ptoasm.isa.call import Call
 from ptoasm.isa.cube import ACC, BIAS, LEFT, PRODUCT, RIGHT, SUM
 from ptoasm.isa.operands import FLOATS, In, Out, Tmp, on, one_row, own
 from ptoasm.isa.rules import either, ref, row_major, scratch_holds
-from ptoasm.isa.storage import runs_fit
+from ptoasm.isa.storage import listed_types, runs_fit
 from ptoasm.isa.table import Attr, Fault, Form, Operand, Rule, WindowRule, define, instruction
 from ptoasm.machine.codes import decode
 from ptoasm.machine.dtypes import BF16, F4E1M2, F4E2M1, F8E4M3, F8E5M2, F8E8M0, F32, HIF8, I8, UI8, Array
@@ -95,7 +95,7 @@ def _whole_groups(call: Call) -> Iterator[Fault]:
         Attr("interleave", False),
         Attr("storeMode", None, ("nd", "nz"), "#pto<vec_store_mode {}>"),
     ),
-    rules=(row_major("src", "dst"), _format_agrees),
+    rules=(row_major("src", "dst"), listed_types, _format_agrees),
     checks=(_whole_groups, runs_fit("exp", "max", "scaling", "boxes")),
     example="""\
 .arch a5
@@ -171,15 +171,17 @@ def _laid_out(**layouts: Layout) -> Rule:
     name="tmov",
     dtypes=on(None, (UI8, F8E8M0, HIF8)),
     attrs=(GROUP_AXIS,),
-    rules=(_laid_out(src=Layout.ND, dst=Layout.ZZ),),
+    rules=(
+        listed_types,
+        _laid_out(src=Layout.ND, dst=Layout.ZZ),
+    ),
     checks=(_whole_boxes, runs_fit("src", "dst"), scratch_holds(_index_bytes)),
     generic=("src", "dst", "tmp"),
     example="""\
 .arch a5
 .arg %exp : !pto.tile<16x32xui8>
 .tile %boxes : vec ui8[16, 32] {layout = zz}
-.tile %tmp : vec ui8[1, 96]
-%boxes = tmov %exp, %tmp {grpAxis = axis1}
+%boxes = tmov %exp {grpAxis = axis1}
 """,
 )
 def _box_exponents(src: Array, *, call: Call) -> Array:
@@ -196,7 +198,7 @@ def _depth_groups(call: Call) -> int:
 
 
 def _scale(name: str, window: WindowRule) -> Operand:
-    return In(name, window, (Space.SCALING,), form=Form.RAW, own_type=(F8E8M0,))
+    return In(name, window, (Space.SCALING,), own_type=(F8E8M0, *FLOATS, BF16))
 
 
 LEFT_SCALE = _scale("a_scale", lambda call, tile: tile.window(call.tile("a").rows, _depth_groups(call)))
@@ -221,11 +223,19 @@ def _factors_pair(call: Call) -> Iterator[Fault]:
         )
 
 
-def _scaled(values: Panel, exponents: Array, name: str, axis: int, call: Call) -> Array:
+def _scales_are_exponents(call: Call) -> Iterator[Fault]:
+    for name in ("a_scale", "b_scale"):
+        if call.target is not CPU and (dtype := call.tile(name).dtype) is not F8E8M0:
+            message = f"the cube reads each byte of {ref(name)} as {F8E8M0}, although ptoas accepts {dtype}"
+            yield Fault("dtype", message, name, severity="warning")
+            return
+
+
+def _scaled(values: Panel, factors: Array, name: str, axis: int, call: Call) -> Array:
     """In f64, because a factor may leave the range of f32 although the product does not."""
     decoded = decode(values.raw(), call.tile(name).dtype, axis)
     groups = np.arange(decoded.shape[axis]) // GROUP
-    scaled: Array = decoded * scales(exponents.view(np.uint8)).take(groups, axis)
+    scaled: Array = decoded * factors.astype(np.float64).take(groups, axis)
     return scaled
 
 
@@ -267,6 +277,7 @@ def _product_example(stem: str, form: str, rows: int) -> str:
 _SCALED_PRODUCT: dict[str, Any] = {
     **PRODUCT,
     "dtypes": on(None, FACTORS),
+    "checks": (*PRODUCT["checks"], _scales_are_exponents),
     "rules": (*PRODUCT["rules"], _factors_pair, _laid_out(a_scale=Layout.ZZ, b_scale=Layout.NN)),
 }
 _SUM = "the sum over k of a[i, k] * a_scale[i, k / 32] * b[k, j] * b_scale[k / 32, j]"

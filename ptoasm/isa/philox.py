@@ -9,6 +9,7 @@ import numpy as np
 from ptoasm.isa.call import Call
 from ptoasm.isa.operands import Out, Scalar, on, per_repeat
 from ptoasm.isa.rules import ROW_MAJOR
+from ptoasm.isa.storage import listed_types
 from ptoasm.isa.table import Attr, Fault, instruction
 from ptoasm.machine.dtypes import I32, UI32, Array
 from ptoasm.machine.tiles import ceil_div
@@ -50,19 +51,19 @@ def _rounds_exist(call: Call) -> Iterator[Fault]:
 
 
 @instruction(
-    *(Scalar(name) for name in ("key0", "key1", "counter0", "counter1", "counter2", "counter3")),
+    *(Scalar(name, own_type=True) for name in ("key0", "key1", "counter0", "counter1", "counter2", "counter3")),
     Out(),
     dtypes=on(None, (I32, UI32)),
     attrs=(Attr("rounds", 10, spelling="{} : i32", inside_ins=True),),
-    rules=(*ROW_MAJOR, _rounds_exist),
+    rules=(*ROW_MAJOR, listed_types, _rounds_exist),
     example="""\
 .arch a5
 %bits = trandom 1, 2, 0, 0, 0, 0 : vec ui32[4, 256]
 """,
 )
-def trandom(*scalars: Array, rounds: int, call: Call) -> Array:
+def trandom(*scalars: float, rounds: int, call: Call) -> Array:
     """each four columns of dst = Philox-4x32 of the key and a 128-bit counter, which counts up from its start"""
-    words, dst, lanes = [int(scalar) & WORD for scalar in scalars], call.tile("dst"), per_repeat(UI32)
+    words, dst, lanes = [int(UI32.element(scalar)) for scalar in scalars], call.tile("dst"), per_repeat(UI32)
     # The chip's last step in a row counts columns where the others count groups of four.
     row_step = (ceil_div(dst.cols, WORDS * lanes) - 1) * lanes + (dst.cols - 1) % lanes + 1
     steps = np.arange(dst.rows)[:, None] * row_step + np.arange(ceil_div(dst.cols, WORDS))

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from ptoasm.isa.call import Call
+from ptoasm.isa.call import Access, Call
 from ptoasm.isa.operands import In, Out, Tmp, everywhere, per_row, shaped_like
 from ptoasm.isa.rules import ref, row_major, scratch_holds
-from ptoasm.isa.table import Attr, Fault, Result, instruction
+from ptoasm.isa.table import Attr, Fault, Result, Role, instruction
 from ptoasm.machine.dtypes import F32, I8, I16, UI8, Array
 from ptoasm.machine.rounding import convert
+from ptoasm.machine.targets import A3
+from ptoasm.machine.tiles import Layout
 
 QUANTISED = {"INT8_SYM": I8, "INT8_ASYM": UI8}
 
@@ -26,6 +29,20 @@ def _mode_agrees(call: Call) -> Iterator[Fault]:
         yield Fault("syntax", "INT8_SYM takes no offset", "offset", "scratch is written after the destination")
 
 
+def _scales_in_place_on_a3(call: Call) -> None:
+    """That leaves junk in the source, unless the result goes there."""
+    source = call.reads[0]
+    if call.target is A3 and not any(source.region.meets(target.region) for target in call.writes):
+        call.writes.append(Access(replace(source.operand, role=Role.TMP), source.slot, source.window))
+
+
+def _columns_on_a3(call: Call) -> Iterator[Fault]:
+    for name in ("scale", "offset"):
+        if call.target is A3 and name in call.args and call.tile(name).layout is not Layout.DN:
+            message = f"on a3 `tquant` takes its {name} as one column-major column, but {ref(name)} is {call.tile(name).layout}"
+            yield Fault("shape", message, name)
+
+
 @instruction(
     In("src"),
     In("scale", per_row),
@@ -34,8 +51,9 @@ def _mode_agrees(call: Call) -> Iterator[Fault]:
     Out(own_type=True),
     dtypes=everywhere((F32,)),
     attrs=(Attr("quant_type", None, tuple(QUANTISED), "#pto<quant_type {}>", required=True),),
-    rules=(row_major("src", "dst"), _mode_agrees),
+    rules=(row_major("src", "dst"), _mode_agrees, _columns_on_a3),
     checks=(scratch_holds(lambda call: call.tile("dst").rows * call.tile("dst").cols * F32.size),),
+    adjust=_scales_in_place_on_a3,
     result=Result(("src", 0), ("src", 1), lambda types: UI8 if "offset" in types else I8),
     example="""\
 .arg %x : !pto.tile<8x32xf32>

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.operands import FLOATS, In, Index, Out, Tmp, everywhere, on, one_row, over, own
 from ptoasm.isa.rules import ROW_MAJOR, ref, row_major, scratch_holds
+from ptoasm.isa.storage import listed_types
 from ptoasm.isa.table import Attr, Fault, Form, Operand, define, instruction
 from ptoasm.machine.dtypes import I16, I32, UI8, UI16, UI32, Array
 from ptoasm.machine.targets import CPU
@@ -29,6 +31,11 @@ LISTS = ("a", "b", "c", "d")
 
 def _record_columns(call: Call) -> int:
     return RECORD_BYTES // call.dtype.size
+
+
+def _fits_a_record(call: Call) -> Iterator[Fault]:
+    if call.dtype.size not in (2, 4):
+        yield Fault("dtype", f"a sort record holds a value of 2 or 4 bytes, not {call.dtype}", "dst")
 
 
 def _sort_indices(call: Call, tile: Tile) -> Window:
@@ -51,7 +58,7 @@ def _staged_bytes(call: Call) -> int:
     ),
     Out(window=lambda call, tile: tile.window(call.tile("src").rows, call.tile("src").cols * _record_columns(call))),
     dtypes=everywhere(FLOATS),
-    rules=ROW_MAJOR,
+    rules=(*ROW_MAJOR, _fits_a_record),
     checks=(scratch_holds(_staged_bytes),),
     example="""\
 .arg %scores : !pto.tile<1x64xf32>
@@ -64,7 +71,7 @@ def tsort32(src: Array, indices: Array) -> Array:
     """dst = each run of 32 as 8-byte (value, index) records, largest first; the smaller index wins a tie"""
     indices = np.broadcast_to(indices.view(np.uint32), src.shape)
     runs = np.broadcast_to(np.arange(src.shape[1]) // RUN, src.shape)
-    order = np.lexsort((indices, -src, runs))
+    order = np.lexsort((indices, -src.astype(np.float64), runs))
     records = np.stack([np.take_along_axis(part, order, 1) for part in (src.view(f"u{src.itemsize}"), indices)], -1)
     return records.reshape(len(src), -1).view(src.dtype)
 
@@ -76,7 +83,7 @@ def _records(row: Array) -> Array:
 
 def _merge_keys(values: Array) -> Array:
     """A stable sort by these takes the largest head again and again, as the chip does, even from unsorted lists."""
-    return -np.minimum.accumulate(values, axis=-1)
+    return -np.minimum.accumulate(values.astype(np.float64), axis=-1)
 
 
 def _one_row_each(call: Call) -> Iterator[Fault]:
@@ -107,7 +114,10 @@ def _runs_divide(call: Call) -> Iterator[Fault]:
         yield Fault("shape", f"one `tmrgsort` makes at most {MOST_MERGES} merges, not {cols // (WAYS * length)}", "src")
 
 
-MERGE: dict[str, Any] = {"dtypes": everywhere(FLOATS), "rules": (row_major("src", "dst", *LISTS), _one_row_each)}
+MERGE: dict[str, Any] = {
+    "dtypes": everywhere(FLOATS),
+    "rules": (row_major("src", "dst", *LISTS), _one_row_each, _fits_a_record),
+}
 
 
 @instruction(
@@ -115,6 +125,7 @@ MERGE: dict[str, Any] = {"dtypes": everywhere(FLOATS), "rules": (row_major("src"
     Index("length"),
     Out(window=_merged_columns),
     checks=(_runs_divide,),
+    cost=cost.MERGE,
     example="""\
 .arg %scores : !pto.tile<1x128xf32>
 .tile %positions : vec ui32[1, 128]
@@ -133,7 +144,7 @@ def tmrgsort(src: Array, length: int) -> Array:
 
 
 def _all_lists(call: Call) -> int:
-    return sum(call.tile(name).cols for name in LISTS if name in call.args)
+    return sum(call.tile(name).cols for name in LISTS if name in call.args and call.tile(name).rows)
 
 
 def _merge_lists(*rows: Array | None, exhausted: bool, call: Call) -> Array | tuple[Array, Array]:
@@ -226,7 +237,7 @@ def _byte_exists(call: Call) -> Iterator[Fault]:
     dtypes=on(None, (UI16, UI32)),
     # `isMSB = false` is the old spelling of `byte = 0`.
     attrs=(Attr("byte", 1, spelling="{} : i32"), Attr("isMSB", True)),
-    rules=(row_major("src", "dst"), _byte_exists),
+    rules=(row_major("src", "dst"), listed_types, _byte_exists),
     example="""\
 .arch a5
 .arg %keys : !pto.tile<32x64xui16>

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
-from ptoasm.isa.call import Access, Call
-from ptoasm.isa.rules import ref
-from ptoasm.isa.table import Fault, Role, Rule
+from ptoasm.isa.call import Call
+from ptoasm.isa.rules import either, ref
+from ptoasm.isa.table import Fault, Rule
 from ptoasm.machine.dtypes import Array
 from ptoasm.source.diagnostics import Severity, plural
 
@@ -37,11 +36,11 @@ def stray_indices(name: str, indices: Array, stray: Array, allowed: str, severit
     return Fault("bounds", message, name, severity=severity)
 
 
-def spoil(call: Call, name: str) -> None:
-    """The call leaves junk in what it has read of a source, unless its result goes there."""
-    source = next(access for access in call.reads if access.operand.name == name)
-    if not any(source.region.meets(target.region) for target in call.writes):
-        call.writes.append(Access(replace(source.operand, role=Role.TMP), source.slot, source.window))
+def listed_types(call: Call) -> Iterator[Fault]:
+    """For instructions that have no meaning for other types, so that not even `cpu` takes them."""
+    known = tuple(dict.fromkeys(dtype for dtypes in call.op.dtypes.values() for dtype in dtypes))
+    if call.dtype not in known:
+        yield Fault("dtype", f"`{call.op.name}` takes {either(known)}, not {call.dtype}", call.tiles[0][0].name)
 
 
 def same_size(call: Call) -> Iterator[Fault]:

@@ -10,6 +10,8 @@ import numpy as np
 from ptoasm.machine import codes
 from ptoasm.machine.dtypes import F16, F32, HIF8, I4X2, I8, Array, DType
 
+_BITS_PAY_FROM = 256
+
 
 def _half_away(values: Array) -> Array:
     whole = np.trunc(values)
@@ -92,9 +94,23 @@ def _to_float(values: Array, target: DType, mode: str, saturate: bool) -> Array:
         top = largest if mode in ("TRUNC", "FLOOR", "ODD") else np.inf
         bottom = -largest if mode in ("TRUNC", "CEIL", "ODD") else -np.inf
         values = np.where(np.isfinite(exact), np.clip(rounded, bottom, top), exact).astype(np.float32)
-    if saturate and not (-largest <= values.min() and values.max() <= largest):
-        values = np.clip(values, -largest, largest)
-    return values.astype(target.numpy)
+    if not (-largest <= values.min() and values.max() <= largest):
+        return (np.clip(values, -largest, largest) if saturate else values).astype(target.numpy)
+    return _to_half(values) if target is F16 and values.size >= _BITS_PAY_FROM else values.astype(target.numpy)
+
+
+def _to_half(values: Array) -> Array:
+    """f32 within the range of f16, to nearest even. NumPy's own cast is many times slower where it underflows."""
+    size = np.abs(values)
+    bits = size.view(np.uint32)
+    # Added to 2^13 times its own power of two, a number keeps just the bits that f16 has.
+    carrier = np.maximum(bits & 0x7F800000, 0x38800000) + (13 << 23)
+    size += carrier.view(np.float32)
+    bits -= carrier
+    bits += (carrier >> 13) - (126 << 10)
+    bits |= values.view(np.uint32) >> 16 & 0x8000
+    halves: Array = bits.astype(np.uint16).view(np.float16)
+    return halves
 
 
 def _to_code(exact: Array, target: DType, mode: str, saturate: bool) -> Array:
