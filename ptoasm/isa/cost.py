@@ -50,7 +50,7 @@ def _repeats(count: int, length: int) -> int:
     return count * ceil_div(length, REPEAT_BYTES)
 
 
-def vector(head: int, slope: int, tail: int, *, sourced: bool = True) -> Model:
+def vector(head: int, slope: float, tail: int, *, sourced: bool = True) -> Model:
     """`slope` cycles for each 256-byte repeat of the largest operand."""
 
     def cost(call: Call) -> Cost:
@@ -83,7 +83,8 @@ COMPARE = vector(14, 2, 22)
 SELECT = vector(13, 2, 14)
 CONVERT = vector(14, 2, 18)
 SPREAD = vector(11, 1, 13)
-MERGE = vector(20, 78, 0)
+# 78 cycles for four runs of 256 bytes.
+MERGE = vector(20, 78 / 4, 0)
 UNSOURCED = vector(10, 2, 14, sourced=False)
 
 
