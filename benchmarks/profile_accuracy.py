@@ -4,7 +4,6 @@ import time
 from pathlib import Path
 
 import ptoasm
-from ptoasm.api.profiling import profile_kernel
 
 ROOT = Path(__file__).parents[1]
 # From pto-isa, kernels/manual/a2a3/gemm_performance: microseconds, and the busy shares of the cube and of the loads.
@@ -21,7 +20,7 @@ def accuracy():
     print("|---" * 8 + "|")
     for size, (time_us, cube, load) in MEASURED.items():
         sizes = {"M": size, "N": size, "K": size, "CORE_M": size // 4, "CORE_N": size // 6}
-        profile = profile_kernel(ptoasm.load(ROOT / "programs/gemm.pto", sizes))
+        profile = ptoasm.load(ROOT / "programs/gemm.pto", sizes).profile()
         times = f"{time_us:g} | {profile.time_us:.1f} | {profile.time_us / time_us - 1:+.1%}"
         print(f"| {size} | {times} | {cube:.1%} | {profile.busy['M']:.1%} | {load:.1%} | {profile.busy['MTE2']:.1%} |")
 
@@ -39,7 +38,7 @@ def cpu_seconds(path, action):
 def speed():
     print("| Kernel | `profile` / `check` |\n|---|---|")
     for path in [*sorted(ROOT.glob("programs/*.pto")), ROOT / "benchmarks/vector_loop.pto"]:
-        ratio = cpu_seconds(path, lambda kernel: profile_kernel(kernel).lines) / cpu_seconds(path, ptoasm.Kernel.check)
+        ratio = cpu_seconds(path, lambda kernel: kernel.profile().lines) / cpu_seconds(path, ptoasm.Kernel.check)
         print(f"| {path.name} | {ratio:.2f} |")
 
 

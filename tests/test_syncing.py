@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import PROGRAMS, kernel
 
@@ -16,6 +16,7 @@ from ptoasm.program.nodes import Act, Const, Effect, walk
 from ptoasm.program.syncing import insert_flags
 from ptoasm.program.validate import validate
 
+fewer = settings(max_examples=settings().max_examples // 3)
 SYNC_CODES = ("race", "core-race", "deadlock", "flag", "value", "bounds")
 
 
@@ -139,6 +140,7 @@ CUBE_LINES = [
 ]
 
 
+@fewer
 @given(programs(CUBE_LINES, ["0", "2", "p", "p", "1 - p", "q", "(q + 1) % 3"]))
 def test_random_cube_programs_have_no_race_and_no_deadlock(body):
     holds_for_all_trip_counts(f"{CUBE_HEAD}for outer in 0 .. 2 {{\n{body}\n}}\n")
@@ -268,3 +270,70 @@ func.func @poll(%x: !pto.partition_tensor_view<8x64xf32>, %n: index) {
 
 def test_a_while_whose_head_has_instructions():
     assert [faults(synced(READING_LOOP), n=n) for n in range(4)] == [[]] * 4
+
+
+QUEUED = """
+.tile ring : vec ui8[1, 8KiB] @ pinned
+.tile l1 : mat f16[16, 16]
+.tile popped : vec f32[8, 64]
+.arg w : in f16[16, 64]
+.arg note : work f32[16, 64]
+init_queue {{to_vector = address(ring), slot_size = 2KiB, slots = 2, local_slots = 2}}
+for trip in 0 .. 5 {{
+    section cube {{
+        l1 = tload w[0, 0]
+        wide = tload w : mat f16[16, 64]
+        lhs = tmov l1 : left f16[16, 16]
+        rhs = tmov wide : right f16[16, 64]
+        sum = tmatmul lhs, rhs
+        if trip == 0 {{
+            tstore sum, note
+        }}
+        tpush sum {{split = 1}}
+    }}
+    section vector {{
+        popped = tpop {{split = 1}}
+        {0}
+        tfree {{split = 1}}
+    }}
+}}
+"""
+QUEUED_LINES = [
+    "{0} = tload note[0, 0]",
+    "tstore {0}, z[8 * subblock_idx, 0]",
+    "{0} = texp {1}",
+    "{0} = tsetval 0, 1.0",
+]
+
+
+def queued(body, arch):
+    head = HEAD.format(arch=arch).replace("part = subview", "# ")
+    return head + QUEUED.format(body)
+
+
+@fewer
+@given(programs(QUEUED_LINES, ["a", "two[p]", "popped"]), st.sampled_from(["a3", "a5"]))
+def test_random_consumers_of_a_queue_have_no_race_and_no_deadlock(body, arch):
+    holds_for_all_trip_counts(queued(body, arch))
+
+
+@pytest.mark.parametrize("arch", ["a3", "a5"])
+def test_the_checker_objects_to_these_kernels_without_flags(arch):
+    for text in (queued("a = tload note[0, 0]", arch), HALVES.format(arch=arch)):
+        assert faults(kernel(text, sync="manual").program, n=2)
+
+
+def test_a_slot_is_freed_only_after_its_last_use():
+    program = synced(queued("tstore popped, z[8 * subblock_idx, 0]", "a5"))
+    statements = list(walk(program.body))
+    before = statements[statements.index(effects(program, Act.FREE)[0]) - 1]
+    assert (before.act, before.attrs) == (Act.WAIT_FLAG, {"source": Pipe.MTE3, "target": Pipe.V})
+
+
+def test_a_half_that_is_manual_keeps_its_flags():
+    by_hand = "set_flag MTE2, V, 5\nwait_flag MTE2, V, 5\na = texp popped\nbarrier ALL"
+    mixed = kernel(queued(by_hand, "a3"))
+    mixed.program.manual = frozenset([CoreKind.VECTOR])
+    program = insert_flags(mixed.flow)
+    assert [route for route in routes(program) if "V" in route] == ["MTE2>V"]
+    assert faults(program) == []

@@ -103,7 +103,6 @@ def _by_row(name: str, head: int, per_row: int, per_repeat: int, tail: int) -> M
 FOLD_ROWS = _by_row("src", 14, 7, 2, 32)
 FOLD_COLUMNS = _by_row("src", 0, 19, 2, 14)
 SPREAD_ROWS = _by_row("dst", 19, 14, 1, 18)
-SUM = FOLD_ROWS
 
 GIB_PER_SECOND = {
     (Space.GM, Space.VEC): 100.9,

@@ -83,7 +83,7 @@ class Outline:
         if type(statement) is Effect and statement.act is Act.SYNCALL:
             absent = {"aiv_only": CoreKind.CUBE, "aic_only": CoreKind.VECTOR}.get(statement.attrs["cores"])
             item.drains = self.core is not absent
-        elif type(statement) is Instr and statement.op is PRINT:
+        elif type(statement) is Instr and statement.op.name == PRINT.name:
             item.drains = True
         elif isinstance(statement, Instr | Effect):
             item.uses = self.uses.of(statement)

@@ -76,7 +76,10 @@ def shared_memories(flow: Flow) -> list[Hashable]:
         for statement in all_run_by(core, flow.program.body):
             for value in statement.inputs() if type(statement) is Instr else ():
                 touched[-1].update(dict.fromkeys(_memories(flow, value)))
-    return [m for m in touched[0] if m in touched[1] and (isinstance(m, Space) or m in flow.written_buffers)]
+    both = [m for m in touched[0] if m in touched[1] and (isinstance(m, Space) or m in flow.written_buffers)]
+    queues = (s for s in flow.statements if type(s) is Effect and s.act is Act.INIT_QUEUE)
+    rings = [memory for effect in queues for ring in effect.args[2:] for memory in _memories(flow, ring)]
+    return list(dict.fromkeys([*both, *rings]))
 
 
 class Uses:
