@@ -76,12 +76,23 @@ def test_ir_with_a_cube_and_two_vector_cores():
     np.testing.assert_allclose(ptoasm.load(SAMPLES / "pair.pto").run(a=a)["c"], np.maximum(a @ a, 0), atol=1e-5)
 
 
+def test_numpy_numbers_serve_as_options():
+    assert ptoasm.load(SAMPLES / "scale.pto", {"ROWS": np.int64(8)}, cores=np.int32(3)).check().cores == 3
+
+
+def test_a_result_behaves_like_a_collection_and_prints_briefly(scale):
+    result = scale.run()
+    assert "y" in result and "t[0]" in result and "z" not in result and len(repr(result)) < 80
+
+
 def test_stand_ins_are_named_until_a_value_is_given():
     rows = ptoasm.load(SAMPLES / "rows.pto")
     assert {0, 8, 16, 24} <= set(rows.check().stand_ins["n"]) and rows.check(n=5).stand_ins == {}
 
 
-@pytest.mark.parametrize("arguments", [{"xx": 1}, {"x": None}, {"x": [[1], [1, 2]]}, {"x": 1.0}, {"alpha": "a"}])
+@pytest.mark.parametrize(
+    "arguments", [{"xx": 1}, {"x": None}, {"x": [[1], [1, 2]]}, {"x": 1.0}, {"alpha": "a"}, data(0)]
+)
 def test_a_wrong_call_is_a_usage_error(scale, arguments):
     with pytest.raises(ptoasm.UsageError):
         scale.run(arguments)

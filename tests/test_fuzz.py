@@ -119,6 +119,11 @@ def test_damaged_kernels(name, random):
     assert_handled(damaged(path.read_text(), random), defines)
 
 
+@pytest.mark.parametrize("verb", ["set_flag", "wait_flag"])
+def test_a_flag_with_all_as_a_pipe_is_reported_and_not_walked(verb):
+    assert {found.code for found in diagnostics_of(f"{verb} ALL, ALL, 0", {})} == {"flag"}
+
+
 @given(st.sampled_from(EXAMPLES), st.randoms(use_true_random=True))
 def test_damaged_examples_of_each_instruction(example, random):
     assert_handled(damaged(example, random))

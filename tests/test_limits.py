@@ -25,6 +25,7 @@ TOO_MUCH = {
     "tile array": f".tile t[{limits.TILE_ARRAY + 1}] : vec f32[8, 8]",
     "cores": f".cores {limits.CORES + 1}",
     "memory": ".arg x : in f32[1000000, 1000000]",
+    "errors": "".join(f"let a{n} = b{n}\n" for n in range(limits.ERRORS + 1)),
     "trips": "for i in 0 .. 1 << 40 {\nbarrier V\n}",
     "nested trips": "for i in 0 .. 100000 {\nfor j in 0 .. 100000 {\nbarrier V\n}\n}",
 }
@@ -54,7 +55,7 @@ def errors(tmp_path):
 
 @pytest.mark.parametrize("what", TOO_MUCH)
 def test_past_a_limit(what, errors):
-    assert errors(TOO_MUCH[what]) == ["limit"]
+    assert errors(TOO_MUCH[what])[-1:] == ["limit"]
 
 
 @pytest.mark.parametrize("what", DOUBLING)
