@@ -73,6 +73,10 @@ def test_a_type_that_the_sources_leave_open_must_be_stated(line):
     assert codes(f".arg x : in f32[8, 32]\nt = tload x\n{line}") == ["name"]
 
 
+def test_a_column_is_not_taken_for_a_row_where_position_matters():
+    assert codes(".arch a3\nr = ttri 0 : vec f32[8, 1]") == ["shape"]
+
+
 def test_a_result_that_outgrows_its_name_is_reported():
     start = ".arg x : in f32[8, 32]\nt = tload x\nm = tcolmax t\n"
     assert codes(f"{start}r = tabs m\nr = tabs t") == ["shape"]

@@ -266,8 +266,10 @@ def _columns_as_rows(form: Instruction, operands: dict[str, Expr]) -> dict[str, 
         for role, value in operands.items()
         if isinstance(value.type, TileType) and form.operand(role).role is not Role.TMP
     }
-    element_wise = ROW_MAJOR[0] in form.rules and all(
-        form.operand(role).aligned or form.operand(role).is_destination for role in data
+    sources = [form.operand(role) for role in data if form.operand(role).reads]
+    # Without a tile to read, only a fill gives the same at every position.
+    element_wise = (
+        ROW_MAJOR[0] in form.rules and all(source.aligned for source in sources) if sources else form.name == "texpands"
     )
     if element_wise and all(
         (tile_type(value).layout, tile_type(value).cols) == (Layout.DN, 1) for value in data.values()
