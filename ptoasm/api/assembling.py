@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ptoasm.api.kernel import Kernel, Options, check_source
 from ptoasm.api.results import in_order
 from ptoasm.machine.targets import CPU
+from ptoasm.program.adapting import adapt, refused_types
 from ptoasm.program.flow import Flow
 from ptoasm.program.halves import divide, needs_dividing
 from ptoasm.program.nodes import Program
@@ -27,6 +28,16 @@ class Assembled(NamedTuple):
     programs: list[Program]
     # Warnings and notes.
     diagnostics: list[Diagnostic]
+
+
+class _ForCompiler(Reading):
+    """Gives programs as the official compiler takes them, in time for their new tiles to be placed."""
+
+    def program(self, *args: Any, **named: Any) -> Program:
+        program = super().program(*args, **named)
+        if program.target is not CPU:
+            adapt(program)
+        return program
 
 
 def _note(message: str, help: str | None = None, code: str = "space") -> Diagnostic:
@@ -97,7 +108,7 @@ def assemble(
     progress: Callable[[float], None] | None = None,
 ) -> Assembled:
     """Every kernel of the file, or the one that `options` names. Any error raises `PtoError`."""
-    reading, findings, programs = Reading(source), Findings(), []
+    reading, findings, programs = _ForCompiler(source), Findings(), []
     for entry in [options.entry] if options.entry else reading.entries():
         kernel = _for_a_chip(reading, replace(options, entry=entry), findings)
         findings.extend(kernel.check(max_steps=max_steps, progress=progress).diagnostics)
@@ -113,4 +124,5 @@ def assemble(
     text = "".join(f"{line}\n" for line, _ in lines)
     if faults := _new_faults(Source("<output>", text), lines, findings, max_steps=max_steps, progress=progress):
         raise PtoError(*in_order(Findings([*findings, *faults])))
+    findings.extend(found for program in programs for found in refused_types(Flow(program)))
     return Assembled(text, programs, in_order(findings))

@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
+from enum import IntEnum, auto
 
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.flow import Flow
-from ptoasm.program.nodes import Act, Alloc, Apply, Effect, Expr, Let, Stmt, Var
+from ptoasm.program.nodes import Act, Alloc, Apply, Effect, Expr, Instr, Let, Scope, Stmt, Var, tile_type, walk
+
+_TILE_VIEWS = ("subview", "reshape")
+
+
+class Static(IntEnum):
+    """Which valid sizes of a tile go into its type. The official compiler refuses static sizes that differ between
+    operands, though the chip takes them, and for a few instructions it takes no others."""
+
+    WHOLE = auto()
+    NONE = auto()
+    KNOWN = auto()
 
 
 class Census:
@@ -30,15 +42,34 @@ class Census:
         # The variables that are a view of a tile or another name for it.
         self.derived: set[Var] = set()
         self._assigned: dict[Stmt, dict[Var, bool]] = {}
+        self._static: dict[Var, Static] = {}
         for statement in flow.statements:
+            if type(statement) is Instr:
+                self._note_sizes(statement)
             for expression in statement.inputs():
                 self._note(expression)
             if type(statement) is Let and isinstance(statement.var.type, TileType):
                 self.derived.add(statement.var)
                 if self.assignments[statement.var] > 1:
                     self.shared |= flow.roots(statement.var)
-                    if getattr(statement.value, "op", "") not in ("subview", "reshape"):
+                    if getattr(statement.value, "op", "") not in _TILE_VIEWS:
                         self.copies.add(statement.var)
+        # Those of the copies that can be a number which picks one of these tiles, and so see every change to it.
+        self.choices = self._find_choices()
+        self.copies -= self.choices.keys()
+        self.changed.update(*self.choices.values())
+
+    def _find_choices(self) -> dict[Var, tuple[Var, ...]]:
+        flow = self.flow
+        lets = (s for s in flow.statements if type(s) is Let and getattr(s.value, "op", "") in _TILE_VIEWS)
+        nested = walk(s for s in flow.statements if type(s) is not Scope and s.bodies()) if self.copies else ()
+        unfit = {root for let in lets for root in flow.roots(let.var)} | {s.var for s in nested if type(s) is Alloc}
+        choices = {}
+        for var in self.copies:
+            tiles = sorted(flow.roots(var) & self.allocs.keys(), key=self.order.__getitem__)
+            if self.changed.intersection(tiles) and unfit.isdisjoint(tiles) and self.order[tiles[-1]] < self.order[var]:
+                choices[var] = tuple(tiles)
+        return choices
 
     def _note(self, expression: Expr) -> None:
         if type(expression) is Apply:
@@ -47,6 +78,19 @@ class Census:
                 self.shared |= roots & self.changed if expression.op == "subview" else roots
             for arg in expression.args:
                 self._note(arg)
+
+    def _note_sizes(self, statement: Instr) -> None:
+        operands = (operand for operand in statement.op.operands if operand.name in statement.operands)
+        tiles = {o: tile for o in operands if isinstance((tile := statement.operands[o.name]).type, TileType)}
+        alike = [tile for operand, tile in tiles.items() if operand.aligned or operand.name == "dst"]
+        if statement.op.name == "tquant.mx":
+            self._static.update({root: Static.KNOWN for tile in tiles.values() for root in self.flow.roots(tile)})
+        elif statement.op.result and len({tile_type(tile)[2:4] for tile in alike}) > 1:
+            for root in set().union(*map(self.flow.roots, alike)):
+                self._static.setdefault(root, Static.NONE)
+
+    def static(self, tile: Expr) -> Static:
+        return max((self._static.get(root, Static.WHOLE) for root in self.flow.roots(tile)), default=Static.WHOLE)
 
     def stale_after(self, changed: Expr) -> set[Var]:
         """The variables that hold a copy of a tile, which changing it in place makes out of date."""

@@ -11,6 +11,7 @@ from ptoasm.machine.dtypes import F32, I32, I64, INDEX, DType
 from ptoasm.program.nodes import Instr
 from ptoasm.program.validate import name_of
 from ptoasm.text.ir_print_memory import Pointer
+from ptoasm.text.ir_print_scalars import signless
 from ptoasm.text.ir_print_ssa import Piece, Value, types_of
 from ptoasm.text.ir_print_variables import Variables
 
@@ -25,6 +26,8 @@ def _scalar_type(operand: Operand, given: DType, call: Call) -> DType:
         return I32
     if operand.role is Role.INDEX:
         return INDEX
+    if call.op.name in ("tshls", "tshrs"):
+        return signless(call.dtype)
     # There are no scalars of the 8-bit floats.
     return F32 if call.dtype.is_float and call.dtype.size == 1 else call.dtype
 

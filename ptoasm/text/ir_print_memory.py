@@ -13,6 +13,7 @@ from ptoasm.machine.dtypes import I64, DType
 from ptoasm.machine.tiles import Layout, Pad, TileType
 from ptoasm.program.nodes import Var
 from ptoasm.source.diagnostics import PtoError
+from ptoasm.text.ir_print_census import Static
 from ptoasm.text.ir_print_scalars import Arithmetic
 from ptoasm.text.ir_print_ssa import Piece, Unspeakable, Value
 from ptoasm.text.mlir_types import LAYOUT_WORDS
@@ -141,8 +142,7 @@ class Memory(Arithmetic):
             self.aliases[kind] = f"{stem}_{alike}" if alike else stem
         return self.aliases[kind]
 
-    def allocate(self, tile: Tile, name: str, *, is_subview: bool = False) -> Value:
-        """Only a whole side is static. The official compiler refuses static sizes that differ, which the chip takes."""
+    def allocate(self, tile: Tile, name: str, static: Static, *, is_subview: bool = False) -> Value:
         assert tile.address
         kind = tile.kind
         pieces: list[Piece] = ["pto.alloc_tile addr = ", self.cast(tile.address, I64)]
@@ -151,8 +151,9 @@ class Memory(Arithmetic):
             ("valid_row", tile.rows, kind.rows, kind.valid_rows),
             ("valid_col", tile.cols, kind.cols, kind.valid_cols),
         ):
-            valid.append(side if size.constant == side and stated is not None else None)
-            pieces += [] if valid[-1] else [f" {key} = ", size]
+            is_static = static is Static.KNOWN or (static is Static.WHOLE and size.constant == side == stated)
+            valid.append(size.constant if is_static else None)
+            pieces += [] if valid[-1] is not None else [f" {key} = ", size]
         text = self.tile_type(kind._replace(valid_rows=valid[0], valid_cols=valid[1]))
         tag = ' {pto.view_semantics = "subview"}' * is_subview
         return self.value(self.add(*pieces, f"{tag} : {text}"), text, name)

@@ -95,6 +95,19 @@ class Variables(Memory):
             return self.cast(value, expression.type)  # type: ignore[arg-type]
         return getattr(self, f"_{expression.op}")(expression, *expression.args)
 
+    def held_by(self, var: Var, expression: Expr) -> Any:
+        """What a variable means once it is given an expression."""
+        if tiles := self.census.choices.get(var):
+            return Pick(self._number(self.reference(expression), tiles), tiles)
+        return self.reference(expression) if self.census.assignments[var] == 1 else self.evaluate(expression)
+
+    def _number(self, reference: Any, tiles: tuple[Var, ...]) -> Value:
+        if type(reference) is Pick:
+            return self.choose(reference.selector, [self._number(option, tiles) for option in reference.options])
+        if type(reference) is not Var:
+            raise self.refusal("PTO IR cannot follow this tile from one variable to the next")
+        return self.constant(tiles.index(reference))
+
     def _read(self, reference: Any) -> Any:
         if type(reference) is Var:
             return self._read(self.meaning(reference))
@@ -118,7 +131,7 @@ class Variables(Memory):
     def _allocate(self, tile: Tile, origin: Expr) -> Value:
         allocs = (self.census.allocs.get(root) for root in self.census.flow.roots(origin))
         is_subview = any(alloc and alloc.binding is Binding.SUBVIEW for alloc in allocs)
-        return self.allocate(tile, name_of(origin), is_subview=is_subview)
+        return self.allocate(tile, name_of(origin), self.census.static(origin), is_subview=is_subview)
 
     def handle(self, expression: Expr, tile: Tile | None = None) -> Value:
         tile = tile or self.evaluate(expression)

@@ -57,8 +57,7 @@ class _Core:
                 case Scope():
                     self.body(statement.body if statement.core in (None, self.kind) else [])
                 case Let():
-                    is_final = out.census.assignments[statement.var] == 1
-                    self._assign(statement, (out.reference if is_final else out.evaluate)(statement.value))
+                    self._assign(statement, out.held_by(statement.var, statement.value))
                 case Alloc():
                     self._assign(statement, out.named(statement.var, self._tile(statement)))
                 case Instr():
@@ -137,6 +136,9 @@ class _Function:
         self.signals = Value(pointer_text(I64), "ffts")
         for value in (*self.parameters.values(), *self.out.lengths.values()):
             value.is_outermost = True
+        effects = (statement for statement in census.flow.statements if type(statement) is Effect)
+        if self.program.target is A3 and any(effect.act in _ACROSS_CORES for effect in effects):
+            self.out.effect("pto.set_ffts ", self.signals, f" : {self.signals.type_text}")
 
     def write(self, kind: CoreKind, peer: str | None = None) -> None:
         out = self.out
@@ -182,10 +184,13 @@ def _core_attribute(kind: CoreKind) -> str:
 
 
 def _half_names(flow: Flow, name: str) -> dict[CoreKind, str] | None:
-    """The names of a function for each half, where sections will not do: they have no names, and hold no queues."""
+    """The names of a function for each half, where sections will not do.
+
+    They have no names, and the official compiler takes neither queues nor `scf.while` in them.
+    """
     scopes = [s for s in flow.statements if type(s) is Scope and s.core]
     given = {s.core: _symbol(s.name) for s in scopes if s.name.removeprefix("section.") != s.core and s.name != name}
-    if given or any(type(s) is Effect and s.act is Act.INIT_QUEUE for s in flow.statements):
+    if given or any(type(s) is While or (type(s) is Effect and s.act is Act.INIT_QUEUE) for s in flow.statements):
         names = {kind: given.get(kind, name + suffix) for kind, suffix in HALF_SUFFIXES.items()}
         return names if len({name, *names.values()}) == 3 else {k: name + s for k, s in HALF_SUFFIXES.items()}
     return None
@@ -196,8 +201,6 @@ def _kernel(program: Program, aliases: dict[TileType, str]) -> Iterator[Line]:
     census, name = Census(flow), _symbol(program.name)
     entry = _Function(name, census, aliases)
     attributes = ["pto.entry"]
-    if program.target is A3 and any(type(s) is Effect and s.act in _ACROSS_CORES for s in flow.statements):
-        entry.out.effect("pto.set_ffts ", entry.signals, f" : {entry.signals.type_text}")
     halves: dict[CoreKind, _Function] = {}
     if kind := lone_core(flow):
         attributes.append(_core_attribute(kind))
