@@ -10,6 +10,8 @@ from ptoasm.program.nodes import Act, Alloc, Apply, Argument, Const, Effect, Exp
 from ptoasm.program.scalars import OPERATIONS, as_type
 
 TENSOR_SIZES = (128, 16, 1)
+# For a size that only bounds accesses, and so makes no work.
+AMPLE_SIZE = 1 << 16
 # Kernels use -1 for "none", and the last position of a block often starts some work.
 LOADED_VALUES = (1, 0, 127, -1)
 MOST_TRIALS = 24
@@ -79,6 +81,7 @@ def harmless(flow: Flow, unknown: list[Argument]) -> Iterator[Guess]:
     def candidates() -> Iterator[Guess]:
         usual = by_role(TENSOR_SIZES[0], 1)
         yield _guess(unknown, usual, 1)
+        yield _guess(unknown, (AMPLE_SIZE if bit & sizing & ~counting else value for bit, value in zip(bits, usual)), 1)
         for loaded in LOADED_VALUES if _loads_decide(flow) else (1,):
             yield _guess(unknown, usual, loaded)
             for size in TENSOR_SIZES:

@@ -49,7 +49,9 @@ def allocate(alloc: Alloc, address: int, rows: int, cols: int, out: int, then: i
         key = (core.launch, r[address], r[rows], r[cols])
         tile = known.get(key)
         if tile is None:
-            tile = known[key] = geometry(core, r)
+            tile = geometry(core, r)
+            if r[rows] in (None, tile.rows) and r[cols] in (None, tile.cols):
+                known[key] = tile
             if r[address] is not None and not is_view:
                 note_address(core, alloc, var, tile, check=computed_address)
         r[out] = TileRef(tile, var, var, None if is_view else {})
@@ -124,20 +126,22 @@ def _subview(job: Job) -> Step:
     kind, name = tile_type(node), name_of(node)
     known: dict[tuple[object, ...], Tile] = {}
 
-    def geometry(core: Core, whole: Tile, row: int, col: int, rows: int, cols: int) -> Tile:
-        rows, cols = fitted(core, statement, var.name if var else name, kind, rows, cols)
+    def geometry(core: Core, whole: Tile, *asked: int) -> Tile:
+        row, col, rows, cols = *asked[:2], *fitted(core, statement, var.name if var else name, kind, *asked[2:])
         if rows and cols and not (0 <= row <= whole.type.rows - rows and 0 <= col <= whole.type.cols - cols):
-            message = f"this subview covers {rows} x {cols} elements at [{row}, {col}] of `{name}`, which is only {whole.type.rows} x {whole.type.cols}"
-            core.launch.fault(core, statement, Diagnostic("bounds", message, statement.span.focus(name)))
+            if core.launch.is_news("subview", statement):
+                message = f"this subview covers {rows} x {cols} elements at [{row}, {col}] of `{name}`, which is only {whole.type.rows} x {whole.type.cols}"
+                core.launch.fault(core, statement, Diagnostic("bounds", message, statement.span.focus(name)))
             row, col = max(0, min(row, whole.type.rows - rows)), max(0, min(col, whole.type.cols - cols))
-        return whole.subview(kind, row, col, rows, cols)
+        tile = whole.subview(kind, row, col, rows, cols)
+        if (row, col, rows, cols) == asked:
+            known[whole, *asked] = tile
+        return tile
 
     def step(core: Core, r: Registers) -> int:
         ref = r[parent]
-        key = (core.launch, ref.shape, r[row_at], r[col_at], r[rows_at], r[cols_at])
-        tile = known.get(key)
-        if tile is None:
-            tile = known[key] = geometry(core, *key[1:])
+        key = (ref.shape, r[row_at], r[col_at], r[rows_at], r[cols_at])
+        tile = known.get(key) or geometry(core, *key)
         r[out] = TileRef(tile, var or ref.var, ref.origin, ref.written)
         return then
 
