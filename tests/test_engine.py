@@ -33,6 +33,13 @@ def test_a_region_holds_exactly_its_bytes(drawn):
     assert {made.start + n for n in range(made.end - made.start) if made.mask >> n & 1} == bytes_of(*drawn)
 
 
+@given(byte_sets, st.integers(-30, 30), st.integers(1, 6), st.none() | dimensions)
+def test_regions_meet_exactly_when_they_share_a_byte(one, shift, run, steps):
+    other = (one[0] + shift, run, one[2] if steps is None else steps)
+    a, b = (region(drawn[0], Pattern(*drawn[1:])) for drawn in (one, other))
+    assert a.meets(b) == bool(bytes_of(*one) & bytes_of(*other))
+
+
 @given(st.lists(byte_sets, min_size=1, max_size=6))
 def test_footprints_share_an_atom_exactly_when_they_share_a_byte(drawn):
     atoms = [set(own) for own in atoms_of([(offset, Pattern(run, steps)) for offset, run, steps in drawn])]
@@ -181,3 +188,18 @@ def test_a_copied_machine_runs_on_by_itself(steps):
     copy.deepcopy(machine).run()
     a, b = (memory.tensor(name).astype(np.float64) for name in "ab")
     np.testing.assert_allclose(memory.tensor("c"), a @ b.T, atol=1e-4)
+
+
+def test_a_kernel_that_is_run_again_is_checked_again_for_other_arguments():
+    rows = kernel("""
+        .arg row : i32
+        .arg x : in f32[?]
+        .arg y : out f32[8]
+        t = tload x[row * 8] : vec f32[1, 8]
+        tstore t, y
+    """)
+    for x in (np.arange(16.0), -np.arange(16.0)):
+        assert np.array_equal(rows.run(x=x, row=1)["y"], x[8:])
+    for given in ({"x": x[:8], "row": 1}, {"x": x, "row": 2}):
+        with pytest.raises(ptoasm.PtoError, match="bounds"):
+            rows.run(given)

@@ -55,7 +55,7 @@ class Prepared:
             computes=True,
             doubting=False,
             made_up=launch.made_up & ~given,
-            addresses=tried.addresses if self.exact else {},
+            addresses=dict(tried.addresses) if self.exact else {},
         )
         self._inputs, self._seed, self._limit = inputs, seed, memory_limit
 

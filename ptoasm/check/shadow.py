@@ -60,6 +60,8 @@ class Shadow:
                     ]
         found = []
         for piece in near:
+            if region.stride and region.interleaves(piece.region):
+                continue
             inside = region.solid and start <= piece.region.start and piece.region.end <= end
             if shared := piece.left if inside else piece.left & region.mask_at(piece.region.start):
                 found.append((piece, shared))

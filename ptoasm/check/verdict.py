@@ -104,6 +104,19 @@ def check(setup: Setup, *, mending: bool = False) -> Verdict:
 
 
 def rehearse(setup: Setup) -> Walk:
+    """The walk that a run will take. It is made again only if something that it can depend on has changed."""
+    plans = setup.plans
+    if any(plans.flow.bits[var] & plans.flow.deciding for var in setup.data):
+        return _best_walk(setup)
+    key = (dict(setup.scalars), {var: data.size for var, data in setup.data.items()}, setup.given, setup.step_limit)
+    if plans.rehearsed is None or plans.rehearsed[0] != key:
+        plans.rehearsed = (key, _best_walk(setup))
+        for buffer in plans.rehearsed[1].launch.buffers.values():
+            buffer.data = None  # The caller's arrays are not kept alive.
+    return plans.rehearsed[1]
+
+
+def _best_walk(setup: Setup) -> Walk:
     """The walk with the best made-up values: nothing goes wrong with them, and the kernel gets to store something."""
 
     def merit(walk: Walk) -> tuple[bool, bool]:

@@ -28,6 +28,8 @@ class Plans:
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
         self.bits: dict[Var, int] = {}
+        # The last rehearsal, and what it was given.
+        self.rehearsed: tuple[object, Walk] | None = None
 
     @cached_property
     def full(self) -> Lowered:

@@ -124,6 +124,12 @@ class Datapath:
                 return lambda values: keep(load(values[0].buffer, values[0].offset, touched, shape))
             fetch = self._memory(touched, call).fetcher(touched)
             return lambda values: keep(fetch())
+        if same_type and len(call.transfers) == 1 and not call.transfers[0].atomic:
+            on_chip, in_global = (touched, window) if isinstance(touched, Window) else (window, touched)
+            if isinstance(on_chip, Window) and isinstance(in_global, Extent) and _is_plain(on_chip.tile):
+                view = self._memory(on_chip, call).view(on_chip)
+                if view.shape == in_global.sizes:
+                    return (_loader if on_chip is window else _storer)(view, in_global, call.transfers[0].slot)
         read, write = self._reader(call, source, 0, Form.RAW), self._writer(call, target, slot)
         shape_out = window.sizes if isinstance(window, Extent) else (window.rows, window.cols)
         if same_type:
@@ -252,6 +258,20 @@ class Datapath:
         return lambda values, result: keep(
             result if isinstance(result, Panel) else Panel(np.broadcast_to(result, shape).astype(dtype))
         )
+
+
+def _loader(tile: Array, extent: Extent, slot: int) -> Reader:
+    def load(values: Values) -> None:
+        tile[...] = values[slot].buffer.view(values[slot].offset, extent)
+
+    return load
+
+
+def _storer(tile: Array, extent: Extent, slot: int) -> Reader:
+    def store(values: Values) -> None:
+        values[slot].buffer.store_view(values[slot].offset, extent)[...] = tile
+
+    return store
 
 
 def _chained(body: Callable[..., Any], readers: list[Reader], write: Writer) -> Reader:

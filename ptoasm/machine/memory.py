@@ -9,6 +9,7 @@ import numpy as np
 
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.panels import Panel, Slice
+from ptoasm.machine.regions import Region
 from ptoasm.machine.tiles import Window
 
 # Larger than any real space, so that a kernel with a `capacity` fault can still be run and looked at.
@@ -26,9 +27,10 @@ class Memory:
         self._used = 0
         self._kept: dict[Window, Panel] = {}
         self._encoded: dict[Window, Panel] = {}
-        # For each window that was ever kept or read, the kept windows that share bytes with it.
+        # For each window that was ever kept or read, the kept windows that share bytes with it; and its region.
         self._rivals: dict[Window, list[Window]] = {}
-        self._keepers: list[Window] = []
+        self._regions: list[Region] = []
+        self._keepers: dict[Window, Region] = {}
 
     def __deepcopy__(self, memo: Any) -> Memory:
         twin = Memory()
@@ -36,7 +38,7 @@ class Memory:
         twin._used = self._used
         twin._kept, twin._encoded = dict(self._kept), dict(self._encoded)
         twin._rivals = {window: list(rivals) for window, rivals in self._rivals.items()}
-        twin._keepers = list(self._keepers)
+        twin._keepers, twin._regions = dict(self._keepers), list(self._regions)
         return twin
 
     def view(self, window: Window) -> Array:
@@ -63,9 +65,9 @@ class Memory:
         """A function that writes a panel to the window."""
         rivals, kept = self._rivals_of(window), self._kept
         if window not in self._keepers:
-            self._keepers.append(window)
-            for other, others_rivals in self._rivals.items():
-                if other.region.meets(window.region):
+            own = self._keepers[window] = window.region
+            for other, others_rivals in zip(self._regions, self._rivals.values()):
+                if own.meets(other):
                     others_rivals.append(window)
 
         def keep(panel: Panel) -> None:
@@ -99,7 +101,9 @@ class Memory:
 
     def _rivals_of(self, window: Window) -> list[Window]:
         if window not in self._rivals:
-            self._rivals[window] = [other for other in self._keepers if other.region.meets(window.region)]
+            own = window.region
+            self._rivals[window] = [other for other, theirs in self._keepers.items() if own.meets(theirs)]
+            self._regions.append(own)
         return self._rivals[window]
 
     def _release(self, window: Window, successor: Window) -> None:

@@ -49,20 +49,28 @@ class Pattern(Shared):
 class Region(Shared):
     """On-chip bytes. Bit n of `mask` stands for byte `start + n`. Equal regions are normally one object."""
 
-    __slots__ = ("end", "mask", "solid", "start")
+    __slots__ = ("end", "mask", "solid", "start", "stride", "width")
 
     def __init__(self, start: int, run: int, steps: Steps) -> None:
         self.start = start
         self.mask = _mask(run, steps)
         self.end = start + self.mask.bit_length()
         self.solid = not steps
+        # The widest stride, and how much of each such stretch is spanned.
+        self.stride = steps[-1][1] if steps else 0
+        self.width = self.end - start - (steps[-1][0] - 1) * self.stride if steps else run
 
     def mask_at(self, origin: int) -> int:
         """The mask with bit 0 standing for byte `origin`; bytes below it are left out."""
         return shifted(self.mask, self.start - origin)
 
+    def interleaves(self, other: Region) -> bool:
+        """Whether each lies in the other's gaps, as two rows of an NZ tile do. It spares comparing long masks."""
+        stride = self.stride
+        return 0 < stride == other.stride and self.width <= (other.start - self.start) % stride <= stride - other.width
+
     def meets(self, other: Region) -> bool:
-        if self.start >= other.end or other.start >= self.end:
+        if self.start >= other.end or other.start >= self.end or self.interleaves(other):
             return False
         return (self.solid and other.solid) or bool(self.mask & other.mask_at(self.start))
 
