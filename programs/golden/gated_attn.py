@@ -12,5 +12,5 @@ def round_to_bf16(values):
     return np.where(np.isnan(values), values, rounded.view(np.float32))
 
 
-def golden(cmp, sel, win, gate):
+def golden(cmp, sel, win, gate, **_):
     return {"out": round_to_bf16((cmp * gate[..., 0:1] + sel * gate[..., 1:2]) + win * gate[..., 2:3])}

@@ -1,9 +1,14 @@
 """The reference for pse_attn_varlen.pto."""
 
+import runpy
 from functools import partial
+from pathlib import Path
 
 import numpy as np
-from attention import attention, position_bias
+
+# By its path, so that this file works however it is loaded.
+shared = runpy.run_path(str(Path(__file__).with_name("attention.py")))
+attention, position_bias = shared["attention"], shared["position_bias"]
 
 
 def golden(q, k, v, q_lens, kv_lens, pse, slopes, scale, B, G, H, PSE_B, PSE_LAYOUT, **switches):
