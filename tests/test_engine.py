@@ -200,6 +200,21 @@ def test_a_kernel_that_is_run_again_is_checked_again_for_other_arguments():
     """)
     for x in (np.arange(16.0), -np.arange(16.0)):
         assert np.array_equal(rows.run(x=x, row=1)["y"], x[8:])
-    for given in ({"x": x[:8], "row": 1}, {"x": x, "row": 2}):
+    for arguments in ({"x": x[:8], "row": 1}, {"x": x, "row": 2}):
         with pytest.raises(ptoasm.PtoError, match="bounds"):
-            rows.run(given)
+            rows.run(arguments)
+
+
+def test_a_length_that_nobody_gave_is_made_up():
+    doubled = kernel("""
+        .arg x : in f32[?]
+        .arg y : out f32[?]
+        for i in 0 .. len(x) step 64 {
+            t = tload x[i] : vec f32[1, 64]
+            t = tadd t, t
+            tstore t, y[i]
+        }
+    """)
+    assert doubled.check().ok
+    result = doubled.run()
+    assert result["y"].size > 64 and np.array_equal(result["y"], 2 * result["x"])

@@ -13,7 +13,7 @@ from ptoasm.check.shadow import Piece, Shadow
 from ptoasm.engine.core import Block, Core
 from ptoasm.engine.issue import Site
 from ptoasm.engine.observer import Observer
-from ptoasm.engine.values import Loops, View
+from ptoasm.engine.values import Loops, TileRef, View
 from ptoasm.isa.call import HIDDEN, Access, Call, Transfer
 from ptoasm.isa.table import Role
 from ptoasm.machine.regions import Region, byte_range, shifted
@@ -201,6 +201,8 @@ class Watcher(Observer):
             if not excused and launch.is_news("uninit", stamp[2]):
                 contents.report_unwritten(launch, self.side(stamp, access.slot, False), access, scratch=scratch)
             return 0
+        if stamp[2].ill_typed or any(fault.severity == "error" for fault in stamp[3].faults):
+            return 0  # Its operands do not line up, so there are no elements to follow.
         if (
             axis is not None
             and (line := junk.mixed_line(access.window, spoilt, axis))
@@ -272,7 +274,7 @@ class Watcher(Observer):
                 )
             return
         for operand, value in zip(call.op.operands, stamp[4]):
-            if operand.is_destination and not operand.is_global and value.written is not None:
+            if operand.is_destination and type(value) is TileRef and value.written is not None:
                 value.written[_TARGETED] = None
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -12,7 +11,6 @@ from ptoasm import __version__
 
 # Each is a function of that name in a module of that name.
 COMMANDS = ("run", "check", "debug", "asm", "disasm", "profile", "isa", "examples")
-COMMANDS = tuple(name for name in COMMANDS if find_spec(f"ptoasm.cli.{name}"))  # type: ignore[assignment]
 
 
 def _version(wanted: bool) -> None:

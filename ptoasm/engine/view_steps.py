@@ -15,6 +15,8 @@ from ptoasm.program.validate import name_of
 
 # The length of a buffer that has none yet.
 OPEN_LENGTH = 1 << 40
+# What a kernel that asks for such a length is told. Accesses past it are still let through.
+MADE_UP_LENGTH = 4096
 
 
 def fetcher(registers: Sequence[int]) -> Callable[[Registers], tuple[Any, ...]]:
@@ -114,7 +116,11 @@ def _side(field: str) -> Callable[[Job], Step]:
     def make(job: Job) -> Step:
         def side(core: Core, view: View, axis: int) -> int:
             sides: tuple[int, ...] = getattr(view.shape, field)
-            return sides[checked_index(core, job.statement, f"the {field} of the view", sides, axis)]
+            size = sides[checked_index(core, job.statement, f"the {field} of the view", sides, axis)]
+            if size != OPEN_LENGTH or view.buffer.size is not None:
+                return size
+            view.buffer.reach = max(view.buffer.reach, MADE_UP_LENGTH * view.buffer.dtype.size)
+            return MADE_UP_LENGTH
 
         return computed(side)(job)
 

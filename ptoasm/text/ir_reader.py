@@ -44,6 +44,7 @@ from ptoasm.text.mlir_types import dimensions, read_type
 LAUNCHER_PREFIX = "%__pypto_spmd_"
 TERMINATORS = ("return", "func.return", "scf.yield", "scf.condition")
 VECTOR_REGISTER = OpaqueType("vector")
+_BOOKKEEPING = ("operandSegmentSizes", "candidates")
 _KIND_NAMES = {DType: "a scalar", TileType: "a tile", ViewType: "a view", PointerType: "a pointer"}
 
 
@@ -408,7 +409,7 @@ def read_instruction(op: Op) -> Expr | None:
     if not op.name.startswith("pto.") or not any(form.in_ir for form in TABLE.get(mnemonic, ())):
         raise _unknown(op, mnemonic)
     parts = op.parts
-    attrs = {key: value for key, value in parts.attrs.items() if "." not in key and key != "operandSegmentSizes"}
+    attrs = {key: value for key, value in parts.attrs.items() if "." not in key and key not in _BOOKKEEPING}
     if parts.literals:
         attrs["axis"] = parts.literals[0]
     if "no_tmp" in parts.keywords:
@@ -416,6 +417,8 @@ def read_instruction(op: Op) -> Expr | None:
     if op.syntax.is_generic:
         values = _without_registers(op.operands(more=object))
         segments = parts.attrs.get("operandSegmentSizes")
+        if mnemonic == "tmrgsort" and isinstance(segments, list) and segments[1:4:2] == [0, 0]:
+            attrs["no_tmp"] = True  # Neither a block length nor scratch: all the sources are lists.
         form, roles = find_generic_form(mnemonic, list(map(operand_kind, values)), segments, attrs, op.span)
         operands = dict(zip(roles, values))
     else:
