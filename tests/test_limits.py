@@ -66,7 +66,7 @@ def test_text_that_doubles_forty_times(what, errors, monkeypatch):
 
 @pytest.mark.parametrize("more", [[], ["--keep-going"]])
 def test_an_endless_loop_is_stopped(errors, more):
-    assert errors("while 1 {\nbarrier V\n}", "--max-steps", 1000, *more) == ["limit"]
+    assert errors("while 1 {\nbarrier V\n}", *more) == ["limit"]
 
 
 @pytest.mark.parametrize(

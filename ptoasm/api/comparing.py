@@ -40,6 +40,8 @@ class Comparison(NamedTuple):
     expected: float
     rtol: float
     atol: float
+    # The place of `first` among the flattened elements.
+    first_flat: int = 0
 
     @property
     def diagnostic(self) -> Diagnostic | None:
@@ -132,7 +134,9 @@ def compare(
     if not got.size:
         return Comparison(name, 0, 0, (), (), 0, 0, rtol, atol)
     where = [tuple(map(int, np.unravel_index(position, shape))) for position in (first, worst)]
-    return Comparison(name, got.size, wrong, where[0], where[1], float(got[worst]), float(wanted[worst]), rtol, atol)
+    return Comparison(
+        name, got.size, wrong, where[0], where[1], float(got[worst]), float(wanted[worst]), rtol, atol, first
+    )
 
 
 class Golden:

@@ -77,7 +77,7 @@ def show_run(
             parts.append(state.output_table(result, width))
     show(console, [line for part in parts if part for line in (*part, [])])
     show_diagnostics(console, result.diagnostics)
-    closing = state.made_up(result, seed, width)
+    closing = state.made_up(result.made_up, result.global_memory, seed, width)
     for comparison in comparisons:
         if not comparison.wrong:
             error = abs(comparison.got - comparison.expected)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, groupby
 
 from ptoasm.api.results import Placed, Report, Result, TileState
+from ptoasm.api.tensors import GlobalMemory
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import CoreKind, Target
 from ptoasm.source.diagnostics import Diagnostic, plural, size_text
@@ -164,12 +165,11 @@ def summary(files: int, failures: int) -> Line:
     return [(f"{failures:,} of {files:,} files failed", "error") if failures else (f"all {files:,} files are ok", "ok")]
 
 
-def made_up(result: Result, seed: int, width: int) -> list[Line]:
-    if not result.made_up:
+def made_up(made: Mapping[str, str], memory: GlobalMemory, seed: int, width: int) -> list[Line]:
+    if not made:
         return []
-    memory = result.global_memory
-    random = [name for name, how in result.made_up.items() if how == "random"]
+    random = [name for name, how in made.items() if how == "random"]
     named = [name if memory.arguments[name].shape else name + type_text("", memory.shape(name)) for name in random]
     parts = [f"{', '.join(named)} random (seed {seed})"] * bool(random)
-    parts += [f"{name} = {how}" for name, how in result.made_up.items() if how != "random"]
+    parts += [f"{name} = {how}" for name, how in made.items() if how != "random"]
     return wrapped(("made up: ", "note"), "; ".join(parts) + "; `--in` and `--arg` give real values", width)
