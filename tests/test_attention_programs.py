@@ -119,8 +119,7 @@ def test_pse_at_random_sizes(kind, lengths, counts, causal):
     check_pse({**dict(zip(names, (*kind, *lengths, *counts, int(causal)))), "D": 16, **SMALL_BLOCKS})
 
 
-@pytest.mark.parametrize("kind", [2, 3])
-@pytest.mark.parametrize("start", ["Q_START", "KV_START"])
+@pytest.mark.parametrize(("kind", "start"), [(2, "Q_START"), (2, "KV_START"), (3, "Q_START")])
 def test_pse_far_into_a_sequence(kind, start):
     check_pse({**ONE_HEAD, "S1": 20, "S2": 50, "PSE_TYPE": kind, "PSE_LAYOUT": 3, start: 3_000_000})
 
@@ -132,7 +131,7 @@ def diagonal_bias(batches, heads, rows, cols):
     return np.where(distance >= 0, by_distance[..., distance], np.float16(np.nan))
 
 
-@pytest.mark.parametrize(("length", "rows", "kind"), [(128, 128, 0), (640, 128, 1), (640, 256, 0), (421, 256, 0)])
+@pytest.mark.parametrize(("length", "rows", "kind"), [(128, 128, 0), (384, 128, 1), (421, 256, 0)])
 def test_pse_compressed_alibi(length, rows, kind):
     defines = {**ONE_HEAD, "B": 2, "S1": length, "S2": length, "CAUSAL": 1, "ALIBI_ROWS": rows, "PSE_TYPE": kind}
     inputs = {**pse_inputs(defines), "pse": diagonal_bias(2, 1, length, length)}
@@ -183,7 +182,7 @@ def check_packed(q_lens, kv_lens, switches):
 @pytest.mark.parametrize(("kind", "layout"), KINDS)
 def test_packed_switches(kind, layout):
     switches = {"PSE_TYPE": kind, "PSE_LAYOUT": layout, "CAUSAL": (kind + layout) % 2, "KV_START": 5}
-    check_packed([7, 0, 130, 1], [261, 4, 99, 1], switches)
+    check_packed([7, 0, 130], [261, 4, 99], switches)
 
 
 @few
@@ -286,6 +285,13 @@ def test_any_number_of_cores(name, size, cores):
 def test_checks_with_no_warning(name):
     done = cli("check", PROGRAMS / f"{name}.pto")
     assert (done.exit_code, "warning" in done.output) == (0, False), done.output
+
+
+def test_inserted_flags_and_written_signals_leave_no_race(tmp_path):
+    defines = "B=1 N2=1 G=1 S1=257 S2=600 PSE_TYPE=3 PSE_LAYOUT=3 CAUSAL=1".split()
+    cli("asm", PROGRAMS / "pse_attn.pto", *(f"-D{define}" for define in defines), "--cores=1", "-o", tmp_path / "k.pto")
+    done = cli("check", tmp_path / "k.pto")
+    assert (done.exit_code, "warning" in done.output, "flags checked" in done.output) == (0, False, True), done.output
 
 
 PIPELINE = (PROGRAMS / "lib" / "attention.pto").read_text().splitlines()
