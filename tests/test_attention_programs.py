@@ -288,7 +288,7 @@ def test_checks_with_no_warning(name):
 
 
 def test_inserted_flags_and_written_signals_leave_no_race(tmp_path):
-    defines = "B=1 N2=1 G=1 S1=257 S2=600 PSE_TYPE=3 PSE_LAYOUT=3 CAUSAL=1".split()
+    defines = ["B=1", "N2=1", "G=1", "S1=257", "S2=600", "PSE_TYPE=3", "PSE_LAYOUT=3", "CAUSAL=1"]
     cli("asm", PROGRAMS / "pse_attn.pto", *(f"-D{define}" for define in defines), "--cores=1", "-o", tmp_path / "k.pto")
     done = cli("check", tmp_path / "k.pto")
     assert (done.exit_code, "warning" in done.output, "flags checked" in done.output) == (0, False, True), done.output
