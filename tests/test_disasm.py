@@ -368,6 +368,57 @@ def test_printing_assembly_keeps_its_values():
     assert codes(once, defines={"N": 16}) == ["assert"]
 
 
+def test_every_other_statement_prints_as_it_was_written():
+    text = textwrap.dedent("""\
+        .kernel "all of it"
+        .arch a5
+        .cores ?
+        .l0_slot 65536
+
+        .arg slots : work f32[8, 16, 16]
+        .arg idle  : f16[?]
+        .arg scale : f32 = -inf
+        .arg n     : i32 = block_num
+
+        .view first : f32[16, 16] nz = slots offset 256
+        .tile a : left f8E4M3FN[16, 64] {pad = zero, compact = 1} @ 0x400
+        .tile b : scaling f8E8M0[16, 2] @ 0x40
+        .tile c : vec f32[8, 8] {alias} @ n * 256
+        .tile d[2] : vec f32[8, 8] @ [0x200, 0x0]
+        .tile e : vec f32[8, 8] @ pinned
+        b = tget_scale_addr a
+        tassign d[n % 2], 0x800
+        f = bitcast e : vec i32[8, 8] {valid = [?, ?]}
+        d[1, 0, n] = tinsert c
+        init_queue {id = 1, to_vector = 0x0, to_cube = 0x20, slot_size = 1024, slots = 2, ring = first, relu}
+        set_quant scale {id = 1}
+        slot = talloc {id = 1, split = 2}
+        tpush slot {id = 1, split = 2}
+        e = tpop n, 8 {id = 1}
+        tfree {id = 1}
+        get_buf MTE2, n - (n - 1) {mode = 1}
+        rls_buf MTE2, 1
+        set_signal FIX, 3
+        wait_intra_block V, 4
+        barrier ALL
+        syncall vector
+        fence
+        cacheinvalid
+        if n < 0 or not (n > 1) {
+            trap
+        } else if dim(slot, 0) > stride(first, 1) {
+            assert (n + 1) * 2 > 0, "a \\"count\\""
+        }
+        """)
+    assert assembly_of(text) == text
+
+
+def test_f64_arithmetic_is_refused_and_not_rounded():
+    body = '%b = arith.mulf %a, %a : f64  pto.print ins("%f", %b : f64)'
+    with pytest.raises(ptoasm.PtoError, match="unsupported"):
+        assembly_of(PRELUDE + function(body, ", %a: f64"))
+
+
 @pytest.fixture
 def two_entries(tmp_path):
     store = "%v = arith.constant {} : f32  pto.store %v, %y[%c0] : !F, index, f32"
