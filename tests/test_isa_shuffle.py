@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from instruction_support import RAGGED, UNTOUCHED, Tile, assert_holds, blank, each, faults, run, sample
+from support import kernel
 
 ROWS, COLS = RAGGED
 LANGUAGES = ("assembly", "custom", "generic")
@@ -76,6 +77,11 @@ def test_the_random_counter_carries_across_words_and_rows(cols, row_step):
     for row, group in ((0, 2), (0, 3), (0, 70), (2, 1)):
         alone = started_at(start + row * row_step + group, (1, 4))[0, :4]
         assert bits[row, 4 * group : 4 * group + 4].tolist() == alone.tolist()
+
+
+def test_a_refused_number_of_rounds_is_not_carried_out():
+    result = kernel("x = trandom 0, 0, 0, 0, 0, 0 {rounds = 1 << 40} : vec ui32[1, 8]").run(keep_going=True)
+    assert [found.code for found in result.diagnostics] == ["value"]
 
 
 @pytest.mark.parametrize(("mnemonic", "sign"), [("taddreluconv", 1), ("tsubreluconv", -1)])

@@ -18,6 +18,7 @@ MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 WORD = 0xFFFFFFFF
 WORDS = 4
+ROUNDS = (7, 10)
 
 
 def _philox(counter: list[Array], key: list[int], rounds: int) -> list[Array]:
@@ -46,7 +47,7 @@ def _counted(start: list[int], steps: Array) -> list[Array]:
 
 
 def _rounds_exist(call: Call) -> Iterator[Fault]:
-    if call.attrs["rounds"] not in (7, 10):
+    if call.attrs["rounds"] not in ROUNDS:
         yield Fault("value", f"`trandom` makes 7 or 10 rounds, not {call.attrs['rounds']}")
 
 
@@ -67,5 +68,6 @@ def trandom(*scalars: float, rounds: int, call: Call) -> Array:
     # The chip's last step in a row counts columns where the others count groups of four.
     row_step = (ceil_div(dst.cols, WORDS * lanes) - 1) * lanes + (dst.cols - 1) % lanes + 1
     steps = np.arange(dst.rows)[:, None] * row_step + np.arange(ceil_div(dst.cols, WORDS))
-    bits = np.stack(_philox(_counted(words[2:], steps), words[:2], rounds), -1)
+    # Under --keep-going a refused number of rounds gets here too.
+    bits = np.stack(_philox(_counted(words[2:], steps), words[:2], min(rounds, max(ROUNDS))), -1)
     return bits.reshape(dst.rows, -1)[:, : dst.cols]
