@@ -232,6 +232,24 @@ def test_an_index_outside_the_table_is_an_error(line):
         kernel(indexed_kernel("assembly", "row", line)).run(indices=ROW_INDICES[:, :5].copy())
 
 
+@pytest.mark.parametrize(("coalesce", "pipe", "found"), [("elem", "S", []), ("row", "MTE2", ["overlap"])])
+def test_on_a3_elements_come_by_the_scalar_unit_and_may_replace_their_indices(coalesce, pipe, found):
+    text = f"""
+        .arch a3
+        .arg table : in i32[20, 8]
+        .arg io : inout i32[1, 8]
+        .tile at : vec i32[1, 8]
+        at = tload io
+        set_flag MTE2, S, 0
+        wait_flag MTE2, S, 0
+        at = mgather table, at {{coalesce = {coalesce}}}
+        set_flag {pipe}, MTE3, 0
+        wait_flag {pipe}, MTE3, 0
+        tstore at, io
+    """
+    assert codes(text)[:1] == found
+
+
 def test_a3_has_no_atomic_maximum():
     text = indexed_kernel("assembly", "row", "mscatter data, at, table {scatterAtomicOp = max}")
     assert codes(text, arch="a3") == ["dtype"]

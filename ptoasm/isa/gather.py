@@ -155,7 +155,7 @@ def _order_of_integers(call: Call) -> Iterator[Fault]:
     example="""\
 .arg %scores : !pto.tile<8x64xf32>
 .tile %where : vec i32[8, 64]
-.tile %count : vec i32[8, 1]
+.tile %count : vec i32[1, 8]
 %where, %count = tgather %scores, 0.5 {cmpMode = gt}
 """,
 )

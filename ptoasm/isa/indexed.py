@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -116,6 +117,17 @@ def _load(src: Array, indices: Array, *, gatherOob: str, call: Call, report: Rep
     return loaded
 
 
+def _gather_pipe(call: Call) -> Pipe:
+    """a3 fetches rows by DMA, but single elements with the scalar unit."""
+    return Pipe.V if call.target is A5 else Pipe.MTE2 if by_row(call) else Pipe.S
+
+
+def _elements_line_up(call: Call) -> None:
+    """With one index for each element, the result may take the indices' place."""
+    for access in call.reads:
+        access.operand = replace(access.operand, aligned=not by_row(call))
+
+
 def _staging(call: Call, view: Extent) -> Extent | None:
     kind = call.tile("dst").type
     return None if by_row(call) else _run(view, kind.rows * kind.cols)
@@ -139,7 +151,8 @@ define(
     _load,
     _MEANING,
     (TABLE_READ, In("indices", _indices, own_type=WORDS), Out()),
-    pipe=lambda call: Pipe.V if call.target is A5 else Pipe.MTE2,
+    pipe=_gather_pipe,
+    adjust=_elements_line_up,
     checks=TILE_CHECKS,
     example="""\
 .arg table : in f32[100, 32]

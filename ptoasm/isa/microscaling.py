@@ -99,11 +99,11 @@ def _whole_groups(call: Call) -> Iterator[Fault]:
     checks=(_whole_groups, runs_fit("exp", "max", "scaling", "boxes")),
     example="""\
 .arch a5
-.arg %x : !pto.tile<16x64xf32>
-.tile %fp8 : vec i8[16, 64]
-.tile %exp : vec ui8[1, 32]
-.tile %max : vec f32[1, 32]
-.tile %scaling : vec f32[1, 64] {valid = [1, 32]}
+.arg %x : !pto.tile<32x64xf32>
+.tile %fp8 : vec i8[32, 64]
+.tile %exp : vec ui8[1, 64]
+.tile %max : vec f32[1, 64]
+.tile %scaling : vec f32[1, 64]
 %fp8, %exp, %max, %scaling = tquant.mx %x {quant_type = MXFP8}
 """,
 )
