@@ -67,12 +67,21 @@ def converted(value, source, target, mode, saturate):
         return convert(values, source, target, mode, saturate)
 
 
+def together_and_alone(numbers, source, target, mode, saturate):
+    """One value out of range sends a whole tile down the general path, which must agree with the fast ones."""
+    values = np.array(numbers, source.numpy)
+    with np.errstate(all="ignore"):
+        together = convert(values, source, target, mode, saturate)
+        alone = [convert(one, source, target, mode, saturate) for one in values[:, None]]
+    assert np.concatenate(alone).tobytes() == together.tobytes()
+    return (together.astype(np.float64) if target.is_float else together).tolist()
+
+
 @pytest.mark.parametrize("name", ["f16", "bf16", "f8e4m3fn", "f8e5m2"])
 @given(values=st.lists(singles, min_size=1), mode=modes, saturate=st.booleans())
 def test_narrowing_floats(name, values, mode, saturate):
     acts_as = "RINT" if mode == "NONE" or (mode == "ODD" and name != "f16") else mode
-    with np.errstate(all="ignore"):
-        got = convert(np.float32(values), F32, DTYPES[name], mode, saturate).astype(np.float64)
+    got = together_and_alone(values, F32, DTYPES[name], mode, saturate)
     np.testing.assert_array_equal(got, [nearest_float(Fraction(value), name, acts_as, saturate) for value in values])
 
 
@@ -84,6 +93,13 @@ def test_every_half_and_every_tie_between_two():
     )
     values = np.stack((sizes, -sizes)).T
     assert convert(values, F32, F16).tobytes() == values.astype(np.float16).tobytes()
+    away = np.concatenate((halves, halves[1:], halves[:-1], halves[1:], [0, 0]))
+    np.testing.assert_array_equal(convert(values, F32, F16, "ROUND"), np.stack((away, -away)).T)
+
+
+@pytest.mark.parametrize("value", [0.5 - 2**-25, 0.5, 2.5, -2.5, 2**22 + 0.5, 2**23 + 1, -(2**24) + 1, 2.0**31])
+def test_ties_go_away_from_zero_and_nothing_else_does(value):
+    assert converted(value, F32, DTYPES["i32"], "ROUND", True)[0, 0] == min(whole(Fraction(value), "ROUND"), 2**31 - 1)
 
 
 @pytest.mark.parametrize("name", ["i8", "ui8", "i16", "i32", "i64", "f32"])
@@ -92,8 +108,7 @@ def test_floats_to_whole_numbers(name, values, mode, saturate):
     target = DTYPES[name]
     acts_as = mode if mode not in ("ODD", "NONE") else "RINT" if target is F32 else "TRUNC"
     wanted = [whole(Fraction(value), acts_as) for value in values]
-    with np.errstate(all="ignore"):
-        got = convert(np.float32(values), F32, target, mode, saturate).tolist()
+    got = together_and_alone(values, F32, target, mode, saturate)
     assert got == (wanted if target is F32 else [fitted(number, target, saturate) for number in wanted])
 
 
@@ -110,8 +125,7 @@ def test_from_integers(pair, numbers, mode, saturate):
     source, target = (DTYPES[name] for name in pair.split())
     numbers = [fitted(number, source, saturate=False) for number in numbers]
     acts_as = "RINT" if mode in ("ODD", "NONE") else mode
-    with np.errstate(all="ignore"):
-        got = convert(np.array(numbers, source.numpy), source, target, mode, saturate).tolist()
+    got = together_and_alone(numbers, source, target, mode, saturate)
     assert got == [
         nearest_float(Fraction(n), target.name, acts_as, saturate) if target.is_float else fitted(n, target, saturate)
         for n in numbers

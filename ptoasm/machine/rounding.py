@@ -10,12 +10,15 @@ import numpy as np
 from ptoasm.machine import codes
 from ptoasm.machine.dtypes import F16, F32, HIF8, I4X2, I8, Array, DType
 
-_BITS_PAY_FROM = 256
+_BITS_PAY_FROM = 4096
+_WHOLE_IN_F32 = 1 << 24
 
 
 def _half_away(values: Array) -> Array:
-    whole = np.trunc(values)
-    return np.where(np.abs(values - whole) >= 0.5, whole + np.sign(values), whole)
+    # Adding a whole half would also carry the float just below one half upwards.
+    almost_half = np.nextafter(values.dtype.type(0.5), 0)
+    whole: Array = np.trunc(values + np.copysign(almost_half, values))
+    return whole
 
 
 def _to_odd(values: Array) -> Array:
@@ -62,12 +65,23 @@ def convert(values: Array, source: DType, target: DType, mode: str = "RINT", sat
         return _to_integer(TO_WHOLE[mode](values) if source.is_float else values, target, saturate)
     if source is target is F32:
         return TO_WHOLE[mode](values)
-    if target is F32 and source.bits <= 16:
+    if target is F32 and (source.bits <= 16 or mode == "RINT"):
         return values.astype(np.float32, copy=False)
+    if source.is_integer and _within(values, -_WHOLE_IN_F32, _WHOLE_IN_F32):
+        values = values.astype(np.float32)
+        if target is F32:
+            return values
     return _to_float(values, target, mode, saturate)
 
 
+def _within(values: Array, low: float, high: float) -> bool:
+    """False if any is NaN."""
+    return bool(low <= values.min().item() and values.max().item() <= high)
+
+
 def _to_integer(whole: Array, target: DType, saturate: bool) -> Array:
+    if _within(whole, target.low, target.high):
+        return whole.astype(target.numpy)
     if whole.dtype.kind in "iu":
         if saturate:
             own = np.iinfo(whole.dtype)
@@ -85,18 +99,27 @@ def _to_integer(whole: Array, target: DType, saturate: bool) -> Array:
 
 
 def _to_float(values: Array, target: DType, mode: str, saturate: bool) -> Array:
-    fraction_bits, lowest_exponent, largest = float_format(target)
+    largest = float_format(target)[2]
+    if values.dtype == np.float32 and mode in ("RINT", "ROUND") and _within(values, -largest, largest):
+        if mode == "ROUND":
+            # The last bit of an f32 moves a tie away from zero, and is too small to move anything else across one.
+            values = (values.view(np.uint32) | 1).view(np.float32)
+        return _to_half(values) if target is F16 and values.size >= _BITS_PAY_FROM else values.astype(target.numpy)
     if values.dtype != np.float32 or mode != "RINT":
-        exact = _without_double_rounding(values) if values.dtype.kind in "iu" else values.astype(np.float64)
-        unit = np.maximum(np.frexp(exact)[1] - 1, lowest_exponent) - fraction_bits
-        rounded = np.ldexp(TO_WHOLE[mode](np.ldexp(exact, -unit)), unit)
-        # Rounding towards zero never makes an infinity.
-        top = largest if mode in ("TRUNC", "FLOOR", "ODD") else np.inf
-        bottom = -largest if mode in ("TRUNC", "CEIL", "ODD") else -np.inf
-        values = np.where(np.isfinite(exact), np.clip(rounded, bottom, top), exact).astype(np.float32)
-    if not (-largest <= values.min() and values.max() <= largest):
-        return (np.clip(values, -largest, largest) if saturate else values).astype(target.numpy)
-    return _to_half(values) if target is F16 and values.size >= _BITS_PAY_FROM else values.astype(target.numpy)
+        values = _rounded(values, target, mode)
+    return (np.clip(values, -largest, largest) if saturate else values).astype(target.numpy)
+
+
+def _rounded(values: Array, target: DType, mode: str) -> Array:
+    """The values as f32, with only the bits that the target keeps."""
+    fraction_bits, lowest_exponent, largest = float_format(target)
+    exact = _without_double_rounding(values) if values.dtype.kind in "iu" else values.astype(np.float64)
+    unit = np.maximum(np.frexp(exact)[1] - 1, lowest_exponent) - fraction_bits
+    rounded = np.ldexp(TO_WHOLE[mode](np.ldexp(exact, -unit)), unit)
+    # Rounding towards zero never makes an infinity.
+    top = largest if mode in ("TRUNC", "FLOOR", "ODD") else np.inf
+    bottom = -largest if mode in ("TRUNC", "CEIL", "ODD") else -np.inf
+    return np.where(np.isfinite(exact), np.clip(rounded, bottom, top), exact).astype(np.float32)
 
 
 def _to_half(values: Array) -> Array:
