@@ -17,7 +17,7 @@ from ptoasm.program.nodes import Stmt
 
 # Only a trace needs the single waits, and it has no room for more.
 MOST_WAITS_KEPT = 100_000
-S = Pipe.S
+S, ALL = Pipe.S, Pipe.ALL
 
 
 class Work(NamedTuple):
@@ -49,16 +49,8 @@ class Track:
 
 # When a flag is set, by which track, and after how many of its instructions.
 Token = tuple[float, Track, int]
-
-
-class Wait(NamedTuple):
-    """The track had nothing to do from `start` to `end`; the two are equal if the token came in time."""
-
-    track: Track
-    start: float
-    end: float
-    statement: Stmt
-    token: Token
+# When a wait ends, when its track fell idle, that track, and what it waited for. Bare tuples, as there are many.
+Wait = tuple[float, float, Track, Stmt, Token]
 
 
 class Timer(Observer):
@@ -126,19 +118,21 @@ class Timer(Observer):
             return
         free = track.free
         idle_from = free if free > track.done else track.done
-        if time > idle_from:
+        end = time if time > idle_from else idle_from
+        if end > idle_from:
             key = (statement, track, token[1])
             stall = self.stalls.get(key) or self.stalls.setdefault(key, [0, 0])
-            stall[0] += time - idle_from
+            stall[0] += end - idle_from
             stall[1] += 1
         if len(self.waits) < MOST_WAITS_KEPT:
-            self.waits.append(Wait(track, idle_from, max(time, idle_from), statement, token))
+            self.waits.append((end, idle_from, track, statement, token))
         track.free = (time if time > free else free) + SYNC_CYCLES
 
     def barrier(self, core: Core, pipe: Pipe, statement: Stmt) -> None:
         tracks = self.tracks[core.index]
-        if pipe is not Pipe.ALL:
-            tracks[pipe].free = tracks[pipe].drained + SYNC_CYCLES
+        if pipe is not ALL:
+            track = tracks[pipe]
+            track.free = (track.free if track.free > track.done else track.done) + SYNC_CYCLES
             return
         self._last_barrier[core.index] = (statement, core.issued)
         self._join_all(core, self.post(core, max(tracks, key=lambda track: track.drained).pipe, statement), statement)

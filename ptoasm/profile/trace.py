@@ -60,8 +60,8 @@ class Trace:
         return self._places[statement]
 
     def _block(self, index: int, timer: Timer) -> Iterator[Event]:
-        waits = [wait for wait in timer.waits if wait.end < self.until]
-        stalled = {wait.track for wait in waits if wait.end > wait.start}
+        waits = [wait for wait in timer.waits if wait[0] < self.until]
+        stalled = {track for end, start, track, _, _ in waits if end > start}
         threads = {}
         for core, tracks in enumerate(timer.tracks):
             process = index * len(timer.tracks) + core + 1
@@ -93,23 +93,23 @@ class Trace:
 
     def _wait(self, wait: Wait, threads: dict[Track, Event]) -> Iterator[Event]:
         """An arrow leaves the last instruction before the set, and ends at the first one after the wait."""
-        _, source, finished = wait.token
-        if wait.end > wait.start:
+        end, start, track, statement, (_, source, finished) = wait
+        if end > start:
             name = f"wait for {source.pipe.name}"
-            yield self._slice(name, "wait", wait.start, wait.end, wait.statement) | threads[wait.track]
-        if finished and source in threads and wait.track in threads:
+            yield self._slice(name, "wait", start, end, statement) | threads[track]
+        if finished and source in threads and track in threads:
             arrow = {"name": "flag", "cat": "flag", "id": next(self._arrows)}
             middle = (source.starts[finished - 1] + source.ends[finished - 1]) / 2
             yield {"ph": "s", **arrow, "ts": _stamp(middle), **threads[source]}
-            yield {"ph": "f", **arrow, "ts": _stamp(wait.end), **threads[wait.track]}
+            yield {"ph": "f", **arrow, "ts": _stamp(end), **threads[track]}
 
 
 def _cut(timer: Timer, room: int) -> float:
     """The time up to which the block's instructions and waits are known and fit."""
-    known = timer.waits[-1].end if len(timer.waits) == MOST_WAITS_KEPT else inf
+    known = timer.waits[-1][0] if len(timer.waits) == MOST_WAITS_KEPT else inf
     if size_in_trace(timer) <= room:
         return known
     starts = [track.starts for tracks in timer.tracks for track in tracks]
-    times = [*starts, sorted(wait.end for wait in timer.waits)]
+    times = [*starts, sorted(wait[0] for wait in timer.waits)]
     cycles = range(int(timer.cycles) + 2)
     return min(known, bisect_left(cycles, room + 1, key=lambda end: sum(bisect_left(own, end) for own in times)) - 1)
