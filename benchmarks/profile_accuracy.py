@@ -1,6 +1,7 @@
 """Compares `ptoasm profile` on the bundled GEMM with what pto-isa measured on an A3 chip, and its speed with `check`."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 import ptoasm
@@ -25,21 +26,26 @@ def accuracy():
         print(f"| {size} | {times} | {cube:.1%} | {profile.busy['M']:.1%} | {load:.1%} | {profile.busy['MTE2']:.1%} |")
 
 
-def cpu_seconds(path, action):
+def cpu_seconds(load, action):
     """The best of three, reading included."""
     times = []
     for _ in range(3):
         start = time.process_time()
-        action(ptoasm.load(path))
+        action(load())
         times.append(time.process_time() - start)
     return min(times)
 
 
 def speed():
+    loads = {path.name: partial(ptoasm.load, path) for path in sorted(ROOT.glob("programs/*.pto"))}
+    for sync in ("manual", "auto"):
+        loads[f"vector_loop.pto, sync {sync}"] = partial(
+            ptoasm.load, ROOT / "benchmarks/vector_loop.pto", {"TRIPS": 20_000}, sync=sync
+        )
     print("| Kernel | `profile` / `check` |\n|---|---|")
-    for path in [*sorted(ROOT.glob("programs/*.pto")), ROOT / "benchmarks/vector_loop.pto"]:
-        ratio = cpu_seconds(path, lambda kernel: kernel.profile().lines) / cpu_seconds(path, ptoasm.Kernel.check)
-        print(f"| {path.name} | {ratio:.2f} |")
+    for name, load in loads.items():
+        ratio = cpu_seconds(load, lambda kernel: kernel.profile().lines) / cpu_seconds(load, ptoasm.Kernel.check)
+        print(f"| {name} | {ratio:.1f} |")
 
 
 if __name__ == "__main__":
