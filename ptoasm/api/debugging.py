@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from math import prod
+from math import inf, prod
 from typing import Any
 
 from ptoasm.api.inputs import bind
 from ptoasm.api.kernel import Kernel, Progress
 from ptoasm.api.running import Prepared
 from ptoasm.api.tensors import shape_from_use
+from ptoasm.debug.expressions import Expression
+from ptoasm.debug.names import Stored
 from ptoasm.debug.session import Session
 from ptoasm.debug.timeline import Timeline
 from ptoasm.machine.dtypes import Array
@@ -61,3 +63,15 @@ class Debugger(Session):
         return [
             n for n, a in memory.arguments.items() if memory.launch.buffers[a.var].writable and a.direction != "work"
         ]
+
+    def result(self, name: str) -> Stored:
+        """What `run` gives under that name: an output rather than the tile that was loaded from it."""
+        if name in self.outputs:
+            return self.names.argument(self.global_memory.arguments[name])
+        return self.stored(Expression(name if name[0].isalpha() else f"%{name}"))
+
+    def inputs_with_nan(self) -> list[str]:
+        """The given tensors that hold a NaN or +inf from the start."""
+        memory = self.global_memory
+        given = (name for name, a in memory.arguments.items() if a.var in memory.inputs.data and a.dtype.kind == "f")
+        return [name for name in given if not (memory.initial(name) < inf).all()]

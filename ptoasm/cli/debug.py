@@ -50,7 +50,6 @@ def debug(
                 debugger = Debugger(kernel, parsing.arguments(arg, inputs), seed=seed, progress=progress, **limits)
             shell = Shell(debugger, expectations, [*parsing.input_paths(kernel.program, inputs), *expectations.paths])
             shell.greet(seed)
-            debug_prompt.converse(shell, scripted)
-        return outcome.KERNEL_ERROR if shell.failed else outcome.OK
+            return debug_prompt.converse(shell, scripted)
 
     raise typer.Exit(outcome.guarded(file, debug_file))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -233,6 +232,8 @@ def _catch(shell: Shell) -> None:
     A NaN that comes of a mask's -inf counts too. Going back, it stops before the instruction.
     """
     _added(shell, shell.debugger.catch_nan())
+    for name in shell.debugger.inputs_with_nan():
+        shell.show(shell.view.say("note: ", f"the input `{name}` already holds NaN or inf, which no instruction made"))
 
 
 @command("delete [N...]", r"((?:\d{1,9}(?:\s+|$))*)", "d")
@@ -374,7 +375,7 @@ def _set(shell: Shell, target: str, source: str) -> None:
 @command("save TILE|TENSOR PATH", r"""(.+?)\s+("[^"]+"|'[^']+'|[^\s\]]+)""", words=_names)
 def _save(shell: Shell, text: str, file: str) -> None:
     """Write it, or a slice of it, as .npy or .bin."""
-    stored, path = shell.debugger.stored(Expression(text)), Path(file.strip("\"'")).expanduser()
+    stored, path = shell.debugger.stored(Expression(text)), parsing.user_path(file.strip("\"'"))
     arrays.check_writable(path, shell.inputs)
     is_raw = path.suffix.lower() == ".bin" and not stored.cut
     swapped = is_raw and parsing.is_transposed(shell.debugger.program, stored.name)

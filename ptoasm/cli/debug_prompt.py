@@ -6,10 +6,12 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import typer
 
+from ptoasm.cli import outcome
 from ptoasm.cli.debug_commands import COMMANDS, execute, find_command
 from ptoasm.cli.debug_shell import Shell
 from ptoasm.source.diagnostics import PtoError
@@ -23,7 +25,9 @@ def script_lines(path: str) -> list[str]:
     return [line for line in read_source(path).text.split("\n") if line.strip()]
 
 
-def converse(shell: Shell, script: Iterable[str] | None) -> None:
+def converse(shell: Shell, script: Iterable[str] | None) -> int:
+    """Returns the exit status."""
+    status = outcome.OK
     if script is None and sys.stdin.isatty() and sys.stdout.isatty():
         lines = _typed(shell)
     else:
@@ -32,11 +36,18 @@ def converse(shell: Shell, script: Iterable[str] | None) -> None:
         )
     for line in lines:
         try:
-            execute(shell, line)
+            # A bug of ours in one command must not cost the user the session.
+            status = max(status, outcome.guarded(shell.debugger.program.source.path, partial(_obey, shell, line)))
         except KeyboardInterrupt:
             shell.show([[("interrupted", "warning")]])
         if shell.is_over:
-            return
+            break
+    return status or (outcome.KERNEL_ERROR if shell.failed else outcome.OK)
+
+
+def _obey(shell: Shell, line: str) -> int:
+    execute(shell, line)
+    return outcome.OK
 
 
 def _echoed(shell: Shell, lines: Iterable[str]) -> Iterator[str]:

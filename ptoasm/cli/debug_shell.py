@@ -12,7 +12,6 @@ from ptoasm.api.debugging import Debugger
 from ptoasm.cli.expectations import Expectations
 from ptoasm.debug.expressions import Expression
 from ptoasm.debug.session import Move
-from ptoasm.machine.dtypes import Array
 from ptoasm.source.diagnostics import Findings, PtoError, plural
 from ptoasm.source.layout import Line, lay_out
 from ptoasm.view import values
@@ -101,13 +100,9 @@ class Shell:
             first, rest = [(failure.diagnostics[0].message, "quiet")], []
         self.show([[(f"{number}: ", "quiet"), *first], *rest])
 
-    def _result(self, name: str) -> Array:
-        debugger = self.debugger
-        return debugger.tensors(name) if name in debugger.outputs else debugger.stored(Expression(name)).whole
-
     def _compare(self) -> None:
         debugger, view = self.debugger, self.view
-        comparisons = self.expectations.judge(debugger.global_memory, debugger.outputs, self._result)
+        comparisons = self.expectations.judge(debugger.global_memory, debugger.outputs, lambda name: debugger.result(name).whole)
         self._mismatched = any(comparison.wrong for comparison in comparisons)
         for comparison in comparisons:
             name = comparison.name
@@ -116,8 +111,10 @@ class Shell:
                 self.show(view.say("match: ", f"{name}, largest error {error}", "ok"))
                 continue
             self.show(lay_out(found, view.width))
-            element = f"`{name}{list(comparison.first)}`"
-            if author := debugger.blame(name, comparison.first):
+            stored = debugger.result(name)
+            wrong = stored.part(tuple(map(int, np.unravel_index(comparison.first_flat, stored.whole.shape))))
+            element = f"`{wrong.text}`"
+            if author := debugger.blame(wrong):
                 self.show(view.author(f"{element} was", author, name))
             else:
                 self.show(view.say("", f"nothing stored to {element}"))

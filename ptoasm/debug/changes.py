@@ -30,6 +30,8 @@ class Touched(NamedTuple):
     identity: Var | Buffer
     read: Callable[[], Array]
     padding: float = 0
+    # For a part of a tensor, the elements themselves.
+    live: Array | None = None
 
 
 class Change(NamedTuple):
@@ -86,5 +88,5 @@ def touched(core: Core, done: Executed, *, written: bool) -> list[Touched]:
         view = done.values[transfer.slot]
         if (transfer.writes == written or transfer.atomic) and (live := live_view(view, transfer.extent)) is not None:
             read = partial(np.array, live)
-            found.append(Touched(view.buffer.name, Space.GM, transfer.extent.dtype, view.buffer, read))
+            found.append(Touched(view.buffer.name, Space.GM, transfer.extent.dtype, view.buffer, read, 0, live))
     return found

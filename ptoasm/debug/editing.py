@@ -24,15 +24,15 @@ def assign(timeline: Timeline, names: Names, target: Expression, source: Express
     """Changes nothing unless it can do all."""
     if target.name is None:
         raise usage_error("syntax", f"`{target.text}` cannot be set", "name a variable, or elements of a tile")
-    value, found = plain(source.value(names)), names.variable(target.name)
-    if found and isinstance(found[1].type, DType) and not target.cut(names):
-        _set_variable(*found, _fitted(value, found[1].type, ()).item())
+    value, found = plain(source.value(names)), target.variable(names)
+    if found and isinstance(found[1].type, DType) and not found[2]:
+        _set_variable(found[0], found[1], _fitted(value, found[1].type, ()).item())
     elif not isinstance(stored := target.value(names), Stored):
         help = "start again with `-D`" if target.name in names.program.constants else None
         raise usage_error("value", f"`{target.text}` is no variable, tile or tensor", help)
     else:
         values = _fitted(value, stored.dtype, stored.values.shape)
-        (_set_tile if stored.ref else _set_tensor)(timeline, names, stored, values)
+        (_set_tile if stored.ref else _set_tensor)(timeline, stored, values)
 
 
 def _fitted(value: Any, dtype: DType, shape: tuple[int, ...]) -> Array:
@@ -77,7 +77,7 @@ def _bound(core: SteppedCore, expression: Expr, counter: Var) -> Any:
     return as_type(function(*(_bound(core, arg, counter) for arg in expression.args)), scalar_type(expression))
 
 
-def _set_tile(timeline: Timeline, names: Names, stored: Stored, values: Array) -> None:
+def _set_tile(timeline: Timeline, stored: Stored, values: Array) -> None:
     ref, owner = stored.ref, stored.owner
     assert ref and owner and owner.data
     if stored.reused_by:
@@ -94,7 +94,7 @@ def _set_tile(timeline: Timeline, names: Names, stored: Stored, values: Array) -
     owner.data.last[ref.var] = (tile, read_window(owner, tile.valid))
 
 
-def _set_tensor(timeline: Timeline, names: Names, stored: Stored, values: Array) -> None:
+def _set_tensor(timeline: Timeline, stored: Stored, values: Array) -> None:
     buffer, elements = stored.buffer, stored.values
     assert buffer and buffer.data is not None
     if not buffer.writable:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from ptoasm.debug.names import Names, Stored
+from ptoasm.debug.stepping import SteppedCore
 from ptoasm.debug.stops import bare
 from ptoasm.machine.dtypes import widen
+from ptoasm.program.nodes import Var
 from ptoasm.program.scalars import OPERATIONS, meaningless
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import UsageError, nearest, usage_error
@@ -99,20 +102,30 @@ class Expression:
 
     def value(self, names: Names) -> Any:
         """A number, an array, a `Stored`, or a list."""
+        with self._evaluating():
+            return self._value(self.tree, names)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
         try:
             with np.errstate(all="ignore"):
-                return self._value(self.tree, names)
+                yield
         except ArithmeticError as failure:
             raise usage_error("value", meaningless(failure)) from None
         except (TypeError, ValueError):
             raise usage_error("dtype", f"the shapes or types in `{self.text}` do not fit together") from None
 
-    def cut(self, names: Names) -> tuple[int | slice, ...]:
-        """The indices that follow `name`."""
-        try:
-            return tuple(self._index(node, names) for node in self.tree.children[1:])
-        except (ArithmeticError, TypeError, ValueError):
-            raise usage_error("value", f"the indices of `{self.text}` have no value") from None
+    def variable(self, names: Names) -> tuple[SteppedCore, Var, tuple[int | slice, ...]] | None:
+        """The variable that the expression names, though it may have no value yet, and the indices that follow it."""
+        if self.name is None:
+            return None
+        with self._evaluating():
+            cut = tuple(self._index(node, names) for node in self.tree.children[1:])
+        if parameter := names.parameters().get(bare(self.name)):
+            outer = Expression(parameter[0]).variable(parameter[1])
+            return outer and (outer[0], outer[1], outer[2] + cut)
+        found = names.variable(self.name)
+        return found and (*found, cut)
 
     def holds(self, names: Names) -> bool:
         """An array holds if any of its elements does."""
@@ -134,9 +147,9 @@ class Expression:
             case "number", [token]:
                 return number_value(token, Span(self._source, 0, 0))
             case "name", [token]:
-                return names.value(token)
+                return _look_up(token, names)
             case "element", [token, *indices]:
-                return subscript(names.value(token), tuple(self._index(i, names) for i in indices), names, token)
+                return subscript(_look_up(token, names), tuple(self._index(i, names) for i in indices), names, token)
             case "unary", [sign, operand]:
                 return plain(_UNARY[sign](self._plain(operand, names)))
             case "binary", [left, symbol, right]:
@@ -150,6 +163,12 @@ class Expression:
             case "function", [token, *operands]:
                 return plain(_call(token, [self._value(operand, names) for operand in operands]))
         raise usage_error("syntax", f"`{self.text}` has no value")
+
+
+def _look_up(name: str, names: Names) -> Any:
+    if parameter := names.parameters().get(bare(name)):
+        return Expression(parameter[0]).value(parameter[1])
+    return names.value(name)
 
 
 def _integer(value: Any) -> int:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ptoasm.debug.stepping import Clock
 from ptoasm.debug.stops import Stop
 from ptoasm.source.diagnostics import Diagnostic, Findings, Moment
+from ptoasm.source.text import Span
 
 # What only the checker can see. The engine reports all else as it runs.
 _CHECKERS_CODES = ("race", "core-race", "overlap", "uninit")
@@ -33,8 +34,8 @@ class Faults(Findings):
         by_line = defaultdict(list)
         for found in self.static:
             if found.span:
-                by_line[found.span.source, found.span.line].append(found)
-        self.at_stop = {stop: own for stop in stops if (own := by_line.get((stop.span.source, stop.span.line)))}
+                by_line[_line(found.span)].append(found)
+        self.at_stop = {stop: own for stop in stops if (own := by_line.get(_line(stop.span)))}
         placed = {found for own in self.at_stop.values() for found in own}
         self.at_moment: dict[Moment, list[Diagnostic]] = {}
         for found in self.rehearsed:
@@ -52,7 +53,9 @@ class Faults(Findings):
     def forget_from(self, position: int) -> None:
         """What follows that step is no longer what it was. A fault of the text stays one."""
         self.met = [fault for fault in self.met if fault.position < position or fault.diagnostic in self.static]
-        self._kept = Findings(fault.diagnostic for fault in self.met)._kept
+        super().__init__()
+        for fault in self.met:
+            super().add(fault.diagnostic)
 
     def errors(self) -> list[Fault]:
         return [fault for fault in self.met if fault.diagnostic.is_error]
@@ -61,3 +64,7 @@ class Faults(Findings):
         """Faults of the text on lines that have not run."""
         met = [fault.diagnostic for fault in self.met]
         return [found for found in Findings([*met, *self.static]) if found not in met]
+
+
+def _line(span: Span) -> tuple[object, ...]:
+    return span.source, span.line, span.caller

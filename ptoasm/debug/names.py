@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ptoasm.debug.changes import as_declared, in_memory, live_view, read_window
+from ptoasm.debug.parameters import passed
 from ptoasm.debug.stepping import SteppedCore, stepped
 from ptoasm.debug.stops import bare
 from ptoasm.debug.tracking import Write, tracker_of
@@ -18,7 +19,7 @@ from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.dtypes import Array, DType
 from ptoasm.machine.panels import Panel
 from ptoasm.machine.targets import CoreKind, Space
-from ptoasm.program.nodes import Var
+from ptoasm.program.nodes import Argument, Scope, Stmt, Var
 from ptoasm.source.diagnostics import UsageError, nearest, usage_error
 
 # A buffer argument as it is now, by name.
@@ -86,10 +87,21 @@ def no_value(name: str) -> UsageError:
 
 
 class Names:
-    def __init__(self, core: SteppedCore, tensors: Tensors) -> None:
+    """With `around`, the names of a caller: the loops and calls that it is in."""
+
+    def __init__(self, core: SteppedCore, tensors: Tensors, around: tuple[Stmt, ...] | None = None) -> None:
         self.core = core
+        self.around = core.stop.around if around is None else around
         self.tensors = tensors
         self.program = core.launch.program
+
+    def parameters(self) -> dict[str, tuple[str, Names]]:
+        """Those of the innermost call, each with the caller's text for it and the names that hold there."""
+        for depth in reversed(range(len(self.around))):
+            if type(call := self.around[depth]) is Scope:
+                caller = Names(self.core, self.tensors, self.around[:depth])
+                return {name: (text, caller) for name, text in passed(call).items()}
+        return {}
 
     def _fixed(self) -> dict[str, Any]:
         core = self.core
@@ -101,7 +113,7 @@ class Names:
 
     def known(self) -> list[str]:
         """The names of all halves."""
-        halves = (name for core in self._halves() for name in core.stops.named)
+        halves = (name for core in self._halves() for name in (*core.stops.named, *core.stops.parameters))
         return list(dict.fromkeys([*halves, *(a.name for a in self.program.arguments), *self._fixed()]))
 
     def unknown(self, name: str) -> UsageError:
@@ -113,7 +125,7 @@ class Names:
 
     def variable(self, name: str) -> tuple[SteppedCore, Var] | None:
         """The one that the present line would mean; failing that, one of another macro or of the other half."""
-        found = [(core, _nearest(core, own)) for core in self._halves() if (own := core.stops.named.get(bare(name)))]
+        found = [(core, self._nearest(core, own)) for core in self._halves() if (own := core.stops.named.get(bare(name)))]
         return min(found, key=lambda pair: _content(*pair) is None, default=None)
 
     def value(self, name: str) -> Any:
@@ -122,13 +134,16 @@ class Names:
         content = found and _content(*found)
         argument = next((a for a in self.program.arguments if a.is_buffer and a.name == bare(name)), None)
         if argument and type(content) is not TileRef:
-            buffer = self.core.launch.buffers[argument.var]
-            return Stored(argument.name, argument.dtype, self.tensors(argument.name), buffer=buffer)
+            return self.argument(argument)
         if found:
             return self.content(found[0], found[1].name, content)
         if bare(name) not in (fixed := self._fixed()):
             raise self.unknown(name)
         return fixed[bare(name)]
+
+    def argument(self, argument: Argument) -> Stored:
+        buffer = self.core.launch.buffers[argument.var]
+        return Stored(argument.name, argument.dtype, self.tensors(argument.name), buffer=buffer)
 
     def content(self, core: SteppedCore, name: str, content: Any) -> Any:
         if content is None:
@@ -148,12 +163,24 @@ class Names:
     def visible(self) -> dict[str, Any]:
         """What the core's registers hold for the names that the present line can use, in the order of definition."""
         core, calls = self.core, (None, *self.core.stop.span.callers())
-        chosen = (_nearest(core, own) for own in core.stops.named.values())
+        chosen = (self._nearest(core, own) for own in core.stops.named.values())
         return {
             var.name: content
             for var in chosen
             if (content := _content(core, var)) is not None and (core.stop.is_end or _caller(core, var) in calls)
         }
+
+    def _nearest(self, core: SteppedCore, candidates: list[Var]) -> Var:
+        around = self.around if core is self.core else core.stop.around
+        calls = [None, *(frame.span for frame in around if type(frame) is Scope)]
+
+        def rank(var: Var) -> tuple[Any, ...]:
+            depth = calls.index(caller) if (caller := _caller(core, var)) in calls else -1
+            pc = core.stops.defined[var][0]
+            counts = any(frame.var is var for frame in around)
+            return depth, counts, _content(core, var) is not None, pc < core.pc, -abs(pc - core.pc)
+
+        return max(candidates, key=rank)
 
 
 def _content(core: Core, var: Var) -> Any:
@@ -162,19 +189,6 @@ def _content(core: Core, var: Var) -> Any:
 
 def _caller(core: SteppedCore, var: Var) -> Any:
     return core.stops.defined[var][1].caller
-
-
-def _nearest(core: SteppedCore, candidates: list[Var]) -> Var:
-    stop = core.stop
-    calls = [None, *reversed(stop.span.callers())]
-
-    def rank(var: Var) -> tuple[Any, ...]:
-        depth = calls.index(caller) if (caller := _caller(core, var)) in calls else -1
-        pc = core.stops.defined[var][0]
-        counts = any(frame.var is var for frame in stop.around)
-        return depth, counts, _content(core, var) is not None, pc < core.pc, -abs(pc - core.pc)
-
-    return max(candidates, key=rank)
 
 
 def tile_now(core: Core, ref: TileRef) -> Stored:

@@ -44,6 +44,7 @@ class Session:
         # Where the fault or mismatch that showed only at the end has its cause: a step, or an instruction's moment.
         self.cause: int | Moment | None = None
         self._numbered = 0
+        self._is_fresh = True
         self._chosen: tuple[int, int] | None = None
 
     @property
@@ -91,6 +92,12 @@ class Session:
         return self._forward(FOR_EVER, Goal(stops_at(self.timeline.all_stops, self.program.source, place)))
 
     def go_on(self) -> Move:
+        """Nothing has stopped at the first line yet, so a breakpoint there is the first to be hit."""
+        if self._is_fresh:
+            search = Search(self.points.values())
+            search.arrive(self.timeline.core, self.timeline.core.stop)
+            if search.hits:
+                return self._arrived(Move(search.hits))
         return self._forward(FOR_EVER)
 
     def is_uneventful(self, move: Move) -> bool:
@@ -126,7 +133,7 @@ class Session:
         move.hits = [hit for hit in move.hits if hit.point.number]
         for hit in move.hits:
             hit.point.count += 1
-        self._chosen = None
+        self._chosen, self._is_fresh = None, False
         return move
 
     # Backward
@@ -136,7 +143,9 @@ class Session:
         return self._backward(lambda: self.timeline.seek(max(START, self.timeline.now - count)))
 
     def restart(self) -> Move:
-        return self._backward(self.timeline.restart)
+        move = self._backward(self.timeline.restart)
+        self._is_fresh = True
+        return move
 
     def reverse(self) -> Move:
         """To the last breakpoint, watched write or fault."""
@@ -157,10 +166,9 @@ class Session:
             return self._backward(lambda: self._search_back([AtMoment(cause)], START))
         return self._backward(lambda: self.timeline.seek(cause))
 
-    def blame(self, name: str, index: tuple[int, ...]) -> Author | None:
+    def blame(self, element: Stored) -> Author | None:
         """Who wrote a wrong element of a result. The first one that is found becomes the cause."""
-        stored = self.names.value(name)
-        found = authors(self.timeline, stored.part(index))
+        found = authors(self.timeline, element)
         if found and self.cause is None:
             self.cause = max(START, found[-1].act.position)
         return found[-1] if found else None
@@ -229,9 +237,9 @@ class Session:
     def add_watch(self, target: Expression) -> Point:
         names = self.names
         target.check_names(names)
-        found = names.variable(target.name) if target.name else None
+        found = target.variable(names)
         if found and isinstance(kind := found[1].type, TileType | ArrayType):
-            return self._add(TileWatch(found[1].name, kind, target.cut(names)))
+            return self._add(TileWatch(found[1].name, kind, found[2]))
         stored = self.stored(target)
         if not (stored.buffer and stored.buffer.writable):
             raise usage_error("value", f"the kernel never writes `{stored.name}`")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
+from ptoasm.debug.parameters import passed
 from ptoasm.engine.code import Code
 from ptoasm.isa.call import nominal
 from ptoasm.machine.dtypes import DType, Shared
@@ -81,6 +83,11 @@ class Stops(Shared):
         for var in self.defined:
             if var.name and var in code.slots:
                 self.named[bare(var.name)].append(var)
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        """Those of all calls."""
+        return [name for stop in self.all if type(call := stop.skippable) is Scope for name in passed(call)]
 
     def _add(self, stop: Stop, end: int) -> None:
         self.all.append(stop)

@@ -179,8 +179,8 @@ class Timeline(Shared):
         for block in checked:
             walk.collect(block)
         walk.log.judge()
-        if self.core.block not in self.finished[-1:]:
-            self.core = stepped(self.finished[-1].cores[0])
+        # It is the one whose tiles `run` shows.
+        self.core = stepped(self.finished[0].cores[0])
 
     # What the machine calls
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ptoasm.debug.breakpoints import Hit
-from ptoasm.debug.changes import Change
+from ptoasm.debug.changes import Change, Touched
 from ptoasm.debug.inspecting import Author
 from ptoasm.debug.names import Stored
 from ptoasm.debug.session import Move, Session
@@ -29,6 +30,8 @@ from ptoasm.view.terminal import clip
 CONTEXT_LINES = 1
 GLANCE_ROWS = 3
 MOST_CHANGES = 2
+_JOINED = re.compile(r" (?== )|(?<= =) |(?<=line|step|core|pipe) (?=[\dA-Z])|(?<=\d) (?=NaN)")
+_NO_BREAK = "\xa0"
 
 
 def element_text(value: Any, dtype: Any = None) -> str:
@@ -45,7 +48,9 @@ class DebugView:
         self.session, self.width, self.colour = session, width, colour
 
     def say(self, lead: str, text: str, role: str = "note") -> list[Line]:
-        return state.wrapped((lead, role), text, self.width)
+        """Wrapped, but never inside `i = 0` or `line 7`."""
+        lines = state.wrapped((lead, role), _JOINED.sub(_NO_BREAK, text), self.width)
+        return [[(part.replace(_NO_BREAK, " "), its_role) for part, its_role in line] for line in lines]
 
     def line_name(self, span: Span) -> str:
         is_main = span.source is self.session.program.source
@@ -79,14 +84,15 @@ class DebugView:
         session, core = self.session, self.session.core
         stop, now = core.stop, session.timeline.now
         if core.block not in session.timeline.machine.blocks:
-            subject = "the kernel" if session.timeline.ended else core.label
+            if not session.timeline.ended:
+                return self.say(f"{core.label} has ended", f"; the run stays at step {now:,}", "title")
             looked_at = f"; the tiles are those of {core.label}" * bool(core.label)
-            return self.say(f"{subject} has ended", f" after {plural(now - START - 1, 'step')}{looked_at}", "title")
+            return self.say("the kernel has ended", f" after {plural(now - START, 'step')}{looked_at}", "title")
         if stop.is_end:
             return self.say(f"step {now:,}", f": {core.label + ' is ' if core.label else ''}at the end", "title")
         place = f"{self.line_name(stop.span)}, pipe {stop.pipe(session.program.target).name}"
         text = ", ".join(filter(None, (core.label, place, loop_text(core.loops))))
-        return state.wrapped((f"step {now:,}: ", "title"), text, self.width)
+        return self.say(f"step {now:,}: ", text, "title")
 
     def place(self, context: int = CONTEXT_LINES) -> Iterator[Line]:
         yield from self.heading()
@@ -127,6 +133,8 @@ class DebugView:
             yield from self.say("undone: ", edit)
         if move.interrupted:
             yield [("interrupted", "warning")]
+        if move.backward and not move.hits and self.session.timeline.now == START:
+            yield [("back at the start", "note")]
         for hit in move.hits:
             yield from self._hit(hit, move.backward)
         yield from self.place()
@@ -148,16 +156,28 @@ class DebugView:
         shape = changed.shape if changed.ndim == 2 else (changed.size // changed.shape[-1], changed.shape[-1])
         after, changed = change.after.reshape(shape), changed.reshape(shape)
         kind = state.type_text(target.dtype, shape)
-        kind = f"(a part, {kind})" if target.space is Space.GM else f"{target.space} {kind}"
+        corner = self._corner(target)
+        top, left = corner or (0, 0)
+        name = target.name + f"[{top}:{top + shape[0]}, {left}:{left + shape[1]}]" * bool(corner)
+        kind = kind if corner else f"(a part, {kind})" if target.space is Space.GM else f"{target.space} {kind}"
         counts = f"{changed.sum():,} of {changed.size:,} changed; {values.summary_text(after)}"
-        yield from state.wrapped((f"wrote {target.name} ", "name"), f"{kind}: {counts}", self.width)
+        yield from self.say(f"wrote {name} ", f"{kind}: {counts}", "name")
         unusual = changed & ~np.isfinite(values.numbers(after))
         row, col = np.argwhere(unusual if unusual.any() else changed)[0] if changed.any() else (0, 0)
         row, col = max(0, min(row, shape[0] - rows)), col - col % 4
-        positions = [range(row, shape[0]), range(col, shape[1])]
+        positions = [range(top + row, top + shape[0]), range(left + col, left + shape[1])]
         for title, array in [("before:", change.before.reshape(shape))] * with_old + [("after:", after)]:
             yield from [[(title, "quiet")]] * with_old
             yield from values.grid(array[row:, col:], self.width, positions, rows, changed[row:, col:])[0]
+
+    def _corner(self, target: Touched) -> tuple[int, int] | None:
+        """Where a store starts, if it is to a plain block of a matrix."""
+        if target.live is None:
+            return None
+        part, tensor = target.live, self.session.tensors(target.name)
+        if not (tensor.ndim == 2 and tensor.flags.c_contiguous and part.strides == tensor.strides):
+            return None
+        return divmod((part.ctypes.data - tensor.ctypes.data) // tensor.itemsize, tensor.shape[1])
 
     def value(self, text: str, value: Any) -> list[Line]:
         if isinstance(value, list):

@@ -133,6 +133,9 @@ def variables(view: DebugView) -> Iterator[Line]:
             continue
         found = True
         yield [(name, "name"), (f" = {text}", "")]
+    for name, (text, _) in names.parameters().items():
+        found = True
+        yield [(name, "name"), (f" stands for {clip(text, view.width - cells(name) - 12)}", "")]
     if constants := view.session.program.constants:
         yield from view.say("constants: ", ", ".join(f"{name}={value}" for name, value in constants.items()), "quiet")
     elif not found:
