@@ -102,7 +102,9 @@ class Shell:
 
     def _compare(self) -> None:
         debugger, view = self.debugger, self.view
-        comparisons = self.expectations.judge(debugger.global_memory, debugger.outputs, lambda name: debugger.result(name).whole)
+        comparisons = self.expectations.judge(
+            debugger.global_memory, debugger.outputs, lambda name: debugger.result(name).whole
+        )
         self._mismatched = any(comparison.wrong for comparison in comparisons)
         for comparison in comparisons:
             name = comparison.name

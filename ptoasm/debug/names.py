@@ -125,7 +125,9 @@ class Names:
 
     def variable(self, name: str) -> tuple[SteppedCore, Var] | None:
         """The one that the present line would mean; failing that, one of another macro or of the other half."""
-        found = [(core, self._nearest(core, own)) for core in self._halves() if (own := core.stops.named.get(bare(name)))]
+        found = [
+            (core, self._nearest(core, own)) for core in self._halves() if (own := core.stops.named.get(bare(name)))
+        ]
         return min(found, key=lambda pair: _content(*pair) is None, default=None)
 
     def value(self, name: str) -> Any:

@@ -37,7 +37,7 @@ class Stop(Shared):
     @property
     def skippable(self) -> Stmt | None:
         """The loop or call that starts here."""
-        return next((s for s in self.statements if is_frame(s) and s not in self.around), None)
+        return next((s for s in self.statements if is_frame(s) and s not in self.around and not self.is_end), None)
 
     def pipe(self, target: Target) -> Pipe:
         for s in reversed(self.statements):

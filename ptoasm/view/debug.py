@@ -177,7 +177,7 @@ class DebugView:
         part, tensor = target.live, self.session.tensors(target.name)
         if not (tensor.ndim == 2 and tensor.flags.c_contiguous and part.strides == tensor.strides):
             return None
-        return divmod((part.ctypes.data - tensor.ctypes.data) // tensor.itemsize, tensor.shape[1])
+        return divmod((part.ctypes.data - tensor.ctypes.data) // tensor.itemsize, int(tensor.shape[1]))
 
     def value(self, text: str, value: Any) -> list[Line]:
         if isinstance(value, list):
