@@ -47,6 +47,11 @@ def test_next_finish_and_until(talk):
     ]
 
 
+def test_next_n_goes_on_past_what_the_kernel_prints(talk):
+    said = talk(".tile t : vec f32[1, 8]\nt = texpands 4\ntprint t\nlet a = 1\nlet b = 2", "next 3; back 2; c")
+    assert said[0].startswith("t at line 3 min 4") and lines(said)[0] == 5 and said[2].count("t at line 3") == 1
+
+
 def test_a_stop_shows_the_tile_just_written_with_its_changes_marked(talk):
     text = ".tile t : vec f32[2, 8]\nt = texpands 5\nlet t[1, 2] = 7\nlet n = 1"
     said = talk(text, "s; s; diff t; s; diff t")
@@ -109,13 +114,13 @@ def test_x_dumps_fractal_order(talk):
 def test_catch_nan_stops_at_the_maker_and_not_at_those_that_pass_it_on(talk):
     text = ".arg x : in f32[8, 16]\nt = tload x\ne = texp t\nf = tadd e, e\ng = tsub f, f\nlet n = 0"
     said = talk(text, "catch nan; c; c; rc", *IOTA)
-    assert "`texp` at line 3" in said[1] and "e[5, 9] is inf" in said[1] and "has ended" in said[2]
+    assert "`texp` at line 3" in said[1] and "the first of 39 is e[5, 9] = inf" in said[1] and "has ended" in said[2]
     assert lines(said)[3] == 3
 
 
 def test_catch_nan_lets_a_mask_be_but_not_a_row_that_is_all_masked(talk):
     said = talk(".tile m : vec f32[1, 8]\nm = texpands -inf\nn = tadds m, 1\nd = tsub n, m", "catch nan; c")
-    assert "`tsub` at line 4" in said[1] and "is nan" in said[1]
+    assert "`tsub` at line 4" in said[1] and "= nan" in said[1]
 
 
 def test_catch_nan_tells_of_a_nan_in_an_input(talk):

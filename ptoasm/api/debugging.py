@@ -8,6 +8,7 @@ from typing import Any
 
 from ptoasm.api.inputs import bind
 from ptoasm.api.kernel import Kernel, Progress
+from ptoasm.api.results import undisturbed_tiles
 from ptoasm.api.running import Prepared
 from ptoasm.api.tensors import shape_from_use
 from ptoasm.debug.expressions import Expression
@@ -35,6 +36,8 @@ class Debugger(Session):
         setup = kernel.setup(inputs, max_steps, progress)
         prepared = Prepared(setup, inputs, seed, max_memory)
         launch = prepared.launch
+        if prepared.exact:
+            launch.undisturbed = undisturbed_tiles(launch.flow, launch)
         # The run finds a fault of a computed address only if it takes the address for new.
         launch.addresses = {}
         self.global_memory = prepared.allocate()

@@ -16,7 +16,6 @@ from ptoasm.debug.breakpoints import Point
 from ptoasm.debug.expressions import FUNCTION_NAMES, Expression, plain
 from ptoasm.debug.names import Stored
 from ptoasm.debug.places import mnemonics
-from ptoasm.debug.session import Move
 from ptoasm.machine.dtypes import DTYPES, UI8
 from ptoasm.machine.targets import Space
 from ptoasm.source.diagnostics import PtoError, nearest, usage_error
@@ -125,14 +124,7 @@ def _step(shell: Shell, count: str | None) -> None:
 @command("next [N]", "(.+)?", "n", repeats=True)
 def _next(shell: Shell, count: str | None) -> None:
     """Run one line, or N, over a whole loop or macro."""
-
-    def several() -> Move:
-        for _ in range(_count(shell, count)):
-            if not shell.debugger.is_uneventful(move := shell.debugger.next()):
-                break
-        return move
-
-    shell.move(several)
+    shell.move(lambda: shell.debugger.next(_count(shell, count)))
 
 
 @command("finish", repeats=True)
@@ -369,7 +361,7 @@ def _set(shell: Shell, target: str, source: str) -> None:
     """
     place = Expression(target)
     shell.debugger.assign(place, Expression(source))
-    shell.show(shell.view.value(place.text, place.value(shell.debugger.names)))
+    shell.show(shell.view.value(place.text, place.value(shell.debugger.names))[:1])
 
 
 @command("save TILE|TENSOR PATH", r"""(.+?)\s+("[^"]+"|'[^']+'|[^\s\]]+)""", words=_names)

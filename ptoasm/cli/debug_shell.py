@@ -81,7 +81,7 @@ class Shell:
                 move = action()
         finally:
             signal.signal(signal.SIGINT, usual)
-            timeline.progress = lambda done: None
+            timeline.progress, timeline.interrupted = lambda done: None, False
         self._show_stop(move or Move())
         if move and timeline.ended:
             self._compare()
@@ -114,7 +114,7 @@ class Shell:
                 continue
             self.show(lay_out(found, view.width))
             stored = debugger.result(name)
-            wrong = stored.part(tuple(map(int, np.unravel_index(comparison.first_flat, stored.whole.shape))))
+            wrong = stored.part(comparison.first)
             element = f"`{wrong.text}`"
             if author := debugger.blame(wrong):
                 self.show(view.author(f"{element} was", author, name))

@@ -190,7 +190,7 @@ def _new_values(results: list[Touched], masked: bool, before: list[Array] | None
             place = (
                 f"element {list(first)} of what it stores" if target.space == "gm" else f"{target.name}{list(first)}"
             )
-            return f"{place} is {widen(target.read())[first]}; {bad.sum():,} of {bad.size:,} are NaN or inf"
+            return f"the first of {bad.sum():,} is {place} = {widen(target.read())[first]}"
     return None
 
 

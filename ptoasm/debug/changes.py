@@ -11,7 +11,6 @@ import numpy as np
 from ptoasm.debug.tracking import Act, Executed
 from ptoasm.engine.core import Core
 from ptoasm.engine.values import TileRef, View
-from ptoasm.isa.call import Access
 from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.dtypes import Array, DType
 from ptoasm.machine.extents import Extent
@@ -69,20 +68,24 @@ def live_view(view: View, shape: Extent) -> Array | None:
     return view.buffer.view(view.offset, shape)
 
 
-def _read_tile(core: Core, access: Access, ref: TileRef) -> Array:
-    return as_declared(ref.var, read_window(core.owner_of(access), access.window))
+def _read_tile(owner: Core, window: Window, var: Var) -> Array:
+    return as_declared(var, read_window(owner, window))
 
 
-def touched(core: Core, done: Executed, *, written: bool) -> list[Touched]:
-    """An instruction's destinations, or its sources."""
+def _around(window: Window, ref: TileRef) -> Window:
+    """The tile's valid region, if the window is a part of that."""
+    valid = ref.shape.valid
+    return valid if in_memory(valid) and not window.region.mask_at(0) & ~valid.region.mask_at(0) else window
+
+
+def touched(core: Core, done: Executed, *, written: bool, whole: bool = False) -> list[Touched]:
+    """An instruction's destinations, or its sources: what it touches of each tile, or all of it."""
     found = []
     for access in done.call.writes if written else done.call.reads:
-        ref, tile = done.values[access.slot], access.window.tile
         if in_memory(access.window) and (access.operand.is_destination or not written):
-            whole = Access(access.operand, access.slot, tile.valid, access.vector_core)
-            is_part = written and (access.window.tile.type, in_memory(tile.valid)) == (ref.var.type, True)
-            shown = whole if is_part and access.region.mask_at(0) & ~whole.region.mask_at(0) == 0 else access
-            read = partial(_read_tile, core, shown, ref)
+            ref = done.values[access.slot]
+            window = _around(access.window, ref) if whole else access.window
+            tile, read = window.tile, partial(_read_tile, core.owner_of(access), window, ref.var)
             found.append(Touched(done.name(access.slot), tile.space, tile.dtype, ref.origin, read, tile.type.pad_value))
     for transfer in done.call.transfers:
         view = done.values[transfer.slot]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ptoasm.debug import editing
@@ -33,6 +33,9 @@ class Move:
     undone: list[str] = field(default_factory=list)
     backward: bool = False
     interrupted: bool = False
+
+    def then(self, later: Move) -> Move:
+        return replace(later, diagnostics=self.diagnostics + later.diagnostics, printed=self.printed + later.printed)
 
 
 class Session:
@@ -66,14 +69,21 @@ class Session:
     # Forward
 
     def step(self, count: int = 1) -> Move:
+        """On a core that was chosen, the first step lasts until that core moves."""
         core = self.core
         if core is self.timeline.core or core.ended:
             return self._forward(self.timeline.now + count)
-        move = self._forward(FOR_EVER, self._on_this_core(core.stops.all))
-        return move if count == 1 or not self.is_uneventful(move) else self.step(count - 1)
+        first = self._forward(FOR_EVER, self._on_this_core(core.stops.all))
+        return first.then(self.step(count - 1)) if count > 1 and self._may_go_on(first) else first
 
-    def next(self) -> Move:
+    def next(self, count: int = 1) -> Move:
         """Over a loop or a call, and on this core."""
+        move = self._next()
+        while (count := count - 1) and self._may_go_on(move):
+            move = move.then(self._next())
+        return move
+
+    def _next(self) -> Move:
         stop = self.core.stop
         if self.core.ended or stop.is_end:
             return self.step()
@@ -100,8 +110,8 @@ class Session:
                 return self._arrived(Move(search.hits))
         return self._forward(FOR_EVER)
 
-    def is_uneventful(self, move: Move) -> bool:
-        return not (move.hits or move.diagnostics or move.printed or move.interrupted or self.timeline.ended)
+    def _may_go_on(self, move: Move) -> bool:
+        return not (move.hits or move.interrupted or self.timeline.ended or any(d.is_error for d in move.diagnostics))
 
     def _on_this_core(self, stops: Iterable[Stop]) -> Goal:
         key = self.core.key
@@ -113,7 +123,7 @@ class Session:
             raise usage_error("value", "the kernel has ended", "`back` and `restart` go back")
         start, known = timeline.now, list(faults.met)
         search = Search([*(self.points.values() if points else ()), *([goal] if goal else [])])
-        timeline.interrupted, timeline.printed = False, []
+        timeline.printed = []
         timeline.run(min([target, *(fault.position for fault in faults.errors() if fault.position > start)]), search)
         printed = list(timeline.printed)
         new = [fault for fault in faults.met if fault not in known]
@@ -122,7 +132,7 @@ class Session:
         timeline.seek(landing)
         shown = [f for f in faults.met if f.position <= landing and (f.position > start or f in new)]
         hits = [hit for hit in search.hits if hit.position + bool(hit.act) <= landing]
-        move = self._arrived(Move(hits, [f.diagnostic for f in shown], printed, interrupted=timeline.interrupted))
+        move = self._arrived(Move(hits, [f.diagnostic for f in shown], printed))
         if timeline.ended:
             late = (f.diagnostic.moment for f in faults.errors() if f.position == landing)
             self.cause = next(late, None)
@@ -133,6 +143,7 @@ class Session:
         move.hits = [hit for hit in move.hits if hit.point.number]
         for hit in move.hits:
             hit.point.count += 1
+        move.interrupted, self.timeline.interrupted = self.timeline.interrupted, False
         self._chosen, self._is_fresh = None, False
         return move
 
@@ -180,11 +191,11 @@ class Session:
 
     def _backward(self, go: Callable[[], list[Hit] | None]) -> Move:
         timeline = self.timeline
-        edits, timeline.interrupted = list(timeline.edits), False
+        edits = list(timeline.edits)
         hits = go() or []
         undone = [str(edit.edit) for edit in edits[len(timeline.edits) :]]
         here = [fault.diagnostic for fault in timeline.faults.errors() if fault.position == timeline.now]
-        return self._arrived(Move(hits, here, [], undone, backward=True, interrupted=timeline.interrupted))
+        return self._arrived(Move(hits, here, [], undone, backward=True))
 
     def _search_back(self, points: list[Point], floor: int) -> list[Hit]:
         """Replays the stretches between checkpoints, the latest first, until one has a hit."""

@@ -211,8 +211,8 @@ class Timeline(Shared):
         if self.faults.at_moment and not self.edits:
             self.faults.extend(self.faults.at_moment.get(Moment(done.block, done.core, done.issued), ()))
         if self._overwritten is not None:
-            act = done.act(self.launch)
-            self._overwritten += [(act, target, target.read()) for target in touched(core, done, written=True)]
+            act, targets = done.act(self.launch), touched(core, done, written=True, whole=True)
+            self._overwritten += [(act, target, target.read()) for target in targets]
         if self._probe.sees_instructions:
             self._probe.instruction(stepped(core), done)
 

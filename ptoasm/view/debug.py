@@ -146,8 +146,8 @@ class DebugView:
         point = hit.point
         parts = [point.text]
         if hit.act:
-            verb = "written" if point.kind == "watch" else "made"
-            parts = [f"{point.text} {'is about to be' if backward else 'was'} {verb} by {self.act_text(hit.act)}"]
+            subject, verb = (point.text, "written") if point.kind == "watch" else ("a NaN or inf", "made")
+            parts = [f"{subject} {'is about to be' if backward else 'was'} {verb} by {self.act_text(hit.act)}"]
         return self.say(f"{point.kind} {point.number}: ", "; ".join(filter(None, (*parts, hit.detail))), "warning")
 
     def change(self, change: Change, rows: int, *, with_old: bool = False) -> Iterator[Line]:
