@@ -114,7 +114,7 @@ class Shell:
                 continue
             self.show(lay_out(found, view.width))
             stored = debugger.result(name)
-            wrong = stored.part(comparison.first)
+            wrong = stored.part(tuple(map(int, np.unravel_index(comparison.first_flat, stored.whole.shape))))
             element = f"`{wrong.text}`"
             if author := debugger.blame(wrong):
                 self.show(view.author(f"{element} was", author, name))
