@@ -1,27 +1,19 @@
-"""Turns one entry of a PTO IR module into a program: names, regions, calls and tile instructions."""
+"""Turns one entry of a PTO IR module into a program: names, regions and calls."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from math import prod
 from typing import Any
 
-from ptoasm.isa import TABLE
-from ptoasm.isa.match import SCALAR, VIEW, find_form, find_generic_form, out_of_scope, resolve_attrs, tile_in
-from ptoasm.isa.table import Role
-from ptoasm.machine.dtypes import INDEX, DType
-from ptoasm.machine.extents import row_major
+from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind, Target
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.nodes import (
-    CORE_IDENTITY,
     Apply,
-    Argument,
     ArrayType,
     Const,
     Expr,
-    Instr,
     Let,
     OpaqueType,
     PointerType,
@@ -37,14 +29,14 @@ from ptoasm.program.scalars import as_type, index
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, PtoError, error, nearest
 from ptoasm.source.text import Span
-from ptoasm.text.ir_module import Entry, Function, Module, Parameter, entry_name
+from ptoasm.text.ir_arguments import Parameters, noted_constants
+from ptoasm.text.ir_arguments import constant_value as constant_value
+from ptoasm.text.ir_instructions import read_instruction
+from ptoasm.text.ir_module import Entry, Function, Module, entry_name
 from ptoasm.text.ir_syntax import Operation, Parts
-from ptoasm.text.mlir_types import dimensions, read_type
+from ptoasm.text.mlir_types import read_type
 
-LAUNCHER_PREFIX = "%__pypto_spmd_"
 TERMINATORS = ("return", "func.return", "scf.yield", "scf.condition")
-VECTOR_REGISTER = OpaqueType("vector")
-_BOOKKEEPING = ("operandSegmentSizes", "candidates")
 _KIND_NAMES = {DType: "a scalar", TileType: "a tile", ViewType: "a view", PointerType: "a pointer"}
 
 
@@ -146,10 +138,8 @@ class Reader:
 
     def read(self, entry: Entry) -> Program:
         widest = max(entry, key=lambda function: len(function.parameters))
-        made: list[tuple[Argument | None, Expr]] = []
-        for parameter in widest.parameters:
-            made.append(self._supplied(parameter, made) or self._argument(parameter))
-        arguments, values = [argument for argument, _ in made if argument], [value for _, value in made]
+        parameters = Parameters(self.target, self.body)
+        values = [parameters.read(parameter) for parameter in widest.parameters]
         for function in entry:
             with suppress(Skipped):
                 self.inline(function, values[: len(function.parameters)], function.span)
@@ -162,65 +152,14 @@ class Reader:
             self.module.source,
             "ir",
             self.target,
-            arguments,
+            parameters.arguments,
             self.body,
             cores=attrs.get("ptoasm.cores"),
-            constants=_constants(notes.get("ptoasm.constants")),
+            constants=noted_constants(notes.get("ptoasm.constants")),
             manual=frozenset(self.manual),
             l0_slot=attrs.get("ptoasm.l0_slot", L0_SLOT_BYTES),
             diagnostics=self.diagnostics,
         )
-
-    def _supplied(self, parameter: Parameter, before: list[tuple[Argument | None, Expr]]) -> tuple[None, Expr] | None:
-        """A parameter that `asm` added for a chip's launcher to fill, and that is no argument here."""
-        if parameter.attrs.get("ptoasm.launcher") == "ffts":
-            return None, Var(parameter.name, self.type(parameter.type, parameter.span))
-        for buffer, _ in before:
-            if buffer and buffer.is_buffer and buffer.name == parameter.attrs.get("ptoasm.length_of"):
-                length = Apply("length", (buffer.var,), INDEX)
-                return None, self._kept(parameter.name, length, parameter.span)
-        return None
-
-    def _argument(self, parameter: Parameter) -> tuple[Argument | None, Expr]:
-        kind, attrs, span = self.type(parameter.type, parameter.span), parameter.attrs, parameter.span
-        if kind == VECTOR_REGISTER:
-            return None, Var(parameter.name, kind)
-        if not isinstance(kind, DType | PointerType | ViewType):
-            raise error(
-                "unsupported", f"a kernel's arguments are pointers and scalars, and `{parameter.name}` is neither", span
-            )
-        name = f"%{attrs['ptoasm.name']}" if "ptoasm.name" in attrs else parameter.name
-        argument = Argument(Var(name, PointerType(kind.dtype) if isinstance(kind, ViewType) else kind), span)
-        if isinstance(kind, ViewType):
-            sizes = tuple(
-                size or 0
-                for size in dimensions(parameter.type.partition("<")[2].partition(",")[0].removesuffix(">"))[0]
-            )
-            if not prod(sizes):
-                raise error(
-                    "unsupported", f"the view `{parameter.name}` is an argument, so its type must give its sizes", span
-                )
-            argument.shape = sizes
-            view = Var(parameter.name, kind)
-            self.body.append(
-                Let(span, view, Apply("view", [argument.var, *map(index, (*sizes, *row_major(sizes)))], kind))
-            )
-            return argument, view
-        if (
-            isinstance(shape := attrs.get("ptoasm.shape"), list)
-            and shape
-            and all(type(size) is int and size > 0 for size in shape)
-        ):
-            argument.shape = tuple(shape)
-            argument.transposed = attrs.get("ptoasm.layout") == "dn" and len(shape) > 1
-        if attrs.get("ptoasm.direction") in ("in", "out", "inout", "work"):
-            argument.direction = attrs["ptoasm.direction"]
-        if isinstance(kind, DType):
-            if (default := _number(attrs.get("ptoasm.default"))) is not None:
-                argument.default = constant_value(default, kind, span)
-            if (role := attrs.get("ptoasm.launcher", parameter.name.removeprefix(LAUNCHER_PREFIX))) in CORE_IDENTITY:
-                argument.launcher = role
-        return argument, argument.var
 
     def type(self, text: str, span: Span) -> Type:
         return read_type(self.module.type_text(text, span), self.target, span)
@@ -289,6 +228,9 @@ class Reader:
         self._depth += 1
         try:
             labelled = bool(operations) and operations[0].written.type == "LABEL"
+            if label := next((o for o in operations[labelled:] if o.written.type == "LABEL"), None):
+                message = "ptoasm runs structured control flow only, and this label starts a second block"
+                raise error("unsupported", message, self.module.span(label))
             if isinstance(parameters, list):
                 names = (
                     [parameter.name for parameter in self.module.block_parameters(operations[0])] if labelled else []
@@ -333,7 +275,7 @@ class Reader:
         results: Sequence[Expr | None] = [None] * len(names)
         try:
             op = Op(self, operation, span)
-            made = self.handlers.get(operation.name, read_instruction)(op)
+            made = (self.handlers.get(operation.name) or read_instruction)(op)
             values = () if made is None else made if isinstance(made, list | tuple) else (made,)
             if names and len(names) != len(values):
                 raise error("syntax", f"`{operation.name}` has {len(values)} results, but {len(names)} are named", span)
@@ -355,16 +297,6 @@ class Reader:
         return var
 
 
-def _number(value: Any) -> int | float | None:
-    """In `ptoasm.*` attributes a float that is not finite is a string."""
-    return float(value) if value in ("inf", "-inf", "nan") else value if isinstance(value, int | float) else None
-
-
-def _constants(noted: Any) -> dict[str, int | float]:
-    numbers = {name: _number(value) for name, value in noted.items()} if isinstance(noted, dict) else {}
-    return {name: number for name, number in numbers.items() if number is not None}
-
-
 def assign_all(span: Span, targets: Sequence[Var], values: Sequence[Expr]) -> list[Stmt]:
     """Assigns all the variables at once, as a yield does."""
     if len(targets) != len(values):
@@ -377,90 +309,6 @@ def assign_all(span: Span, targets: Sequence[Var], values: Sequence[Expr]) -> li
         return [Let(span, target, value) for target, value in pairs]
     copies = [Let(span, Var(f"{target.name}_next", target.type), value) for target, value in pairs]
     return [*copies, *(Let(span, target, copy.var) for (target, _), copy in zip(pairs, copies))]
-
-
-def constant_value(value: float, kind: DType, span: Span, *, is_bits: bool = False) -> int | float:
-    if kind.is_integer and (isinstance(value, float) or not -(1 << kind.bits - 1) <= value < 1 << kind.bits):
-        raise error("value", f"{str(value)[:40]} is not a value of {kind}", span)
-    if kind.is_float and is_bits:
-        import numpy as np
-
-        return float(np.array(int(value) % (1 << kind.bits), f"u{kind.size}").view(kind.numpy))
-    try:
-        return as_type(value, kind)
-    except OverflowError:
-        raise error("value", f"this number is not a value of {kind}", span) from None
-
-
-def operand_kind(value: Expr) -> str:
-    kind = value.type
-    if isinstance(kind, TileType):
-        return tile_in(kind.space)
-    return VIEW if isinstance(kind, ViewType) else SCALAR if isinstance(kind, DType) else "other"
-
-
-def _without_registers(values: list[Expr]) -> list[Expr]:
-    """A merge leaves its counts in a `vector` register, which no operation can read."""
-    return [value for value in values if value.type != VECTOR_REGISTER]
-
-
-def read_instruction(op: Op) -> Expr | None:
-    mnemonic = op.name.removeprefix("pto.")
-    if not op.name.startswith("pto.") or not any(form.in_ir for form in TABLE.get(mnemonic, ())):
-        raise _unknown(op, mnemonic)
-    parts = op.parts
-    attrs = {key: value for key, value in parts.attrs.items() if "." not in key and key not in _BOOKKEEPING}
-    if parts.literals:
-        attrs["axis"] = parts.literals[0]
-    if "no_tmp" in parts.keywords:
-        attrs["no_tmp"] = True
-    if op.syntax.is_generic:
-        values = _without_registers(op.operands(more=object))
-        segments = parts.attrs.get("operandSegmentSizes")
-        if mnemonic == "tmrgsort" and isinstance(segments, list) and segments[1:4:2] == [0, 0]:
-            attrs["no_tmp"] = True  # Neither a block length nor scratch: all the sources are lists.
-        form, roles = find_generic_form(mnemonic, list(map(operand_kind, values)), segments, attrs, op.span)
-        operands = dict(zip(roles, values))
-    else:
-        ins, outs = (
-            [op.value(name) for name in parts.keywords.get(side, ()) if str(name)[:1] == "%"]
-            for side in ("ins", "outs")
-        )
-        outs = _without_registers(outs)
-        form, roles = find_form(mnemonic, list(map(operand_kind, ins)), list(map(operand_kind, outs)), attrs, op.span)
-        operands = dict(zip(roles, ins + outs))
-    for operand in form.operands:
-        if operand.role is Role.INDEX and not getattr(operands[operand.name].type, "is_integer", False):
-            raise error("dtype", f"`{mnemonic}` takes its {operand.name} as an integer", op.span)
-    result = op.new_var(operands["src"].type.dtype) if form.returns_scalar else None  # type: ignore[union-attr]
-    op.emit(Instr(op.span, form, operands, resolve_attrs(form, attrs, op.span), result))
-    return result
-
-
-def _unknown(op: Op, mnemonic: str) -> PtoError:
-    span = op.span.focus(op.name)
-    known = [*op.reader.handlers, *(f"pto.{name}" for name, forms in TABLE.items() if forms[0].in_ir)]
-    if op.syntax.written.type == "LABEL":
-        return error(
-            "unsupported", "ptoasm runs structured control flow only, and this label starts a second block", span
-        )
-    if op.name.startswith("pto.") and (topic := out_of_scope(mnemonic)):
-        return error("unsupported", f"`{op.name}` belongs to {topic}, which ptoasm does not run", span)
-    if op.name.partition(".")[0] in (
-        "cf",
-        "memref",
-        "llvm",
-        "vector",
-        "tensor",
-        "affine",
-        "emitc",
-        "math",
-        "index",
-        "ub",
-        "scf",
-    ):
-        return error("unsupported", f"ptoasm does not run `{op.name}`", span, nearest(op.name, known))
-    return error("name", f"there is no operation `{op.name}`", span, nearest(op.name, known))
 
 
 def zero_of(kind: DType | ArrayType) -> Expr:
