@@ -3,7 +3,6 @@
 import subprocess
 import sys
 
-import pytest
 from support import kernel, source
 
 from ptoasm.api.assembling import assemble
@@ -40,8 +39,7 @@ class Compiler:
         return self.path.with_suffix(".pto.cpp").read_text()
 
 
-@pytest.fixture(scope="module")
-def compiler(tmp_path_factory):
+def running_compiler(tmp_path_factory):
     started = Compiler(tmp_path_factory.mktemp("ptoas"))
     with started.process:
         yield started

@@ -3,13 +3,13 @@
 import re
 
 import pytest
-from assembling_support import assembled, assert_same_bits
+from assembling_support import assembled, assert_same_bits, running_compiler
 from support import PROGRAMS, cli, cli_json, codes, kernel
 
 import ptoasm
 from ptoasm import PtoError
 
-pytest_plugins = ["assembling_support"]
+compiler = pytest.fixture(running_compiler, scope="module", name="compiler")
 
 COPY = """
 .kernel copy
@@ -45,7 +45,9 @@ def is_for_a_chip(path):
     return re.search(r"(?m)^\.arch a[235]", path.read_text())
 
 
-@pytest.mark.parametrize("path", filter(is_for_a_chip, sorted(PROGRAMS.glob("*.pto"))), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", list(filter(is_for_a_chip, sorted(PROGRAMS.glob("*.pto")))), ids=lambda path: path.stem
+)
 def test_bundled_programs(path, tmp_path, compiler):
     small = {"gemm": {"M": 256, "N": 512, "K": 512, "CORE_M": 256, "CORE_N": 256}}.get(path.stem, {})
     output = tmp_path / "out.pto"

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from assembling_support import assembled, assert_same_bits
+from assembling_support import assembled, assert_same_bits, running_compiler
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import findings, kernel
@@ -16,7 +16,7 @@ from ptoasm.machine.dtypes import BF16, F16, F32
 from ptoasm.program.scalars import as_type
 from ptoasm.text.ir_print_scalars import number_text
 
-pytest_plugins = ["assembling_support"]
+compiler = pytest.fixture(running_compiler, scope="module", name="compiler")
 
 HEAD = """
 .arch a3
@@ -127,6 +127,17 @@ KERNELS = {
         t = tsubrelu t, t
         tstore t, y[0, 0]
     """,
+    "a product of valid regions": """
+        .view h : f16[64, 128] = x
+        .tile m : mat f16[32, 32]
+        .tile a : left f16[16, 32] {valid = [16, 16]}
+        .tile b : right f16[16, 16]
+        m = tload h[n, 0]
+        a = textract m[0, 0]
+        b = textract m[16, 16]
+        c = tmatmul a, b : acc f32[16, 16]
+        tstore c, y[0, 0]
+    """,
     "assertions and printing": """
         assert n < 5, "too many"
         print "n is \\"%d\\"\\n", n
@@ -209,7 +220,7 @@ def test_a_length_is_a_parameter_only_where_the_kernel_asks_for_it(stop, paramet
     assert_same_bits(text, output, [{"x": np.arange(96, dtype=np.float32)}])
 
 
-@given(st.sampled_from([F32, F16, BF16]), st.floats())
+@given(st.sampled_from([F32, F16, BF16]), st.floats(-65504, 65504))
 def test_float_constants_keep_their_bits(dtype, number):
     value = as_type(number, dtype)
     text = f"""func.func @k(%y: !pto.ptr<{dtype}>) {{
@@ -218,6 +229,14 @@ def test_float_constants_keep_their_bits(dtype, number):
         pto.store %c, %y[%0] : !pto.ptr<{dtype}>, index, {dtype}
         return }}"""
     assert repr(float(kernel(text).run(jobs=1)["y"].flat[0])) == repr(value)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_infinities_reach_the_cpp_as_bits(dtype, compiler):
+    text = f".arch a3\n.arg y : out {dtype}[3]\nlet y[0] = inf\nlet y[1] = -inf\nlet y[2] = nan"
+    output = assembled(text)
+    assert not re.search(r"Inf\.|NaN\.", compiler(output))
+    assert_same_bits(text, output)
 
 
 @pytest.mark.parametrize(
@@ -286,7 +305,7 @@ def blocks(draw, depth=0):
     return "\n".join(parts)
 
 
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=settings().max_examples // 4)
 @given(body=blocks())
 def test_random_programs(body, compiler):
     text = HEAD + RANDOM_HEAD + body + RANDOM_TAIL

@@ -11,7 +11,7 @@ from ptoasm.isa.sort import RUN
 from ptoasm.isa.table import Instruction
 from ptoasm.machine.dtypes import BF16, F16, F32, I8, I32, I64, INDEX, UI8, UI32, UI64, DType
 from ptoasm.machine.targets import A3, A5, REPEAT_BYTES, Pipe, Space, Target
-from ptoasm.machine.tiles import Layout, TileType, align_up, usual_tile
+from ptoasm.machine.tiles import TileType, align_up, usual_tile
 from ptoasm.program.flow import Flow
 from ptoasm.program.nodes import Act, Alloc, Apply, Binding, Effect, Expr, Instr, Program, Stmt, Var, tile_type
 from ptoasm.program.scalars import apply, index
@@ -20,6 +20,8 @@ from ptoasm.source.diagnostics import Diagnostic
 
 # These lack an operation that compiles, and give the same bits as their first step and a maximum with 0.
 _WITH_RELU = {"taddrelu": "tadd", "tsubrelu": "tsub"}
+# For these the compiler wants more scratch than the chip uses.
+_WANT_MORE = ("tsels", "trem", "trems")
 # The floats of scratch that `tci` takes on a3, by the size of its elements.
 _TCI_SCRATCH = {2: 448, 4: 192}
 _WITHOUT_64_BITS = (
@@ -60,14 +62,6 @@ def _with_scratch_operand(statement: Instr) -> Instruction:
         return statement.op
     names = {*statement.operands, "tmp"}
     return next(form for form in TABLE[statement.op.name] if names <= {operand.name for operand in form.operands})
-
-
-def _transposed(tile: Expr) -> Expr:
-    """A column-major tile as the row-major one that has the same bytes."""
-    kind = tile_type(tile)
-    sides = {"rows": kind.cols, "cols": kind.rows, "valid_rows": kind.valid_cols, "valid_cols": kind.valid_rows}
-    sizes = (Apply(name, (tile,), INDEX) for name in ("valid_cols", "valid_rows"))
-    return Apply("reshape", (tile, *sizes), kind._replace(layout=Layout.ND, **sides))  # type: ignore[arg-type]
 
 
 def _cut_to_one_shape(source: Expr, target: Expr) -> list[Expr]:
@@ -121,11 +115,6 @@ class _Adapter:
         if self.program.manual and self.program.target is A3:
             yield Effect(statement.span, Act.BARRIER, pipe=pipe)
 
-    def _fills_by_columns(self, tile: Expr) -> bool:
-        kind = tile_type(tile)
-        is_dense = kind.cols == 1 or tile in self.flow.roots(tile)
-        return self.program.target is A3 and (kind.space, kind.layout) == (Space.VEC, Layout.DN) and is_dense
-
     def forms_of(self, statement: Instr) -> Iterator[Stmt]:
         span, name, operands = statement.span, statement.op.name, statement.operands
         if name in _WITH_RELU:
@@ -133,15 +122,13 @@ class _Adapter:
             yield from self._barrier(statement, Pipe.V)
             yield Instr(span, TABLE["tmaxs"][0], {"a": operands["dst"], "b": index(0), "dst": operands["dst"]})
             return
-        if name == "texpands" and self._fills_by_columns(operands["dst"]):
-            operands["dst"] = _transposed(operands["dst"])
         if name == "tcvt":
             operands["src"], operands["dst"] = _cut_to_one_shape(operands["src"], operands["dst"])
         call = nominal(statement.op, self.program.target, statement.attrs, statement.types())
         if name in ("tpow", "tpows") and call.dtype.is_integer:
             operands.pop("tmp", None)
         kind, given = self._scratch(statement, call), operands.get("tmp")
-        if kind is None or (given and (name != "tsels" or tile_type(given).nbytes >= kind.nbytes)):
+        if kind is None or (given and (name not in _WANT_MORE or tile_type(given).nbytes >= kind.nbytes)):
             yield statement
             return
         tmp = Var(f"{name}.tmp", kind)

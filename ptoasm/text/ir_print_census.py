@@ -21,6 +21,14 @@ class Static(IntEnum):
     KNOWN = auto()
 
 
+def _fits_by_valid_sizes(statement: Instr) -> bool:
+    """Whether it is a product whose tiles' shapes do not chain. Where a valid size is open, the shape counts."""
+    if not statement.op.name.startswith(("tmatmul", "tgemv")):
+        return False
+    a, b, dst = (tile_type(statement.operands[name]) for name in ("a", "b", "dst"))
+    return (a.rows, a.cols, b.cols) != (dst.rows, b.rows, dst.cols)
+
+
 class Census:
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
@@ -83,7 +91,7 @@ class Census:
         operands = (operand for operand in statement.op.operands if operand.name in statement.operands)
         tiles = {o: tile for o in operands if isinstance((tile := statement.operands[o.name]).type, TileType)}
         alike = [tile for operand, tile in tiles.items() if operand.aligned or operand.name == "dst"]
-        if statement.op.name == "tquant.mx":
+        if statement.op.name == "tquant.mx" or _fits_by_valid_sizes(statement):
             self._static.update({root: Static.KNOWN for tile in tiles.values() for root in self.flow.roots(tile)})
         elif statement.op.result and len({tile_type(tile)[2:4] for tile in alike}) > 1:
             for root in set().union(*map(self.flow.roots, alike)):

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from ptoasm.machine.dtypes import BOOL, DTYPES, F32, I64, INDEX, DType
+from ptoasm.machine.dtypes import BOOL, DTYPES, F32, I32, I64, INDEX, DType
 from ptoasm.program.nodes import Const
 from ptoasm.program.scalars import OPERATIONS, apply, as_type
 from ptoasm.source.diagnostics import error
@@ -20,13 +20,11 @@ _KEEP_SIGN = ("add", "mul", "div", "rem", "floor_div", "ceil_div", "min", "max",
 
 
 def number_text(value: int | float, kind: DType) -> str:
-    """A literal with its type, which MLIR reads back as exactly this value."""
+    """A finite number with its type, which MLIR reads back as exactly this value."""
     if kind is BOOL:
         return "true" if value else "false"
     if kind.is_integer:
         return f"{value} : {kind.ir}"
-    if not math.isfinite(value):
-        return f"0x{np.array(value, kind.numpy).view(f'u{kind.size}').item():X} : {kind.ir}"
     with np.errstate(over="ignore"):
         short = str(np.float32(value))
     digits, mark, exponent = (short if as_type(float(short), kind) == value else repr(float(value))).partition("e")
@@ -41,13 +39,30 @@ def signless(kind: DType) -> DType:
 class Arithmetic(Builder):
     def constant(self, number: int | float, kind: DType = INDEX) -> Value:
         number = as_type(number, kind)
-        if signless(kind) is not kind:
-            value = self._conversion("builtin.unrealized_conversion_cast", self.constant(number, signless(kind)), kind)
-        else:
-            name = "cst" if kind.is_float else f"c{number}".replace("-", "_") + f"_{kind}" * (kind is not INDEX)
-            value = self.literal(kind, f"arith.constant {number_text(number, kind)}", name)
+        value = self.at_top(f"{number} {kind}", lambda: self._new_constant(number, kind))
         value.constant, value.is_never_negative = number, number >= 0
         return value
+
+    def _new_constant(self, number: int | float, kind: DType) -> Value:
+        name = "cst" if kind.is_float else f"c{number}".replace("-", "_") + f"_{kind}" * (kind is not INDEX)
+        if signless(kind) is not kind:
+            source, conversion = self.constant(number, signless(kind)), "builtin.unrealized_conversion_cast"
+        elif math.isfinite(number):
+            return self.value(self.add(f"arith.constant {number_text(number, kind)}"), kind, name)
+        elif kind is F32:
+            source, conversion = self._unfoldable(np.float32(number).view(np.int32).item()), "arith.bitcast"
+        else:
+            source, conversion = self.constant(number, F32), f"arith.{_conversion_name(F32, kind, False)}"
+        return self.value(self.add(f"{conversion} ", source, f" : {source.type_text} to {kind.ir}"), kind, name)
+
+    def _unfoldable(self, bits: int) -> Value:
+        """An i32 that has been through an array: `ptoas` 0.80 writes an infinite constant as `Inf.0f`, which is no C++."""
+        text, first = "!pto.local_array<1xi32>", self.constant(0)
+        array = self.value(self.add(f"pto.declare_local_array -> {text}"), text, "cell")
+        store = self.add("pto.local_array_set ", array, "[", first, "], ", self.constant(bits, I32), f" : {text}, i32")
+        load = self.add("pto.local_array_get ", array, "[", first, f"] : {text} -> i32")
+        load.needs.append(store)
+        return self.value(load, I32, "bits")
 
     def _folded(self, op: str, args: Sequence[Value], to: DType | None) -> Value | None:
         if any(arg.constant is None for arg in args):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from typing import Any
@@ -133,13 +133,13 @@ class Builder:
             self._learnt.append(key)
         return self._known[key]
 
-    def literal(self, kind: DType, text: str, name: str) -> Value:
-        """A constant, which stands at the top of the function."""
-        if text not in self._known:
-            self.preamble.append(op := Op([text], None, None))
-            op.result = self._known[text] = Value(kind, name, op)
-            op.result.is_outermost = True
-        return self._known[text]
+    def at_top(self, key: str, make: Callable[[], Value]) -> Value:
+        """A constant. It is made once, at the top of the function."""
+        if key not in self._known:
+            self._open.append((None, self.preamble))
+            self._known[key] = make()
+            self._open.pop()
+        return self._known[key]
 
     @contextmanager
     def region(self, owner: Op) -> Iterator[None]:
