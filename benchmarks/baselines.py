@@ -64,7 +64,7 @@ def reference(program):
         if not argument.is_buffer:
             given[name] = argument.default
         elif argument.direction == "in":
-            shape = argument.shape
+            shape = argument.shape or (1 << 16,)
             given[name] = rng.random(shape, np.float32) if argument.dtype.is_float else np.ones(shape, np.int32)
     runpy.run_path(str(Path(program).parent / "golden" / Path(program).with_suffix(".py").name))["golden"](**given)
 

@@ -21,7 +21,18 @@ if TYPE_CHECKING:
     from ptoasm.text.ir_reader import Op
 
 _BOOKKEEPING = ("operandSegmentSizes", "candidates")
-_KEYWORDS = ("ins", "outs", "fp", "no_tmp", "preQuantScalar")
+# The official compiler reads these options of a load, and then ignores them.
+_IGNORED = (
+    "pad_mode",
+    "pad_value",
+    "left_padding_num",
+    "right_padding_num",
+    "init_out_buffer",
+    "init_condition",
+    "true",
+    "false",
+)
+_KEYWORDS = ("ins", "outs", "fp", "no_tmp", "preQuantScalar", *_IGNORED)
 _OTHER_DIALECTS = ("cf", "memref", "llvm", "vector", "tensor", "affine", "emitc", "math", "index", "ub", "scf")
 
 
@@ -45,7 +56,7 @@ def read_instruction(op: Op) -> Expr | None:
     attrs = {key: value for key, value in parts.attrs.items() if "." not in key and key not in _BOOKKEEPING}
     if extra := next((word for word in parts.keywords if word not in _KEYWORDS), None):
         raise error("unsupported", f"ptoasm does not run `{op.name}` with `{extra}`", op.span.focus(extra))
-    if parts.literals:
+    if parts.literals and parts.literals[0] in parts.keywords.get("ins", ()):
         attrs["axis"] = parts.literals[0]
     if "no_tmp" in parts.keywords:
         attrs["no_tmp"] = True
