@@ -124,6 +124,18 @@ def test_a_flag_with_all_as_a_pipe_is_reported_and_not_walked(verb):
     assert {found.code for found in diagnostics_of(f"{verb} ALL, ALL, 0", {})} == {"flag"}
 
 
+def test_unwritten_bytes_are_followed_through_a_window_that_overhangs_its_tile():
+    text = """
+        .arch a5
+        .arg x : in f8E8M0[1, 2]
+        .tile small : mat f8E8M0[1, 2]
+        .tile large : scaling f8E8M0[2, 32] {layout = nn}
+        small = tload x
+        large = tmov small
+    """
+    assert {found.code for found in diagnostics_of(text, {})} == {"shape"}
+
+
 @given(st.sampled_from(EXAMPLES), st.randoms(use_true_random=True))
 def test_damaged_examples_of_each_instruction(example, random):
     assert_handled(damaged(example, random))
