@@ -227,6 +227,17 @@ def test_a_mismatch_names_its_store_and_cause_goes_back_to_it(talk):
     assert "line 11, pipe MTE3, i = 2" in said[1] and said[2] == "y[3, 5] = 0" and said[4] == said[1]
 
 
+def test_a_mismatch_in_a_buffer_without_a_shape_is_found_by_its_place_in_memory(talk):
+    text = ".arg y : out f32[?]\n.view m : f32[2, 8] = y\n.tile t : vec f32[1, 8]\nt = texpands 1\ntstore t, m[0, 0]\ntstore t, m[1, 0]"
+    np.save("y.npy", np.where(np.arange(16) == 9, 0, 1).astype(np.float32).reshape(4, 4))
+    assert "was written by `tstore` at line 6" in talk(text, "c", "--expect", "y=y.npy")[0]
+
+
+def test_a_long_present_line_is_shown_whole(talk):
+    line = "let total = " + " + ".join(map(str, range(40)))
+    assert line in " ".join(talk(line, "quit").greeting.replace("|", "").split())
+
+
 def test_pipes_and_flags_tell_who_waits_for_whom(talk):
     said = talk(FLAGS, "until 12; info pipes; info flags; until 15; info pipes")
     assert "V waits at line 9 (i = 0) for the flag MTE2 -> V, id 0; 2 queued behind that" in said[1]

@@ -1,16 +1,15 @@
-"""The debugger's command table. Help and completion are made from it."""
+"""The debugger's commands: each reads its arguments, asks the session and shows the answer."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from ptoasm.api import arrays
 from ptoasm.cli import parsing
 from ptoasm.cli.debug_shell import Shell
+from ptoasm.cli.debug_table import COMMANDS, choose, command, find_command
 from ptoasm.debug import inspecting
 from ptoasm.debug.breakpoints import Point
 from ptoasm.debug.expressions import FUNCTION_NAMES, Expression, plain
@@ -25,57 +24,6 @@ LISTED_AROUND = 5
 DUMPED_BYTES = 64
 MOST_DUMPED = 1 << 16
 SPACES = {word.lower(): space for space in Space if space is not Space.GM for word in (space.buffer, space.value)}
-
-Words = Callable[[Shell], list[str]]
-
-
-class Command(NamedTuple):
-    """`pattern` matches what follows the name, and its groups are the action's arguments."""
-
-    name: str
-    usage: str
-    pattern: str
-    action: Callable[..., None]
-    aliases: tuple[str, ...]
-    repeats: bool
-    words: Words
-
-    @property
-    def synopsis(self) -> str:
-        return f"{self.name} {self.usage}".strip()
-
-    @property
-    def summary(self) -> str:
-        return " ".join((self.action.__doc__ or "").partition("\n\n")[0].split())
-
-
-COMMANDS: dict[str, Command] = {}
-
-
-def command(
-    synopsis: str, pattern: str = "", *aliases: str, repeats: bool = False, words: Words = lambda shell: []
-) -> Callable[[Callable[..., None]], None]:
-    """Enters a function in the table. Its docstring is its help."""
-    name, _, usage = synopsis.partition(" ")
-
-    def register(action: Callable[..., None]) -> None:
-        COMMANDS[name] = Command(name, usage, pattern, action, aliases, repeats, words)
-
-    return register
-
-
-def _choose(word: str, known: list[str], what: str) -> str:
-    """A word, or the start of just one."""
-    matches = [word] if word in known else [name for name in known if name.startswith(word)]
-    if len(matches) != 1:
-        help = f"did you mean {' or '.join(f'`{name}`' for name in matches)}?" if matches else nearest(word, known)
-        raise usage_error("name", f"there is no {what} `{word[:40]}`", help or "`help` lists them")
-    return matches[0]
-
-
-def find_command(word: str) -> Command:
-    by_alias = next((entry for entry in COMMANDS.values() if word in entry.aliases), None)
-    return by_alias or COMMANDS[_choose(word, list(COMMANDS), "command")]
 
 
 def execute(shell: Shell, line: str) -> None:
@@ -330,7 +278,7 @@ def _who(shell: Shell, text: str) -> None:
 def _info(shell: Shell, page: str) -> None:
     """Show that part of the state."""
     page = {"breakpoints": "break", "watchpoints": "break", "registers": "locals", "threads": "cores"}.get(page, page)
-    shell.show(debug_state.PAGES[_choose(page, list(debug_state.PAGES), "page")](shell.view))
+    shell.show(debug_state.PAGES[choose(page, list(debug_state.PAGES), "page")](shell.view))
 
 
 @command("list [LINE]", r"(\d{1,9})?", "l", repeats=True)

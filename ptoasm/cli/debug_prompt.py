@@ -12,8 +12,9 @@ from pathlib import Path
 import typer
 
 from ptoasm.cli import outcome
-from ptoasm.cli.debug_commands import COMMANDS, execute, find_command
+from ptoasm.cli.debug_commands import execute
 from ptoasm.cli.debug_shell import Shell
+from ptoasm.cli.debug_table import COMMANDS, find_command
 from ptoasm.source.diagnostics import PtoError
 from ptoasm.source.files import read_source
 

@@ -14,7 +14,7 @@ from ptoasm.debug.expressions import Expression
 from ptoasm.debug.session import Move
 from ptoasm.source.diagnostics import Findings, PtoError, plural
 from ptoasm.source.layout import Line, lay_out
-from ptoasm.view import values
+from ptoasm.view import state, values
 from ptoasm.view.debug import DebugView
 from ptoasm.view.run import has_colour
 from ptoasm.view.terminal import make_console, progress_bar, show
@@ -60,10 +60,7 @@ class Shell:
         launch, opening = debugger.timeline.launch, debugger.opening()
         about = f"{debugger.program.target}, {plural(launch.blocks, 'core')}; `help` lists the commands"
         self.show(view.say(f"{debugger.program.name}: ", about, "title"))
-        if made_up := [
-            f"{n} {f'random (seed {seed})' if how == 'random' else f'= {how}'}" for n, how in debugger.made_up.items()
-        ]:
-            self.show(view.say("made up: ", ", ".join(made_up)))
+        self.show(state.made_up(debugger.made_up, debugger.global_memory, seed, view.width))
         if ahead := sum(found.is_error and found not in opening.diagnostics for found in self._faults()):
             self.show(view.say("ahead: ", f"{plural(ahead, 'error')}; `continue` stops there", "error"))
         self._show_stop(opening)

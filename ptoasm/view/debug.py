@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import textwrap
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
@@ -28,6 +29,7 @@ from ptoasm.view import state, values
 from ptoasm.view.terminal import clip
 
 CONTEXT_LINES = 1
+CURRENT_LINE_ROWS = 4
 GLANCE_ROWS = 3
 MOST_CHANGES = 2
 _JOINED = re.compile(r" (?== )|(?<= =) |(?<=line|step|core|pipe) (?=[\dA-Z])|(?<=\d) (?=NaN)")
@@ -78,7 +80,13 @@ class DebugView:
         for number, text in zip(numbers, texts):
             here, text = number == current, text[indent * (max(map(cells, texts)) > room) :]
             gutter = f"{'=>' if here else '':2}{number:>4} |"
-            yield [(gutter, "ok" if here else "gutter"), (f" {clip(text, room)}".rstrip(), "title" if here else "")]
+            # PTO IR's lines are long, and all of the present one matters.
+            parts = textwrap.wrap(
+                text[: 8 * room], room, max_lines=CURRENT_LINE_ROWS if here else 1, placeholder=" .."
+            ) or [""]
+            for part in parts:
+                yield [(gutter, "ok" if here else "gutter"), (f" {clip(part, room)}".rstrip(), "title" if here else "")]
+                gutter = "|".rjust(len(gutter))
 
     def heading(self) -> list[Line]:
         session, core = self.session, self.session.core
