@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support import ROOT, cli, cli_json, findings, kernel
 
 import ptoasm
+from ptoasm.api.arrays import PIECE
 from ptoasm.source.layout import cells
 
 SCALE = ROOT / "tests/samples/scale.pto"
@@ -139,6 +140,19 @@ def test_bf16_goes_through_npy_and_bin_unchanged(tmp_path):
     assert np.load("y.npy").dtype == np.float32
     record = cli_json("run", "k.pto", "--in", "x=y.npy", "--expect", "y=y.bin", "--rtol", "0")
     assert record["ok"] and not record["diagnostics"]
+
+
+def test_arrays_longer_than_a_piece(tmp_path):
+    (tmp_path / "k.pto").write_text(f".arg x : inout bf16[3, {PIECE}]")
+    x = np.resize(np.float32([1, -0.5, np.nan, np.inf, 3]), (3, PIECE))
+    np.save("x.npy", x)
+    assert cli_json("run", "k.pto", "--in", "x=x.npy", "--out", "x=y.npy")["diagnostics"] == []
+    np.testing.assert_array_equal(np.load("y.npy"), x, strict=True)
+    x[1, 5] = 1.001
+    assert [found.severity for found in ptoasm.load("k.pto").check(x=x).diagnostics] == ["note"]
+    x[2, 9] = np.finfo(np.float32).max
+    with pytest.raises(ptoasm.UsageError, match=r"x\[2, 9\]"):
+        ptoasm.load("k.pto").check(x=x)
 
 
 def test_a_dn_tensor_is_transposed_in_raw_files_only(tmp_path):

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from ptoasm.machine.rounding import convert
 from ptoasm.source.diagnostics import Diagnostic, usage_error
 
 FILE_KINDS = (".npy", ".bin")
+# Large arrays are converted this many elements at a time, which stay in the cache from one pass to the next.
+PIECE = 1 << 16
 _ARRAY_MAGIC = b"\x93NUMPY"
 
 
@@ -95,27 +97,36 @@ def as_elements(given: Any, name: str, dtype: DType, notes: list[Diagnostic]) ->
         array = widen(array)
     if array.dtype.kind not in "biuf":
         raise usage_error("input", f"`{name}` takes numbers ({dtype}), but is given an array of {array.dtype}")
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        if dtype.kind == "f":
-            plain = dtype.is_native or array.dtype == np.float32
-            result = (
-                array.astype(dtype.numpy) if plain else convert(array.astype(np.float64), F64, dtype, saturate=False)
-            )
-            wide = widen(result)
-            lost = np.isfinite(array) & ~np.isfinite(wide)
-        else:
-            result = array.astype(dtype.numpy)
-            lost = (result != array) | (array < np.iinfo(dtype.numpy).min)
-    if lost.any():
-        where = tuple(int(i) for i in np.unravel_index(int(np.argmax(lost)), array.shape))
-        raise usage_error("input", f"`{name}{shape_text(where)}` is {array[where]}, which does not fit {dtype}")
+    result, is_exact = _converted(array, name, dtype)
     if dtype.kind != "f" or array.dtype.newbyteorder("=") == dtype.numpy:
         return result
     # float32 is how bf16 and fp8 travel in `.npy` files, so that is no conversion unless it rounds.
-    if dtype.is_native or array.dtype.name != "float32" or not np.array_equal(wide, array, equal_nan=True):
+    if dtype.is_native or array.dtype.name != "float32" or not is_exact:
         message = f"`{name}` is given as {array.dtype.name}, and was converted to {dtype}"
         notes.append(Diagnostic("input", message, severity="note"))
     return result
+
+
+def _converted(array: Array, name: str, dtype: DType) -> tuple[Array, bool]:
+    """The array in the element type, and whether each value is still what it was."""
+    source, result, is_exact = array.reshape(-1), np.empty(array.size, dtype.numpy), True
+    # ml_dtypes goes from other types by way of float32, and so would round twice.
+    rounds_once = dtype.kind != "f" or dtype.is_native or array.dtype == np.float32
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        for start in range(0, source.size, PIECE):
+            given, made = source[start : start + PIECE], result[start : start + PIECE]
+            made[...] = given if rounds_once else convert(given.astype(np.float64), F64, dtype, saturate=False)
+            if dtype.kind != "f":
+                lost = (made != given) | (given < np.iinfo(dtype.numpy).min)
+            elif (changed := (wide := widen(made)) != given).any():
+                is_exact = is_exact and not (changed & (given == given)).any()
+                lost = np.isfinite(given) & ~np.isfinite(wide)
+            else:
+                continue
+            if lost.any():
+                where = tuple(int(i) for i in np.unravel_index(start + int(lost.argmax()), array.shape))
+                raise usage_error("input", f"`{name}{shape_text(where)}` is {array[where]}, which does not fit {dtype}")
+    return result.reshape(array.shape), is_exact
 
 
 def portable(array: Array) -> Array:
@@ -141,6 +152,15 @@ def check_writable(path: Path, inputs: list[Path], kinds: tuple[str, ...] = FILE
         raise usage_error("input", f"`{path}` is an input, and inputs are never changed", "write to another file")
 
 
+def _save(file: BinaryIO, array: Array) -> None:
+    """`numpy.save` of the portable array, without making all of that at once."""
+    flat = np.ascontiguousarray(array).reshape(-1)
+    header = np.lib.format.header_data_from_array_1_0(portable(flat[:0]))
+    np.lib.format.write_array_header_1_0(file, {**header, "shape": array.shape})
+    for start in range(0, flat.size, PIECE):
+        file.write(portable(flat[start : start + PIECE]).data)
+
+
 def write_files(contents: Mapping[Path, Array | str]) -> None:
     """Writes all the files or none: each is first completed under another name."""
     staged: dict[Path, Path] = {}
@@ -151,7 +171,7 @@ def write_files(contents: Mapping[Path, Array | str]) -> None:
                 if isinstance(content, str):
                     file.write(content.encode())
                 elif path.suffix.lower() == ".npy":
-                    np.save(file, np.ascontiguousarray(portable(content)))
+                    _save(file, content)
                 else:
                     file.write(np.ascontiguousarray(content).view(np.uint8).data)
         for path, part in staged.items():

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ptoasm.api.arrays import PIECE
 from ptoasm.machine.dtypes import Array, widen
 from ptoasm.source.layout import Line
 from ptoasm.view.terminal import table
@@ -14,7 +15,6 @@ from ptoasm.view.terminal import table
 GRID_ROWS = 32
 CORNER_ROWS = 6
 HEAT_ROWS = 16
-PIECE = 1 << 18
 SHADES = " .:-=+*#%@"
 # From cold to warm, in order of brightness.
 RAMP = ((68, 1, 84), (59, 82, 139), (33, 145, 140), (94, 201, 98), (253, 231, 37))
