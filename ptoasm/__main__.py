@@ -21,6 +21,8 @@ def main() -> None:
         make_app(next(iter(sys.argv[1:]), None))(prog_name="ptoasm")
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+    finally:
+        gc.freeze()  # Spares the collections that Python makes on its way out.
 
 
 if __name__ == "__main__":

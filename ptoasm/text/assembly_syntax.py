@@ -13,6 +13,7 @@ from lark.lark import PostLex
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Label, PtoError, error, nearest
 from ptoasm.source.text import Source, Span
+from ptoasm.text.assembly_precedence import Precedence
 from ptoasm.text.parsing import build_parser, syntax_error
 
 # A Lark tree. What its children are depends on its rule, which types cannot say.
@@ -71,7 +72,7 @@ class _JoinBracketedLines(PostLex):
 
 @cache
 def _parser() -> Lark:
-    return build_parser("assembly", postlex=_JoinBracketedLines(), propagate_positions=True)
+    return build_parser("assembly", postlex=_JoinBracketedLines(), transformer=Precedence(), propagate_positions=True)
 
 
 def parse_assembly(source: Source) -> list[Node]:
