@@ -103,8 +103,9 @@ class GlobalMemory:
             ):
                 return None
             if argument.dtype.is_integer and flow.bits[argument.var] & flow.deciding:
-                self.made_up[argument.name] = f"all {self.launch.loaded}"
-                return recipes.constant(self.launch.loaded)
+                value = argument.dtype.wrap(self.launch.loaded)
+                self.made_up[argument.name] = f"all {value}"
+                return recipes.constant(value)
             self.made_up[argument.name] = "random"
         if word in (None, "random"):
             indexes = word is None and any(type(s) is Instr and "report" in s.op.keywords for s in flow.statements)

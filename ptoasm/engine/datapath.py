@@ -107,34 +107,36 @@ class Datapath:
 
     def _bind_copy(self, call: Call) -> Reader:
         source, target = call.op.operands[0], call.op.destinations[0]
-        slot = call.op.operands.index(target)
         wanted, window = call.args[target.name].dtype, call.windows[target.name]
-        held = isinstance(window, Window) and window.tile.space is not Space.VEC
         same_type = call.args[source.name].dtype is wanted
-        touched = call.windows[source.name]
-        if (
-            isinstance(window, Window)
-            and held
-            and same_type
-            and (isinstance(touched, Extent) or touched.tile.space is not Space.VEC)
-        ):
-            keep = self._memory(window, call).keeper(window)
-            if isinstance(touched, Extent):
-                load, shape = self.core.launch.panels.load, (window.rows, window.cols)
-                return lambda values: keep(load(values[0].buffer, values[0].offset, touched, shape))
-            fetch = self._memory(touched, call).fetcher(touched)
-            return lambda values: keep(fetch())
-        if same_type and len(call.transfers) == 1 and not call.transfers[0].atomic:
-            on_chip, in_global = (touched, window) if isinstance(touched, Window) else (window, touched)
-            if isinstance(on_chip, Window) and isinstance(in_global, Extent) and _is_plain(on_chip.tile):
-                view = self._memory(on_chip, call).view(on_chip)
-                if view.shape == in_global.sizes:
-                    return (_loader if on_chip is window else _storer)(view, in_global, call.transfers[0].slot)
-        read, write = self._reader(call, source, 0, Form.RAW), self._writer(call, target, slot)
-        shape_out = window.sizes if isinstance(window, Extent) else (window.rows, window.cols)
+        # The windows of a faulty call need not agree in shape, which the direct ways take for granted.
+        if same_type and not call.faults and (direct := self._direct_copy(call, call.windows[source.name], window)):
+            return direct
+        read, write = (
+            self._reader(call, source, 0, Form.RAW),
+            self._writer(call, target, call.op.operands.index(target)),
+        )
+        shape = window.sizes if isinstance(window, Extent) else (window.rows, window.cols)
         if same_type:
-            return lambda values: write(values, read(values).reshape(shape_out))
-        return lambda values: write(values, read(values).reshape(shape_out).view(wanted.numpy))
+            return lambda values: write(values, read(values).reshape(shape))
+        return lambda values: write(values, read(values).reshape(shape).view(wanted.numpy))
+
+    def _direct_copy(self, call: Call, source: Window | Extent, target: Window | Extent) -> Reader | None:
+        """The common moves: a panel handed on into the cube's memories, and one assignment to or from UB."""
+        if isinstance(target, Window) and target.tile.space is not Space.VEC:
+            if isinstance(source, Extent):
+                keep, load = self._memory(target, call).keeper(target), self.core.launch.panels.load
+                shape = (target.rows, target.cols)
+                return lambda values: keep(load(values[0].buffer, values[0].offset, source, shape))
+            if source.tile.space is not Space.VEC:
+                keep, fetch = self._memory(target, call).keeper(target), self._memory(source, call).fetcher(source)
+                return lambda values: keep(fetch())
+        on_chip, in_global = (source, target) if isinstance(source, Window) else (target, source)
+        if isinstance(on_chip, Window) and isinstance(in_global, Extent) and _is_plain(on_chip.tile):
+            (transfer,), view = call.transfers, self._memory(on_chip, call).view(on_chip)
+            if view.shape == in_global.sizes and not transfer.atomic:
+                return (_storer if transfer.writes else _loader)(view, in_global, transfer.slot)
+        return None
 
     def _bind_body(self, call: Call) -> Reader:
         op = call.op

@@ -12,6 +12,17 @@ _LEVEL = {symbol: level for level, symbols in enumerate(LEVELS) for symbol in sy
 _NOT, _COMPARISON = _LEVEL["not"], _LEVEL["=="]
 
 
+class _Misplaced(UnexpectedToken):
+    """A second comparison in a row, or a `not` that needs parentheses. What the parser would accept says nothing."""
+
+    def __init__(self, token: Token) -> None:
+        super().__init__(token, set())  # type: ignore[no-untyped-call]
+
+    @property
+    def accepts(self) -> set[str]:
+        return set()
+
+
 class Precedence:
     """Lark calls this as it reduces an expression that has operators."""
 
@@ -26,18 +37,14 @@ class Precedence:
             level = _LEVEL[item]
             while pending and level != _NOT and _LEVEL[pending[-1]] >= level:
                 if _LEVEL[pending[-1]] == level == _COMPARISON:
-                    raise _unexpected(item)
+                    raise _Misplaced(item)
                 _apply(pending.pop(), operands)
             if level == _NOT and pending and _LEVEL[pending[-1]] > level:
-                raise _unexpected(item)
+                raise _Misplaced(item)
             pending.append(item)
         while pending:
             _apply(pending.pop(), operands)
         return operands[0]
-
-
-def _unexpected(token: Token) -> UnexpectedToken:
-    return UnexpectedToken(token, set())  # type: ignore[no-untyped-call]
 
 
 def _apply(operator: Token, operands: list[Any]) -> None:
