@@ -21,6 +21,8 @@ t = tneg t
 tstore t, y
 """
 
+SMALLER = {"gemm": {"M": 256, "N": 512, "K": 512, "CORE_M": 256, "CORE_N": 256}, "flash_attn_online": {"S": 257}}
+
 PRODUCT = """
 .arg x : in f16[64, 16]
 .arg y : out f32[64, 16]
@@ -49,7 +51,7 @@ def is_for_a_chip(path):
     "path", list(filter(is_for_a_chip, sorted(PROGRAMS.glob("*.pto")))), ids=lambda path: path.stem
 )
 def test_bundled_programs(path, tmp_path, compiler):
-    small = {"gemm": {"M": 256, "N": 512, "K": 512, "CORE_M": 256, "CORE_N": 256}}.get(path.stem, {})
+    small = SMALLER.get(path.stem, {})
     output = tmp_path / "out.pto"
     assert cli("asm", path, "-o", output, *(f"-D{name}={value}" for name, value in small.items())).exit_code == 0
     compiler(output.read_text())

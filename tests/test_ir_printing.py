@@ -85,6 +85,11 @@ KERNELS = {
         t = tload x[0, 0] : vec f32[16, 64]
         part = subview t[8, 8 * n] : vec f32[8, 16]
         part = tmuls part, f
+        for i in 0 .. n {
+            part = tadds part, 1
+            part = subview t[i, 0] : vec f32[8, 16]
+        }
+        part = tneg part
         flat = treshape t : vec f32[1, 1024]
         flat = tadds flat, 1
         most = trowmax t

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from enum import IntEnum, auto
 
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.flow import Flow
-from ptoasm.program.nodes import Act, Alloc, Apply, Effect, Expr, Instr, Let, Scope, Stmt, Var, tile_type, walk
+from ptoasm.program.nodes import Act, Alloc, Apply, Const, Effect, Expr, Instr, Let, Scope, Stmt, Var, tile_type, walk
 
 _TILE_VIEWS = ("subview", "reshape")
 
@@ -62,10 +62,20 @@ class Census:
                     self.shared |= flow.roots(statement.var)
                     if getattr(statement.value, "op", "") not in _TILE_VIEWS:
                         self.copies.add(statement.var)
+        # Subviews whose valid sizes never change. The compiler wants such sizes in the type, so no loop may hide them.
+        self.same_sized = self._find_same_sized() - {tile for _, tile in changes}
         # Those of the copies that can be a number which picks one of these tiles, and so see every change to it.
         self.choices = self._find_choices()
         self.copies -= self.choices.keys()
         self.changed.update(*self.choices.values())
+
+    def _find_same_sized(self) -> set[Var]:
+        sizes: dict[Var, set[tuple[int, ...]]] = defaultdict(set)
+        for let in self.flow.statements:
+            if type(let) is Let and let.var in self.derived:
+                valid = let.value.args[3:] if type(let.value) is Apply and let.value.op == "subview" else ()
+                sizes[let.var].add(tuple(size.value for size in valid if type(size) is Const))
+        return {var for var, (first, *others) in sizes.items() if len(first) == 2 and not others}
 
     def _find_choices(self) -> dict[Var, tuple[Var, ...]]:
         flow = self.flow

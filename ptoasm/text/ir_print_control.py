@@ -60,6 +60,8 @@ class _Carrier:
                 head = start._replace(rows=carry(start.rows), cols=carry(start.cols), handle=None)
             else:
                 head = combine(carry, start)
+            if type(start) is Tile and var in self.out.census.same_sized:
+                head = head._replace(rows=start.rows, cols=start.cols)
             self.heads[var] = _keeping_name(var, start, head, self.assigned)
         return self.heads[var]
 
