@@ -143,6 +143,11 @@ KERNELS = {
         c = tmatmul a, b : acc f32[16, 16]
         tstore c, y[0, 0]
     """,
+    "rows by index": """
+        rows = tci 8 * n : vec i32[1, 8]
+        t = mgather x, rows : vec f32[8, 64]
+        mscatter t, rows, y
+    """,
     "assertions and printing": """
         assert n < 5, "too many"
         print "n is \\"%d\\"\\n", n
@@ -173,12 +178,25 @@ def test_instructions_with_a_syntax_of_their_own(name, compiler):
         assert name.upper().removesuffix("VAL")[1:] in compiler(assembled(text, arch=arch)).upper()
 
 
-@pytest.mark.parametrize("name", ["tmrgsort", "tscatter", "mgather", "tquant", "trandom", "tquant.mx"])
+@pytest.mark.parametrize("name", ["tmrgsort", "tscatter", "mgather", "tquant", "trandom"])
 def test_instructions_with_several_forms(name, compiler):
     texts = [text for form in TABLE[name] if (text := _runs_on(form, "a5"))]
     assert texts
     for text in texts:
         assert name.upper().partition(".")[0] in compiler(assembled(text, arch="a5"))
+
+
+def test_mx_quantisation_has_its_valid_sizes_in_its_types(compiler):
+    output = assembled("""
+        .arch a5
+        .arg %x : !pto.tile<32x64xf32>
+        .tile fp8 : vec i8[32, 64]
+        .tile exponents : vec ui8[1, 64]
+        .tile largest : vec f32[1, 64]
+        .tile scales : vec f32[1, 128] {valid = [1, 64]}
+        fp8, exponents, largest, scales = tquant.mx x {quant_type = MXFP8}
+    """)
+    assert "valid=1x64" in output and "TQUANT" in compiler(output)
 
 
 def test_arguments_and_settings_travel_as_attributes(compiler):

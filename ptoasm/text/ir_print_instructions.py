@@ -10,7 +10,7 @@ from ptoasm.isa.table import Attr, Operand, Role
 from ptoasm.machine.dtypes import F32, I32, I64, INDEX, DType
 from ptoasm.program.nodes import Instr
 from ptoasm.program.validate import name_of
-from ptoasm.text.ir_print_memory import Pointer
+from ptoasm.text.ir_print_memory import Pointer, Tile
 from ptoasm.text.ir_print_scalars import signless
 from ptoasm.text.ir_print_ssa import Piece, Value, types_of
 from ptoasm.text.ir_print_variables import Variables
@@ -70,13 +70,21 @@ def _sources(name: str, ins: Operands, inside: str, axis: str | None) -> list[Pi
     return pieces
 
 
+def _coalescing(statement: Instr, out: Variables) -> str:
+    """An index picks a row where the indices are one line, and not one for each element."""
+    indices, data = (
+        out.evaluate(statement.operands[role])
+        for role in ("indices", "dst" if statement.op.name == "mgather" else "src")
+    )
+    shape = (indices.rows, indices.cols) if type(indices) is Tile else (out.constant(1), *indices.sizes)[-2:]
+    return "row" if shape != (data.rows, data.cols) and any(side.constant == 1 for side in shape) else "elem"
+
+
 def _attributes(statement: Instr, call: Call, out: Variables) -> dict[str, Any]:
     """Those that differ from their defaults, and those that the official compiler never infers."""
-    attrs, name = dict(statement.attrs), statement.op.name
-    if name == "mgather" and "coalesce" not in attrs:
-        indices, data = (out.evaluate(statement.operands[role]) for role in ("indices", "dst"))
-        shape = (indices.rows, indices.cols) if hasattr(indices, "rows") else (out.constant(1), *indices.sizes)[-2:]
-        attrs["coalesce"] = "elem" if shape == (data.rows, data.cols) else "row"
+    attrs = dict(statement.attrs)
+    if "coalesce" in call.attrs:
+        attrs.setdefault("coalesce", _coalescing(statement, out))
     if "maskPattern" in attrs:
         attrs["axis"] = call.attrs["axis"]
     if "exhausted" in call.attrs:
