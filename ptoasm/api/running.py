@@ -132,6 +132,7 @@ def _unwatched(
     summed: list[Buffer] = []
     if jobs > 1:
         memory.settle_writable()
+        launch.panels.share_among(jobs)
         summed = [
             launch.buffers[var] for var, walked in rehearsal.launch.buffers.items() if walked in rehearsal.log.contended
         ]

@@ -11,7 +11,9 @@ from ptoasm.machine.dtypes import Array, DType, Shared
 from ptoasm.machine.extents import Extent
 from ptoasm.machine.panels import Panel
 
-PANEL_CACHE_ELEMENTS = 24 << 20
+# How many elements of panels all processes keep together, and the bounds for each.
+PANEL_CACHE_ELEMENTS = 32 << 20
+PANEL_CACHE_LEAST, PANEL_CACHE_MOST = 8 << 20, 24 << 20
 
 
 def zeroed_bytes(count: int, *, shared: bool) -> Array:
@@ -74,6 +76,10 @@ class PanelCache(Shared):
     def __init__(self) -> None:
         self._panels: dict[tuple[Buffer, int, Extent], Panel] = {}
         self._elements = 0
+        self._budget = PANEL_CACHE_MOST
+
+    def share_among(self, processes: int) -> None:
+        self._budget = min(max(PANEL_CACHE_ELEMENTS // processes, PANEL_CACHE_LEAST), PANEL_CACHE_MOST)
 
     def load(self, buffer: Buffer, offset: int, extent: Extent, shape: tuple[int, int]) -> Panel:
         if buffer.writable:
@@ -83,7 +89,7 @@ class PanelCache(Shared):
         if panel is None:
             panel = Panel(buffer.view(offset, extent).reshape(shape))
             self._elements += max(extent.count, 1024)
-            while self._elements > PANEL_CACHE_ELEMENTS and self._panels:
+            while self._elements > self._budget and self._panels:
                 oldest = next(iter(self._panels))
                 self._elements -= max(oldest[2].count, 1024)
                 del self._panels[oldest]
