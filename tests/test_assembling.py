@@ -197,3 +197,13 @@ def test_inputs_are_never_overwritten(name, tmp_path):
     before = (tmp_path / name).read_text()
     done = cli("asm", tmp_path / "main.pto", "-o", tmp_path / name)
     assert done.exit_code == 2 and "error[input]" in done.stderr and (tmp_path / name).read_text() == before
+
+
+def test_a_loop_to_a_length_that_is_not_given(tmp_path):
+    (tmp_path / "k.pto").write_text(
+        ".arch a3\n.arg x : in f32[?]\n.arg y : out f32[?]\n"
+        "for i in 0 .. len(x) step 32 {\n t = tload x[i] : vec f32[1, 32]\n tstore t, y[i]\n}"
+    )
+    assert cli("asm", tmp_path / "k.pto", "-o", tmp_path / "ir.pto").exit_code == 0
+    x = np.arange(8192, dtype=np.float32)
+    assert np.array_equal(ptoasm.load(tmp_path / "ir.pto").run(x=x)["y"], x)

@@ -46,7 +46,10 @@ class Parameters:
             return Var(parameter.name, kind)
         for buffer in self.arguments:
             if buffer.is_buffer and buffer.name == attrs.get("ptoasm.length_of"):
-                return self._made(parameter, Apply("length", (buffer.var,), INDEX))
+                whole = Apply(
+                    "view", (buffer.var, Apply("length", (buffer.var,), INDEX), index(1)), ViewType(buffer.dtype, 1)
+                )
+                return self._made(parameter, Apply("dim", (whole, index(0)), INDEX))
         if not isinstance(kind, DType | PointerType | ViewType):
             message = f"a kernel's arguments are pointers and scalars, and `{parameter.name}` is neither"
             raise error("unsupported", message, span)
