@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 from assembling_support import assembled, assert_same_bits, running_compiler
 from support import PROGRAMS, cli, cli_json, codes, kernel
