@@ -9,6 +9,7 @@ from ptoasm.isa.scalar import PRINT
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import CoreKind
 from ptoasm.program.flow import Flow
+from ptoasm.program.handover import attends
 from ptoasm.program.nodes import Act, Alloc, Effect, For, If, Instr, Let, Stmt, Var, While
 from ptoasm.program.syncing.bounds import Bounds
 from ptoasm.program.syncing.places import Places, bound_by
@@ -81,8 +82,7 @@ class Outline:
         if type(statement) is Alloc or bound_by(statement):
             self.places.bind(statement)
         if type(statement) is Effect and statement.act is Act.SYNCALL:
-            absent = {"aiv_only": CoreKind.CUBE, "aic_only": CoreKind.VECTOR}.get(statement.attrs["cores"])
-            item.drains = self.core is not absent
+            item.drains = attends(self.core, statement)
         elif type(statement) is Instr and statement.op.name == PRINT.name:
             item.drains = True
         elif isinstance(statement, Instr | Effect):

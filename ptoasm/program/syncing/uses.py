@@ -14,6 +14,7 @@ from ptoasm.isa.table import Instruction
 from ptoasm.machine.targets import A3, A5, HIDDEN_SCRATCH_START, CoreKind, Pipe, Space, Target
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.flow import Flow
+from ptoasm.program.handover import consuming_pipe, producing_pipe
 from ptoasm.program.nodes import Act, Effect, Expr, Instr, Scope, Stmt, tile_type
 from ptoasm.program.syncing.places import ANYWHERE, Place, Places
 
@@ -85,6 +86,7 @@ def shared_memories(flow: Flow) -> list[Hashable]:
 class Uses:
     def __init__(self, flow: Flow, core: CoreKind, statements: list[Stmt], places: Places) -> None:
         self.flow, self.core, self.places, self.target = flow, core, places, flow.program.target
+        self._freeing_pipe = consuming_pipe(core, self.target)
         effects = [statement for statement in statements if type(statement) is Effect]
         self._signals = any(effect.act in (Act.SET_SIGNAL, Act.WAIT_SIGNAL) for effect in effects)
         self._scales = [e for e in effects if e.act is Act.SET_QUANT and isinstance(e.args[0].type, TileType)]
@@ -126,20 +128,14 @@ class Uses:
                 yield from self._handover(self._freeing_pipe, Way.RELEASE)
 
     def _push(self, effect: Effect) -> Iterator[Use]:
-        pipe = Pipe.FIX if self.core is CoreKind.CUBE else Pipe.MTE3
+        pipe = producing_pipe(self.core, effect)
         if isinstance(effect.args[0].type, TileType):
-            (read,) = self._instruction(Instr(effect.span, queue.PUSH, {"src": effect.args[0]}))
-            yield read
-            pipe = read.pipe
+            yield from self._instruction(Instr(effect.span, queue.PUSH, {"src": effect.args[0]}))
             for scale in (e.args[0] for e in self._scales if e.attrs["queue"] == effect.attrs["queue"]):
                 yield Use(pipe, tile_type(scale).memory, Way.READ, self.places.anywhere_for(scale))
             if self.target is not A3:
                 yield from self._handover(pipe, Way.ACQUIRE)
         yield from self._handover(pipe, Way.RELEASE)
-
-    @property
-    def _freeing_pipe(self) -> Pipe:
-        return Pipe.MTE2 if self.target is A3 else Pipe.MTE1 if self.core is CoreKind.CUBE else Pipe.V
 
     def _handover(self, pipe: Pipe, way: Way) -> Iterator[Use]:
         yield from (Use(pipe, memory, way) for memory in self._shared)
