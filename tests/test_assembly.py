@@ -450,7 +450,7 @@ def test_each_kind_of_core_has_its_own_names_and_queues_join_them():
         (".arch a4", "name", "a4", "no target"),
         (".arch a3\n.arch a5", "name", ".arch a5", "twice"),
         (".kernel a\n.kernel a", "name", "a", "twice"),
-        (".cores 0", "shape", "0", "at least 1"),
+        (".cores 0", "value", "0", "at least 1"),
         (".const A = B", "name", "B", "not defined"),
         (".const A = 1\n.const A = 2", "name", "A", "twice"),
         (".const A = 1 / 0", "value", "1 / 0", "division by zero"),

@@ -101,8 +101,8 @@ def test_cpu_multiplies_wide_integers_exactly():
         ("a3", "f16", "f32", "c = tgemv a, b", "error shape"),
         ("a3", "f16", "f32", "set_validshape b, 32, 24\nc = tmatmul a, b", "error shape"),
         ("a3", "f16", "f32", "c = tmatmul.acc c, a, b", "error uninit"),
-        ("a5", "f16", "f32", "c = tmatmul a, b\nd = tmatmul.acc c, a, b", "error shape"),
-        ("cpu", "f16", "f32", "c = tmatmul a, b\nd = tmatmul.acc c, a, b", "warning shape"),
+        ("a5", "f16", "f32", "c = tmatmul a, b\nd = tmatmul a, b\nd = tmatmul.acc c, a, b", "error shape"),
+        ("cpu", "f16", "f32", "c = tmatmul a, b\nd = tmatmul a, b\nd = tmatmul.acc c, a, b", "warning shape"),
     ],
 )
 def test_products_that_do_not_fit(arch, dtype, sums, rest, want):

@@ -14,6 +14,7 @@ from ptoasm.source import limits
 from ptoasm.source.diagnostics import error, nearest
 from ptoasm.source.text import Span
 from ptoasm.text.assembly_names import Frame, TileArray, unwrap
+from ptoasm.text.assembly_signatures import last_type
 from ptoasm.text.assembly_syntax import Node, plain_name
 
 if TYPE_CHECKING:
@@ -144,6 +145,6 @@ def declare_destination(
     target, owner = unwrap(targets[0], frame)
     if len(targets) > 1 or getattr(target, "data", None) != "name":
         raise error("syntax", "options and `@` at the end of a line declare one new tile, which needs a name", span)
-    stated = [side for side in trailers[position].children if side is not None][-1]
+    stated = last_type(trailers[position], frame)
     declare_tiles(reader, target.children[0], None, stated, own, span, frame, owner)
     return [trailer for trailer in (*trailers[:position], *after) if not any(trailer is other for other in own)]

@@ -48,14 +48,14 @@ def arch(reader: Reader, span: Span, frame: Frame, name: Token) -> None:
 
 
 def cores(reader: Reader, span: Span, frame: Frame, count: Node) -> None:
-    _once(reader, "cores", number := None if count.data == "unknown" else reader.size(count, frame), span)
+    _once(reader, "cores", number := None if count.data == "unknown" else reader.size(count, frame, "value"), span)
     reader.cores = reader.cores or number
     if number and number > limits.CORES:
         raise error("limit", f"{number:,} cores are more than the limit of {limits.CORES:,}", span)
 
 
 def l0_slot(reader: Reader, span: Span, frame: Frame, size: Node) -> None:
-    _once(reader, "l0_slot", reader.size(size, frame), span)
+    _once(reader, "l0_slot", reader.size(size, frame, "value"), span)
 
 
 def sync(reader: Reader, span: Span, frame: Frame, mode: Token, core: Token | None) -> None:

@@ -17,7 +17,9 @@ from ptoasm.program.scalars import apply, index
 from ptoasm.source.diagnostics import error, nearest
 from ptoasm.text.assembly_allocation import TILE_OPTIONS, valid_sizes, with_options
 from ptoasm.text.assembly_instructions import Line, attribute_values, corner_of_tile
-from ptoasm.text.assembly_syntax import string_value
+from ptoasm.text.assembly_names import Passed, unwrap
+from ptoasm.text.assembly_signatures import last_type
+from ptoasm.text.assembly_syntax import plain_name, string_value
 from ptoasm.text.mlir_types import pipe_named
 
 if TYPE_CHECKING:
@@ -58,9 +60,12 @@ def _event(reader: Reader, node: Any, line: Line) -> Expr:
 
 def _tassign(reader: Reader, line: Line) -> None:
     tile, address = expect(line, "TILE, ADDRESS")
-    reader.body.append(
-        Effect(line.span, Act.TASSIGN, (reader.tile(tile, line.frame), reader.integer(address, line.frame)))
-    )
+    node, frame = unwrap(tile, line.frame)
+    is_ahead = getattr(node, "data", None) == "name" and frame.find(plain_name(node.children[0])) is None
+    tiles = () if is_ahead else (reader.tile(node, frame),)
+    reader.body.append(effect := Effect(line.span, Act.TASSIGN, (*tiles, reader.integer(address, line.frame))))
+    if is_ahead:
+        reader.early_bindings[effect] = Passed(node, frame)
 
 
 def _set_validshape(reader: Reader, line: Line) -> None:
@@ -143,7 +148,7 @@ def _view_type(reader: Reader, line: Line, parent: Expr) -> TileType:
             f"`{line.mnemonic}` needs the new type at the end of the line, as in `: vec f32[1, 64]`",
             line.span,
         )
-    stated = [side for side in line.signature.children if side is not None][-1]
+    stated = last_type(line.signature, line.frame)
     kind, source = reader.tile_type(stated, line.frame), tile_type(parent)
     if kind.space is not source.space:
         raise error("space", f"a view stays in {source.space}, where its tile is", line.frame.span(stated))

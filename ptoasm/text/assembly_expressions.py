@@ -124,11 +124,11 @@ class Expressions:
             raise error("value", f"`{span.text}` must be a constant here", span)
         return found
 
-    def size(self, node: Any, frame: Frame) -> int:
+    def size(self, node: Any, frame: Frame, code: str = "shape") -> int:
         count: int = self.constant(node, frame, self.integer).value
         if count < 1:
             span = frame.span(node)
-            raise error("shape", f"a size must be at least 1, but `{span.text}` is {count}", span)
+            raise error(code, f"a size must be at least 1, but `{span.text}` is {count}", span)
         return count
 
     def word(self, node: Any, frame: Frame) -> str | None:

@@ -20,6 +20,7 @@ from ptoasm.source.diagnostics import Diagnostic, error
 from ptoasm.source.text import Span
 from ptoasm.text import assembly_tiles as tiles
 from ptoasm.text.assembly_names import Frame, Tensor, TileArray, unwrap
+from ptoasm.text.assembly_signatures import expect_type, is_spaceless, stated_types
 from ptoasm.text.assembly_syntax import is_slice, plain_name, string_value
 
 if TYPE_CHECKING:
@@ -36,6 +37,12 @@ class Line(NamedTuple):
     signature: Any
     span: Span
     frame: Frame
+    # The destination's space, where the mnemonic names it.
+    into: Space | None = None
+
+    @property
+    def stated_types(self) -> tuple[list[Any], list[Any]]:
+        return stated_types(self.signature, len(self.operands), bool(self.targets))
 
 
 class Corner(NamedTuple):
@@ -121,34 +128,10 @@ def _operand(reader: Reader, node: Any, frame: Frame, takes_corner: bool) -> lis
     return [apply("cast", value, to=F32) if value.type is F64 else value]
 
 
-def _stated_types(reader: Reader, line: Line) -> tuple[list[Any], list[Any]]:
-    """The types that the signature gives for the sources and for the destinations."""
-    if line.signature is None:
-        return [], []
-    sides = [
-        side.children if getattr(side, "data", None) == "type_list" else [side]
-        for side in line.signature.children
-        if side is not None
-    ]
-    return ([], sides[0]) if len(sides) == 1 and line.targets else (sides[0], sides[1] if sides[1:] else [])
-
-
 def _check_signature(reader: Reader, line: Line, sources: list[Any]) -> None:
-    for stated, value in zip(_stated_types(reader, line)[0], sources):
+    for stated, value in zip(line.stated_types[0], sources):
         if _kind(value) == TILE and str(stated).startswith("!pto.tile"):
-            _agree(reader, line, stated, value)
-
-
-def _agree(reader: Reader, line: Line, stated: Any, value: Expr) -> None:
-    want, have = reader.tile_type(stated, line.frame), tile_type(value)
-    spaceless = isinstance(stated, Token) and "," not in stated
-    if (want.rows, want.cols, want.dtype) != (have.rows, have.cols, have.dtype) or not (
-        spaceless or want.space is have.space
-    ):
-        code = (
-            "dtype" if want.dtype is not have.dtype else "shape" if spaceless or want.space is have.space else "space"
-        )
-        raise error(code, f"the signature says {want}, but the operand is {have}", line.frame.span(stated))
+            expect_type(reader, stated, value, line.frame)
 
 
 def _result(form: Instruction, operands: dict[str, Any], position: int) -> Result | None:
@@ -162,14 +145,14 @@ def _result(form: Instruction, operands: dict[str, Any], position: int) -> Resul
 def _destination(
     reader: Reader, line: Line, form: Instruction, operands: dict[str, Any], node: Any, position: int
 ) -> Expr:
-    stated = next(iter(_stated_types(reader, line)[1][position:]), None)
+    stated = next(iter(line.stated_types[1][position:]), None)
     node, frame = unwrap(node, line.frame)
     name = plain_name(node.children[0]) if getattr(node, "data", None) == "name" else None
     result = _result(form, operands, position)
     if name is None or reader.is_destination(name, frame):
         tile = reader.tile(node, frame)
         if stated is not None:
-            _agree(reader, line, stated, tile)
+            expect_type(reader, stated, tile, line.frame)
         elif name and result and tile in reader.inferred:
             _warn_if_cut(reader, name, tile_type(tile), tiles.valid_sizes(tile_type(tile), result, operands), line.span)
     else:
@@ -181,6 +164,9 @@ def _destination(
             )
         tile = reader.new_tile(name, kind, frame.span(node), frame)
         reader.inferred.add(tile)
+    if line.into not in (None, space := tile_type(tile).space):
+        message = f"this form of `{form.name}` moves to {line.into}, but `{frame.span(node).text}` is in {space}"
+        raise error("space", message, frame.span(node), f"plain `{form.name}` takes the spaces from its operands")
     if (
         result
         and type(tile) is Var
@@ -205,8 +191,8 @@ def _new_type(
 ) -> TileType | None:
     if stated is not None:
         kind = reader.tile_type(stated, line.frame)
-        if isinstance(stated, Token) and "," not in stated and result:
-            kind = usual_tile(result.space, kind.dtype, kind.rows, kind.cols, reader.target)
+        if is_spaceless(stated) and result:
+            kind = usual_tile(line.into or result.space, kind.dtype, kind.rows, kind.cols, reader.target)
         sources_whole = all(
             value.type.valid_rows == value.type.rows and value.type.valid_cols == value.type.cols
             for value in operands.values()
@@ -214,6 +200,10 @@ def _new_type(
         )
         return kind if not result or sources_whole else tiles.with_valid_region_of_sources(kind, result, operands)
     source = operands.get("src")
+    if line.into and result:
+        moved = tile_type(operands["src"])
+        kind = tiles.padded(usual_tile(line.into, moved.dtype, moved.rows, moved.cols, reader.target))
+        return tiles.with_valid_region_of_sources(kind, result, operands)
     if (
         form.name == "tload"
         and isinstance(source, Corner)

@@ -13,6 +13,7 @@ from ptoasm.source.diagnostics import error
 from ptoasm.text.assembly_effects import Handler, expect
 from ptoasm.text.assembly_instructions import Line
 from ptoasm.text.assembly_names import Tensor, unwrap
+from ptoasm.text.assembly_signatures import last_type
 from ptoasm.text.assembly_syntax import plain_name
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def _take(act: Act, reader: Reader, line: Line) -> None:
     name = plain_name(target.children[0]) if getattr(target, "data", None) == "name" else None
     is_new = name is not None and (frame.find(name) is None or frame.is_free(name))
     if name and is_new and line.signature and act is Act.POP:
-        stated = [side for side in line.signature.children if side is not None][-1]
+        stated = last_type(line.signature, line.frame)
         reader.new_tile(name, reader.tile_type(stated, line.frame), line.span, frame)
     elif name and is_new:
         ring = reader.rings.get(attrs["queue"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,8 +40,9 @@ from ptoasm.text.assembly_entries import chosen_kernel
 from ptoasm.text.assembly_expressions import Expressions, truth
 from ptoasm.text.assembly_instructions import Line, read_instruction
 from ptoasm.text.assembly_names import Failed, Frame, Macro, Passed, Skipped, Tensor, unwrap
+from ptoasm.text.assembly_settling import discard, settle
+from ptoasm.text.assembly_signatures import NAMED_MOVES
 from ptoasm.text.assembly_syntax import Node, plain_name, string_value
-from ptoasm.text.assembly_tiles import settle
 from ptoasm.text.assembly_variables import assign, drop_unused
 
 _DECLARING = ("const", "buffer", "scalar", "typed_argument", "view", "tile", "array", "let", "assignment")
@@ -90,6 +92,8 @@ class Reader(Expressions):
         self.rings: dict[int, Tensor] = {}
         self.inferred: set[Var] = set()
         self.filled: dict[Var, Expr] = {}
+        # Each `tassign` of a name that a later line is to declare; until the end it holds only its address.
+        self.early_bindings: dict[Effect, Passed] = {}
         self.including: list[Path] = []
         self.included: dict[tuple[Path, int], Frame] = {}
         self._target_is_fixed = target_is_fixed
@@ -107,6 +111,7 @@ class Reader(Expressions):
         frame = Frame(source)
         try:
             body = self.block(nodes, frame, Span(source, 0, 0))
+            self._complete_bindings(body)
         except UsageError:
             raise
         except PtoError as failure:
@@ -135,7 +140,7 @@ class Reader(Expressions):
             includes=[path for path, _ in self.included],
             diagnostics=self.diagnostics,
         )
-        settle(program, self.filled)
+        settle(program, self.filled, self.inferred)
         return program
 
     def block(self, nodes: list[Node], frame: Frame, span: Span, whole: Span | None = None) -> list[Stmt]:
@@ -166,14 +171,16 @@ class Reader(Expressions):
         except Skipped:
             self._give_up_on_names(node, frame)
         except PtoError as failure:
-            # After a failed `.assert` the constants make no sense, so nothing that follows from them is worth saying.
-            if isinstance(failure, UsageError) or failure.diagnostics[-1].code in ("limit", "assert"):
-                raise
-            self.diagnostics += failure.diagnostics
-            if len(self.diagnostics) > limits.ERRORS:
-                message = f"more than {limits.ERRORS} errors, so the rest of the file is not read"
-                raise error("limit", message, span) from None
+            self._report(failure, span)
             self._give_up_on_names(node, frame)
+
+    def _report(self, failure: PtoError, span: Span) -> None:
+        # After a failed `.assert` the constants make no sense, so nothing that follows from them is worth saying.
+        if isinstance(failure, UsageError) or failure.diagnostics[-1].code in ("limit", "assert"):
+            raise failure
+        self.diagnostics += failure.diagnostics
+        if len(self.diagnostics) > limits.ERRORS:
+            raise error("limit", f"more than {limits.ERRORS} errors, so the rest of the file is not read", span)
 
     @staticmethod
     def _give_up_on_names(node: Node, frame: Frame) -> None:
@@ -191,6 +198,20 @@ class Reader(Expressions):
     @property
     def supplies_scratch(self) -> bool:
         return self.settings.get("scratch") != "manual"
+
+    def _complete_bindings(self, body: list[Stmt]) -> None:
+        """The ISA manual binds a result ahead of the line that declares it."""
+        for effect, (node, frame) in self.early_bindings.items():
+            try:
+                if (tile := self.tile(node, frame)) not in self.inferred:
+                    span = frame.span(node)
+                    raise error("name", f"`{span.text}` is not declared yet", span, "move this line further down")
+                effect.args = (tile, *effect.args)
+            except Skipped:
+                continue
+            except PtoError as failure:
+                self._report(failure, effect.span)
+        discard(body, {effect for effect in self.early_bindings if len(effect.args) == 1})
 
     def new_tile(self, name: str, kind: TileType, span: Span, frame: Frame | None = None) -> Var:
         tile = Var(name, kind)
@@ -275,6 +296,8 @@ class Reader(Expressions):
             self._expand(written, macro, operands, span, frame)
             return
         mnemonic = written.lower().removeprefix("pto.").replace(".", "_")
+        if into := NAMED_MOVES.get(mnemonic):
+            mnemonic = "tmov"
         if mnemonic in MNEMONICS or mnemonic == "tpop":
             trailers = declare_destination(self, targets, trailers, span, frame)
         elif mnemonic in HANDLERS and any(trailer.data == "binding" for trailer in trailers):
@@ -283,7 +306,7 @@ class Reader(Expressions):
             attribute for trailer in trailers if trailer.data == "attributes" for attribute in trailer.children
         ]
         signature = next((trailer for trailer in trailers if trailer.data == "signature"), None)
-        line = Line(MNEMONICS.get(mnemonic, mnemonic), targets, operands, attributes, signature, span, frame)
+        line = Line(MNEMONICS.get(mnemonic, mnemonic), targets, operands, attributes, signature, span, frame, into)
         if mnemonic in HANDLERS:
             HANDLERS[mnemonic](self, line)
         elif mnemonic in MNEMONICS:
@@ -293,12 +316,7 @@ class Reader(Expressions):
         elif not frame.find(written) and (topic := out_of_scope(written.lower().removeprefix("pto."))):
             raise error("unsupported", f"`{token}` belongs to {topic}, which ptoasm does not run", frame.span(token))
         else:
-            macros = [name for name in frame.visible() if isinstance(frame.find(name), Macro)]
-            help = (
-                "a scalar is set with `let`"
-                if targets and frame.find(written)
-                else nearest(written, [*TABLE, *HANDLERS, *macros])
-            )
+            help = _help_for_unknown(written, line)
             raise error("name", f"there is no instruction or macro `{token}`", frame.span(token), help)
 
     def _expand(self, name: str, macro: Macro, operands: list[Any], span: Span, frame: Frame) -> None:
@@ -308,6 +326,21 @@ class Reader(Expressions):
         inner = Frame(macro.source, span, frame.kernel or frame)
         inner.names.update({parameter: Passed(node, frame) for parameter, node in zip(macro.parameters, operands)})
         self.body.append(Scope(span, name, self.block(macro.body, inner, span)))
+
+
+def _help_for_unknown(word: str, line: Line) -> str | None:
+    frame = line.frame
+    if line.targets and (found := frame.find(word)):
+        is_tile = type(found) is Var and isinstance(found.type, TileType)
+        return (
+            "a tile is computed by an instruction, such as `tmov` or `tadd`"
+            if is_tile
+            else "a scalar is set with `let`"
+        )
+    if re.search(rf"\.macro\s+{re.escape(word)}\b", frame.source.text[line.span.end :]):
+        return "a macro is defined above its first use"
+    macros = [name for name in frame.visible() if isinstance(frame.find(name), Macro)]
+    return nearest(word, [*TABLE, *HANDLERS, *macros])
 
 
 def _head_span(node: Node, frame: Frame) -> Span:

@@ -53,6 +53,15 @@ _EXPECTED = {
 # Strings and comments are matched so that the brackets in them are passed over.
 _BRACKET = re.compile(r'[][(){}]|"(?:[^"\\\n]|\\.)*"|(?:#(?!pto[.<])|//).*')
 _BARE_ASSIGNMENT = re.compile(r"\s*%?\w+(\[.*\])?\s*=\s*(%?\w+\s*)?")
+# What other languages allow, and what to write here.
+_HABITS = {
+    r"&&|\|\||!\s*\(": "the logical operators are `and`, `or` and `not`",
+    r"\b(ins|outs)\s*\(": "`ins` and `outs` belong to PTO IR; assembly writes `DST = MNEMONIC SRC, ..`",
+    r"[-+*/]=": "a scalar is updated with `let n = n + 1`",
+    r"^\s*for\b": "a loop is written `for i in 0 .. N step S { .. }`",
+    r"\belif\b": "write `else if`",
+    r"\w\s*[<>]=?\s*\w+\s*[<>]": "comparisons do not chain: join them with `and`",
+}
 _UNITS = {"kib": 10, "mib": 20, "gib": 30}
 
 
@@ -83,7 +92,7 @@ def parse_assembly(source: Source) -> list[Node]:
 
 
 def _explained(source: Source, failure: UnexpectedInput) -> PtoError:
-    """The syntax error, with its likely cause: a bracket that was left open, or a forgotten `let`."""
+    """The syntax error, with its likely cause: a bracket that was left open, or a habit from another language."""
     problem = syntax_error(source, failure, _EXPECTED)
     found, brackets = problem.diagnostics[0], []
     assert found.span
@@ -98,6 +107,9 @@ def _explained(source: Source, failure: UnexpectedInput) -> PtoError:
         found.related = [Label(brackets[-1], "the statement goes on, since this is still open")]
     elif _BARE_ASSIGNMENT.fullmatch(source.text, source.line_starts[found.span.line - 1], found.span.start):
         found.help = "a scalar is set with `let`"
+    else:
+        text = source.line_text(found.span.line)
+        found.help = next((help for habit, help in _HABITS.items() if re.search(habit, text)), None)
     return problem
 
 

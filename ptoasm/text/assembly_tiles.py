@@ -1,4 +1,4 @@
-"""Assembly's tiles: their declarations, what can be inferred of them, and what is settled once all is read."""
+"""What can be inferred of assembly's tiles: their types, and the valid regions that follow their sources'."""
 
 from __future__ import annotations
 
@@ -6,27 +6,18 @@ from collections.abc import Callable
 from fractions import Fraction
 from math import ceil
 
-from ptoasm.isa import TABLE
 from ptoasm.isa.table import Result
 from ptoasm.machine.dtypes import DType
-from ptoasm.machine.targets import Pipe, Space, Target
+from ptoasm.machine.targets import Space, Target
 from ptoasm.machine.tiles import Layout, TileType, usual_tile
 from ptoasm.program.addresses import shape_problem
-from ptoasm.program.flow import Flow
 from ptoasm.program.nodes import (
     Act,
-    Alloc,
     Apply,
-    Binding,
     Effect,
     Expr,
-    Instr,
-    Program,
-    Stmt,
     Var,
     tile_type,
-    variables,
-    walk,
 )
 from ptoasm.program.scalars import apply, index
 from ptoasm.source.text import Span
@@ -112,61 +103,6 @@ def as_row(column: Expr) -> Expr:
     )
     sizes = (Apply(name, (column,), index(0).type) for name in ("valid_cols", "valid_rows"))
     return Apply("reshape", (column, *sizes), row)
-
-
-def settle(program: Program, filled: dict[Var, Expr]) -> None:
-    """Marks the tiles that `tassign` binds, drops needless following, and fills the tile arguments."""
-    flow = Flow(program)
-    effects = [statement for statement in flow.statements if type(statement) is Effect]
-    bound = {
-        root
-        for effect in effects
-        if effect.act in (Act.TASSIGN, Act.POP) and effect.args
-        for root in flow.roots(effect.args[0])
-    }
-    for statement in flow.statements:
-        if type(statement) is Alloc and statement.binding is Binding.AUTOMATIC and statement.var in bound:
-            statement.binding = Binding.LATER
-    _drop_needless_following(flow, effects)
-    for tile, view in filled.items():
-        _fill_before_first_use(program, flow, tile, view)
-
-
-def _drop_needless_following(flow: Flow, effects: list[Effect]) -> None:
-    resizes = [effect for effect in effects if effect.act is Act.SET_VALIDSHAPE]
-    sized_pops = [effect for effect in effects if effect.act is Act.POP and len(effect.args) == 3]
-    by_hand = {root for effect in resizes if not effect.attrs for root in flow.roots(effect.args[0])}
-    followers = [effect for effect in resizes if effect.attrs and effect.args[0] not in by_hand]
-    varying = by_hand | {root for effect in sized_pops for root in flow.roots(effect.args[0])}
-    count = -1
-    while count != len(varying):
-        count = len(varying)
-        for effect in followers:
-            if not effect.attrs["same_at_first"] or any(
-                flow.roots(var) & varying for var in variables(effect.args[1:])
-            ):
-                varying |= flow.roots(effect.args[0])
-    needless = {effect for effect in resizes if effect.attrs} - {
-        effect for effect in followers if effect.args[0] in varying
-    }
-    for body in [flow.program.body, *(body for statement in flow.statements for body in statement.bodies())]:
-        body[:] = [statement for statement in body if statement not in needless]
-
-
-def _fill_before_first_use(program: Program, flow: Flow, tile: Var, view: Expr) -> None:
-    """A `tassign` may come after the declaration, so the load waits until the tile is wanted."""
-    uses = (
-        (position, statement)
-        for position, outer in enumerate(program.body)
-        for statement in walk([outer])
-        if type(statement) is Instr and any(tile in flow.roots(value) for value in statement.inputs())
-    )
-    position, first = next(uses, (len(program.body), None))
-    span = first.span if first else next(s.span for s in flow.statements if s.var is tile)
-    load: list[Stmt] = [Instr(span, TABLE["tload"][0], {"src": view, "dst": tile}, implicit=True)]
-    if program.manual:
-        load.append(Effect(span, Act.BARRIER, pipe=Pipe.ALL))
-    program.body[position:position] = load
 
 
 def corner(view: Var, offsets: list[Expr], tile: Expr) -> Expr:

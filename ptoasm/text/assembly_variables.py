@@ -29,6 +29,7 @@ from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
 from ptoasm.text.assembly_expressions import Value, describe, widened
 from ptoasm.text.assembly_names import Frame, Tensor, TileArray, unwrap
+from ptoasm.text.assembly_settling import discard
 from ptoasm.text.assembly_syntax import Node, plain_name
 
 if TYPE_CHECKING:
@@ -128,14 +129,11 @@ def _store_element(
 
 def drop_unused(body: list[Stmt], spare: set[Let]) -> None:
     """Removes those of the spare statements whose values nothing needs."""
-    statements = list(walk(body)) if spare else []
     makers: dict[Var, list[Let]] = {}
     for statement in spare:
         makers.setdefault(statement.var, []).append(statement)
-    pending: list[Stmt] = [statement for statement in statements if statement not in spare]
+    pending: list[Stmt] = [statement for statement in walk(body) if statement not in spare] if spare else []
     while pending:
         for var in variables(pending.pop().inputs()):
             pending += makers.pop(var, ())
-    unused = {statement for group in makers.values() for statement in group}
-    for inner in [body, *(inner for statement in statements for inner in statement.bodies())] if unused else ():
-        inner[:] = [statement for statement in inner if statement not in unused]
+    discard(body, {statement for group in makers.values() for statement in group})
