@@ -1,6 +1,7 @@
 """Placement, byte sets, and running the same way however the work is divided."""
 
 import copy
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -133,15 +134,39 @@ def test_any_number_of_jobs_gives_the_same_bits(store, monkeypatch):
         assert np.array_equal([entry.content for entry in result.printed], x)
 
 
-@pytest.mark.parametrize(
-    ("line", "shared"),
-    [("", 5), ("set_validshape t, 16 - block_idx, 64", 0), ("if block_idx == 4 { t = texp t }", 0)],
-)
-def test_blocks_share_a_verdict_only_where_they_differ_in_offsets(line, shared):
-    spread = kernel(
-        SPREAD.replace("0, 0]", "0, 0] : vec f32[16, 64]") + f"    {line}\n    tstore t, y[block_idx, 0, 0]"
-    )
-    assert verdict.check(spread.setup(Inputs())).walks[0].shared == shared
+BY_BLOCK = [
+    "set_validshape t, 16 - block_idx / 5, 64",
+    "if block_idx == 4 { t = texp t }",
+    "for i in block_idx .. 8 step 6 { t = tload x[i % 6, 0, 0] }",
+    "tassign u, block_idx % 2 * 4096; u = tload x[0, 0, 0]",
+    "t = tload x[block_idx + block_idx / 5, 0, 0]",
+    "tstore t, y[block_idx / 3 * 3, 0, 0]",
+    "set_flag MTE2, MTE3, block_idx / 4; wait_flag MTE2, MTE3, 0",
+    "set_flag MTE2, MTE3, 1; wait_flag MTE2, MTE3, 1",
+    "w = subview t[block_idx / 2 * 7, 0] : vec f32[4, 64]; w = texp w",
+    "let t[block_idx % 3, 0] = 1.0",
+]
+
+
+def spread_walk(lines):
+    head = SPREAD.replace("t = tload", ".tile t : vec f32[16, 64]; .tile u : vec f32[16, 64]; tassign t, 0; t = tload")
+    spread = kernel("\n".join([head, *lines, "tstore t, y[block_idx, 0, 0]"]))
+    return verdict.check(spread.setup(Inputs())).walks[0]
+
+
+@pytest.mark.parametrize(("lines", "shared"), [([], 5), (BY_BLOCK[:1], 4), (BY_BLOCK[1:2], 4), (BY_BLOCK[:3], 2)])
+def test_blocks_that_decide_alike_share_a_verdict(lines, shared):
+    assert spread_walk(lines).shared == shared
+
+
+@given(st.lists(st.sampled_from(BY_BLOCK), max_size=4, unique=True))
+def test_sharing_changes_no_finding(lines):
+    def found():
+        return [(d.code, d.line, d.message, d.moment) for d in spread_walk(lines).launch.findings]
+
+    with_sharing = found()
+    with patch("ptoasm.check.walk.outline_code", return_value=None):
+        assert with_sharing == found()
 
 
 def test_a_kernel_that_steers_by_its_data_is_checked_as_it_runs():

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from ptoasm.check.global_memory import GlobalLog, Record
+from ptoasm.check.likeness import Likeness, outline_code
 from ptoasm.check.watcher import GlobalAccess, Watcher
-from ptoasm.engine.core import Block, Core
-from ptoasm.engine.issue import Site
+from ptoasm.engine.core import Block
 from ptoasm.engine.launch import Launch
 from ptoasm.engine.lowering import Lowered
 from ptoasm.engine.machine import SLICE, Machine
-from ptoasm.engine.observer import Observer
-from ptoasm.engine.values import Loops, View
-from ptoasm.isa.call import Call
+from ptoasm.engine.values import View
 from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.targets import PIPES, Space
-from ptoasm.program.flow import Flow, needed_by
-from ptoasm.program.nodes import Act, Effect, Instr, Stmt, Var
+from ptoasm.program.flow import Flow
+from ptoasm.program.nodes import Instr, Var
 
 
 class Plans:
@@ -40,14 +38,8 @@ class Plans:
         return Lowered(self.flow, flags=False) if self.flow.program.manual else self.full
 
     @cached_property
-    def transfers_only(self) -> Lowered | None:
-        """Code that makes only the global accesses, if all else is provably the same in every block."""
-        if self.full.meets or not self.flow.blocks_differ_in_offsets_only:
-            return None
-        needed: set[Stmt] = needed_by(self.flow, {statement for statement, _ in self.flow.global_operands()})
-        if any(type(statement) is Effect and statement.act in (Act.POP, Act.CLAIM) for statement in needed):
-            return None
-        return Lowered(self.flow, flags=False, only=needed)
+    def outline(self) -> Lowered | None:
+        return outline_code(self.flow)
 
     @cached_property
     def racing(self) -> bool:
@@ -62,16 +54,9 @@ class Plans:
         return len(self.full.codes) > 1 and any(Space.VEC in used and len(used) > 1 for used in spaces)
 
 
-class _Offsets(Observer):
-    """Notes where each core's accesses to written buffers go."""
-
-    def __init__(self, block: Block) -> None:
-        self.views: list[list[View]] = [[] for _ in block.cores]
-
-    def instruction(self, core: Core, site: Site, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
-        for transfer in call.transfers:
-            if values[transfer.slot].buffer.writable:
-                self.views[core.index].append(values[transfer.slot])
+class _Model(NamedTuple):
+    steps: int
+    accesses: list[GlobalAccess]
 
 
 class Walk:
@@ -96,7 +81,7 @@ class Walk:
         self.steps = 0
         self.reordered = False
         self.halted = False
-        # How many blocks were proved to do on chip what the first one does.
+        # How many blocks were proved to do on chip what an earlier one does.
         self.shared = 0
         self._done = 0
 
@@ -105,17 +90,30 @@ class Walk:
 
     def run(self) -> None:
         launch, plans = self.launch, self.plans
-        alone = plans.full.meets or launch.computes
-        self._drive(Machine(launch, plans.full, None if alone else [0], self.watch, self.collect))
-        rest = range(1, launch.blocks)
-        if rest and not alone and not any(found.code == "limit" for found in (*launch.findings, *launch.doubts)):
-            assert self.first
-            if not (self.reordered or self.halted or self.first.broken) and plans.transfers_only:
-                self.shared = len(rest)
-                self._drive(Machine(launch, plans.transfers_only, rest, _Offsets, self._collect_offsets))
-            else:
-                self._drive(Machine(launch, plans.full, rest, self.watch, self.collect))
+        if plans.full.meets or launch.computes or launch.blocks == 1:
+            self._drive(Machine(launch, plans.full, None, self.watch, self.collect))
+        else:
+            self._walk_each_kind_of_block_once()
         self.log.judge()
+
+    def _walk_each_kind_of_block_once(self) -> None:
+        launch = self.launch
+        likeness = Likeness(self.plans.outline, launch)
+        models: dict[int, _Model] = {}
+        for number in range(launch.blocks):
+            match = likeness.match(number)
+            if match.model in models:
+                self._collect_like(models[match.model], number, match.views)
+                self.progress(self._done / launch.blocks)
+                continue
+            machine = Machine(launch, self.plans.full, [number], self.watch, self.collect)
+            (block,) = machine.blocks
+            self._drive(machine)
+            if block.halted and any(found.code == "limit" for found in (*launch.findings, *launch.doubts)):
+                return
+            if not (block.reordered or block.halted or block.broken):
+                assert isinstance(block.observer, Watcher)
+                models[number] = _Model(block.steps, block.observer.global_accesses)
 
     def _drive(self, machine: Machine) -> None:
         while not machine.ended:
@@ -132,25 +130,24 @@ class Walk:
         self.halted |= block.halted
         if block.broken:
             self.log.broken.add(block.index)
-        self._log(block, block.observer.global_accesses)
+        self._log(block.index, block.observer.global_accesses)
 
-    def _collect_offsets(self, block: Block) -> None:
-        """The n-th access of each core is ordered as the first block's n-th is."""
-        assert self.first and isinstance(self.first.observer, Watcher) and isinstance(block.observer, _Offsets)
-        views = [iter(own) for own in block.observer.views]
-        self.steps += self.first.steps
-        model = self.first.observer.global_accesses
+    def _collect_like(self, model: _Model, number: int, views: list[list[View]]) -> None:
+        """The n-th access of each core is ordered as the model's n-th is."""
+        own = list(map(iter, views))
+        self.shared += 1
+        self.steps += model.steps
         self._log(
-            block,
+            number,
             [
-                (next(views[stamp[0] // len(PIPES)], view), transfer, stamp, clock)
-                for view, transfer, stamp, clock in model
+                (next(own[stamp[0] // len(PIPES)], view), transfer, stamp, clock)
+                for view, transfer, stamp, clock in model.accesses
             ],
         )
 
-    def _log(self, block: Block, accesses: list[GlobalAccess]) -> None:
+    def _log(self, block: int, accesses: list[GlobalAccess]) -> None:
         self._done += 1
         records = self.log.records
         for view, transfer, stamp, clock in accesses:
             if abs(view.offset) + transfer.extent.pattern.high <= view.buffer.reach:
-                records[view.buffer].append(Record(block.index, view.offset, transfer, stamp, clock))
+                records[view.buffer].append(Record(block, view.offset, transfer, stamp, clock))

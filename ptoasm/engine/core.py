@@ -68,6 +68,7 @@ class Core:
         self.buffer_ids: dict[int, Any] = {}
         self.rings: dict[int, Any] = {}
         self.meetings: dict[str, int] = {}
+        self.decisions: list[Any] = []
         self.data = Datapath(self) if launch.computes else None
 
     @property

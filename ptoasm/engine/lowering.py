@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ptoasm.engine import queue_steps, scalar_steps, sync_steps, tile_steps, view_steps
@@ -44,19 +44,24 @@ GUESSED_TRIPS = 256
 STEPS_PER_WHILE_TRIP = 200
 RAISE_STEP_LIMIT = "raise the limit with `--max-steps`"
 
+Noted = Mapping[Stmt, Sequence[Expr]]
+
 
 class Lowered(Shared):
     """The code of one block's cores.
 
-    Without `flags` every core runs in program order. With `only`, the other statements are left out.
+    Without `flags` every core runs in program order. With `only`, the other statements are left out. The values
+    of `noted` expressions are added to the core's `decisions` just before their statements' places.
     """
 
-    def __init__(self, flow: Flow, *, flags: bool = True, only: set[Stmt] | None = None) -> None:
+    def __init__(
+        self, flow: Flow, *, flags: bool = True, only: set[Stmt] | None = None, noted: Noted | None = None
+    ) -> None:
         program = flow.program
         kinds = program.core_kinds
-        by_kind = {
-            kind: _Lowering(flow, Code(kind, flags and kind in program.manual), only).lower() for kind in set(kinds)
-        }
+        codes = (Code(kind, flags and kind in program.manual) for kind in dict.fromkeys(kinds))
+        by_kind = {code.kind: _Lowering(flow, code, only, noted or {}).lower() for code in codes}
+        self.notes_decisions = bool(noted)
         self.codes = [by_kind[kind] for kind in kinds]
         self.meets = any(
             type(s) is Effect and s.act is Act.SYNCALL for code in by_kind.values() for s in code.statements
@@ -70,8 +75,8 @@ class _PrintSite(Site):
 
 
 class _Lowering:
-    def __init__(self, flow: Flow, code: Code, only: set[Stmt] | None) -> None:
-        self.flow, self.code, self.only = flow, code, only
+    def __init__(self, flow: Flow, code: Code, only: set[Stmt] | None, noted: Noted) -> None:
+        self.flow, self.code, self.only, self.noted = flow, code, only, noted
         self.target = flow.program.target
         self.nothing = code.register()
         self.constants: dict[tuple[str, Any], int] = {}
@@ -99,6 +104,9 @@ class _Lowering:
     def body(self, statements: list[Stmt]) -> None:
         steps, ranges = self.code.steps, self.code.ranges
         for statement in statements:
+            for expression in self.noted.get(statement, ()):
+                register = self.value(expression, statement)
+                self.code.add(_note(register, self.code.following), statement)
             if self.only is None or statement in self.only:
                 start = len(steps)
                 _LOWERERS[type(statement)](self, statement)
@@ -294,6 +302,14 @@ def _refuse_loop(core: Core, loop: For, trips: int) -> None:
 
 def _unfinished(core: Core, r: Registers) -> int:
     raise AssertionError("a jump was never given its target")
+
+
+def _note(register: int, then: int) -> Step:
+    def step(core: Core, r: Registers) -> int:
+        core.decisions.append(r[register])
+        return then
+
+    return step
 
 
 def _guard(var: Var, register: int, statement: Stmt, then: int) -> Step:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ptoasm.check import guesses
+from ptoasm.check.likeness import models_of_blocks
 from ptoasm.check.verdict import Setup
 from ptoasm.check.walk import Plans
 from ptoasm.engine.core import Block
@@ -41,9 +42,9 @@ class Timing:
     """`moved`, `flops` and `peak_cycles` are sums over all blocks."""
 
     launch: Launch
-    # Whether one block was timed for all, since all provably do the same on chip.
-    alike: bool
-    cycles: list[float] = field(default_factory=list)
+    # For each block, the first that provably does the same on chip. Only those are timed.
+    models: list[int]
+    timed: dict[int, float] = field(default_factory=dict)
     slowest: Timer | None = None
     # The first blocks, as many as a trace could hold.
     first: list[Timer] = field(default_factory=list)
@@ -54,12 +55,20 @@ class Timing:
     halted: bool = False
     _seen: int = 0
 
+    @property
+    def alike(self) -> bool:
+        return not any(self.models)
+
+    @property
+    def cycles(self) -> list[float]:
+        return [self.timed[model] for model in self.models if model in self.timed]
+
     def collect(self, block: Block) -> None:
         timer = block.observer
         assert isinstance(timer, Timer)
-        copies = self.launch.blocks if self.alike else 1
+        copies = self.models.count(block.index)
         self.halted |= block.halted or block.broken
-        self.cycles += [timer.cycles] * copies
+        self.timed[block.index] = timer.cycles
         if self.slowest is None or timer.cycles > self.slowest.cycles:
             self.slowest = timer
         self._seen += size_in_trace(timer)
@@ -76,15 +85,16 @@ class Timing:
 
 def time_kernel(setup: Setup) -> Timing:
     """Times a kernel that has passed its check, with the first made-up values that bring no fault."""
-    flow = setup.plans.flow
+    flow, unsynced = setup.plans.flow, setup
     tries = guesses.harmless(flow, setup.unknown)
     if not flow.program.manual.issuperset(flow.program.core_kinds):
         setup = replace(setup, plans=Plans(Flow(insert_flags(flow))), step_limit=setup.step_limit * STEPS_WITH_FLAGS)
-    # Flags do not depend on anything that the statements which they guard do not.
-    alike = flow.blocks_differ_in_offsets_only and not setup.plans.full.meets
     failed = []
     for guess in tries:
-        timing = _walk(setup, Timing(setup.launch(guess), alike))
+        # Inserted flags depend on nothing that the statements which they guard do not.
+        timing = _walk(
+            setup, Timing(setup.launch(guess), models_of_blocks(unsynced.plans.outline, unsynced.launch(guess)))
+        )
         if not (timing.halted or timing.launch.doubts.has_errors):
             return timing
         failed.append(timing)
@@ -94,8 +104,8 @@ def time_kernel(setup: Setup) -> Timing:
 
 
 def _walk(setup: Setup, timing: Timing) -> Timing:
-    machine = Machine(timing.launch, setup.plans.full, [0] if timing.alike else None, Timer, timing.collect)
+    machine = Machine(timing.launch, setup.plans.full, sorted(set(timing.models)), Timer, timing.collect)
     while not machine.ended:
         machine.advance(SLICE)
-        setup.progress(len(timing.cycles) / setup.blocks)
+        setup.progress(len(timing.timed) / len(set(timing.models)))
     return timing

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from ptoasm.isa.table import Role
@@ -194,15 +194,6 @@ class Flow(Shared):
                 mask |= self.steering(statement)
         return mask
 
-    @cached_property
-    def blocks_differ_in_offsets_only(self) -> bool:
-        """Whether the block index provably changes nothing but where in global memory each transfer starts."""
-        for statement in self.statements:
-            on_chip = 0 if type(statement) is Let else self.on_chip(statement)
-            if (on_chip | self.origins(sizes_in(statement.inputs()))) & BLOCK:
-                return False
-        return True
-
     def arguments_in(self, mask: int) -> list[Argument]:
         return [argument for argument in self.program.arguments if self.bits[argument.var] & mask]
 
@@ -240,8 +231,11 @@ def sizes_in(expressions: Iterable[Expr]) -> Iterator[Expr]:
             yield from sizes_in(expression.args)
 
 
-def needed_by(flow: Flow, kept: set[Stmt]) -> set[Stmt]:
-    """`kept`, with the statements that it needs: what makes its inputs, and the loops and branches around it."""
+def needed_by(flow: Flow, kept: set[Stmt], noted: Mapping[Stmt, Sequence[Expr]]) -> set[Stmt]:
+    """`kept`, with the statements that it needs: what makes its inputs, and the loops and branches around it.
+
+    `noted` expressions must be computable where their statements stand, though those need not run.
+    """
     makers: dict[Var, list[Stmt]] = defaultdict(list)
     parents: dict[Stmt, Stmt] = {}
     for statement in flow.statements:
@@ -252,12 +246,13 @@ def needed_by(flow: Flow, kept: set[Stmt]) -> set[Stmt]:
                 makers[root].append(statement)
         for body in statement.bodies():
             parents.update(dict.fromkeys(body, statement))
-    needed, pending = set(kept), list(kept)
+    needed = set(kept)
+    pending = [*noted.items(), *((statement, statement.inputs()) for statement in kept)]
     while pending:
-        statement = pending.pop()
+        statement, inputs = pending.pop()
         more = [parents[statement]] if statement in parents else []
-        for var in variables(statement.inputs()):
+        for var in variables(inputs):
             more += makers.pop(var, ())
-        pending += [other for other in more if other not in needed]
+        pending += [(other, other.inputs()) for other in more if other not in needed]
         needed.update(more)
     return needed
