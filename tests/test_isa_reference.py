@@ -7,7 +7,7 @@ from ptoasm.api.reference import article, contents
 from ptoasm.isa import TABLE
 from ptoasm.isa.examples import example_of
 from ptoasm.program.nodes import Instr, walk
-from ptoasm.text import assembly_reader, ir_memory, ir_scalars, ir_sync
+from ptoasm.text import assembly_lines, ir_memory, ir_scalars, ir_sync
 from ptoasm.view.reference import article_lines
 
 
@@ -29,7 +29,7 @@ def test_the_list_has_every_instruction():
 
 def test_every_statement_that_can_be_read_has_an_article():
     in_ir = {**ir_memory.HANDLERS, **ir_scalars.HANDLERS, **ir_sync.HANDLERS}
-    for name in [*assembly_reader.HANDLERS, *(name for name in in_ir if name.startswith("pto."))]:
+    for name in [*assembly_lines.HANDLERS, *(name for name in in_ir if name.startswith("pto."))]:
         assert article(name)[0].facts, name
 
 

@@ -59,6 +59,17 @@ def test_a_block_may_open_on_the_next_line():
     assert np.array_equal(clean_run(HEAD + "for i in 0 .. 3\n{\n a = tadd a, b\n}", a=X, b=Y)["a"], X + 3 * Y)
 
 
+def test_an_event_name_is_its_number_in_any_expression():
+    lines = ".const FIRST = EVENT_ID2; let second = event_id3 + 1; %d = tadds %a, 10 * FIRST + second"
+    assert np.array_equal(clean_run(HEAD + lines, a=X, b=Y)["d"], X + 24)
+
+
+def test_the_fault_of_an_argument_is_not_hidden_by_its_value():
+    with pytest.raises(ptoasm.PtoError) as failure:
+        kernel(".arg x : in f32[?, 16]").run(x=X)
+    assert [found.code for found in failure.value.diagnostics] == ["shape"]
+
+
 def products(arch, lines):
     return f"""
         .arch {arch}
@@ -107,6 +118,12 @@ def test_an_accumulator_that_is_still_needed_keeps_its_value(lines, times):
         ("for i in range(4) { }", "0 .. N"),
         ("if 0 { } elif 1 { }", "else if"),
         (f"pto.tneg ins(%a : {T}) outs(%b : {T})", "PTO IR"),
+        ("let v = tgetval a, 0", "without `let`"),
+        (".kernel my-kernel", "in quotes"),
+        (".arg n : in i32", "a scalar no direction"),
+        ("pto.set_flag[<PIPE_V>, <PIPE_S>, <EVENT_ID0>]", "set_flag MTE2, V, 0"),
+        (".macro twice(n) { let n = 2 * n }\ntwice(3)", "text that was passed"),
+        (".const A = B\n.const B = 1", "line 5 must stand above"),
         ("b = a", "`tmov`"),
         ("late(a)\n.macro late(t) { }", "above its first use"),
     ],

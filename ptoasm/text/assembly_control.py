@@ -12,8 +12,8 @@ from ptoasm.program.nodes import Const, For, If, Scope, Var, While
 from ptoasm.program.scalars import index
 from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
+from ptoasm.text.assembly_arithmetic import truth
 from ptoasm.text.assembly_directives import core_kind
-from ptoasm.text.assembly_expressions import truth
 from ptoasm.text.assembly_names import Frame
 from ptoasm.text.assembly_syntax import Node, name_or_string, plain_name
 

@@ -19,7 +19,7 @@ from ptoasm.source.diagnostics import Diagnostic, PtoError, UsageError, error, n
 from ptoasm.source.files import read_source
 from ptoasm.source.text import Span
 from ptoasm.text.assembly_allocation import tile
-from ptoasm.text.assembly_expressions import truth, widened
+from ptoasm.text.assembly_arithmetic import truth, widened
 from ptoasm.text.assembly_names import Frame, Macro, choice
 from ptoasm.text.assembly_syntax import Node, name_or_string, parse_assembly, plain_name, string_value
 from ptoasm.text.assembly_tensors import buffer, scalar, typed_argument, view

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -53,11 +52,6 @@ def _pipe(reader: Reader, node: Any, line: Line) -> Pipe:
     return pipe_named(reader.word(node, line.frame) or span.text, span)
 
 
-def _event(reader: Reader, node: Any, line: Line) -> Expr:
-    named = re.fullmatch(r"EVENT_ID(\d{1,9})", reader.word(node, line.frame) or "", re.I)
-    return index(int(named[1])) if named else reader.integer(node, line.frame)
-
-
 def _tassign(reader: Reader, line: Line) -> None:
     tile, address = expect(line, "TILE, ADDRESS")
     node, frame = unwrap(tile, line.frame)
@@ -82,7 +76,7 @@ def _scale_address(reader: Reader, line: Line) -> None:
 def _flag(act: Act, reader: Reader, line: Line) -> None:
     source, target, event = expect(line, "FROM, TO, ID")
     pipes = {"source": _pipe(reader, source, line), "target": _pipe(reader, target, line)}
-    reader.body.append(Effect(line.span, act, (_event(reader, event, line),), **pipes))  # type: ignore[arg-type]
+    reader.body.append(Effect(line.span, act, (reader.integer(event, line.frame),), **pipes))  # type: ignore[arg-type]
 
 
 def _barrier(reader: Reader, line: Line) -> None:

@@ -1,11 +1,8 @@
-"""Types and folds assembly's expressions.
-
-Integers have 64 bits. Floats are f64 while they are constant, and the scalar unit's f32 once they meet a variable.
-"""
+"""Reads assembly's expressions: names, elements and operators."""
 
 from __future__ import annotations
 
-import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -13,39 +10,40 @@ from lark import Token, Tree
 
 from ptoasm.isa import TABLE
 from ptoasm.isa.scalar import LOAD
-from ptoasm.machine.dtypes import BOOL, F32, F64, INDEX, DType
+from ptoasm.machine.dtypes import BOOL, F64, INDEX, DType
 from ptoasm.machine.targets import TILE_SPACES, Space, Target
 from ptoasm.machine.tiles import TileType, place, usual_tile
 from ptoasm.program.nodes import Apply, ArrayType, Const, Expr, If, Instr, Let, Stmt, Var, ViewType, tile_type
-from ptoasm.program.scalars import OPERATIONS, apply, exact_function, index, meaningless, scalar_type
+from ptoasm.program.scalars import apply, index, scalar_type
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import error, nearest, plural
 from ptoasm.source.text import Span
-from ptoasm.text.assembly_functions import BUILT_IN, BY_SYMBOL, call_function
-from ptoasm.text.assembly_names import Entity, Failed, Frame, Macro, Passed, Skipped, Tensor, TileArray, unwrap
+from ptoasm.text.assembly_arithmetic import literal, operation, truth, widened
+from ptoasm.text.assembly_functions import BUILT_IN, call_function
+from ptoasm.text.assembly_names import (
+    Entity,
+    Failed,
+    Frame,
+    Macro,
+    Passed,
+    Skipped,
+    Tensor,
+    TileArray,
+    declared_below,
+    unwrap,
+)
 from ptoasm.text.assembly_slices import read_slice
 from ptoasm.text.assembly_syntax import Node, is_slice, number_value, plain_name
 from ptoasm.text.mlir_types import BadType, attribute_word, element_type, read_type
 
 Value = Expr | Tensor | TileArray
+_EVENT = re.compile(r"EVENT_ID(\d{1,9})", re.I)
 
 
 def describe(value: Entity | Expr) -> str:
     if isinstance(value, Const | Var | Apply):
         return {TileType: "a tile", ArrayType: "an array"}.get(type(value.type), "a scalar")
     return {Tensor: "a tensor", TileArray: "an array of tiles", Macro: "a macro"}.get(type(value), "a name")
-
-
-def widened(value: Expr) -> Expr:
-    """A scalar in one of the types that assembly computes in."""
-    kind = scalar_type(value)
-    if kind.is_float:
-        return value if kind is F64 and type(value) is Const else apply("cast", value, to=F32)
-    return apply("cast", value, to=INDEX)
-
-
-def truth(value: Expr) -> Expr:
-    return value if value.type is BOOL else apply("ne", value, Const(0, scalar_type(value)))
 
 
 class Expressions:
@@ -176,9 +174,10 @@ class Expressions:
         if isinstance(found, Failed):
             raise Skipped
         if found is None:
-            raise error(
-                "name", f"`{name}` is not defined", frame.span(token), nearest(name, [*frame.visible(), *BUILT_IN])
-            )
+            if event := _EVENT.fullmatch(name):
+                return index(int(event[1]))
+            help = declared_below(name, frame.span(token)) or nearest(name, [*frame.visible(), *BUILT_IN])
+            raise error("name", f"`{name}` is not defined", frame.span(token), help)
         if isinstance(found, Macro):
             raise error("name", f"`{name}` is a macro, which has no value", frame.span(token))
         if found is BUILT_IN["block_num"] and self._needs_constant:
@@ -239,14 +238,7 @@ class Expressions:
         return self.lookup(token, frame)
 
     def _number(self, span: Span, frame: Frame, token: Token) -> Expr:
-        return self.literal(number_value(token, span), span)
-
-    def literal(self, number: float, span: Span) -> Const:
-        if isinstance(number, float):
-            return Const(number, F64)
-        if not INDEX.low <= number < 1 << limits.INTEGER_BITS:
-            raise error("limit", f"this integer needs more than {limits.INTEGER_BITS} bits", span)
-        return index(INDEX.wrap(int(number)))
+        return literal(number_value(token, span), span)
 
     def _address(self, span: Span, frame: Frame, inner: Node) -> Expr:
         return self.integer(inner, frame)
@@ -285,13 +277,13 @@ class Expressions:
         if sign == "not":
             return apply("xor", truth(value), Const(1, BOOL))
         if sign == "~":
-            return self.operation("^", [value, index(-1)], span)
+            return operation("^", [value, index(-1)], span)
         if sign == "+" or not scalar_type(value).is_float:
-            return value if sign == "+" else self.operation("-", [index(0), value], span)
+            return value if sign == "+" else operation("-", [index(0), value], span)
         return apply("neg", value)
 
     def _binary(self, span: Span, frame: Frame, left: Node, symbol: Token, right: Node) -> Expr:
-        return self.operation(symbol.value, [self.scalar(left, frame), self.scalar(right, frame)], span)
+        return operation(symbol.value, [self.scalar(left, frame), self.scalar(right, frame)], span)
 
     def _logical(self, span: Span, frame: Frame, left: Node, word: Token, right: Node) -> Expr:
         """The right side is evaluated only where it matters."""
@@ -309,36 +301,6 @@ class Expressions:
         decide: list[Stmt] = [*loads, Let(span, result, second)]
         self.body += [Let(span, result, first), If(span, result, *((decide, []) if word == "and" else ([], decide)))]
         return result
-
-    def operation(self, symbol: str, values: list[Expr], span: Span) -> Expr:
-        condition = [truth(values.pop(0))] if symbol == "select" else []
-        values = [widened(value) for value in values]
-        forms = BY_SYMBOL[symbol]
-        real = any(scalar_type(value).is_float for value in values) or not OPERATIONS[forms[0]].integer
-        name = next((form for form in forms if (OPERATIONS[form].real if real else OPERATIONS[form].integer)), None)
-        if name is None:
-            raise error("value", f"`{symbol}` works on integers, not floats", span, "`int(..)` truncates a float")
-        constant = all(type(value) is Const for value in (*condition, *values))
-        if real:
-            values = [apply("cast", value, to=F64 if constant else F32) for value in values]
-        if constant and not OPERATIONS[name].compares and not condition:
-            return self._folded(name, [value for value in values if type(value) is Const], span)
-        return apply(name, *condition, *values)
-
-    def _folded(self, name: str, operands: list[Const], span: Span) -> Const:
-        """Constants never wrap round or turn into NaN unnoticed."""
-        kind, numbers = operands[0].type, [operand.value for operand in operands]
-        try:
-            if name in ("divf", "remf") and not numbers[1]:
-                raise ZeroDivisionError
-            exact = exact_function(name, kind, kind)(*numbers)
-        except ArithmeticError as failure:
-            raise error("value", meaningless(failure), span) from None
-        if math.isnan(exact) and not any(map(math.isnan, numbers)):
-            raise error("value", f"`{span.text}` is not a number", span)
-        if kind is INDEX and exact > INDEX.high and not OPERATIONS[name].unsigned:
-            raise error("limit", f"this integer needs more than {limits.INTEGER_BITS} bits", span)
-        return self.literal(exact, span)
 
     def _function(self, span: Span, frame: Frame, token: Token, *nodes: Any) -> Expr:
         return call_function(self, token, nodes, span, frame)

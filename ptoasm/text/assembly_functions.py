@@ -15,6 +15,7 @@ from ptoasm.program.scalars import OPERATIONS, apply, scalar_type
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import error, nearest, plural
 from ptoasm.source.text import Span
+from ptoasm.text.assembly_arithmetic import BY_SYMBOL, literal, operation
 from ptoasm.text.assembly_names import Frame, Tensor, TileArray, unwrap
 from ptoasm.text.assembly_slices import size_along
 from ptoasm.text.assembly_syntax import plain_name
@@ -29,10 +30,6 @@ BUILT_IN: dict[str, Expr] = {
     "false": Const(0, BOOL),
     **{name: Apply(name, (), INDEX) for name in CORE_IDENTITY},
 }
-# The operations that each sign or function name stands for: on integers, on floats, or one for both.
-BY_SYMBOL: dict[str, list[str]] = {}
-for _name, _operation in OPERATIONS.items():
-    BY_SYMBOL.setdefault(_operation.symbol or "", []).append(_name)
 
 
 class Use(NamedTuple):
@@ -46,15 +43,15 @@ class Use(NamedTuple):
 
 def _operation_of(reader: Expressions, use: Use) -> Expr:
     values, arity = [reader.scalar(node, use.frame) for node in use.nodes], _FUNCTIONS[use.name][0]
-    result = reader.operation(use.name, values[:arity], use.span)
+    result = operation(use.name, values[:arity], use.span)
     for value in values[arity:]:
-        result = reader.operation(use.name, [result, value], use.span)
+        result = operation(use.name, [result, value], use.span)
     return result
 
 
 def _align_up(reader: Expressions, use: Use) -> Expr:
     values = [reader.scalar(node, use.frame) for node in use.nodes]
-    return reader.operation("*", [reader.operation("ceil_div", values, use.span), values[1]], use.span)
+    return operation("*", [operation("ceil_div", values, use.span), values[1]], use.span)
 
 
 def _typed_scalar(reader: Expressions, node: Any, frame: Frame) -> Expr:
@@ -81,7 +78,7 @@ def _bitcast(reader: Expressions, use: Use) -> Expr:
 
 
 def _sizeof(reader: Expressions, use: Use) -> Expr:
-    return reader.literal(_bytes_of(reader, *unwrap(use.nodes[0], use.frame)), use.span)
+    return literal(_bytes_of(reader, *unwrap(use.nodes[0], use.frame)), use.span)
 
 
 def _bytes_of(reader: Expressions, node: Any, frame: Frame) -> int:

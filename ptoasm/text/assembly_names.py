@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
@@ -152,6 +153,13 @@ def unwrap(node: Any, frame: Frame) -> tuple[Any, Frame]:
     ):
         node, frame = passed
     return node, frame
+
+
+def declared_below(name: str, use: Span) -> str | None:
+    """Help for a name that is used ahead of its directive."""
+    directive = re.compile(rf"\.(?i:const|arg|view|tile|array|macro)[ \t]+%?{re.escape(name)}\b")
+    found = directive.search(use.source.text, use.end)
+    return found and f"its declaration in line {use.source.line_of(found.start())} must stand above its first use"
 
 
 def choice(token: Token, choices: Any, what: str, frame: Frame) -> Any:

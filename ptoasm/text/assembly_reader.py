@@ -1,16 +1,13 @@
-"""Turns assembly into a program: statements, scopes and macros."""
+"""Turns assembly into a program: its statements, one by one, and what they share."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from lark import Token
 
-from ptoasm.isa import TABLE
-from ptoasm.isa.match import MNEMONICS, out_of_scope
 from ptoasm.machine.targets import CPU, L0_SLOT_BYTES, CoreKind, Target
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.nodes import (
@@ -30,24 +27,22 @@ from ptoasm.program.nodes import (
     walk,
 )
 from ptoasm.source import limits
-from ptoasm.source.diagnostics import Diagnostic, PtoError, UsageError, error, nearest, plural
+from ptoasm.source.diagnostics import Diagnostic, PtoError, UsageError, error
 from ptoasm.source.text import Source, Span
-from ptoasm.text import assembly_effects, assembly_queues
-from ptoasm.text.assembly_allocation import declare_destination
+from ptoasm.text.assembly_arithmetic import truth
 from ptoasm.text.assembly_control import CONTROL, with_else_attached
 from ptoasm.text.assembly_directives import DIRECTIVES, unknown_define
 from ptoasm.text.assembly_entries import chosen_kernel
-from ptoasm.text.assembly_expressions import Expressions, truth
-from ptoasm.text.assembly_instructions import Line, read_instruction
-from ptoasm.text.assembly_names import Failed, Frame, Macro, Passed, Skipped, Tensor, unwrap
+from ptoasm.text.assembly_expressions import Expressions
+from ptoasm.text.assembly_lines import LINES
+from ptoasm.text.assembly_names import Failed, Frame, Passed, Skipped, Tensor, unwrap
 from ptoasm.text.assembly_settling import discard, settle
-from ptoasm.text.assembly_signatures import NAMED_MOVES
 from ptoasm.text.assembly_syntax import Node, plain_name, string_value
 from ptoasm.text.assembly_variables import assign, drop_unused
 
-_DECLARING = ("const", "buffer", "scalar", "typed_argument", "view", "tile", "array", "let", "assignment")
-_READERS = {**DIRECTIVES, **CONTROL}
-HANDLERS = {**assembly_effects.HANDLERS, **assembly_queues.HANDLERS}
+_ARGUMENTS = ("buffer", "scalar", "typed_argument")
+_DECLARING = (*_ARGUMENTS, "const", "view", "tile", "array", "let", "assignment")
+_READERS = {**DIRECTIVES, **CONTROL, **LINES}
 
 
 class _StartOver(Exception):
@@ -103,6 +98,8 @@ class Reader(Expressions):
         self.widened = widened
         self._parents: dict[Expr, Expr] = {}
         self._nesting = 0
+        # There is no kernel then, as a value given for that argument would be refused in place of the real fault.
+        self._lacks_argument = False
 
     def read(self, source: Source, nodes: list[Node], sync: str | None) -> Program:
         self.including.append(Path(source.path).resolve())
@@ -118,6 +115,8 @@ class Reader(Expressions):
             raise PtoError(*self.diagnostics, *failure.diagnostics) from None
         if len(self.widened) > known_widened:
             raise _StartOver
+        if self._lacks_argument:
+            raise PtoError(*self.diagnostics)
         for name in self.defines:
             if name not in self.constants and not isinstance(frame.names.get(name), Failed):
                 raise unknown_define(name, self)
@@ -182,8 +181,8 @@ class Reader(Expressions):
         if len(self.diagnostics) > limits.ERRORS:
             raise error("limit", f"more than {limits.ERRORS} errors, so the rest of the file is not read", span)
 
-    @staticmethod
-    def _give_up_on_names(node: Node, frame: Frame) -> None:
+    def _give_up_on_names(self, node: Node, frame: Frame) -> None:
+        self._lacks_argument |= node.data in _ARGUMENTS
         if node.data not in _DECLARING:
             return
         first = node.children[0]
@@ -264,83 +263,6 @@ class Reader(Expressions):
     def _read_assertion(self, span: Span, frame: Frame, node: Node, message: Token | None) -> None:
         text = f"`{frame.span(node).text}` does not hold" if message is None else string_value(message)
         self.body.append(Effect(span, Act.ASSERT, (truth(self.scalar(node, frame)),), message=text))
-
-    # Instructions and macro calls
-
-    def _read_call(self, span: Span, frame: Frame, token: Token, *operands: Any) -> None:
-        self._line(span, frame, [], token, list(operands), ())
-
-    def _read_action(self, span: Span, frame: Frame, token: Token, operands: Node, *trailers: Node) -> None:
-        self._line(span, frame, [], token, operands.children, trailers)
-
-    def _read_assignment(
-        self, span: Span, frame: Frame, targets: Node, token: Token, operands: Node, *trailers: Node
-    ) -> None:
-        self._line(span, frame, targets.children, token, operands.children, trailers)
-
-    def _line(
-        self,
-        span: Span,
-        frame: Frame,
-        targets: list[Any],
-        token: Token,
-        operands: list[Any],
-        trailers: Sequence[Node],
-    ) -> None:
-        written = self.word_of(token, frame)
-        if isinstance(macro := frame.find(written), Macro):
-            if targets or trailers:
-                raise error(
-                    "syntax", f"the macro `{written}` takes its arguments in parentheses, and has no result", span
-                )
-            self._expand(written, macro, operands, span, frame)
-            return
-        mnemonic = written.lower().removeprefix("pto.").replace(".", "_")
-        if into := NAMED_MOVES.get(mnemonic):
-            mnemonic = "tmov"
-        if mnemonic in MNEMONICS or mnemonic == "tpop":
-            trailers = declare_destination(self, targets, trailers, span, frame)
-        elif mnemonic in HANDLERS and any(trailer.data == "binding" for trailer in trailers):
-            raise error("syntax", f"`{written}` makes no tile of its own, so it takes no `@`", span)
-        attributes = [
-            attribute for trailer in trailers if trailer.data == "attributes" for attribute in trailer.children
-        ]
-        signature = next((trailer for trailer in trailers if trailer.data == "signature"), None)
-        line = Line(MNEMONICS.get(mnemonic, mnemonic), targets, operands, attributes, signature, span, frame, into)
-        if mnemonic in HANDLERS:
-            HANDLERS[mnemonic](self, line)
-        elif mnemonic in MNEMONICS:
-            read_instruction(self, line)
-        elif isinstance(frame.find(written), Failed):
-            raise Skipped
-        elif not frame.find(written) and (topic := out_of_scope(written.lower().removeprefix("pto."))):
-            raise error("unsupported", f"`{token}` belongs to {topic}, which ptoasm does not run", frame.span(token))
-        else:
-            help = _help_for_unknown(written, line)
-            raise error("name", f"there is no instruction or macro `{token}`", frame.span(token), help)
-
-    def _expand(self, name: str, macro: Macro, operands: list[Any], span: Span, frame: Frame) -> None:
-        if len(operands) != len(macro.parameters):
-            message = f"`{name}({', '.join(macro.parameters)})` takes {plural(len(macro.parameters), 'argument')}, not {len(operands)}"
-            raise error("syntax", message, span)
-        inner = Frame(macro.source, span, frame.kernel or frame)
-        inner.names.update({parameter: Passed(node, frame) for parameter, node in zip(macro.parameters, operands)})
-        self.body.append(Scope(span, name, self.block(macro.body, inner, span)))
-
-
-def _help_for_unknown(word: str, line: Line) -> str | None:
-    frame = line.frame
-    if line.targets and (found := frame.find(word)):
-        is_tile = type(found) is Var and isinstance(found.type, TileType)
-        return (
-            "a tile is computed by an instruction, such as `tmov` or `tadd`"
-            if is_tile
-            else "a scalar is set with `let`"
-        )
-    if re.search(rf"\.macro\s+{re.escape(word)}\b", frame.source.text[line.span.end :]):
-        return "a macro is defined above its first use"
-    macros = [name for name in frame.visible() if isinstance(frame.find(name), Macro)]
-    return nearest(word, [*TABLE, *HANDLERS, *macros])
 
 
 def _head_span(node: Node, frame: Frame) -> Span:

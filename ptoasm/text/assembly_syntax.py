@@ -59,6 +59,10 @@ _HABITS = {
     r"\b(ins|outs)\s*\(": "`ins` and `outs` belong to PTO IR; assembly writes `DST = MNEMONIC SRC, ..`",
     r"[-+*/]=": "a scalar is updated with `let n = n + 1`",
     r"^\s*for\b": "a loop is written `for i in 0 .. N step S { .. }`",
+    r"^\s*let\s[^=]+=\s*t\w+\s+\w": "an instruction sets its result without `let`",
+    r"^\s*\.kernel\b": 'such a name goes in quotes: `.kernel "my-kernel"`',
+    r"^\s*\.arg\b.*:\s*(in|out|inout)\s+\w+\s*(=|$)": "a tensor has sizes, as in `in f32[8]`, and a scalar no direction",
+    r"_flag\s*\[": "assembly writes a flag as in `set_flag MTE2, V, 0`",
     r"\belif\b": "write `else if`",
     r"\w\s*[<>]=?\s*\w+\s*[<>]": "comparisons do not chain: join them with `and`",
 }

@@ -15,7 +15,7 @@ from ptoasm.program.scalars import apply, as_type, index
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, error, plural
 from ptoasm.source.text import Span
-from ptoasm.text.assembly_expressions import widened
+from ptoasm.text.assembly_arithmetic import widened
 from ptoasm.text.assembly_names import Frame, Tensor, choice
 from ptoasm.text.assembly_slices import size_along
 from ptoasm.text.assembly_syntax import Node, plain_name

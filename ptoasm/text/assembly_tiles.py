@@ -11,14 +11,7 @@ from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import Space, Target
 from ptoasm.machine.tiles import Layout, TileType, usual_tile
 from ptoasm.program.addresses import shape_problem
-from ptoasm.program.nodes import (
-    Act,
-    Apply,
-    Effect,
-    Expr,
-    Var,
-    tile_type,
-)
+from ptoasm.program.nodes import Act, Apply, Effect, Expr, Var, tile_type
 from ptoasm.program.scalars import apply, index
 from ptoasm.source.text import Span
 

@@ -10,24 +10,12 @@ from ptoasm.isa import TABLE
 from ptoasm.isa.scalar import STORE
 from ptoasm.machine.dtypes import F32, DType
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import (
-    Act,
-    ArrayType,
-    Const,
-    Effect,
-    Expr,
-    Instr,
-    Let,
-    Stmt,
-    Type,
-    Var,
-    variables,
-    walk,
-)
+from ptoasm.program.nodes import Act, ArrayType, Const, Effect, Expr, Instr, Let, Stmt, Type, Var, variables, walk
 from ptoasm.program.scalars import apply, scalar_type
 from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
-from ptoasm.text.assembly_expressions import Value, describe, widened
+from ptoasm.text.assembly_arithmetic import widened
+from ptoasm.text.assembly_expressions import Value, describe
 from ptoasm.text.assembly_names import Frame, Tensor, TileArray, unwrap
 from ptoasm.text.assembly_settling import discard
 from ptoasm.text.assembly_syntax import Node, plain_name
@@ -39,7 +27,8 @@ if TYPE_CHECKING:
 def assign(reader: Reader, target: Node, value: Value, span: Span, frame: Frame, reads_itself: bool = False) -> None:
     target, frame = unwrap(target, frame)
     if getattr(target, "data", None) not in ("name", "element"):
-        raise error("syntax", "only a name or an element can be assigned", span)
+        help = "a parameter stands for the text that was passed; copy it with `let` under a name of the macro's own"
+        raise error("syntax", f"`{frame.span(target).text}` cannot be assigned: it is no name or element", span, help)
     token, *indices = target.children
     if isinstance(value, TileArray):
         raise error("dtype", "`let` cannot take a whole array of tiles", span, f"write `{value.var.name}[0]`")
