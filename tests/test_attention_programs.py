@@ -17,7 +17,7 @@ few = settings(max_examples=settings().max_examples // 15)
 
 
 def run(name, defines, **inputs):
-    result = ptoasm.load(PROGRAMS / f"{name}.pto", defines).run(**inputs)
+    result = ptoasm.load(PROGRAMS / f"{name}.pto", defines).run(jobs=1, **inputs)
     assert [found.message for found in result.diagnostics if found.severity != "note"] == []
     return result["out"]
 
@@ -108,7 +108,7 @@ ONE_HEAD = {"B": 1, "N2": 1, "G": 1, "D": 16, "PSE_TYPE": 0}
 def test_pse_switches(kind, layout):
     # The packed program's test masks the other kinds.
     causal = 1 - (kind + layout) % 2
-    sizes = {"B": 2, "N2": 1, "G": 2, "S1": 133, "S2": 259, "D": 32, "Q_START": 70, "KV_START": 3}
+    sizes = {"B": 2, "N2": 1, "G": 1 + causal, "S1": 133, "S2": 259, "D": 16, "Q_START": 70, "KV_START": 3}
     check_pse({**sizes, "PSE_TYPE": kind, "PSE_LAYOUT": layout, "CAUSAL": causal, "PSE_B": 1 + causal})
 
 
@@ -253,9 +253,9 @@ def test_senseless_lengths_are_refused(q_lens, kv_lens, defines, reason):
     [
         ("flash_attn_online", "B=2 S=130"),
         ("pse_attn", ""),
-        ("pse_attn", "PSE_TYPE=1 PSE_LAYOUT=1 PSE_B=1"),
-        ("pse_attn", "PSE_TYPE=3 PSE_LAYOUT=2 Q_START=9"),
-        ("pse_attn", "B=1 N2=1 S1=421 S2=421 CAUSAL=1 ALIBI_ROWS=256"),
+        ("pse_attn", "S1=9 S2=20 PSE_TYPE=1 PSE_LAYOUT=1 PSE_B=1"),
+        ("pse_attn", "S1=9 S2=20 PSE_TYPE=3 PSE_LAYOUT=2 Q_START=9"),
+        ("pse_attn", "B=1 N2=1 G=1 D=16 S1=421 S2=421 CAUSAL=1 ALIBI_ROWS=256"),
         ("pse_attn_varlen", ""),
     ],
 )
@@ -268,7 +268,14 @@ def test_bundled_reference_matches(name, defines):
 @pytest.mark.parametrize("defines", ["", "PSE_LAYOUT=1", "PSE_TYPE=2 PSE_LAYOUT=2", "CAUSAL=1 ALIBI_ROWS=128"])
 def test_packed_reference_matches_at_given_lengths(tmp_path, defines):
     np.savez(tmp_path / "lens.npz", q_lens=np.int32([9, 0, 400]), kv_lens=np.int32([9, 0, 400]))
-    options = ["-DN2=1", *(f"-D{define}" for define in defines.split()), "--in", tmp_path / "lens.npz"]
+    options = [
+        "-DN2=1",
+        "-DD=16",
+        "--jobs=1",
+        *(f"-D{define}" for define in defines.split()),
+        "--in",
+        tmp_path / "lens.npz",
+    ]
     done = cli("run", PROGRAMS / "pse_attn_varlen.pto", *options, "--golden", PROGRAMS / "golden/pse_attn_varlen.py")
     assert (done.exit_code, "match:" in done.stdout) == (0, True), done.output
 

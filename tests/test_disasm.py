@@ -335,9 +335,19 @@ def test_scalars_wrap_as_in_the_ir(case):
     assert "print" in both_give(*case)[0]
 
 
-@pytest.mark.parametrize("name", ["flash_attn", "gemm"])
-def test_a_placed_kernel_prints_with_its_addresses(name):
-    original = ptoasm.load(PROGRAMS / f"{name}.pto")
+@pytest.mark.parametrize(("command", "option"), [("disasm", "-o"), ("profile", "--trace")])
+def test_an_included_file_is_never_overwritten(tmp_path, command, option):
+    (tmp_path / "sizes.pto").write_text(".const N = 8")
+    (tmp_path / "k.pto").write_text('.include "sizes.pto"; t = texpands 1 : vec f32[N, N]')
+    assert cli(command, tmp_path / "k.pto", option, tmp_path / "sizes.pto").exit_code == 2
+    assert (tmp_path / "sizes.pto").read_text() == ".const N = 8"
+
+
+@pytest.mark.parametrize(
+    ("name", "defines"), [("flash_attn", {}), ("gemm", {"M": 256, "N": 256, "K": 512, "CORE_M": 128, "CORE_N": 256})]
+)
+def test_a_placed_kernel_prints_with_its_addresses(name, defines):
+    original = ptoasm.load(PROGRAMS / f"{name}.pto", defines)
     printed = kernel(print_assembly(original.program))
     assert printed.constants == original.constants
     before, after = (sorted((str(t.space), t.address, t.nbytes) for t in k.check().memory) for k in (original, printed))

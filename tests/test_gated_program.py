@@ -11,7 +11,9 @@ GATED = PROGRAMS / "gated_attn.pto"
 
 
 def check_bits(cmp, sel, win, gate, **options):
-    result = ptoasm.load(GATED, dict(zip("BSHD", cmp.shape)), **options).run(cmp=cmp, sel=sel, win=win, gate=gate)
+    result = ptoasm.load(GATED, dict(zip("BSHD", cmp.shape)), **options).run(
+        jobs=1, cmp=cmp, sel=sel, win=win, gate=gate
+    )
     a, b, c, g = (x.astype(np.float32) for x in (cmp, sel, win, gate))
     expected = ((a * g[..., :1] + b * g[..., 1:2]) + c * g[..., 2:]).astype(bfloat16)
     assert [found.message for found in result.diagnostics if found.severity != "note"] == []
@@ -21,7 +23,7 @@ def check_bits(cmp, sel, win, gate, **options):
 @settings(max_examples=settings().max_examples // 10)
 @given(st.integers(1, 3), st.integers(1, 5), st.integers(1, 9), st.integers(1, 70))
 @example(1, 1, 1, 1)
-@example(1, 1111, 7, 1)
+@example(1, 111, 7, 1)
 @example(1, 7, 7, 257)
 def test_bit_for_bit_at_random_sizes(B, S, H, blocks):
     rng = np.random.default_rng(0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import NamedTuple
 
 from ptoasm.api.kernel import Options
@@ -18,6 +19,7 @@ class Disassembly(NamedTuple):
     text: str
     kernels: list[str]
     diagnostics: list[Diagnostic]
+    includes: list[Path]
 
 
 def disassemble(source: Source, options: Options) -> Disassembly:
@@ -32,4 +34,5 @@ def disassemble(source: Source, options: Options) -> Disassembly:
     diagnostics = in_order(Findings(found for program in programs.values() for found in program.diagnostics))
     if any(found.is_error for found in diagnostics):
         raise PtoError(*diagnostics)
-    return Disassembly("\n".join(map(print_assembly, programs.values())), list(programs), diagnostics)
+    includes = [path for program in programs.values() for path in program.includes]
+    return Disassembly("\n".join(map(print_assembly, programs.values())), list(programs), diagnostics, includes)

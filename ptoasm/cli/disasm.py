@@ -30,10 +30,9 @@ def disasm(
     def convert() -> int:
         options, source = Options(arch=arch, entry=entry), parsing.open_source(file)
         path = None if output in (None, "-") else Path(output)
+        text, kernels, diagnostics, includes = disassemble(source, options)
         if path:
-            check_writable(path, [Path(file)], kinds=())
-        text, kernels, diagnostics = disassemble(source, options)
-        if path:
+            check_writable(path, [Path(file), *includes], kinds=())
             write_files({path: text})
         if as_json:
             result = {"output": output} if path else {"assembly": text}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from lark import Lark, Token, UnexpectedInput
@@ -88,9 +88,15 @@ def _parser() -> Lark:
     return build_parser("assembly", postlex=_JoinBracketedLines(), transformer=Precedence(), propagate_positions=True)
 
 
+@lru_cache(maxsize=16)
+def _statements(text: str) -> list[Node]:
+    """Kept, since kernels share included files, and one kernel is often loaded with many sets of constants."""
+    return _parser().parse(text).children
+
+
 def parse_assembly(source: Source) -> list[Node]:
     try:
-        return _parser().parse(source.text).children
+        return _statements(source.text)
     except UnexpectedInput as failure:
         raise _unknown_directive(source, failure) or _explained(source, failure) from None
 
