@@ -20,7 +20,20 @@ from support import PROGRAMS, ROOT, cli, cli_json
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The other pages show long runs and debugger sessions, which the tests of their commands cover.
-FOLLOWED = ("README", "tutorial", "commands", "api", "diagnostics", "ir", "machine", "limits")
+FOLLOWED = (
+    "README",
+    "tutorial",
+    "commands",
+    "api",
+    "diagnostics",
+    "ir",
+    "machine",
+    "limits",
+    "profiling",
+    "assembler",
+    "language",
+    "programs",
+)
 FENCE = re.compile(r"^```(\w*)(.*)\n((?s:.*?))^```$", re.MULTILINE)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
@@ -100,6 +113,14 @@ def test_examples(page, tmp_path, monkeypatch):
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"`.*?`", "", FENCE.sub("", page.read_text()))
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
 
 
 def test_every_code_has_its_section():
