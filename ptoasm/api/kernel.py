@@ -85,7 +85,7 @@ class Kernel:
         if any(type(s) is Alloc and tile_type(s.var).nbytes > 16 * ARENA_BYTES for s in self.flow.statements):
             raise PtoError(*in_order(findings))
         # With a statement left out, a walk would find faults that are not there.
-        self._is_whole = not any(found.is_error and found.code != "bounds" for found in program.diagnostics)
+        self.is_whole = not any(found.is_error and found.code != "bounds" for found in program.diagnostics)
         findings.extend(placement.place(self.flow, self._computed_claims()))
         self.diagnostics = in_order(findings)
         self.plans = Plans(self.flow)
@@ -134,7 +134,7 @@ class Kernel:
         """Finds faults without tile data. It never raises for a fault of the kernel: see `Report.ok`."""
         inputs = bind(self.program, _by_name(arguments, named))
         setup = self.setup(inputs, max_steps, progress)
-        if not self._is_whole:
+        if not self.is_whole:
             return Report(self.program, self.diagnostics, setup.blocks)
         found = verdict.check(setup, mending=mending)
         launches = [walk.launch for walk in found.walks]
@@ -164,7 +164,7 @@ class Kernel:
         from ptoasm.api import running, workers
 
         inputs = bind(self.program, _by_name(arguments, named))
-        if not (self._is_whole or keep_going):
+        if not (self.is_whole or keep_going):
             raise PtoError(*self.diagnostics)
         setup = self.setup(inputs, max_steps, progress)
         return running.run(
