@@ -281,3 +281,9 @@ def test_an_interrupt_ends_quietly_and_writes_nothing():
     with process("run", "scale.pto", "--golden", "slow.py", "--out", "y=o.npy") as child:
         assert child.stderr.read().strip() == b"" and child.wait() == 130
     assert not Path("o.npy").exists()
+
+
+def test_a_failed_line_is_not_hidden_by_the_option_that_names_its_result(tmp_path):
+    (tmp_path / "k.pto").write_text(".arg x : in f32[8, 8]\nt = tload x[0] : vec f32[8, 8]")
+    done = cli("run", tmp_path / "k.pto", "--show", "t")
+    assert (done.exit_code, "error[shape]" in done.output) == (1, True)

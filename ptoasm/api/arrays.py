@@ -134,6 +134,12 @@ def portable(array: Array) -> Array:
     return widen(array) if array.dtype.type.__module__ == "ml_dtypes" else array
 
 
+def check_exists(path: Path) -> None:
+    """Refuses a file that is read only after the run, before any work is done."""
+    if not path.is_file():
+        raise usage_error("input", f"cannot read `{path}`: there is no such file")
+
+
 def check_writable(path: Path, inputs: list[Path], kinds: tuple[str, ...] = FILE_KINDS) -> None:
     """Refuses an output path before any work is done."""
     if kinds and path.suffix.lower() not in kinds:

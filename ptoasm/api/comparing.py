@@ -144,8 +144,7 @@ class Golden:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        if not path.is_file():
-            raise usage_error("input", f"cannot read `{path}`: there is no such file")
+        arrays.check_exists(path)
         names = self._guarded(lambda: runpy.run_path(str(path)))
         if not callable(names.get("golden")):
             raise usage_error("input", f"`{path}` defines no function `golden`")

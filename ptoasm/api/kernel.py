@@ -117,6 +117,11 @@ class Kernel:
             for (_, at), kind in walk.launch.addresses.items()
         ]
 
+    def demand_whole(self) -> None:
+        """Raises the kernel's own errors if a line had to be left out, ahead of any complaint that follows from that."""
+        if not self.is_whole:
+            raise PtoError(*self.diagnostics)
+
     def setup(self, inputs: Inputs, max_steps: int = limits.STEPS, progress: Progress | None = None) -> Setup:
         given = frozenset([*inputs.data, *inputs.recipes])
         return Setup(self.plans, inputs.scalars, inputs.data, given, max_steps, progress or (lambda done: None))
@@ -163,9 +168,9 @@ class Kernel:
         """Checks the kernel and runs it. A fault raises `PtoError`, unless `keep_going` is set."""
         from ptoasm.api import running, workers
 
+        if not keep_going:
+            self.demand_whole()
         inputs = bind(self.program, _by_name(arguments, named))
-        if not (self.is_whole or keep_going):
-            raise PtoError(*self.diagnostics)
         setup = self.setup(inputs, max_steps, progress)
         return running.run(
             setup,

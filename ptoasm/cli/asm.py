@@ -19,9 +19,7 @@ class Emit(StrEnum):
 
 def asm(
     file: o.FILE,
-    output: Annotated[
-        str | None, typer.Option("-o", "--output", metavar="OUT", help="Write to this file, not to standard output.")
-    ] = None,
+    output: o.OUTPUT = None,
     emit: Annotated[
         Emit, typer.Option(case_sensitive=False, help="PTO IR, or the same kernel as assembly to tune by hand.")
     ] = Emit.IR,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
@@ -13,9 +12,7 @@ from ptoasm.cli import options as o
 
 def disasm(
     file: o.FILE,
-    output: Annotated[
-        str | None, typer.Option("-o", "--output", metavar="OUT", help="Write to this file, not to standard output.")
-    ] = None,
+    output: o.OUTPUT = None,
     arch: o.ARCH = None,
     entry: o.ENTRY = None,
     as_json: o.JSON = False,

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from ptoasm.api.arrays import check_exists
 from ptoasm.api.kernel import Kernel
 from ptoasm.api.selecting import declared_arrays, select, stored_names
 from ptoasm.api.tensors import GlobalMemory
 from ptoasm.cli import parsing
 from ptoasm.machine.dtypes import Array
-from ptoasm.source.diagnostics import usage_error
 
 if TYPE_CHECKING:
     from ptoasm.api.comparing import Comparison
@@ -34,8 +34,7 @@ class Expectations:
 
         declared = declared_arrays(kernel.program)
         for name, path in self.files.items():
-            if not path.is_file():
-                raise usage_error("input", f"cannot read `{path}`: there is no such file")
+            check_exists(path)
             if name in declared and path.suffix.lower() != ".bin":
                 comparing.require_shape(name, declared[name], comparing.load_expected(path, name, declared[name]))
         if golden:

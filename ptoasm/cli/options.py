@@ -118,3 +118,6 @@ MAX_MEMORY = Annotated[
 
 JSON = Annotated[bool, typer.Option("--json", help="Print one JSON object for each file, and nothing else.")]
 ALL = Annotated[bool, typer.Option("--all", help="List every tile, under its full name.")]
+OUTPUT = Annotated[
+    str | None, typer.Option("-o", "--output", metavar="OUT", help="Write to this file, not to standard output.")
+]

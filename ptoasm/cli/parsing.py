@@ -94,7 +94,6 @@ def arguments(scalars: list[str] | None, buffers: list[str] | None) -> dict[str,
 def input_paths(program: Program, buffers: list[str] | None) -> list[Path]:
     return [
         Path(program.source.path),
-        *map(Path, program.includes),
         *program.includes,
         *(user_path(text if _is_archive(text) else text.partition("=")[2]) for text in buffers or ()),
     ]

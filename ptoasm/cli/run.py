@@ -54,6 +54,8 @@ def run(
     def run_file() -> int:
         options = parsing.kernel_options(define, arch, entry, cores, sync, l0_slot)
         kernel = open_kernel(parsing.open_source(file), options)
+        if not keep_going:
+            kernel.demand_whole()
         names, program = stored_names(kernel.flow), kernel.program
         selections = [select(text, names) for text in show or ()]
         declared = declared_arrays(program)

@@ -47,7 +47,7 @@ class Datapath:
     def run(self, site: Site, call: Call, values: Values) -> Any:
         try:
             return (self.bound.get(call) or self.bind(call))(values)
-        except (ValueError, TypeError, IndexError):
+        except (ArithmeticError, IndexError, TypeError, ValueError):
             # Under --keep-going an instruction that was reported may have no meaning at all.
             if not (call.faults or site.ill_typed):
                 raise
