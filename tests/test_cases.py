@@ -2,7 +2,7 @@
 
 What stands above the first of them goes in front of each. `~ error[code]: text` in a comment expects that diagnostic
 on its line, and `~ related` a related place there. Any other error or warning fails the case. Where a diagnostic
-comes with a fix, the patched kernel must be clean.
+comes with a fix, the patched kernel must be rid of it.
 """
 
 import re
@@ -40,5 +40,5 @@ def test_case(text, tmp_path):
     if any(d.fix for d in found):
         (tmp_path / "k.pto").write_text(text)
         patch, left = mending.patch(read_source(str(tmp_path / "k.pto")), Options(), {})
-        assert [d for d in left if d.severity != "note"] == []
+        assert [d.code for d in left if d.severity != "note"] == [d.code for d in found if not d.fix]
         assert not re.search(r"^\+.*ALL", patch, re.M)

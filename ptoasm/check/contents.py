@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from ptoasm.check.clocks import Touch
 from ptoasm.check.races import Side
@@ -10,10 +10,11 @@ from ptoasm.check.shadow import Piece
 from ptoasm.engine.launch import Launch
 from ptoasm.engine.values import TileRef
 from ptoasm.isa.call import Access
-from ptoasm.machine.regions import byte_range
-from ptoasm.machine.targets import HIDDEN_SCRATCH_START, planned_alignment
+from ptoasm.machine.regions import Region, byte_range
+from ptoasm.machine.targets import HIDDEN_SCRATCH_START, Space, planned_alignment
 from ptoasm.machine.tiles import TileType, align_up
-from ptoasm.program.nodes import Alloc, Const, Instr, Var, tile_type
+from ptoasm.program.flow import Flow
+from ptoasm.program.nodes import Act, Alloc, Const, Effect, Instr, Stmt, Var, tile_type
 from ptoasm.source.diagnostics import Diagnostic, Label, plural
 
 # Owners that are no tile: an instruction's scratch, and a write whose tile is unknown here.
@@ -54,6 +55,9 @@ def report_overlap(launch: Launch, reader: Side, read: Access, writer: Side, pie
         message = f"`{writer.op}` uses the top of UB as scratch while `{victim}` is live there"
         help = f"keep tiles below {HIDDEN_SCRATCH_START:#x}, or give `{writer.op}` a scratch tile"
         span, places = writer.touch.site.origin.span, ""
+    elif piece.owner is SCRATCH and writer.name == victim:
+        message = f"`{writer.op}` uses `{victim}` as scratch while its values are still needed"
+        help, span, places = f"give `{writer.op}` a scratch tile of its own", writer.span, ""
     else:
         how = "uses `{}` as scratch, over" if piece.owner is SCRATCH else "writes `{}` over"
         message = f"`{writer.op}` {how.format(writer.name)} `{victim}`, which is still needed"
@@ -77,9 +81,8 @@ def report_overlap(launch: Launch, reader: Side, read: Access, writer: Side, pie
         help=help,
         moment=reader.moment,
     )
-    on_chip = launch.made_up and launch.flow.on_chip(reader.touch.site.origin) | launch.flow.on_chip(
-        writer.touch.site.origin
-    )
+    flow = launch.early_flow((reader.touch.loops, writer.touch.loops), 2)
+    on_chip = launch.made_up and flow.on_chip(reader.touch.site.origin) | flow.on_chip(writer.touch.site.origin)
     launch.report(found, on_chip & launch.made_up)
 
 
@@ -109,7 +112,8 @@ def report_unwritten(launch: Launch, reader: Side, read: Access, *, scratch: boo
         else "load or fill it first"
     )
     note = f"it lies in {read.space.buffer} bytes {read.region.start:#06x}..{read.region.end:#06x}, which hold whatever was there before"
-    _report_uninit(launch, reader, read, f"`{reader.op}` reads `{reader.name}`, {holds}", note, help)
+    message = f"`{reader.op}` reads `{reader.name}`, {holds}"
+    _report_uninit(launch, reader, _writers(launch.flow, read.space, read.region), message, note, help)
 
 
 def report_folded_junk(launch: Launch, reader: Side, read: Access, line: tuple[int, int, int]) -> None:
@@ -117,18 +121,63 @@ def report_folded_junk(launch: Launch, reader: Side, read: Access, line: tuple[i
     message = f"`{reader.op}` folds values of `{reader.name}` that were never written together with real ones"
     note = f"in {across} {line[0]}, {along} {line[1]} to {line[2]} hold whatever was there before, or what was computed from that"
     _report_uninit(
-        launch, reader, read, message, note, "shrink the valid region to the real data, or pad the rest with `tfillpad`"
+        launch,
+        reader,
+        _writers(launch.flow, read.space),
+        message,
+        note,
+        "shrink the valid region to the real data, or pad the rest with `tfillpad`",
     )
 
 
-def _report_uninit(launch: Launch, reader: Side, read: Access, message: str, note: str, help: str) -> None:
-    guesses = 0
-    # Whether the bytes were written depends on every instruction that might have written them.
-    for statement in launch.flow.statements if launch.made_up else ():
-        if type(statement) is Instr and any(
-            getattr(value.type, "memory", None) is read.space for value in statement.inputs()
-        ):
-            guesses |= launch.flow.control(statement) | launch.flow.on_chip(statement)
+def report_freed(launch: Launch, reader: Side, free: Stmt) -> None:
+    found = Diagnostic(
+        "race",
+        f"`{reader.op}` reads `{reader.name}` after its slot of the queue was freed",
+        reader.span,
+        f"read on pipe {reader.touch.pipe.name}{reader.when}",
+        related=[Label(free.span, "from here on the other half may fill the slot again")],
+        notes=["a popped tile is no copy: it lies in the slot itself"],
+        help=f"move the `tfree` below the last use of `{reader.name}`",
+        moment=reader.moment,
+    )
+    launch.report_race(found, launch.made_up and launch.made_up & launch.flow.control(free))
+
+
+def _writers(flow: Flow, space: Space, region: Region | None = None) -> Iterator[Stmt]:
+    """The statements that may write in a space, or in that region of it."""
+    near: set[Var] = set()
+    for statement in flow.statements:
+        if type(statement) is Alloc and statement.address is not None:
+            tiles, address = {statement.var}, statement.address
+        elif type(statement) is Effect and statement.changed is not None and statement.act is not Act.SET_VALIDSHAPE:
+            tiles = flow.roots(statement.changed)
+            address = statement.args[1] if statement.act is Act.TASSIGN else statement.changed
+        else:
+            continue
+        for tile in tiles:
+            if getattr(tile.type, "memory", None) is space and (
+                region is None
+                or type(address) is not Const
+                or region.start - tile_type(tile).nbytes < address.value < region.end
+            ):
+                near.add(tile)
+    for statement in flow.statements:
+        if type(statement) is Instr:
+            targets = [value for name, value in statement.operands.items() if statement.op.operand(name).writes]
+            if any(flow.roots(value) & near for value in targets):
+                yield statement
+
+
+def _report_uninit(launch: Launch, reader: Side, writers: Iterator[Stmt], message: str, note: str, help: str) -> None:
+    """Whether the bytes were written depends on every instruction that might have written them."""
+    guesses, own = 0, reader.touch.site.origin
+    if launch.made_up:
+        early = launch.early_flow((reader.touch.loops,), 1)
+        guesses = early.control(own) | early.on_chip(own)
+        for statement in writers:
+            if statement is not own:
+                guesses |= launch.flow.control(statement) | launch.flow.on_chip(statement)
     found = Diagnostic(
         "uninit", message, reader.span, f"read here{reader.when}", notes=[note], help=help, moment=reader.moment
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ptoasm.machine.targets import EVENT_IDS
 from ptoasm.program.flow import TILE_DATA, Flow, sizes_in
 from ptoasm.program.nodes import Act, Alloc, Apply, Argument, Const, Effect, Expr, For, Var
 from ptoasm.program.scalars import OPERATIONS, as_type
@@ -102,10 +103,14 @@ def telling(flow: Flow, unknown: list[Argument], base: Guess) -> list[Guess]:
         return []
     scales: list[tuple[int, int]] = []
     thresholds: list[tuple[int, int]] = []
+    # The lengths of rings of slots or ids, which show their faults only once they come round.
+    turns: list[int] = []
     for statement in flow.statements:
         if type(statement) is For and type(statement.step) is Const:
             scales.append((flow.origins((statement.start, statement.stop)), abs(statement.step.value)))
         for node in _applications(statement.inputs()):
+            if "rem" in node.op and type(turn := node.args[-1]) is Const and turn.value <= EVENT_IDS:
+                turns.append(int(turn.value))
             if (
                 node.op in OPERATIONS
                 and type(constant := node.args[-1]) is Const
@@ -129,6 +134,8 @@ def telling(flow: Flow, unknown: list[Argument], base: Guess) -> list[Guess]:
 
     trials = [trial([trips * each for each in units], trips * load_unit) for trips in (1, 0, 2, 3)]
     trials += [trial([trips] * len(units), trips) for trips in (1, 2, 3)]
+    if (longest := max(turns, default=0)) > 2:
+        trials.append(trial([(longest + 1) * each for each in units], (longest + 1) * load_unit))
     for position, argument in enumerate(steering):
         bit = flow.bits[argument.var]
         own = [trips * units[position] for trips in (0, 2, 3)] + [

@@ -1,4 +1,4 @@
-"""Follows unwritten bytes through element-wise instructions to the reductions and products that fold them in."""
+"""Follows unwritten bytes through instructions to the reductions and products that fold them in."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from ptoasm.isa.call import Access, Call
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.regions import Region
 from ptoasm.machine.tiles import Window
@@ -19,12 +20,29 @@ def _elements(window: Window, region: Region, mask: int) -> Array:
     return marked
 
 
+def spread(call: Call, tainted: list[tuple[Access, int]], target: Access) -> int:
+    """The junk in a destination, given that in each source."""
+    mask = 0
+    # A select is how kernels mask junk off, and which side it takes is not known here.
+    for source, spoilt in tainted if "mask" not in call.args else ():
+        operand = source.operand
+        folds = operand.folds if len(call.reads) == 1 else None
+        if operand.aligned or operand.transposed or folds is not None:
+            mask |= _carried(source.window, spoilt, target.window, target.region, folds, operand.transposed)
+    return mask
+
+
 @lru_cache(maxsize=256)
-def carried(source: Window, mask: int, target: Window, region: Region) -> int:
+def _carried(source: Window, mask: int, target: Window, region: Region, folds: int | None, transposed: bool) -> int:
     """The bytes of `region` that hold the target's elements whose sources are junk."""
-    if (source.rows, source.cols) != (target.rows, target.cols):
+    junk = _elements(source, source.region, mask)
+    if folds is not None:
+        junk = np.logical_and.reduce(junk, folds, keepdims=True)
+    elif transposed:
+        junk = junk.T
+    if junk.shape != (target.rows, target.cols):
         return 0
-    starts = target.addresses()[_elements(source, source.region, mask)] - region.start
+    starts = target.addresses()[junk] - region.start
     bits = np.zeros(region.end - region.start, np.uint8)
     for byte in range(target.tile.dtype.size):
         bits[starts + byte] = 1

@@ -9,6 +9,7 @@ from ptoasm.check.mends import free_id, mend
 from ptoasm.engine.core import Core
 from ptoasm.engine.launch import Launch
 from ptoasm.engine.values import loop_text
+from ptoasm.isa.call import HIDDEN
 from ptoasm.isa.table import Role
 from ptoasm.machine.targets import REPEAT_BYTES, Pipe
 from ptoasm.program.nodes import Stmt
@@ -32,7 +33,7 @@ class Side(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.touch.name(self.slot)
+        return self.touch.name(self.slot) if self.slot >= 0 else HIDDEN.name
 
     @property
     def op(self) -> str:
@@ -40,7 +41,8 @@ class Side(NamedTuple):
 
     @property
     def span(self) -> Span:
-        return point_at(self.touch.site.statement, self.touch.call.op.operands[self.slot].name)
+        operand = self.touch.call.op.operands[self.slot] if self.slot >= 0 else HIDDEN
+        return point_at(self.touch.site.statement, operand.name)
 
     @property
     def when(self) -> str:
@@ -59,6 +61,8 @@ def severity(earlier: Side, later: Side, *, in_global: bool) -> Severity | None:
         if {first.pipe, second.pipe} == {Pipe.M, Pipe.FIX} and _has_unit_flag(first) and _has_unit_flag(second):
             return None
         return "warning" if first.pipe is Pipe.S and not earlier.writes else "error"
+    if min(earlier.slot, later.slot) < 0:
+        return None  # The library orders its own uses of the hidden scratch.
     both_write = earlier.writes and later.writes
     if first.pipe is Pipe.V:
         return None if _long_chain(first, second) else "warning" if later.writes else "error"
@@ -125,10 +129,9 @@ def report_race(core: Core, earlier: Side, later: Side, level: Severity, shared:
         fix,
         later.moment,
     )
-    launch.report(
+    launch.report_race(
         found,
         launch.made_up and launch.made_up & launch.flow.branching | launch.guesses_behind(_origins(earlier, later)),
-        despite_guesses=True,
     )
 
 
@@ -143,6 +146,8 @@ def report_core_race(launch: Launch, earlier: Side, later: Side, shared: str, *,
         "give each core bytes of its own, or order them with "
         + ("a signal" if earlier.block == later.block else "`syncall`"),
     )
+    if earlier.block == later.block and earlier.touch.site.origin is later.touch.site.origin:
+        help = "both vector cores run this line: choose the bytes, or the one core that goes on, by `get_subblock_idx`"
     if by_line:
         message = f"{later.core} and {earlier.core} make scalar stores to one cache line of `{later.name}`"
         notes, help = (
@@ -161,7 +166,7 @@ def report_core_race(launch: Launch, earlier: Side, later: Side, shared: str, *,
         help,
         moment=later.moment,
     )
-    guesses = launch.guesses_behind(_origins(earlier, later))
+    flow, guesses = launch.early_flow((earlier.touch.loops, later.touch.loops), 1), 0
     for statement in _origins(earlier, later) if launch.made_up else ():
-        guesses |= launch.made_up & launch.flow.control(statement)
+        guesses |= launch.made_up & (flow.steering(statement) | flow.control(statement))
     launch.report(found, guesses)

@@ -14,7 +14,7 @@ from ptoasm.engine.core import Block, Core
 from ptoasm.engine.issue import Site
 from ptoasm.engine.observer import Observer
 from ptoasm.engine.values import Loops, TileRef, View
-from ptoasm.isa.call import HIDDEN, Access, Call, Transfer
+from ptoasm.isa.call import Access, Call, Transfer
 from ptoasm.isa.table import Role
 from ptoasm.machine.regions import Region, byte_range, shifted
 from ptoasm.machine.targets import PIPES, Pipe, Space
@@ -75,6 +75,12 @@ class Watcher(Observer):
         for lane in self.lanes[core.index]:
             lane.join(everything)
 
+    def release(self, core: Core, ref: TileRef, statement: Stmt, issued: int) -> None:
+        assert ref.written is not None
+        ref.written[_FREED] = (statement, issued)
+        for piece, _ in self.shadow(core.index, ref.shape.type.memory).meeting(ref.shape.whole.region):
+            piece.sound = False  # So that any further read is looked at closely.
+
     def instruction(self, core: Core, site: Site, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
         lane, reads, writes = self.routes[core.index].get(call) or self._route(core, call)
         lane.tick = tick = lane.tick + 1
@@ -110,7 +116,7 @@ class Watcher(Observer):
                     piece.readers, piece.scalar_readers = {}, None
                 piece.stamp, piece.access, piece.owner, piece.lineage = stamp, access, written, mark
             else:
-                spoilt = region.mask if owner is SCRATCH else _carried(tainted, access) if tainted else 0
+                spoilt = region.mask if owner is SCRATCH else junk.spread(call, tainted, access) if tainted else 0
                 self._write(
                     core, lane, shadow, Piece(region, region.mask, stamp, access, owner or written, mark, spoilt)
                 )
@@ -147,6 +153,10 @@ class Watcher(Observer):
     def _read(self, core: Core, lane: Lane, shadow: Shadow, access: Access, stamp: Stamp) -> tuple[int, int]:
         """A read of anything but one sound piece of the tile's own. Returns its lineage, and its junk as a mask."""
         region, ref, launch = access.region, stamp[4][access.slot], core.launch
+        if freed := ref.written and ref.written.get(_FREED):
+            reader = self.side(stamp, access.slot, False)
+            if reader.touch.issued >= freed[1] and launch.is_news("freed", stamp[2]):
+                contents.report_freed(launch, reader, freed[0])
         found = shadow.meeting(region)
         lineage = covered = spoilt = 0
         real = scratch = clobbered = False
@@ -209,12 +219,12 @@ class Watcher(Observer):
             and launch.is_news("uninit", stamp[2])
         ):
             contents.report_folded_junk(launch, self.side(stamp, access.slot, False), access, line)
-        return spoilt if access.operand.aligned else 0
+        return spoilt
 
     def _write(self, core: Core, lane: Lane, shadow: Shadow, new: Piece) -> None:
         assert new.stamp and new.access
         for piece, shared in shadow.meeting(new.region):
-            if self.racing and new.access.slot >= 0:
+            if self.racing:
                 self._check_overwrite(core, lane, piece, new.stamp, new.access)
             shadow.cut(piece, shared)
         shadow.add(new)
@@ -233,11 +243,7 @@ class Watcher(Observer):
     def _unordered(
         self, core: Core, lane: Lane, before: Stamp, first: Any, wrote: bool, stamp: Stamp, second: Access, writes: bool
     ) -> None:
-        if (
-            (first, second, wrote, writes, before[0] - lane.index) in self.harmless
-            or core.block.broken
-            or first.slot < 0
-        ):
+        if (first, second, wrote, writes, before[0] - lane.index) in self.harmless or core.block.broken:
             return
         earlier, later = self.side(before, first.slot, wrote), self.side(stamp, second.slot, writes)
         same_core = earlier.touch.core == later.touch.core
@@ -245,7 +251,7 @@ class Watcher(Observer):
         if level is None:
             self.harmless.add((first, second, wrote, writes, before[0] - lane.index))
             return
-        if core.launch.is_news("race", stamp[2], level):
+        if core.launch.is_news("race", stamp[2], before[2], level):
             start = second.region.start
             shared = (
                 f"{second.space.buffer} bytes {byte_range(start, second.region.mask & first.region.mask_at(start))}"
@@ -263,15 +269,13 @@ class Watcher(Observer):
 
     def _rare_effects(self, core: Core, call: Call, stamp: Stamp) -> None:
         if call.hidden:
-            shadow = self.shadow(core.index, Space.VEC)
-            if shadow.meeting(call.hidden):
-                access = Access(HIDDEN, -1, call.window("dst"))
-                self._write(
-                    core,
-                    self.lanes[core.index][Pipe.V],
-                    shadow,
-                    Piece(call.hidden, call.hidden.mask, stamp, access, SCRATCH, 0, call.hidden.mask),
-                )
+            shadow, region = self.shadow(core.index, Space.VEC), call.hidden
+            piece = shadow.pieces.get(region)
+            if piece and piece.access and piece.access.slot < 0 and piece.left == region.mask:
+                piece.stamp = stamp
+            else:
+                new = Piece(region, region.mask, stamp, call.hidden_access, SCRATCH, 0, region.mask)
+                self._write(core, self.routes[core.index][call].lane, shadow, new)
             return
         for operand, value in zip(call.op.operands, stamp[4]):
             if operand.is_destination and type(value) is TileRef and value.written is not None:
@@ -280,6 +284,8 @@ class Watcher(Observer):
 
 # Among a tile's written regions: an instruction meant to write it, but its valid region was empty.
 _TARGETED = Region(0, 0, ())
+# There too: the `tfree` that gave up its slot, and how many instructions had been issued by then.
+_FREED = Region(0, 0, ())
 
 
 def _up_to(lane: Lane, tick: int) -> Clock:
@@ -292,10 +298,3 @@ def _note_scalar_read(piece: Piece, access: Access, stamp: Stamp) -> None:
     if piece.scalar_readers is None:
         piece.scalar_readers = {}
     piece.scalar_readers[access] = stamp
-
-
-def _carried(tainted: list[tuple[Access, int]], target: Access) -> int:
-    mask = 0
-    for source, spoilt in tainted:
-        mask |= junk.carried(source.window, spoilt, target.window, target.region)
-    return mask

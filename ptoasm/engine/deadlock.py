@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ptoasm.engine import pipes
+from ptoasm.engine import partners, pipes
 from ptoasm.engine.core import Core
 from ptoasm.engine.pipes import Channel, Wait
 from ptoasm.engine.values import loop_text
@@ -85,39 +85,50 @@ def _chain(first: Stall) -> list[tuple[Stall, Stmt | None]]:
 
 def _describe(chain: list[tuple[Stall, Stmt | None]]) -> Diagnostic:
     stall, needed = chain[0]
-    statement, name = stall.wait.statement, stall.channel.name
-    is_flag = type(statement) is Effect and statement.act is Act.WAIT_FLAG
-    found = Diagnostic("deadlock", f"{stall.who} waits for ever for {name}", statement.span, "this wait never ends")
-    if len(chain) == 1 and needed is None:
-        poster = stall.core.block.cores[stall.channel.poster]
-        if poster is not stall.core:
-            found.notes = [f"{poster.label} ends without giving it"]
-        elif stall.pipe is Pipe.S or poster.pc < len(poster.code.steps) - 1:
-            found.notes = [
-                f"no set is left for it, and S cannot get past line {poster.statement.span.line} to issue one"
-            ]
-        else:
-            found.notes = ["the flag is waited for more often than it is set"]
+    statement, channel = stall.wait.statement, stall.channel
+    assert type(statement) is Effect
+    poster = stall.core.block.cores[channel.poster]
+    found = Diagnostic(
+        "deadlock", f"{stall.who} waits for ever for {channel.name}", statement.span, "this wait never ends"
+    )
+    in_cycle = len(chain) > 1 or needed is not None
+    if statement.act is Act.WAIT_FLAG:
+        flag = next(key for key, other in poster.flags.items() if other is channel)
+        others, found.help = partners.for_flag(poster, flag)
+        found.help = found.help or (
+            "if the first wait needs nothing to have happened, set the flag once before the loop"
+            if in_cycle
+            else "add the missing `set_flag` ahead of it, on every path that leads here"
+        )
+    else:
+        others = partners.for_other_core(poster, statement)
         found.help = (
-            "add the missing `set_flag` ahead of it, on every path that leads here"
-            if is_flag
+            "let the other half pop as often as this one pushes, and `tfree` each slot after its last use"
+            if statement.act in (Act.PUSH, Act.CLAIM)
+            else "let one side go first"
+            if in_cycle
             else "make both sides signal, push and pop equally often"
         )
-        return found
     related = [Label(needed.span, "its set is queued here, behind a wait")] if needed else []
-    for link, _ in chain[1:]:
-        indices = loop_text(link.wait.loops)
-        related.append(
-            Label(
-                link.wait.statement.span,
-                f"{link.who} waits here for {link.channel.name}" + f" ({indices})" * bool(indices),
-            )
-        )
-    found.related = related
-    found.notes = ["the waits form a cycle: " + " -> ".join(link.who for link, _ in (*chain, chain[0]))]
-    found.help = (
-        "if the first wait needs nothing to have happened, set the flag once before the loop"
-        if is_flag
-        else "let one side go first"
-    )
+    if in_cycle:
+        related += [_waits_here(link) for link, _ in chain[1:]]
+        found.notes = ["the waits form a cycle: " + " -> ".join(link.who for link, _ in (*chain, chain[0]))]
+    elif poster is not stall.core:
+        found.notes = [f"{poster.label} ends without giving it"]
+    elif stall.pipe is Pipe.S:
+        found.notes = ["no set is left for it, and nothing more is issued while S waits"]
+    elif poster.pc < len(poster.code.steps) - 1:
+        related.append(Label(poster.statement.span, "S stops here"))
+        found.notes = ["no set is left for it, and S cannot go on to issue one"]
+    else:
+        found.notes = ["it is waited for more often than it is set"]
+    shown = {label.span for label in related}
+    found.related = related + [label for label in others if label.span not in shown]
     return found
+
+
+def _waits_here(stall: Stall) -> Label:
+    indices = loop_text(stall.wait.loops)
+    return Label(
+        stall.wait.statement.span, f"{stall.who} waits here for {stall.channel.name}" + f" ({indices})" * bool(indices)
+    )

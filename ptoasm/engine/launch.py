@@ -10,7 +10,7 @@ from ptoasm.engine.values import Loops, loop_text
 from ptoasm.machine.buffers import Buffer, PanelCache
 from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.flow import BLOCK_COUNT, TILE_DATA, Flow
+from ptoasm.program.flow import BLOCK_COUNT, TILE_DATA, Flow, is_early
 from ptoasm.program.nodes import Stmt, Var
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, Findings, Moment
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # Faults that say nothing but that a line was reached.
 _BY_BEING_REACHED = ("assert", "limit", "value")
+_MOST_RIVALS = 4
 
 
 @dataclass(eq=False)
@@ -47,6 +48,7 @@ class Launch(Shared):
     def __post_init__(self) -> None:
         self.program = self.flow.program
         self.reported: set[Any] = set()
+        self._races: dict[Any, Diagnostic] = {}
 
     def guesses_behind(self, statements: Iterable[Stmt]) -> int:
         """The made-up origins on which it depends what these statements touch."""
@@ -59,6 +61,25 @@ class Launch(Shared):
         if guesses:
             found.notes = [*found.notes, self._explain(guesses)]
         (self.doubts if guesses and self.doubting and not despite_guesses else self.findings).add(found)
+
+    def report_race(self, found: Diagnostic, guesses: int) -> None:
+        """An instruction that races with several others gets one report, which shows them all."""
+        assert found.span
+        first = self._races.setdefault((found.span.source.path, found.span.line, found.severity), found)
+        if first is found:
+            self.report(found, guesses, despite_guesses=True)
+        elif len(first.related) < _MOST_RIVALS:
+            shown = {label.span for label in first.related}
+            first.related = [*first.related, *(label for label in found.related if label.span not in shown)]
+
+    def early_flow(self, loops: Iterable[Loops], trips: int) -> Flow:
+        """The flow by which to judge what happened in these loops: the first trips are the same for any count."""
+        for inner in loops if self.made_up else ():
+            while inner:
+                loop, value, inner = inner
+                if self.flow.steering(loop) & self.made_up and not is_early(loop, value, trips):
+                    return self.flow
+        return self.flow.without_counts if self.made_up else self.flow
 
     def fault(
         self,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from ptoasm.engine.values import Loops
+from ptoasm.engine.values import Loops, TileRef
 from ptoasm.isa.call import Call
 from ptoasm.machine.targets import Pipe
 from ptoasm.program.nodes import Stmt
@@ -35,6 +35,9 @@ class Observer:
 
     def meet(self, core: Core, tokens: dict[tuple[int, int], Any], statement: Stmt) -> None:
         """A `syncall` ends. It has a token from each block and core that took part."""
+
+    def release(self, core: Core, ref: TileRef, statement: Stmt, issued: int) -> None:
+        """A popped tile's slot goes back to the producer, after `issued` instructions of this core."""
 
     def finish(self, core: Core) -> None:
         """The core has ended and its pipes are empty."""

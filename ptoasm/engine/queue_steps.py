@@ -22,7 +22,7 @@ from ptoasm.machine.extents import extent
 from ptoasm.machine.targets import A3, CoreKind, Pipe, Space, Target
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.nodes import Act, Effect, Instr
-from ptoasm.source.diagnostics import Diagnostic, size_text
+from ptoasm.source.diagnostics import Diagnostic, Label, plural, size_text
 
 
 class Ring:
@@ -36,6 +36,10 @@ class Ring:
         self.slots: int = effect.attrs["slots"]
         self.pushed = self.popped = self.freed = 0
         self.scale: TileRef | float | None = None
+        self.last_push: Effect | None = None
+        self.last_pop: Effect | None = None
+        # The popped tiles that still lie in their slots, oldest first.
+        self.held: deque[TileRef] = deque()
 
 
 def _ring(core: Core, effect: Effect) -> Ring:
@@ -149,6 +153,7 @@ def _push(code: Code, effect: Effect, args: list[int]) -> None:
 
     def step(core: Core, r: Registers) -> int:
         ring = _ring(core, effect)
+        ring.last_push = effect
         if is_tile:
             scale = ring.scale
             extra = None if scale is None else "fp" if type(scale) is TileRef else "pre_quant"
@@ -190,6 +195,7 @@ def _slot_view_step(effect: Effect, out: int, then: int) -> Step:
         r[out] = _slot_view(core, effect, ring, ring.pushed if claims else ring.popped)
         ring.pushed += claims
         ring.popped += not claims
+        ring.last_pop = ring.last_pop if claims else effect
         return then
 
     return step
@@ -229,10 +235,13 @@ def _pop(code: Code, effect: Effect, args: list[int]) -> None:
         call = site.plan((None, ref))
         issue(core, site, call, (None, ref))
         ring.popped += 1
+        ring.last_pop = effect
         if target is A3:
             ring.freed += 1
             _signal(core, effect, "a free slot", _pipe(code, Pipe.MTE2))
-        elif code.synchronised:
+            return then
+        ring.held.append(TileRef(ref.shape, ref.var, ref.origin, ref.written))
+        if code.synchronised:
             # The producer filled the slot, so the values are there as soon as the wait ends.
             pipes.submit(core, call.pipe, pipes.barrier, call.pipe, effect)
         return then
@@ -244,31 +253,50 @@ def _free(code: Code, effect: Effect, args: list[int]) -> None:
     then = code.following
 
     def step(core: Core, r: Registers) -> int:
-        ring = _ring(core, effect)
+        ring, on_a3 = _ring(core, effect), core.launch.program.target is A3
+        pipe = _pipe(code, Pipe.MTE2 if on_a3 else _consuming_pipe(code))
+        if ring.held:
+            pipes.submit(core, pipe, _release, ring.held.popleft(), effect, core.issued)
         if ring.freed < ring.popped:
             ring.freed += 1
-            _signal(
-                core,
-                effect,
-                "a free slot",
-                _pipe(code, Pipe.MTE2 if core.launch.program.target is A3 else _consuming_pipe(code)),
-            )
+            _signal(core, effect, "a free slot", pipe)
+        elif not on_a3 and core.launch.is_news("free", effect):
+            _warn(core, effect, "no slot is held here, so this frees one too many", "free once for each pop")
         return then
 
     code.add(step, effect)
 
 
+def _release(core: Core, ref: TileRef, effect: Effect, issued: int) -> None:
+    if core.block.observer:
+        core.block.observer.release(core, ref, effect, issued)
+
+
+def _warn(core: Core, effect: Effect, message: str, help: str, *related: Label) -> None:
+    found = Diagnostic("flag", message, effect.span, severity="warning", related=related, help=help)
+    core.launch.fault(core, effect, found)
+
+
 def leftover_slots(core: Core) -> None:
-    for ring in core.rings.values() if not core.block.broken else ():
-        if ring.freed < ring.popped:
-            message = f"this queue is popped {ring.popped} times, but only {ring.freed} slots are freed"
-            core.launch.fault(
-                core,
-                ring.effect,
-                Diagnostic(
-                    "flag", message, ring.effect.span, severity="warning", help="free each slot after its last use"
-                ),
-            )
+    if core.block.broken:
+        return
+    for ring in core.rings.values():
+        if ring.last_pop and ring.freed < ring.popped:
+            message = f"this queue has {plural(ring.popped, 'slot')} popped, but only {ring.freed} freed"
+            help = "`tfree` each slot after its last use"
+            _warn(core, ring.last_pop, message, help, Label(ring.effect.span, "the queue"))
+    if all(other.ended or other is core for other in core.block.cores):
+        for producer in core.block.cores:
+            _leftover_pushes(producer)
+
+
+def _leftover_pushes(producer: Core) -> None:
+    for queue, ring in producer.rings.items():
+        ends = [other.rings[queue] for other in peers(producer) if queue in other.rings]
+        if ring.last_push and ends and (left := ring.pushed - max(end.popped for end in ends)) > 0:
+            message = f"this queue still has {plural(left, 'slot')} filled when the kernel ends"
+            pops = [Label(end.last_pop.span, "it is popped here") for end in ends[:1] if end.last_pop]
+            _warn(producer, ring.last_push, message, "pop as often as the other half pushes", *pops)
 
 
 ADDERS: dict[Act, Adder] = {

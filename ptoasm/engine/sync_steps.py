@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ptoasm.engine import pipes
+from ptoasm.engine import partners, pipes
 from ptoasm.engine.code import Code, Registers
 from ptoasm.engine.core import STALLED, Core
 from ptoasm.engine.pipes import Channel
 from ptoasm.engine.values import loop_text
 from ptoasm.machine.targets import A5, BUFFER_IDS, EVENT_IDS, SIGNAL_IDS, CoreKind, Pipe
 from ptoasm.program.nodes import Act, Effect, Stmt
+from ptoasm.program.validate import id_fault
 from ptoasm.source.diagnostics import Diagnostic, Label
 
 
 def _bad_id(core: Core, effect: Effect, what: str, number: int, count: int) -> None:
     if not 0 <= number < count and core.launch.is_news("id", effect):
-        found = Diagnostic("flag", f"there is no {what} {number}", effect.span, help=f"they go from 0 to {count - 1}")
-        core.launch.fault(core, effect, found)
+        core.launch.fault(core, effect, id_fault(effect, what, number, count))
 
 
 def _flag_channel(core: Core, effect: Effect, number: int) -> Channel:
@@ -82,24 +82,28 @@ def _wait_flag(code: Code, effect: Effect, args: list[int]) -> None:
 
 
 def leftover_flags(core: Core) -> None:
-    for (source, target, number), channel in core.flags.items() if not core.block.broken else ():
-        if channel.tokens and (last := channel.unanswered or _any_set(core, source, target)):
-            message = f"{channel.name} is still set when the kernel ends"
+    if core.block.broken:
+        return
+    for flag, channel in core.flags.items():
+        if channel.tokens:
+            sets = partners.sets_of(core, flag)
+            last, loops = channel.unanswered or (sets[-1], None)
             found = Diagnostic(
                 "flag",
-                message,
-                last[0].span,
+                f"{channel.name} is still set when the kernel ends",
+                last.span,
                 "nothing waits for this set",
                 "warning",
-                notes=["the next kernel on this core would find it set"],
-                help=f"wait for it before the end: {source.name}, {target.name}, id {number}",
+                partners.labels([other for other in sets if other is not last], "it is also set here"),
+                ["the next kernel on this core would find it set"],
+                f"wait for it before the end: {flag[0].name}, {flag[1].name}, id {flag[2]}",
             )
-            core.launch.fault(core, last[0], found, (last[1], core.issued), despite_guesses=True)
-
-
-def _any_set(core: Core, source: Pipe, target: Pipe) -> tuple[Stmt, None] | None:
-    sets = (s for s in core.code.statements if type(s) is Effect and s.act is Act.SET_FLAG)
-    return next(((s, None) for s in sets if (s.attrs["source"], s.attrs["target"]) == (source, target)), None)
+            core.launch.fault(core, last, found, (loops, core.issued), despite_guesses=True)
+    for number, (holders, _) in core.buffer_ids.items():
+        for pipe, get in holders.items():
+            message = f"{pipe.name} still holds buffer id {number} when the kernel ends"
+            found = Diagnostic("flag", message, get.span, severity="warning", help="release it with `rls_buf`")
+            core.launch.fault(core, get, found, despite_guesses=True)
 
 
 def add_barrier(code: Code, statement: Stmt, *held: Pipe) -> None:
@@ -125,7 +129,7 @@ def _buffer_id(code: Code, effect: Effect, args: list[int]) -> None:
 
     def step(core: Core, r: Registers) -> int:
         _bad_id(core, effect, "buffer id", r[number], BUFFER_IDS)
-        holders, releases = core.buffer_ids.setdefault(r[number], (set(), {}))
+        holders, releases = core.buffer_ids.setdefault(r[number], ({}, {}))
         if gets and not effect.attrs["mode"] and not pipes.wait(core, pipe, tuple(releases.values()), effect):
             return STALLED
         if gets == (pipe in holders) and core.launch.is_news("buffer", effect):
@@ -142,8 +146,10 @@ def _buffer_id(code: Code, effect: Effect, args: list[int]) -> None:
                 ),
                 despite_guesses=True,
             )
-        (holders.add if gets else holders.discard)(pipe)
-        if not gets:
+        if gets:
+            holders[pipe] = effect
+        else:
+            holders.pop(pipe, None)
             releases[pipe] = Channel(f"the release of buffer id {r[number]} by {pipe.name}", core.index, lasting=True)
             pipes.submit(core, pipe, pipes.post, pipe, releases[pipe], effect)
         return then

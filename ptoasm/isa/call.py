@@ -10,11 +10,11 @@ import numpy as np
 
 from ptoasm.isa import rules
 from ptoasm.isa.table import Fault, Instruction, Operand, Role
-from ptoasm.machine.dtypes import DType, Shared
+from ptoasm.machine.dtypes import UI8, DType, Shared
 from ptoasm.machine.extents import Extent, extent
-from ptoasm.machine.regions import Pattern, Region, region
+from ptoasm.machine.regions import Region
 from ptoasm.machine.targets import HIDDEN_SCRATCH_START, Pipe, Space, Target
-from ptoasm.machine.tiles import Tile, Window, place
+from ptoasm.machine.tiles import Tile, Window, place, usual_tile
 
 Attrs = tuple[tuple[str, Any], ...]
 HIDDEN = Operand("hidden scratch", Role.TMP, (Space.VEC,))
@@ -66,6 +66,8 @@ class Call(Shared):
         self.reads: list[Access] = []
         self.writes: list[Access] = []
         self.transfers: list[Transfer] = []
+        # The scratch that the library takes at the top of UB, and its bytes.
+        self.hidden_access: Access | None = None
         self.hidden: Region | None = None
         self.faults: list[Fault] = []
         self.idle = False
@@ -112,10 +114,15 @@ class Call(Shared):
         elif self.op.adjust:
             self.op.adjust(self)
         if nbytes := self.op.hidden_scratch and self.op.hidden_scratch(self):
-            self.hidden = region(HIDDEN_SCRATCH_START, Pattern(nbytes, ()))
+            scratch = place(usual_tile(Space.VEC, UI8, 1, nbytes, self.target), HIDDEN_SCRATCH_START)
+            self.hidden_access = Access(HIDDEN, -1, scratch.whole)
+            self.hidden = self.hidden_access.region
         self.writes.sort(key=lambda access: access.operand.role is not Role.TMP)
-        for check in (*self.op.checks, rules.windows_inside, rules.sources_cover, rules.operands_apart):
+        for check in (*self.op.checks, rules.windows_inside, rules.sources_cover):
             self.faults += check(self)
+        # A window that leaves its tile would seem to overlap the neighbours as well.
+        if not any(rules.leaves_tile(access.window) for access in (*self.reads, *self.writes)):
+            self.faults += (*rules.operands_apart(self), *rules.clear_of_hidden_scratch(self))
 
     def _moves_onto_itself(self) -> bool:
         """Compilers leave such moves in; they change nothing, so the source is neither clobbered nor raced for."""

@@ -272,7 +272,7 @@ def _transpose_scratch(call: Call) -> TileType:
 
 
 @instruction(
-    In("src", own, form=Form.RAW),
+    In("src", own, form=Form.RAW, transposed=True),
     Tmp(lambda call: call.target is A3 and call.tile("dst").type.cols % _transpose_unit(call) == 0, _transpose_scratch),
     Out(window=lambda call, tile: tile.window(call.tile("src").cols, call.tile("src").rows), own_type=True),
     dtypes=ANY,

@@ -30,7 +30,7 @@ def either(words: Iterable[object]) -> str:
 def right_spaces(call: Call) -> Iterator[Fault]:
     for operand, tile in call.tiles:
         if tile.space not in operand.spaces:
-            message = f"`{call.op.name}` takes its {operand.name} in {either(operand.spaces)}, but {ref(operand.name)} is in {tile.space}"
+            message = f"`{call.op.name}` needs its operand {operand.name} in {either(operand.spaces)}, but {ref(operand.name)} is in {tile.space}"
             yield Fault("space", message, operand.name)
 
 
@@ -96,13 +96,18 @@ def scratch_holds(need: Callable[[Call], int]) -> Rule:
     return check
 
 
+def leaves_tile(window: Window) -> bool:
+    kind = window.tile.type
+    return min(window.row, window.col, kind.rows - window.row - window.rows, kind.cols - window.col - window.cols) < 0
+
+
 def windows_inside(call: Call) -> Iterator[Fault]:
     """What an instruction touches lies inside each tile, and starts where its pipe can address it."""
     for name, window in call.windows.items():
         if not isinstance(window, Window) or window.is_empty:
             continue
         kind = window.tile.type
-        if min(window.row, window.col, kind.rows - window.row - window.rows, kind.cols - window.col - window.cols) < 0:
+        if leaves_tile(window):
             shifted = window.row or window.col
             corner = f" at [{window.row}, {window.col}]" if shifted else ""
             message = f"`{call.op.name}` covers {window.rows} x {window.cols} elements{corner} of {ref(name)}, which is only {kind.rows} x {kind.cols}"
@@ -148,9 +153,20 @@ def operands_apart(call: Call) -> Iterator[Fault]:
                 f"`{call.op.name}` {what.format(ref(target.operand.name))} over {ref(other.operand.name)}, which it is {doing}: "
                 f"they share {plural(shared.bit_count(), 'byte')} in {target.space.buffer} {byte_range(start, shared)}"
             )
-            yield Fault(
-                "overlap", message, target.operand.name, f"give {ref(target.operand.name)} bytes of its own", verdict
-            )
+            help = f"give {ref(target.operand.name)} bytes of its own"
+            if call.args[target.operand.name] is call.args[other.operand.name]:
+                what = "scratch" if target.operand.role is Role.TMP else "result"
+                help = f"it cannot work in place: give its {what} another tile, at another address"
+            yield Fault("overlap", message, target.operand.name, help, verdict)
+            return
+
+
+def clear_of_hidden_scratch(call: Call) -> Iterator[Fault]:
+    for access in (*call.reads, *call.writes):
+        if call.hidden and access.region.meets(call.hidden):
+            name, start = access.operand.name, call.hidden.start
+            message = f"`{call.op.name}` uses the top of UB as scratch, where its own operand {ref(name)} lies"
+            yield Fault("overlap", message, name, f"keep tiles below {start:#x}, or give it a scratch tile")
             return
 
 

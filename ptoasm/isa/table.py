@@ -65,6 +65,8 @@ class Operand(Shared):
     own_type: tuple[DType, ...] | bool = False
     # Element (i, j) goes into element (i, j) of the result, and into no other.
     aligned: bool = False
+    # Element (i, j) goes into element (j, i).
+    transposed: bool = False
     # The axis along which elements are folded together.
     folds: int | None = None
     # PTO IR lists it under `outs` though it is no destination.

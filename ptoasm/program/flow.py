@@ -13,6 +13,7 @@ from ptoasm.program.nodes import (
     Alloc,
     Apply,
     Argument,
+    Const,
     Effect,
     Expr,
     For,
@@ -37,12 +38,18 @@ _IDENTITY = {"block_idx": BLOCK, "block_num": BLOCK_COUNT, "subblock_idx": SUBBL
 
 
 class Flow(Shared):
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, *, counts: bool = True) -> None:
         self.program = program
+        self._counts = counts
         self.statements = list(walk(program.body))
         self.bits = {argument.var: _FIRST_ARGUMENT << n for n, argument in enumerate(program.arguments)}
         self._roots: dict[Var, set[Var]] = defaultdict(set)
         self._find_roots()
+
+    @cached_property
+    def without_counts(self) -> Flow:
+        """The same, but that nothing depends on where a `for` stops."""
+        return Flow(self.program, counts=False)
 
     def roots(self, expression: Expr) -> set[Var]:
         """The allocated tiles, arrays or buffer arguments whose memory an expression may refer to."""
@@ -119,7 +126,10 @@ class Flow(Shared):
             grew = False
             for statement in body:
                 control[statement] = around
-                mask = _origins(statement.inputs(), masks)
+                if type(statement) is For and not self._counts:
+                    mask = _origins((statement.start, statement.step), masks)
+                else:
+                    mask = _origins(statement.inputs(), masks)
                 targets: Iterable[Var] = (statement.var,) if statement.var else ()
                 inner = around | mask
                 if type(statement) is Instr and statement.var:
@@ -206,6 +216,13 @@ def _origins(expressions: Iterable[Expr], masks: dict[Var, int]) -> int:
         elif type(expression) is Apply:
             mask |= _origins(expression.args, masks) | _IDENTITY.get(expression.op, 0)
     return mask
+
+
+def is_early(loop: For | While, counter: int, trips: int) -> bool:
+    """Whether the counter is known to stand for one of the loop's first `trips` trips."""
+    if not (type(loop) is For and type(loop.start) is Const and type(loop.step) is Const):
+        return False
+    return bool(abs(counter - loop.start.value) < trips * abs(loop.step.value))
 
 
 def _can_fail(expression: Expr) -> bool:

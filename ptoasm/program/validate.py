@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from ptoasm.isa.call import nominal, type_faults
 from ptoasm.isa.table import Fault
-from ptoasm.machine.targets import A5, CORE_PIPES, CPU, CoreKind, Pipe
+from ptoasm.machine.targets import A5, CORE_PIPES, CPU, EVENT_IDS, CoreKind, Pipe
 from ptoasm.program import addresses
 from ptoasm.program.nodes import (
     Act,
@@ -98,6 +98,10 @@ def _allocation(statement: Alloc, program: Program) -> Iterator[Diagnostic]:
         yield from addresses.address_faults(name, kind, statement.address.value, program.target, statement.span)
 
 
+def id_fault(effect: Effect, what: str, number: int, count: int) -> Diagnostic:
+    return Diagnostic("flag", f"there is no {what} {number}", effect.span, help=f"they go from 0 to {count - 1}")
+
+
 def _effect(effect: Effect, program: Program, core: CoreKind) -> Iterator[Diagnostic]:
     if effect.act is Act.TASSIGN and type(address := effect.args[1]) is Const:
         tile = effect.args[0]
@@ -105,7 +109,9 @@ def _effect(effect: Effect, program: Program, core: CoreKind) -> Iterator[Diagno
     elif effect.act in (Act.SET_FLAG, Act.WAIT_FLAG):
         pipes = (effect.attrs["source"], effect.attrs["target"])
         lacking = [pipe for pipe in pipes if pipe not in CORE_PIPES[core]]
-        if Pipe.ALL in pipes:
+        if type(number := effect.args[0]) is Const and not 0 <= number.value < EVENT_IDS:
+            yield id_fault(effect, "event id", number.value, EVENT_IDS)
+        elif Pipe.ALL in pipes:
             yield Diagnostic(
                 "flag",
                 "a flag joins two pipes, and ALL is not a pipe",

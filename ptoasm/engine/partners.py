@@ -1,0 +1,72 @@
+"""The statements that could answer a wait, for the diagnostics of waits that never end and sets that none takes."""
+
+from __future__ import annotations
+
+from ptoasm.engine.core import Core
+from ptoasm.machine.targets import Pipe
+from ptoasm.program.nodes import Act, Const, Effect
+from ptoasm.source.diagnostics import Label
+
+# Source pipe, target pipe and id. An id of None is one that the kernel computes.
+Flag = tuple[Pipe, Pipe, int | None]
+MOST_SHOWN = 4
+
+
+def _effects(core: Core, act: Act) -> list[Effect]:
+    return [s for s in dict.fromkeys(core.code.statements) if type(s) is Effect and s.act is act]
+
+
+def _number(effect: Effect) -> int | None:
+    number = effect.args[0]
+    return number.value if type(number) is Const else None
+
+
+def _flag(effect: Effect) -> Flag:
+    return effect.attrs["source"], effect.attrs["target"], _number(effect)
+
+
+def _differences(one: Flag, other: Flag) -> int:
+    """In how many ways two flags surely differ. Swapped pipes count as one."""
+    pipes = 1 if one[:2] == other[1::-1] and one[0] is not one[1] else (one[0] != other[0]) + (one[1] != other[1])
+    return pipes + (one[2] != other[2] and None not in (one[2], other[2]))
+
+
+def sets_of(core: Core, flag: Flag) -> list[Effect]:
+    return [effect for effect in _effects(core, Act.SET_FLAG) if not _differences(_flag(effect), flag)]
+
+
+def labels(effects: list[Effect], text: str) -> list[Label]:
+    return [Label(effect.span, text) for effect in effects[:MOST_SHOWN]]
+
+
+def for_flag(core: Core, flag: Flag) -> tuple[list[Label], str | None]:
+    """The flag's sets. If it has none, those that were probably meant for it, and advice on them."""
+    if own := sets_of(core, flag):
+        return labels(own, "it is set here"), None
+    for other in core.block.cores:
+        if foreign := sets_of(other, flag):
+            help = "a flag cannot cross from one core to another; use a signal or a queue"
+            return labels(foreign, f"this sets the flag of {other.label}"), help
+    awaited = {_flag(effect) for effect in _effects(core, Act.WAIT_FLAG)}
+    for effect in _effects(core, Act.SET_FLAG):
+        source, target, number = near = _flag(effect)
+        if _differences(near, flag) == 1 and all(_differences(near, other) for other in awaited):
+            name = f"{source.name} -> {target.name}" + f", id {number}" * (number is not None)
+            help = f"a set and its wait name the same source, target and id, and the set has {name}"
+            return [Label(effect.span, "nothing waits for this set")], help
+    return [], None
+
+
+def for_other_core(poster: Core, wait: Effect) -> list[Label]:
+    """Where the other half signals, pushes or frees what a wait needs."""
+    if wait.act is Act.WAIT_SIGNAL:
+        signals = _effects(poster, Act.SET_SIGNAL)
+        same = [effect for effect in signals if _number(effect) in (None, _number(wait))]
+        return labels(same, "it is given here") or labels(signals, "this gives a signal with another id")
+
+    def on_queue(act: Act) -> list[Effect]:
+        return [effect for effect in _effects(poster, act) if effect.attrs["queue"] == wait.attrs.get("queue")]
+
+    if wait.act is Act.POP:
+        return labels(on_queue(Act.PUSH), "slots are filled here")
+    return labels(on_queue(Act.POP), "slots are taken here") + labels(on_queue(Act.FREE), "slots are freed here")
