@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from ptoasm.check.clocks import Touch
 from ptoasm.check.races import Side
@@ -10,11 +10,12 @@ from ptoasm.check.shadow import Piece
 from ptoasm.engine.launch import Launch
 from ptoasm.engine.values import TileRef
 from ptoasm.isa.call import Access
+from ptoasm.isa.table import Role
 from ptoasm.machine.regions import Region, byte_range
 from ptoasm.machine.targets import HIDDEN_SCRATCH_START, Space, planned_alignment
 from ptoasm.machine.tiles import TileType, align_up
 from ptoasm.program.flow import Flow
-from ptoasm.program.nodes import Act, Alloc, Const, Effect, Instr, Stmt, Var, tile_type
+from ptoasm.program.nodes import Act, Alloc, Const, Effect, Expr, Instr, Stmt, Var, tile_type
 from ptoasm.source.diagnostics import Diagnostic, Label, plural
 
 # Owners that are no tile: an instruction's scratch, and a write whose tile is unknown here.
@@ -81,9 +82,36 @@ def report_overlap(launch: Launch, reader: Side, read: Access, writer: Side, pie
         help=help,
         moment=reader.moment,
     )
-    flow = launch.early_flow((reader.touch.loops, writer.touch.loops), 2)
-    on_chip = launch.made_up and flow.on_chip(reader.touch.site.origin) | flow.on_chip(writer.touch.site.origin)
-    launch.report(found, on_chip & launch.made_up)
+    guesses = 0
+    if launch.made_up and not (_stays_put(launch.flow, reader) and _stays_put(launch.flow, writer)):
+        flow = launch.early_flow((reader.touch.loops, writer.touch.loops), 2)
+        guesses = flow.on_chip(reader.touch.site.origin) | flow.on_chip(writer.touch.site.origin)
+    launch.report(found, guesses & launch.made_up)
+
+
+def _bindings(flow: Flow) -> Iterator[tuple[Var, int | None]]:
+    """Each address that a tile is given; None for one that is computed."""
+    for statement in flow.statements:
+        if type(statement) is Alloc and statement.address is not None:
+            tiles, address = {statement.var}, statement.address
+        elif type(statement) is Effect and statement.changed is not None and statement.act is not Act.SET_VALIDSHAPE:
+            tiles = flow.roots(statement.changed)
+            address = statement.args[1] if statement.act is Act.TASSIGN else statement.changed
+        else:
+            continue
+        yield from ((tile, address.value if type(address) is Const else None) for tile in tiles)
+
+
+def _stays_put(flow: Flow, side: Side) -> bool:
+    """Whether an operand is a whole tile at one constant address, so that only its valid region can be made up."""
+    if side.slot < 0:
+        return True
+    operands = side.touch.call.op.operands
+    if any(operand.role is Role.INDEX for operand in operands):
+        return False
+    tile = side.touch.site.statement.operands[operands[side.slot].name]
+    addresses = {address for other, address in _bindings(flow) if other is tile}
+    return len(addresses) == 1 and None not in addresses
 
 
 def _free_address(launch: Launch, kind: TileType, moving: Var) -> int | None:
@@ -146,38 +174,30 @@ def report_freed(launch: Launch, reader: Side, free: Stmt) -> None:
 
 def _writers(flow: Flow, space: Space, region: Region | None = None) -> Iterator[Stmt]:
     """The statements that may write in a space, or in that region of it."""
-    near: set[Var] = set()
+    near = {
+        tile
+        for tile, address in _bindings(flow)
+        if getattr(tile.type, "memory", None) is space
+        and (region is None or address is None or region.start - tile_type(tile).nbytes < address < region.end)
+    }
     for statement in flow.statements:
-        if type(statement) is Alloc and statement.address is not None:
-            tiles, address = {statement.var}, statement.address
-        elif type(statement) is Effect and statement.changed is not None and statement.act is not Act.SET_VALIDSHAPE:
-            tiles = flow.roots(statement.changed)
-            address = statement.args[1] if statement.act is Act.TASSIGN else statement.changed
-        else:
-            continue
-        for tile in tiles:
-            if getattr(tile.type, "memory", None) is space and (
-                region is None
-                or type(address) is not Const
-                or region.start - tile_type(tile).nbytes < address.value < region.end
-            ):
-                near.add(tile)
-    for statement in flow.statements:
+        targets: Sequence[Expr] = ()
         if type(statement) is Instr:
             targets = [value for name, value in statement.operands.items() if statement.op.operand(name).writes]
-            if any(flow.roots(value) & near for value in targets):
-                yield statement
+        elif type(statement) is Effect and statement.act is Act.POP:
+            targets = statement.args[:1]
+        if any(flow.roots(value) & near for value in targets):
+            yield statement
 
 
 def _report_uninit(launch: Launch, reader: Side, writers: Iterator[Stmt], message: str, note: str, help: str) -> None:
     """Whether the bytes were written depends on every instruction that might have written them."""
     guesses, own = 0, reader.touch.site.origin
-    if launch.made_up:
+    if launch.made_up and (others := [statement for statement in writers if statement is not own]):
         early = launch.early_flow((reader.touch.loops,), 1)
         guesses = early.control(own) | early.on_chip(own)
-        for statement in writers:
-            if statement is not own:
-                guesses |= launch.flow.control(statement) | launch.flow.on_chip(statement)
+        for statement in others:
+            guesses |= launch.flow.control(statement) | launch.flow.on_chip(statement)
     found = Diagnostic(
         "uninit", message, reader.span, f"read here{reader.when}", notes=[note], help=help, moment=reader.moment
     )

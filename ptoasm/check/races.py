@@ -117,6 +117,10 @@ def report_race(core: Core, earlier: Side, later: Side, level: Severity, shared:
         else f"which does not wait for {source.name}"
     )
     why = "a pipe overlaps its own instructions" if source is target else "pipes run in parallel"
+    notes = [f"{why}; both instructions touch {shared}" + f" on {later.core}" * bool(later.core)]
+    tiles = {getattr(side.touch.values[side.slot], "origin", None) for side in (earlier, later) if side.slot >= 0}
+    if len(tiles) > 1 and tiles <= core.code.automatic:
+        notes.append("the tiles do not all fit side by side, so these two were placed on the same bytes")
     found = Diagnostic(
         "race",
         _headline(earlier, later),
@@ -124,7 +128,7 @@ def report_race(core: Core, earlier: Side, later: Side, level: Severity, shared:
         f"{_did(later)} on pipe {target.name}{later.when}, {unordered}",
         level,
         [Label(earlier.span, f"{_did(earlier)} on pipe {source.name}{earlier.when}")],
-        [f"{why}; both instructions touch {shared}" + f" on {later.core}" * bool(later.core)],
+        notes,
         help,
         fix,
         later.moment,

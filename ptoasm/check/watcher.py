@@ -11,7 +11,7 @@ from ptoasm.check.contents import NOBODY, SCRATCH
 from ptoasm.check.races import Side
 from ptoasm.check.shadow import Piece, Shadow
 from ptoasm.engine.core import Block, Core
-from ptoasm.engine.issue import Site
+from ptoasm.engine.issue import Site, perform_later
 from ptoasm.engine.observer import Observer
 from ptoasm.engine.values import Loops, TileRef, View
 from ptoasm.isa.call import Access, Call, Transfer
@@ -207,7 +207,7 @@ class Watcher(Observer):
         """Reports what has to be reported, and returns the junk that is still to be followed."""
         launch, axis = core.launch, access.operand.folds
         if not real:
-            excused = _TARGETED in (stamp[4][access.slot].written or ())
+            excused = _TARGETED in (stamp[4][access.slot].written or ()) or _write_is_queued(core, access)
             if not excused and launch.is_news("uninit", stamp[2]):
                 contents.report_unwritten(launch, self.side(stamp, access.slot, False), access, scratch=scratch)
             return 0
@@ -286,6 +286,12 @@ class Watcher(Observer):
 _TARGETED = Region(0, 0, ())
 # There too: the `tfree` that gave up its slot, and how many instructions had been issued by then.
 _FREED = Region(0, 0, ())
+
+
+def _write_is_queued(core: Core, read: Access) -> bool:
+    """Whether a held-up pipe has yet to write those bytes, which makes the read a race or a deadlock's consequence."""
+    calls = (item[1][1] for queue in core.backlog.values() for item in queue if item[0] is perform_later)
+    return any(write.space is read.space and write.region.meets(read.region) for call in calls for write in call.writes)
 
 
 def _up_to(lane: Lane, tick: int) -> Clock:

@@ -97,6 +97,8 @@ class Launch(Shared):
             found.notes = [*found.notes, f"at {place}"]
         found.moment = Moment(core.block.index, core.index, issued)
         guesses = self.guesses_behind([statement])
+        if guesses and not despite_guesses:
+            guesses &= self.early_flow((loops,), 1).steering(statement)
         if from_data:
             guesses |= self.made_up & sum(
                 self.flow.bits[var] for var, buffer in self.buffers.items() if buffer.dtype.is_integer

@@ -72,6 +72,7 @@ def legal_layouts(call: Call) -> Iterator[Fault]:
         and src.layout is Layout.ND
         and dst.layout in (Layout.NZ, Layout.ZN)
     )
+    takes_rows = src.type.rows == 1 or (call.target, call.op.name, dst.space) == (A5, "tmov", Space.LEFT)
     arriving = (Layout.NZ,) if call.target is A3 else (Layout.NZ, Layout.ND, Layout.DN)
     if src.space is Space.VEC and dst.space is Space.MAT and changes:
         message = f"a5 copies raw bytes from vec to mat, so {src.layout} {ref('src')} would be scrambled in {dst.layout} {ref('dst')}"
@@ -84,6 +85,9 @@ def legal_layouts(call: Call) -> Iterator[Fault]:
             f"what leaves `acc` on {call.target} arrives in layout {either(arriving)}, but {ref('dst')} is {dst.layout}"
         )
         yield Fault("shape", message, "dst")
+    elif dst.space in (Space.LEFT, Space.RIGHT) and not (src.type.is_boxed or takes_rows):
+        message = f"{dst.space} is filled from boxes or from one row, but {ref('src')} has layout {src.layout}"
+        yield Fault("shape", message, "src", "give it layout nz or zn; `tload` converts on the way")
     elif dst.space is Space.BIAS and src.type.rows != 1:
         yield Fault("shape", f"a bias is one row, but {ref('src')} has {src.type.rows}", "src")
 

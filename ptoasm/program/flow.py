@@ -38,9 +38,9 @@ _IDENTITY = {"block_idx": BLOCK, "block_num": BLOCK_COUNT, "subblock_idx": SUBBL
 
 
 class Flow(Shared):
-    def __init__(self, program: Program, *, counts: bool = True) -> None:
+    def __init__(self, program: Program, counted: Flow | None = None) -> None:
         self.program = program
-        self._counts = counts
+        self._counted = counted
         self.statements = list(walk(program.body))
         self.bits = {argument.var: _FIRST_ARGUMENT << n for n, argument in enumerate(program.arguments)}
         self._roots: dict[Var, set[Var]] = defaultdict(set)
@@ -48,8 +48,8 @@ class Flow(Shared):
 
     @cached_property
     def without_counts(self) -> Flow:
-        """The same, but that nothing depends on where a `for` stops."""
-        return Flow(self.program, counts=False)
+        """The same, but that a counter and what its loop runs do not depend on where the loop stops."""
+        return Flow(self.program, self)
 
     def roots(self, expression: Expr) -> set[Var]:
         """The allocated tiles, arrays or buffer arguments whose memory an expression may refer to."""
@@ -126,12 +126,14 @@ class Flow(Shared):
             grew = False
             for statement in body:
                 control[statement] = around
-                if type(statement) is For and not self._counts:
+                if type(statement) is For and self._counted:
                     mask = _origins((statement.start, statement.step), masks)
                 else:
                     mask = _origins(statement.inputs(), masks)
                 targets: Iterable[Var] = (statement.var,) if statement.var else ()
                 inner = around | mask
+                # What outlasts a trip depends on how many there were.
+                way = self._counted.control(statement) if self._counted else around
                 if type(statement) is Instr and statement.var:
                     source = statement.operands[statement.op.operands[0].name]
                     mask |= (
@@ -139,13 +141,13 @@ class Flow(Shared):
                         or TILE_DATA
                     )
                 elif type(statement) is Effect and statement.changed is not None:
-                    mask |= around
+                    mask |= way
                     targets = self.roots(statement.changed) | (
                         {statement.changed} if type(statement.changed) is Var else set()
                     )
                 for var in targets:
                     # Which of several assignments ran last depends on the way that was taken.
-                    new = mask | around if assignments[var] > 1 else mask
+                    new = mask | way if assignments[var] > 1 else mask
                     if new & ~masks[var]:
                         masks[var] |= new
                         grew = True
