@@ -207,8 +207,8 @@ class Watcher(Observer):
         """Reports what has to be reported, and returns the junk that is still to be followed."""
         launch, axis = core.launch, access.operand.folds
         if not real:
-            excused = _TARGETED in (stamp[4][access.slot].written or ()) or _write_is_queued(core, access)
-            if not excused and launch.is_news("uninit", stamp[2]):
+            excused = _TARGETED in (stamp[4][access.slot].written or ()) or ("uninit", stamp[2]) in launch.reported
+            if not (excused or _write_is_queued(core, access)) and launch.is_news("uninit", stamp[2]):
                 contents.report_unwritten(launch, self.side(stamp, access.slot, False), access, scratch=scratch)
             return 0
         if stamp[2].ill_typed or any(fault.severity == "error" for fault in stamp[3].faults):
