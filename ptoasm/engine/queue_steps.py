@@ -19,8 +19,9 @@ from ptoasm.engine.values import Loops, TileRef, View
 from ptoasm.isa import queue as parcels
 from ptoasm.isa.call import Call
 from ptoasm.machine.extents import extent
-from ptoasm.machine.targets import A3, CoreKind, Pipe, Space, Target
+from ptoasm.machine.targets import A3, A5, CoreKind, Pipe, Target
 from ptoasm.machine.tiles import TileType
+from ptoasm.program.handover import consuming_pipe, producing_pipe
 from ptoasm.program.nodes import Act, Effect, Instr
 from ptoasm.source.diagnostics import Diagnostic, Label, plural, size_text
 
@@ -97,16 +98,6 @@ def _add_wait(code: Code, effect: Effect, what: str, pipe_off_a3: Pipe) -> None:
     code.add(step, effect)
 
 
-def _consuming_pipe(code: Code) -> Pipe:
-    return Pipe.MTE1 if code.kind is CoreKind.CUBE else Pipe.V
-
-
-def _producing_pipe(code: Code, effect: Effect) -> Pipe:
-    kind = effect.args[0].type if effect.args else None
-    from_cube = kind.space is Space.ACC if isinstance(kind, TileType) else code.kind is CoreKind.CUBE
-    return Pipe.FIX if from_cube else Pipe.MTE3
-
-
 def _inbox(poster: Core, waiter: Core, site: Site) -> deque[Any]:
     assert type(site.origin) is Effect
     return poster.block.parcels.setdefault((poster.index, waiter.index, site.origin.attrs["queue"]), deque())
@@ -145,7 +136,7 @@ def _too_large(core: Core, effect: Effect, ring: Ring, kind: TileType) -> None:
 
 
 def _push(code: Code, effect: Effect, args: list[int]) -> None:
-    pipe, is_tile = _producing_pipe(code, effect), isinstance(effect.args[0].type, TileType)
+    pipe, is_tile = producing_pipe(code.kind, effect), isinstance(effect.args[0].type, TileType)
     if is_tile:
         _add_wait(code, effect, "a free slot", pipe)
     then = code.following
@@ -208,7 +199,7 @@ def _claim(code: Code, effect: Effect, args: list[int]) -> None:
 
 
 def _pop(code: Code, effect: Effect, args: list[int]) -> None:
-    _add_wait(code, effect, "a filled slot", Pipe.S if effect.var else _consuming_pipe(code))
+    _add_wait(code, effect, "a filled slot", Pipe.S if effect.var else consuming_pipe(code.kind, A5))
     then = code.following
     if effect.var:
         code.add(_slot_view_step(effect, code.slot(effect.var), then), effect)
@@ -238,7 +229,7 @@ def _pop(code: Code, effect: Effect, args: list[int]) -> None:
         ring.last_pop = effect
         if target is A3:
             ring.freed += 1
-            _signal(core, effect, "a free slot", _pipe(code, Pipe.MTE2))
+            _signal(core, effect, "a free slot", _pipe(code, consuming_pipe(code.kind, target)))
             return then
         ring.held.append(TileRef(ref.shape, ref.var, ref.origin, ref.written))
         if code.synchronised:
@@ -253,14 +244,14 @@ def _free(code: Code, effect: Effect, args: list[int]) -> None:
     then = code.following
 
     def step(core: Core, r: Registers) -> int:
-        ring, on_a3 = _ring(core, effect), core.launch.program.target is A3
-        pipe = _pipe(code, Pipe.MTE2 if on_a3 else _consuming_pipe(code))
+        ring, target = _ring(core, effect), core.launch.program.target
+        pipe = _pipe(code, consuming_pipe(code.kind, target))
         if ring.held:
             pipes.submit(core, pipe, _release, ring.held.popleft(), effect, core.issued)
         if ring.freed < ring.popped:
             ring.freed += 1
             _signal(core, effect, "a free slot", pipe)
-        elif not on_a3 and core.launch.is_news("free", effect):
+        elif target is not A3 and core.launch.is_news("free", effect):
             _warn(core, effect, "no slot is held here, so this frees one too many", "free once for each pop")
         return then
 

@@ -11,6 +11,7 @@ from ptoasm.engine.core import STALLED, Core
 from ptoasm.engine.pipes import Channel
 from ptoasm.engine.values import loop_text
 from ptoasm.machine.targets import A5, BUFFER_IDS, EVENT_IDS, SIGNAL_IDS, CoreKind, Pipe
+from ptoasm.program.handover import attends
 from ptoasm.program.nodes import Act, Effect, Stmt
 from ptoasm.program.validate import id_fault
 from ptoasm.source.diagnostics import Diagnostic, Label
@@ -116,8 +117,12 @@ def add_barrier(code: Code, statement: Stmt, *held: Pipe) -> None:
         return then
 
     def on_some(core: Core, r: Registers) -> int:
+        observer = core.block.observer
         for pipe in held:
-            pipes.submit(core, pipe, pipes.barrier, pipe, statement)
+            if pipe in core.backlog:
+                pipes.submit(core, pipe, pipes.barrier, pipe, statement)
+            elif observer:
+                observer.barrier(core, pipe, statement)
         return then
 
     if code.synchronised:
@@ -197,8 +202,7 @@ def _signal(code: Code, effect: Effect, args: list[int]) -> None:
 
 def _syncall(code: Code, effect: Effect, args: list[int]) -> None:
     cores = effect.attrs["cores"]
-    absent = {"aiv_only": CoreKind.CUBE, "aic_only": CoreKind.VECTOR}.get(cores)
-    if code.kind is absent:
+    if not attends(code.kind, effect):
         return
     add_barrier(code, effect, Pipe.ALL)
     waits, then = code.following, code.following + 1
@@ -214,7 +218,7 @@ def _syncall(code: Code, effect: Effect, args: list[int]) -> None:
 
     def leave(core: Core, r: Registers) -> int:
         tokens = meeting(core)
-        if len(tokens) < core.launch.blocks * sum(other.kind is not absent for other in core.block.cores):
+        if len(tokens) < core.launch.blocks * sum(attends(other.kind, effect) for other in core.block.cores):
             return STALLED
         core.meetings[cores] = core.meetings.get(cores, 0) + 1
         if core.block.observer:
