@@ -41,9 +41,18 @@ def _shaping(expression: Expr) -> Iterator[Expr]:
         yield from _shaping(arg)
 
 
+def _divisors(expression: Expr) -> Iterator[Expr]:
+    if type(expression) is Apply:
+        if "div" in expression.op or "rem" in expression.op:
+            yield expression.args[1]
+        for arg in expression.args:
+            yield from _divisors(arg)
+
+
 def _decisions(statement: Stmt) -> Iterator[Expr]:
     for value in statement.inputs():
         yield from _shaping(value)
+        yield from _divisors(value)
     if type(statement) is For:
         start, stop, step = (apply("cast", part, to=INDEX) for part in statement.inputs())
         yield apply("max", apply("ceil_div", apply("sub", stop, start), step), index(0))
@@ -94,7 +103,7 @@ class Likeness:
     def __init__(self, code: Lowered | None, launch: Launch) -> None:
         self.code = code if launch.blocks > 1 else None
         # A fault in an outline is left for the block's own walk to report, which knows its exact moment.
-        self.launch = replace(launch, findings=Findings(), doubts=Findings())
+        self.launch = replace(launch, findings=Findings(), doubts=Findings(), addresses={})
         self._models: dict[object, int] = {}
         self._hits = 0
 

@@ -15,6 +15,7 @@ from ptoasm.engine.issue import Site, perform_later
 from ptoasm.engine.observer import Observer
 from ptoasm.engine.values import Loops, TileRef, View
 from ptoasm.isa.call import Access, Call, Transfer
+from ptoasm.isa.rules import leaves_tile
 from ptoasm.isa.table import Role
 from ptoasm.machine.regions import Region, byte_range, shifted
 from ptoasm.machine.targets import PIPES, Pipe, Space
@@ -206,6 +207,8 @@ class Watcher(Observer):
     def _judge_junk(self, core: Core, access: Access, stamp: Stamp, spoilt: int, real: bool, scratch: bool) -> int:
         """Reports what has to be reported, and returns the junk that is still to be followed."""
         launch, axis = core.launch, access.operand.folds
+        if leaves_tile(access.window):
+            return 0
         if not real:
             excused = _TARGETED in (stamp[4][access.slot].written or ()) or ("uninit", stamp[2]) in launch.reported
             if not (excused or _write_is_queued(core, access)) and launch.is_news("uninit", stamp[2]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from operator import itemgetter, mul
+from operator import gt, itemgetter, mul
 from typing import Any
 
 from ptoasm.engine.code import Registers, Step
@@ -72,24 +72,31 @@ def _partition(job: Job) -> Step:
         )
         return then
 
+    # For a view and sizes: the part, the strides in bytes, and the last offsets at which the part lies inside.
+    parts: dict[tuple[Any, ...], tuple[Any, ...]] = {}
+
+    def learn(whole: Extent, *sizes: int) -> tuple[Any, ...]:
+        room = tuple(limit - size if size > 0 else -1 for limit, size in zip(whole.sizes, sizes))
+        known = parts[whole, *sizes] = extent(whole.dtype, sizes, whole.strides, whole.layout), whole.byte_strides, room
+        return known
+
+    def inside(core: Core, r: Registers) -> int:
+        view, offsets = r[parent], get_offsets(r)
+        key = (view.shape, *get_sizes(r))
+        part, strides, room = parts.get(key) or learn(*key)
+        if min(offsets) < 0 or any(map(gt, offsets, room)):
+            return general(core, r)
+        r[out] = View(view.buffer, view.offset + sum(map(mul, offsets, strides)), part, view.outside)
+        return then
+
     if rank != 2:
-        return general
+        return inside
     row_at, col_at, rows_at, cols_at = rest
-    parts: dict[tuple[Extent, int, int], tuple[Any, ...]] = {}
 
     def matrix(core: Core, r: Registers) -> int:
         view, row, col = r[parent], r[row_at], r[col_at]
         key = (view.shape, r[rows_at], r[cols_at])
-        known = parts.get(key)
-        if known is None:
-            whole, rows, cols = key
-            room = (whole.sizes[0] - rows, whole.sizes[1] - cols) if rows > 0 < cols else (-1, -1)
-            known = parts[key] = (
-                extent(whole.dtype, (rows, cols), whole.strides, whole.layout),
-                *whole.byte_strides,
-                *room,
-            )
-        part, down, across, last_row, last_col = known
+        part, (down, across), (last_row, last_col) = parts.get(key) or learn(*key)
         if not (0 <= row <= last_row and 0 <= col <= last_col):
             return general(core, r)
         r[out] = View(view.buffer, view.offset + row * down + col * across, part, view.outside)

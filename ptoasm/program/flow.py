@@ -232,7 +232,7 @@ def _can_fail(expression: Expr) -> bool:
         return False
     return (
         expression.op == "element"
-        or (expression.op in ("div", "rem") and type(expression.args[1]) is Var)
+        or (expression.op in ("div", "rem") and type(expression.args[1]) is not Const)
         or any(map(_can_fail, expression.args))
     )
 
