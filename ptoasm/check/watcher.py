@@ -207,7 +207,7 @@ class Watcher(Observer):
     def _judge_junk(self, core: Core, access: Access, stamp: Stamp, spoilt: int, real: bool, scratch: bool) -> int:
         """Reports what has to be reported, and returns the junk that is still to be followed."""
         launch, axis = core.launch, access.operand.folds
-        if leaves_tile(access.window):
+        if leaves_tile(access.window) or any(fault.code == "bounds" for fault in stamp[3].faults):
             return 0
         if not real:
             excused = _TARGETED in (stamp[4][access.slot].written or ()) or ("uninit", stamp[2]) in launch.reported

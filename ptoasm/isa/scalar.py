@@ -24,7 +24,12 @@ def _element(call: Call, tile: Tile) -> Window:
 def _inside(call: Call) -> Iterator[Fault]:
     operand, tile = call.tiles[0]
     count = tile.flat().cols
-    if not 0 <= call.args["offset"] < count:
+    if call.args["offset"] < 0:
+        kind = tile.type
+        yield Fault(
+            "bounds", f"this element is outside {ref(operand.name)}, which is {kind.rows} x {kind.cols}", operand.name
+        )
+    elif call.args["offset"] >= count:
         yield Fault(
             "bounds", f"element {call.args['offset']} is outside {ref(operand.name)}, which has {count}", operand.name
         )
