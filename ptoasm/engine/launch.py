@@ -11,15 +11,16 @@ from ptoasm.machine.buffers import Buffer, PanelCache
 from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.flow import BLOCK_COUNT, TILE_DATA, Flow, is_early
-from ptoasm.program.nodes import Stmt, Var
+from ptoasm.program.nodes import Instr, Stmt, Var
 from ptoasm.source import limits
-from ptoasm.source.diagnostics import Diagnostic, Findings, Moment
+from ptoasm.source.diagnostics import Diagnostic, Findings, Label, Moment
 
 if TYPE_CHECKING:
     from ptoasm.engine.core import Core
 
 # Faults that say nothing but that a line was reached.
 _BY_BEING_REACHED = ("assert", "limit", "value")
+_OF_GEOMETRY = ("bounds", "misaligned", "shape")
 _MOST_RIVALS = 4
 
 
@@ -95,6 +96,8 @@ class Launch(Shared):
         loops, issued = when or (core.loops, core.issued)
         if place := ", ".join(filter(None, (core.label, loop_text(loops)))):
             found.notes = [*found.notes, f"at {place}"]
+        if found.code in _OF_GEOMETRY and not found.related:
+            found.related = self._maker(statement, found)
         found.moment = Moment(core.block.index, core.index, issued)
         guesses = self.guesses_behind([statement])
         if guesses and not despite_guesses:
@@ -106,6 +109,14 @@ class Launch(Shared):
         if self.made_up and (despite_guesses or found.code in _BY_BEING_REACHED):
             guesses |= self.made_up & (self.flow.branching if despite_guesses else self.flow.control(statement))
         self.report(found, guesses, despite_guesses=despite_guesses)
+
+    def _maker(self, statement: Stmt, found: Diagnostic) -> list[Label]:
+        """In PTO IR an operand gets its sizes and offsets on an earlier line, which is the one to change."""
+        if self.program.language != "ir" or type(statement) is not Instr or not found.span:
+            return []
+        named = [value for value in statement.operands.values() if type(value) is Var and value.name == found.span.text]
+        maker = self.flow.makers.get(named[0]) if named else None
+        return [Label(maker.span.focus(named[0].name), "made here")] if maker else []
 
     def is_news(self, *key: Any) -> bool:
         """True once for each key, so that a loop does not build the same diagnostic on every trip."""

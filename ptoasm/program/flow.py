@@ -99,6 +99,11 @@ class Flow(Shared):
                 )
 
     @cached_property
+    def makers(self) -> dict[Var, Stmt]:
+        """The statement that first gives each variable a value."""
+        return {statement.var: statement for statement in reversed(self.statements) if statement.var}
+
+    @cached_property
     def loads_scalars(self) -> bool:
         return any(type(statement) is Instr and statement.var for statement in self.statements)
 
