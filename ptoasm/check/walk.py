@@ -13,11 +13,13 @@ from ptoasm.engine.core import Block
 from ptoasm.engine.launch import Launch
 from ptoasm.engine.lowering import Lowered
 from ptoasm.engine.machine import SLICE, Machine
+from ptoasm.engine.sync_steps import LOCAL
 from ptoasm.engine.values import View
 from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.targets import PIPES, Space
-from ptoasm.program.flow import Flow
-from ptoasm.program.nodes import Instr, Var
+from ptoasm.machine.tiles import TileType
+from ptoasm.program.flow import Flow, needed_by
+from ptoasm.program.nodes import Effect, Instr, Var
 
 
 class Plans:
@@ -35,7 +37,13 @@ class Plans:
 
     @cached_property
     def in_program_order(self) -> Lowered:
-        return Lowered(self.flow, flags=False) if self.flow.program.manual else self.full
+        """Without flags, and without the scalar code that serves only them."""
+        if not self.flow.program.manual:
+            return self.full
+        statements = self.flow.statements
+        kept = {s for s in statements if type(s) is Instr or (s.var and isinstance(s.var.type, TileType))}
+        kept |= {s for s in statements if type(s) is Effect and s.act not in LOCAL}
+        return Lowered(self.flow, flags=False, only=needed_by(self.flow, kept, {}))
 
     @cached_property
     def outline(self) -> Lowered | None:

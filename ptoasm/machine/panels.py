@@ -11,8 +11,9 @@ import numpy as np
 
 from ptoasm.machine.dtypes import Array, Shared, widen
 
-# A run of accumulating products becomes one BLAS call for each stretch of this depth.
-CHAIN_DEPTH = 1024
+# A run of accumulating products becomes one BLAS call for each stretch of this depth. BLAS is at full speed by then,
+# and a longer stretch would mostly have to be copied together from several panels.
+CHAIN_DEPTH = 256
 # f32 sums this many products of bytes exactly.
 EXACT_BYTE_DEPTH = 1024
 _WARM_UP_PAYS_FROM = 1 << 20
