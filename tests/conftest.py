@@ -1,6 +1,15 @@
 import os
+from importlib import import_module
+from pkgutil import walk_packages
 
 from hypothesis import HealthCheck, settings
+
+import ptoasm
+
+# Hypothesis draws on the constants of the modules that are loaded. With all of them loaded from the start, a test
+# gets the same examples whichever tests ran before it.
+for module in walk_packages(ptoasm.__path__, "ptoasm."):
+    import_module(module.name)
 
 settings.register_profile(
     "quick", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)

@@ -26,7 +26,7 @@ SEEDS = {
     "gemm": (PROGRAMS / "gemm.pto", SMALL_GEMM),
 }
 EXAMPLES = [text for forms in TABLE.values() for form in forms if (text := example_of(form))]
-STEPS, MEMORY = 3000, 1 << 24
+STEPS, MEMORY, CORES = 3000, 1 << 24, 8
 
 # `16x64xf32` is cut up, so that each size and the type can be changed alone.
 TOKEN = re.compile(r"(0x\w+|\d+(?![a-wyz_])|(?<=\d)x|[%@!]?\w[\w.]*|\S)")
@@ -90,6 +90,7 @@ def diagnostics_of(text, defines):
     found = []
     try:
         kernel = open_kernel(Source("kernel.pto", text), Options(defines))
+        kernel.program.cores = min(kernel.program.cores or 0, CORES) or None
         found += kernel.check(max_steps=STEPS).diagnostics
         result = kernel.run(keep_going=True, max_steps=STEPS, max_memory=MEMORY, jobs=1)
         found += result.diagnostics

@@ -62,3 +62,8 @@ def test_bars_are_drawn_in_ascii_where_blocks_cannot_be():
     stream = io.TextIOWrapper(io.BytesIO(), "ascii")
     show(Console(file=stream), [[("██░░", "")]])
     assert stream.buffer.getvalue() == b"##..\n"
+
+
+@pytest.mark.parametrize("width", range(78, 84))
+def test_a_corner_leaves_room_for_the_dots_under_its_row_numbers(width):
+    assert max(map(len, plain(values.grid(np.full((40, 40), -100), width, most_rows=6)[0]))) <= width

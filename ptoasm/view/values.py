@@ -109,7 +109,7 @@ def grid(
             for row, flags in zip(shown, marks)
         ]
         widths = [2 + max(len(str(label)), *map(len, column)) for label, column in zip(columns, zip(*texts))]
-        count = max(1, int((np.cumsum(widths) <= width - max(map(len, labels), default=0) - 6).sum()))
+        count = max(1, int((np.cumsum(widths) <= width - max(map(len, [*labels, ".."])) - 6).sum()))
         if count >= matrix.shape[1]:
             break
     more: Line = [("..", "quiet")] * (count < matrix.shape[1])
