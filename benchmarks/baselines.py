@@ -54,19 +54,27 @@ def vector_loop():
         np.subtract(e, d, out=a)
 
 
-def reference(program):
-    """A program's own reference, on inputs of its default shapes. Reading those shapes is part of its time."""
+def defaults(folder, program):
+    """Not a baseline: saves the constants and the made-up inputs of a program's default run."""
     import ptoasm
+    from ptoasm.api.arrays import portable
 
-    kernel, rng = ptoasm.load(program), np.random.default_rng(0)
-    given = dict(kernel.constants)
-    for name, argument in kernel.arguments.items():
-        if not argument.is_buffer:
-            given[name] = argument.default
-        elif argument.direction == "in":
-            shape = argument.shape or (1 << 16,)
-            given[name] = rng.random(shape, np.float32) if argument.dtype.is_float else np.ones(shape, np.int32)
-    runpy.run_path(str(Path(program).parent / "golden" / Path(program).with_suffix(".py").name))["golden"](**given)
+    kernel = ptoasm.load(program)
+    tensors = kernel.run().tensors
+    given = {name: argument.default for name, argument in kernel.arguments.items() if not argument.is_buffer}
+    given |= {
+        name: portable(tensors[name]) for name, argument in kernel.arguments.items() if argument.direction == "in"
+    }
+    np.savez(Path(folder, Path(program).stem), **kernel.constants, **given)
+
+
+def reference(folder, program):
+    path = Path(program).parent / "golden" / f"{Path(program).stem}.py"
+    given = {
+        name: array if array.ndim else array.item() for name, array in np.load(Path(folder, f"{path.stem}.npz")).items()
+    }
+    sys.path.insert(0, str(path.parent))
+    runpy.run_path(str(path))["golden"](**given)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -83,6 +84,12 @@ def with_files(
     return [*ours, "--out", f"{output}={folder / 'ours.npy'}"], [baseline(reference, folder, *settings)]
 
 
+def with_reference(folder: Path, program: str) -> tuple[Command, list[Command]]:
+    path = PROGRAMS / f"{program}.pto"
+    sample(baseline("defaults", folder, path))
+    return [*PTOASM, "run", path], [baseline("reference", folder, path)]
+
+
 def rows(folder: Path, kernels: Path | None) -> Iterator[tuple[str, Callable[[], Row]]]:
     def row(
         name: str, target: float, commands: Callable[[], tuple[Command, list[Command]]], **how: object
@@ -121,12 +128,7 @@ def rows(folder: Path, kernels: Path | None) -> Iterator[tuple[str, Callable[[],
             repeats=1,
         )
     for program in ("flash_attn_online", "pse_attn", "pse_attn_varlen", "gated_attn"):
-        path = PROGRAMS / f"{program}.pto"
-        yield row(
-            f"run {program}, against its reference",
-            5,
-            lambda path=path: ([*PTOASM, "run", path], [baseline("reference", path)]),
-        )
+        yield row(f"run {program}, against its reference", 5, partial(with_reference, folder, program))
     if kernels:
         files = sorted(kernels.rglob("*.pto"))
         name = f"check {len(files)} kernels, against ptoas"
