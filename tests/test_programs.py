@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from support import PROGRAMS, cli, codes
@@ -52,9 +54,39 @@ def test_full_gemm_checks_clean():
     assert codes(GEMM) == []
 
 
-def test_gemm_tile_moved_onto_its_neighbour_overlaps():
-    moved = GEMM.replace("tassign b_l1[0], 2 * sizeof(a_l1[0])", "tassign b_l1[0], 0x8000")
-    assert "overlap" in codes(moved, defines=SMALL_GEMM)
+@pytest.mark.parametrize(
+    ("tile", "address"),
+    [
+        ("a_l1[0]", 0x8000),
+        ("a_l1[1]", 0x0),
+        ("a_l1[1]", 0x8000),
+        ("a_l1[1]", 0x20000),
+        ("b_l1[0]", 0x8000),
+        ("b_l1[0]", 0x10000),
+        ("b_l1[0]", 0x40000),
+        ("b_l1[1]", 0x20000),
+        ("b_l0[1]", 0x0),
+    ],
+)
+def test_gemm_tile_moved_onto_its_neighbour_overlaps(tile, address):
+    moved = re.sub(rf"tassign {re.escape(tile)},.*", f"tassign {tile}, {address}", GEMM)
+    assert "overlap" in codes(moved, defines={**SMALL_GEMM, "K": 1024})
+
+
+def test_arrays_that_share_bytes_in_turn_lack_only_a_flag():
+    source = """
+    .kernel k
+    .arg x : in f32[16, 64]
+    .arg y : out f32[16, 64]
+    .tile a[2] : vec f32[16, 64] @ 0x0
+    .tile b[2] : vec f32[16, 64] @ 0x0
+    a[0] = tload x[0, 0]
+    set_flag MTE2, MTE3, 0
+    wait_flag MTE2, MTE3, 0
+    tstore a[0], y[0, 0]
+    b[0] = tload x[0, 0]
+    """
+    assert codes(source) == ["race"]
 
 
 def test_attention_past_the_l0_slot():

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ptoasm.check.clocks import Touch
 from ptoasm.check.races import Side
 from ptoasm.check.shadow import Piece
+from ptoasm.engine.core import Core
 from ptoasm.engine.launch import Launch
 from ptoasm.engine.values import TileRef
 from ptoasm.isa.call import Access
@@ -15,7 +16,7 @@ from ptoasm.machine.regions import Region, byte_range
 from ptoasm.machine.targets import HIDDEN_SCRATCH_START, Space, planned_alignment
 from ptoasm.machine.tiles import TileType, align_up
 from ptoasm.program.flow import Flow
-from ptoasm.program.nodes import Act, Alloc, Const, Effect, Expr, Instr, Stmt, Var, tile_type
+from ptoasm.program.nodes import Act, Alloc, Apply, Const, Effect, Expr, Instr, Let, Stmt, Var, tile_type
 from ptoasm.source.diagnostics import Diagnostic, Label, plural
 
 # Owners that are no tile: an instruction's scratch, and a write whose tile is unknown here.
@@ -62,15 +63,7 @@ def report_overlap(launch: Launch, reader: Side, read: Access, writer: Side, pie
     else:
         how = "uses `{}` as scratch, over" if piece.owner is SCRATCH else "writes `{}` over"
         message = f"`{writer.op}` {how.format(writer.name)} `{victim}`, which is still needed"
-        mine, theirs = read.window.tile, piece.access.window.tile
-        places = "; " + ", ".join(
-            f"`{name}` is at {tile.address:#06x}..{tile.address + tile.type.nbytes:#06x}"
-            for name, tile in ((victim, mine), (writer.name, theirs))
-        )
-        free = _free_address(launch, theirs.type, writer.touch.values[writer.slot].origin)
-        help = f"give `{writer.name}` bytes of its own" + (
-            f": {free:#x} is free" if free is not None else f", or finish with `{victim}` first"
-        )
+        places, help = _places_and_remedy(launch, reader, read, writer, piece.access)
         span = writer.span
     found = Diagnostic(
         "overlap",
@@ -82,11 +75,59 @@ def report_overlap(launch: Launch, reader: Side, read: Access, writer: Side, pie
         help=help,
         moment=reader.moment,
     )
-    guesses = 0
-    if launch.made_up and not (_stays_put(launch.flow, reader) and _stays_put(launch.flow, writer)):
-        flow = launch.early_flow((reader.touch.loops, writer.touch.loops), 2)
-        guesses = flow.on_chip(reader.touch.site.origin) | flow.on_chip(writer.touch.site.origin)
-    launch.report(found, guesses & launch.made_up)
+    launch.report(found, _guesses_behind_overlap(launch, reader, writer))
+
+
+def are_concurrent_slots(core: Core, first: Side, second: Side) -> bool:
+    """Whether the sides are two tiles that the author placed, of arrays that are in use over the same lines."""
+    if first.origin is second.origin or {first.origin, second.origin} & core.code.automatic:
+        return False
+    mine, theirs = (_uses_of_array(core.launch.flow, side.origin) for side in (first, second))
+    return bool(mine and theirs) and mine[0] <= theirs[-1] and theirs[0] <= mine[-1]
+
+
+def _uses_of_array(flow: Flow, tile: Var | None) -> list[int]:
+    """The positions of the instructions that use the array which holds this tile; none if it is in no array."""
+    arrays = (s.value for s in flow.statements if type(s) is Let and type(s.value) is Apply and s.value.op == "array")
+    slots = {slot for array in arrays if tile in array.args for slot in array.args}
+    return [
+        position
+        for position, statement in enumerate(flow.statements if slots else ())
+        if type(statement) is Instr and any(flow.roots(value) & slots for value in statement.operands.values())
+    ]
+
+
+def report_slot_overlap(launch: Launch, user: Side, use: Access, writer: Side, write: Access, shared: str) -> None:
+    """A race between two slots of arrays, whose cause is their addresses rather than a missing flag."""
+    places, help = _places_and_remedy(launch, user, use, writer, write)
+    found = Diagnostic(
+        "overlap",
+        f"`{writer.op}` writes `{writer.name}` over `{user.name}`, which `{user.op}` is still using",
+        writer.span,
+        f"written on pipe {writer.touch.pipe.name}{writer.when}",
+        related=[Label(user.span, f"`{user.name}` is in use on pipe {user.touch.pipe.name}{user.when}")],
+        notes=[f"they share {shared}{places}"],
+        help=help,
+        moment=writer.moment,
+    )
+    launch.report(found, _guesses_behind_overlap(launch, user, writer), despite_guesses=True)
+
+
+def _places_and_remedy(launch: Launch, victim: Side, use: Access, writer: Side, write: Access) -> tuple[str, str]:
+    places = "; " + ", ".join(
+        f"`{name}` is at {tile.address:#06x}..{tile.address + tile.type.nbytes:#06x}"
+        for name, tile in ((victim.name, use.window.tile), (writer.name, write.window.tile))
+    )
+    free = _free_address(launch, write.window.tile.type, writer.origin)
+    remedy = f": {free:#x} is free" if free is not None else f", or finish with `{victim.name}` first"
+    return places, f"give `{writer.name}` bytes of its own{remedy}"
+
+
+def _guesses_behind_overlap(launch: Launch, victim: Side, writer: Side) -> int:
+    if not launch.made_up or (_stays_put(launch.flow, victim) and _stays_put(launch.flow, writer)):
+        return 0
+    flow = launch.early_flow((victim.touch.loops, writer.touch.loops), 2)
+    return launch.made_up & (flow.on_chip(victim.touch.site.origin) | flow.on_chip(writer.touch.site.origin))
 
 
 def _bindings(flow: Flow) -> Iterator[tuple[Var, int | None]]:
@@ -114,7 +155,7 @@ def _stays_put(flow: Flow, side: Side) -> bool:
     return len(addresses) == 1 and None not in addresses
 
 
-def _free_address(launch: Launch, kind: TileType, moving: Var) -> int | None:
+def _free_address(launch: Launch, kind: TileType, moving: Var | None) -> int | None:
     fixed = {
         (s.var, s.address.value): tile_type(s.var)
         for s in launch.flow.statements

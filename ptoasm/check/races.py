@@ -12,7 +12,7 @@ from ptoasm.engine.values import loop_text
 from ptoasm.isa.call import HIDDEN
 from ptoasm.isa.table import Role
 from ptoasm.machine.targets import REPEAT_BYTES, Pipe
-from ptoasm.program.nodes import Stmt
+from ptoasm.program.nodes import Stmt, Var
 from ptoasm.program.validate import point_at
 from ptoasm.source.diagnostics import Diagnostic, Label, Moment, Severity
 from ptoasm.source.text import Span
@@ -34,6 +34,11 @@ class Side(NamedTuple):
     @property
     def name(self) -> str:
         return self.touch.name(self.slot) if self.slot >= 0 else HIDDEN.name
+
+    @property
+    def origin(self) -> Var | None:
+        """The tile that the operand is, or is a view of."""
+        return getattr(self.touch.values[self.slot], "origin", None) if self.slot >= 0 else None
 
     @property
     def op(self) -> str:
@@ -118,7 +123,7 @@ def report_race(core: Core, earlier: Side, later: Side, level: Severity, shared:
     )
     why = "a pipe overlaps its own instructions" if source is target else "pipes run in parallel"
     notes = [f"{why}; both instructions touch {shared}" + f" on {later.core}" * bool(later.core)]
-    tiles = {getattr(side.touch.values[side.slot], "origin", None) for side in (earlier, later) if side.slot >= 0}
+    tiles = {side.origin for side in (earlier, later) if side.slot >= 0}
     if len(tiles) > 1 and tiles <= core.code.automatic:
         notes.append("the tiles do not all fit side by side, so these two were placed on the same bytes")
     found = Diagnostic(

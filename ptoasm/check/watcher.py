@@ -259,10 +259,12 @@ class Watcher(Observer):
             shared = (
                 f"{second.space.buffer} bytes {byte_range(start, second.region.mask & first.region.mask_at(start))}"
             )
-            if same_core:
-                races.report_race(core, earlier, later, level, shared)
-            else:
+            if not same_core:
                 races.report_core_race(core.launch, earlier, later, shared)
+            elif level == "error" and writes and contents.are_concurrent_slots(core, earlier, later):
+                contents.report_slot_overlap(core.launch, earlier, first, later, second, shared)
+            else:
+                races.report_race(core, earlier, later, level, shared)
         if level == "error" or self.mending:
             lane.join(
                 self.lanes[earlier.touch.core][before[0] % len(PIPES)].token()
