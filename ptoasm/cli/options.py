@@ -99,7 +99,12 @@ RESOURCES = "Resources"
 JOBS = Annotated[
     int | None,
     typer.Option(
-        "--jobs", "-j", min=1, metavar="N", help="Host processors to use; by default all.", rich_help_panel=RESOURCES
+        "--jobs",
+        "-j",
+        min=1,
+        metavar="N",
+        help="The most host processors to use. `run` takes all by default; `check` and `profile` need one.",
+        rich_help_panel=RESOURCES,
     ),
 ]
 MAX_STEPS = Annotated[
