@@ -93,6 +93,49 @@ def test_cpu_multiplies_wide_integers_exactly():
 
 
 @pytest.mark.parametrize(
+    "steps",
+    [[("ui8", 288)], [("ui8", 1024)], [("i8", 1056)], [("ui8", 224), ("ui8", 224)], [("ui8", 224), ("i8", 768)]],
+)
+def test_long_sums_of_large_bytes_are_exact(steps):
+    lines, inputs, want = [".l0_slot 64KiB"], {}, 0
+    for n, (dtype, depth) in enumerate(steps):
+        top = np.iinfo(TYPES[dtype]).max
+        x, w = sample(dtype, (16, depth), top - 3, top, seed=n), sample(dtype, (depth, 32), top - 3, top, seed=9)
+        inputs |= {f"x{n}": x, f"w{n}": w}
+        want = want + exact(x).dot(exact(w))
+        lines += [f".arg x{n} : in {dtype}[16, {depth}]", f"a{n} = tload x{n} : left {dtype}[16, {depth}]"]
+        lines += [f".arg w{n} : in {dtype}[{depth}, 32]", f"b{n} = tload w{n} : right {dtype}[{depth}, 32]"]
+        lines += [f"c = tmatmul.acc c, a{n}, b{n}" if n else "c = tmatmul a0, b0"]
+    np.testing.assert_array_equal(kernel("\n".join(lines), arch="cpu").run(inputs)["c"], want)
+
+
+def test_cpu_accumulates_64_bit_integers_exactly():
+    x, w = sample("ui64", (M, K), 2**27, 2**28), sample("ui64", (K, N), 2**27, 2**28)
+    text = product("ui64", "c = tmatmul a, b\nc = tmatmul.acc c, a, b", sums="ui64")
+    np.testing.assert_array_equal(kernel(text, arch="cpu").run(x=x, w=w)["c"], 2 * exact(x).dot(exact(w)))
+
+
+@pytest.mark.parametrize(
+    ("arch", "left", "right"),
+    [
+        ("a5", "f8E4M3FN", "f4E2M1x2"),
+        ("a5", "f8E5M2", "f8E8M0"),
+        ("a5", "i8", "ui8"),
+        ("a3", "ui8", "ui8"),
+        ("cpu", "f4E2M1x2", "f4E2M1x2"),
+        ("cpu", "i4x2", "i4x2"),
+    ],
+)
+def test_factors_that_the_cube_cannot_multiply(arch, left, right):
+    text = f"""
+        .arg a : !pto.tile<left, 16x32x{left}>
+        .arg b : !pto.tile<right, 32x32x{right}>
+        c = tmatmul a, b
+    """
+    assert "error dtype" in verdicts(text, arch)
+
+
+@pytest.mark.parametrize(
     ("arch", "dtype", "sums", "rest", "want"),
     [
         ("a3", "f16", "f16", "c = tmatmul a, b", "error dtype"),

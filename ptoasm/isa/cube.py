@@ -13,12 +13,14 @@ from ptoasm.isa.operands import In, Out, on, own, phase
 from ptoasm.isa.rules import ref
 from ptoasm.isa.table import Fault, Form, Result, define
 from ptoasm.machine.codes import decode
-from ptoasm.machine.dtypes import BF16, F8E4M3, F8E5M2, F16, F32, HIF8, I8, I32, DType
+from ptoasm.machine.dtypes import BF16, F4E1M2, F4E2M1, F8E4M3, F8E5M2, F16, F32, HIF8, I8, I32, DType
 from ptoasm.machine.panels import Panel, Product
 from ptoasm.machine.targets import CPU, Pipe, Space
 from ptoasm.machine.tiles import Layout, Tile, Window
 
 LARGEST_SIDE = 4095
+# The only factors that may differ in type.
+MIXED_FACTORS = ({F8E4M3, F8E5M2}, {F4E2M1, F4E1M2})
 ACC_PHASE = phase("accPhase", "acc")
 
 
@@ -36,7 +38,7 @@ def _product(call: Call, tile: Tile) -> Window:
 
 def _product_types(call: Call) -> Iterator[Fault]:
     a, b, dst = (call.tile(name).dtype for name in ("a", "b", "dst"))
-    if a is not b and not (a.is_float and b.is_float and a.size == b.size == 1 and HIF8 not in (a, b)):
+    if a is not b and {a, b} not in MIXED_FACTORS:
         yield Fault(
             "dtype",
             f"`{call.op.name}` cannot multiply {a} {ref('a')} by {b} {ref('b')}",
@@ -49,6 +51,12 @@ def _product_types(call: Call) -> Iterator[Fault]:
         ):
             yield Fault("dtype", f"products of {a} are summed in {accumulator_type(a)}, but {ref(name)} is {has}", name)
             return
+
+
+def _no_pairs(call: Call) -> Iterator[Fault]:
+    if call.dtype.lanes > 1:
+        message = f"`{call.op.name}` cannot multiply pairs of 4-bit values, and {ref('a')} is {call.dtype}"
+        yield Fault("dtype", message, "a", "use `tmatmul.mx` for fp4, or convert with `tcvt`")
 
 
 def _cube_layouts(call: Call) -> Iterator[Fault]:
@@ -94,7 +102,7 @@ def _summed(call: Call, a: Panel, b: Panel, start: Panel | None) -> Panel:
     # Only `cpu` has other types.
     exact = np.int64 if source.is_integer else np.float32
     total = a.raw().astype(exact) @ b.raw().astype(exact)
-    return Panel((total if start is None else total + start.raw()).astype(target.numpy))
+    return Panel((total if start is None else total + start.raw().astype(exact)).astype(target.numpy))
 
 
 def _multiply(a: Panel, b: Panel, *, call: Call) -> Panel:
@@ -115,11 +123,12 @@ ACC = In("acc", _product, (Space.ACC,), form=Form.PANEL, own_type=True, aligned=
 BIAS = In("bias", lambda call, tile: tile.window(1, call.tile("b").cols), (Space.BIAS,), form=Form.PANEL, own_type=True)
 SUM = Out(window=_product, spaces=(Space.ACC,), own_type=True)
 
+PRODUCT_RULES = (_product_types, _cube_layouts)
 PRODUCT: dict[str, Any] = {
     "pipe": Pipe.M,
     "dtypes": on((F16, BF16, F32, I8), (F16, BF16, F32, I8, F8E4M3, F8E5M2, HIF8)),
     "attrs": (ACC_PHASE,),
-    "rules": (_product_types, _cube_layouts),
+    "rules": (*PRODUCT_RULES, _no_pairs),
     "checks": (_sides_agree,),
     "result": Result(("a", 0), ("b", 1), lambda types: accumulator_type(types["a"].dtype), Space.ACC),
     "adjust": _junk_counts_as_written,

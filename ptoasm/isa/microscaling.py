@@ -9,7 +9,7 @@ import numpy as np
 
 from ptoasm.isa import move  # noqa: F401 - the plain `tmov` must be the first of its forms
 from ptoasm.isa.call import Call
-from ptoasm.isa.cube import ACC, BIAS, LEFT, PRODUCT, RIGHT, SUM
+from ptoasm.isa.cube import ACC, BIAS, LEFT, PRODUCT, PRODUCT_RULES, RIGHT, SUM
 from ptoasm.isa.operands import FLOATS, In, Out, Tmp, on, one_row, own
 from ptoasm.isa.rules import either, ref, row_major, scratch_holds
 from ptoasm.isa.storage import listed_types, runs_fit
@@ -278,7 +278,7 @@ _SCALED_PRODUCT: dict[str, Any] = {
     **PRODUCT,
     "dtypes": on(None, FACTORS),
     "checks": (*PRODUCT["checks"], _scales_are_exponents),
-    "rules": (*PRODUCT["rules"], _factors_pair, _laid_out(a_scale=Layout.ZZ, b_scale=Layout.NN)),
+    "rules": (*PRODUCT_RULES, _factors_pair, _laid_out(a_scale=Layout.ZZ, b_scale=Layout.NN)),
 }
 _SUM = "the sum over k of a[i, k] * a_scale[i, k / 32] * b[k, j] * b_scale[k / 32, j]"
 

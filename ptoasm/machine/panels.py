@@ -14,8 +14,8 @@ from ptoasm.machine.dtypes import Array, Shared, widen
 # A run of accumulating products becomes one BLAS call for each stretch of this depth. BLAS is at full speed by then,
 # and a longer stretch would mostly have to be copied together from several panels.
 CHAIN_DEPTH = 256
-# f32 sums this many products of bytes exactly.
-EXACT_BYTE_DEPTH = 1024
+# How many products of bytes f32 sums exactly, by NumPy's kind: signed or unsigned.
+_EXACT_BYTE_DEPTH = {"i": 2**24 // 128**2, "u": 2**24 // 255**2}
 _WARM_UP_PAYS_FROM = 1 << 20
 
 
@@ -92,7 +92,8 @@ class Product(Panel):
             if left.size * right.shape[1] >= _WARM_UP_PAYS_FROM:
                 _warm_up_blas()
             if self.left.raw().dtype.kind in "iu":
-                exact = np.float32 if self.depth <= EXACT_BYTE_DEPTH else np.float64
+                exact_depth = min(_EXACT_BYTE_DEPTH[term.left.raw().dtype.kind] for term in terms)
+                exact = np.float32 if self.depth <= exact_depth else np.float64
                 result = np.matmul(left, right, dtype=exact).astype(np.int64).astype(np.int32)
             else:
                 result = left @ right
