@@ -139,7 +139,8 @@ def test_from_integers(pair, numbers, mode, saturate):
         (-math.inf, "bf16", -float(FORMATS["bf16"][2]), -math.inf),
         (math.nan, "f16", math.nan, math.nan),
         (math.nan, "i32", 0, 0),
-        (-math.inf, "i64", -(2**63), 0),
+        (-math.inf, "i64", -(2**63), -(2**63)),
+        (math.inf, "ui8", 255, 255),
         (math.inf, "hif8", 32768, math.inf),
         (math.nan, "hif8", math.nan, math.nan),
     ],
@@ -245,3 +246,38 @@ def test_small_whole_numbers_survive_the_narrow_formats(arch, other, wide, narro
     text = there_and_back(wide, narrow, lanes)
     np.testing.assert_array_equal(kernel(text, arch=arch).run(x=x)["y"], x)
     assert set(codes(text, arch=other)) == {"dtype"}
+
+
+@pytest.mark.parametrize(
+    ("arch", "source", "target", "rows", "scratch", "wanted"),
+    [
+        ("a3", "f32", "i16", 1, True, [-1, 0, 0, -25536, -1]),
+        ("a3", "f32", "i16", 1, False, [32767, -32768, 0, -25536, 24064]),
+        ("a3", "f16", "i8", 1, True, [-1, 0, 0, 64, -1]),
+        ("a3", "f16", "ui8", 1, False, [255, 0, 0, 64, 255]),
+        ("a5", "f32", "i16", 1, False, [-1, 0, 0, -25536, 24064]),
+        ("a5", "f16", "i16", 1, False, [-1, 0, 0, -25536, -1]),
+        ("a5", "f16", "i8", 1, False, [-1, 0, 0, 64, -1]),
+        ("a5", "f32", "i16", 2, False, [32767, -32768, 0, -25536, 24064]),
+    ],
+)
+def test_infinities_without_saturation(arch, source, target, rows, scratch, wanted):
+    src, valid = blank(source, (rows, 32), (rows, 5)), (rows, 5)
+    src.values[:, :5] = [math.inf, -math.inf, math.nan, 40000, 3e9 if source == "f32" else math.inf]
+    tiles = {"src": src, "tmp": blank("i32"), "dst": blank(target, (rows, 32), valid)}
+    got = run(arch, "tcvt", ["src", "tmp"] if scratch else ["src"], attrs="{satmode = OFF}", **tiles)
+    assert got[0, :5].tolist() == wanted
+
+
+@pytest.mark.parametrize("mode", ["ROUND", "FLOOR", "CEIL", "TRUNC"])
+@pytest.mark.parametrize(("narrow", "values"), [("f8E4M3FN", [16.5, 17, 17.5]), ("f8E5M2", [8.5, 9, 9.5])])
+def test_a5_rounds_fp8_to_nearest_whatever_the_mode(narrow, values, mode):
+    text = f""".arg x : in f32[1, 32]
+        .arg y : out f32[1, 32]
+        t = tload x
+        small = tcvt t {{rmode = {mode}}} : vec {narrow}[1, 32]
+        t = tcvt small
+        tstore t, y"""
+    got = kernel(text, arch="a5").run({"x": np.resize(np.float32(values), (1, 32))})["y"]
+    below = values[1] - 1
+    assert got[0, :3].tolist() == [below, below, below + 2]

@@ -150,10 +150,32 @@ def test_a_scalar_is_first_converted_to_the_element_type():
     assert run("a3", "tsubs", ("a", 2049.0), a=a, dst=blank("f16"))[0, 0] == 0
 
 
-@pytest.mark.parametrize(("dtype", "value", "on_a3"), [("i32", 2**24 + 1, 2**24), ("i16", 2049, 2048)])
-def test_a3_divides_integers_as_floats(dtype, value, on_a3):
-    a = Tile(np.full_like(sample(dtype), value))
-    assert [run(arch, "tdivs", ("a", 1), a=a, dst=blank(dtype))[0, 0] for arch in ("a3", "a5")] == [on_a3, value]
+@pytest.mark.parametrize(
+    ("arch", "name", "dtype", "a", "b", "want"),
+    [
+        ("a3", "tdivs", "i32", 2**24 + 1, 1, 2**24 + 1),
+        ("a3", "tdivs", "i16", -9887, 3, -3295),
+        ("a3", "trems trem", "i32", -7, 3, 2),
+        ("a3", "trems trem", "i32", 2**24 + 1, 2, 0),
+        ("a5", "trems trem", "i32", 2**24 + 1, 2, 1),
+        ("a5", "trems trem", "i64", -7, 3, -1),
+        ("a5", "trems trem", "i64", 7, -3, 1),
+        ("a5", "trems trem tdivs tdiv", "i64", -7, 0, 0),
+        ("a5", "trems trem tdivs tdiv", "ui64", 7, 0, 0),
+        ("a5", "tdivs tdiv", "i64", -(2**63), -1, -(2**63)),
+        ("a5", "tdivs tdiv", "ui64", 2**64 - 1, 3, (2**64 - 1) // 3),
+        ("a5", "tshls tshl", "i64", 3, 65, 6),
+        ("a5", "tshrs tshr", "i64", -8, 64, -8),
+        ("a5", "tshrs tshr", "i64", -8, -1, -1),
+        ("a5", "tshrs tshr", "ui64", 2**63, 127, 1),
+    ],
+)
+def test_integer_edges(arch, name, dtype, a, b, want):
+    first, second, dst = (blank(dtype, (1, 16), None) for _ in range(3))
+    first.values[:], second.values[:] = a, b
+    for mnemonic in name.split():
+        ins = ("a", b) if mnemonic.endswith("s") else "ab"
+        assert run(arch, mnemonic, ins, a=first, b=second, dst=dst)[0, 0] == want
 
 
 def test_a3_divides_in_place_by_the_reciprocal():
@@ -472,3 +494,27 @@ def test_operands_that_do_not_fit(arch, name, a, b, want):
 def test_an_empty_valid_region_does_nothing():
     got = run("a3", "tadd", "aa", a=Tile(sample("f32"), (0, COLS)), dst=blank("f32", valid=(0, COLS)))
     assert (got == UNTOUCHED).all()
+
+
+@pytest.mark.parametrize("stated", ["", ": vec f32[8, 8]"])
+@pytest.mark.parametrize("sources", ["small, large", "large, small"])
+@pytest.mark.parametrize("small", ["[4, 8]", "[8, 8]\nset_validshape small, 4, 8"])
+def test_an_inferred_partial_result_covers_both_sources(small, sources, stated):
+    text = f""".arg y : out f32[8, 8]
+        small = texpands 1 : vec f32{small}
+        large = texpands 2 : vec f32[8, 8]
+        both = tpartadd {sources} {stated}
+        tstore both, y"""
+    assert kernel(text).run()["y"][:, 0].tolist() == [3] * 4 + [2] * 4
+
+
+def test_a_partial_result_follows_sources_that_were_resized():
+    text = """.arg y : out f32[8, 8]
+        total = texpands 1 : vec f32[8, 8]
+        small = texpands 1 : vec f32[4, 8]
+        total = tadds small, 0
+        large = texpands 2 : vec f32[8, 8]
+        both = tpartadd total, large
+        both = tpartadd both, small
+        tstore both, y"""
+    assert kernel(text).run()["y"][:, 0].tolist() == [4] * 4 + [2] * 4

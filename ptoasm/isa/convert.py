@@ -9,9 +9,9 @@ from ptoasm.isa.call import Call
 from ptoasm.isa.operands import In, Out, Tmp, everywhere
 from ptoasm.isa.rules import ROW_MAJOR, either, scratch_holds
 from ptoasm.isa.table import Attr, Fault, Result, instruction
-from ptoasm.machine.dtypes import DTYPES, ELEMENT_TYPES, F16, F32, I4X2, I8, I16, Array, DType
+from ptoasm.machine.dtypes import DTYPES, ELEMENT_TYPES, F16, F32, I4X2, I8, I16, I32, Array, DType
 from ptoasm.machine.rounding import convert
-from ptoasm.machine.targets import A3, A5, CPU, REPEAT_BYTES
+from ptoasm.machine.targets import A3, A5, CPU, REPEAT_BYTES, Target
 from ptoasm.machine.tiles import Tile, Window, align_up, ceil_div
 
 
@@ -51,6 +51,16 @@ PAIRS = {
 }
 # Without scratch, a3 can keep the low bits for these pairs only, and saturates other integers.
 A3_WRAPS = _pairs(f16="i8 ui8 i16", f32="i16", i32="i16", i64="i32")
+# The routines that keep the low bits by way of a wider integer, so that infinity becomes -1 as in PyTorch.
+WRAPS_THROUGH = {
+    A3: {(F32, I16): I32, (F16, I16): I32, (F16, I8): I32},
+    A5: {(F32, I16): I32, (F16, I16): I32, (F16, I8): I16},
+}
+# The pairs that a chip rounds to nearest, ties to even, under these modes too.
+NEAREST_UNDER: dict[Target, dict[tuple[DType, DType], tuple[str, ...]]] = {
+    A3: {(F16, I4X2): ("ODD", "NONE")},
+    A5: dict.fromkeys(_pairs(f32="f8e4m3fn f8e5m2"), ("ROUND", "FLOOR", "CEIL", "TRUNC")),
+}
 MOST_REPEATS = 255
 
 ROUNDING = Attr(
@@ -77,7 +87,7 @@ def _legal_pair(call: Call) -> Iterator[Fault]:
 
 
 def _uses_scratch(call: Call) -> bool:
-    return call.target is A3 and call.attrs["satmode"] == "OFF" and _pair(call) in ((F16, I16), (F16, I8), (F32, I16))
+    return call.target is A3 and call.attrs["satmode"] == "OFF" and _pair(call) in WRAPS_THROUGH[A3]
 
 
 def _scratch_bytes(call: Call) -> int:
@@ -89,6 +99,16 @@ def _scratch_bytes(call: Call) -> int:
     repeats, rest = divmod(dst.cols, lanes)
     ends = 4 * (min(dst.rows, MOST_REPEATS) - 1) * call.tile("src").type.cols + align_up(4 * rest, 32)
     return max(REPEAT_BYTES * min(repeats, MOST_REPEATS), ends if rest else 0)
+
+
+def _wider_step(call: Call) -> DType | None:
+    """The integer type that a cast without saturation passes through. a5 has that routine for unbroken rows only."""
+    tiles = call.tile("src"), call.tile("dst")
+    unbroken = all(tile.type.rows == 1 for tile in tiles) or all(
+        tile.type.valid_cols == tile.type.cols == tile.cols for tile in tiles
+    )
+    taken = "tmp" in call.args if call.target is A3 else unbroken
+    return WRAPS_THROUGH.get(call.target, {}).get(_pair(call)) if taken else None
 
 
 def _same_values(call: Call, tile: Tile) -> Window:
@@ -113,8 +133,12 @@ def _same_values(call: Call, tile: Tile) -> Window:
 """,
 )
 def tcvt(src: Array, *, rmode: str, satmode: str, call: Call) -> Array:
-    """dst = src in the type of dst. ROUND takes ties away from zero; f32 to f32 rounds to a whole number"""
+    """dst = src in the type of dst. ROUND takes ties away from zero; f32 to f32 rounds to a whole number; fp8 ignores the mode"""
     source, target = pair = _pair(call)
+    if rmode in NEAREST_UNDER.get(call.target, {}).get(pair, ()):
+        rmode = "RINT"
+    if satmode == "OFF" and (wider := _wider_step(call)):
+        src, source = convert(src, source, wider, rmode, saturate=call.target is A3), wider
     can_wrap = call.target is not A3 or target.is_float or pair in A3_WRAPS or "tmp" in call.args
     converted = convert(src, source, target, rmode, saturate=satmode == "ON" or not can_wrap)
     return converted if source.lanes == 1 else converted[:, : call.tile("dst").cols]

@@ -30,7 +30,8 @@ from ptoasm.isa.operands import (
 from ptoasm.isa.rules import ROW_MAJOR, ref, scratch_holds
 from ptoasm.isa.table import Fault, Operand, Result, define, instruction
 from ptoasm.machine.dtypes import F16, F32, I8, I16, I32, UI8, Array
-from ptoasm.machine.targets import A3, CPU, Space
+from ptoasm.machine.rounding import convert
+from ptoasm.machine.targets import A3, A5, CPU, Space
 from ptoasm.machine.tiles import TileType, align_up, ceil_div, usual_tile
 
 PRODUCTS = on(NUMBERS, sized((*WIDE_SET, *INT64S), 2, 4, 8))
@@ -51,6 +52,31 @@ def power(a: Array, b: Array) -> Array:
         return np.power(a, b)
     # NumPy refuses negative integer powers; they truncate to 0 unless the base is 1 or -1.
     return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
+
+
+def remainder(a: Array, b: Array, *, call: Call) -> Array:
+    if call.target is A5 and call.dtype in INT64S:
+        return np.fmod(a, b)
+    if call.target is A3 and call.dtype is I32:
+        return _remainder_through_f32(a, b, whole_divisor=call.args["b"] is None)
+    return np.remainder(a, b)
+
+
+def _remainder_through_f32(a: Array, b: Array, whole_divisor: bool) -> Array:
+    """The steps of a3's routine for i32, which is exact up to 2^24. Only a scalar divisor keeps all its bits."""
+    dividend, divisor = a.astype(np.float32), np.asarray(b, np.float32)
+    quotient = convert(np.nan_to_num(dividend / divisor), F32, I32, "FLOOR")
+    rest = convert(dividend, F32, I32) - quotient * (b if whole_divisor else convert(divisor, F32, I32))
+    rest = rest.astype(np.float32)
+    return convert(np.where(rest * divisor < 0, rest + divisor, rest), F32, I32)
+
+
+def _shift(move: np.ufunc) -> Callable[..., Array]:
+    def body(a: Array, b: Array, *, call: Call) -> Array:
+        shifted: Array = move(a, b & 63 if call.target is A5 and call.dtype in INT64S else b)
+        return shifted
+
+    return body
 
 
 def leaky_relu(a: Array, slope: Array) -> Array:
@@ -109,18 +135,24 @@ _pair(
     dtypes=everywhere(INTEGERS),
     checks=(scratch_holds(_like_dst),),
 )
-_pair("tshl", np.left_shift, "a << b", dtypes=SHIFTS, scalar={**SHIFTS, A3: sized(INTEGERS, 2, 4)})
+_pair(
+    "tshl",
+    _shift(np.left_shift),
+    "a << b; for 64-bit integers a5 takes b modulo 64",
+    dtypes=SHIFTS,
+    scalar={**SHIFTS, A3: sized(INTEGERS, 2, 4)},
+)
 _pair(
     "tshr",
-    np.right_shift,
-    "a >> b, arithmetic for signed types",
+    _shift(np.right_shift),
+    "a >> b, arithmetic for signed types; for 64-bit integers a5 takes b modulo 64",
     dtypes=SHIFTS,
     scalar={**SHIFTS, A3: sized(INTEGERS, 2, 4)},
 )
 _pair(
     "trem",
-    np.remainder,
-    "a - floor(a / b) * b, with the sign of b",
+    remainder,
+    "a - floor(a / b) * b, with the sign of b. On a5 an i64 remainder has the sign of a; a3 rounds i32 sources to f32",
     Tmp(supply=_remainder_scratch),
     dtypes=on((F32, I32), A5_QUOTIENTS),
     attrs=(precision("rem"),),
@@ -149,16 +181,8 @@ _entry("tdiv", divide, "a / b; integers truncate", (In("a"), In("b")), dtypes=on
 
 
 def _divide_with_scalar(a: Array, b: Array, *, call: Call) -> Array:
-    if call.target is A3 and call.dtype in (I16, I32):
-        through = np.float32 if call.dtype is I32 else np.float16
-        a, b = a.astype(through), b.astype(through)
-        return np.trunc(divide(a, b))
-    if (
-        call.target is A3
-        and call.dtype.is_float
-        and call.args["b"] is None
-        and call.tile("a").address == call.tile("dst").address
-    ):
+    in_place = call.args["b"] is None and call.tile("a").address == call.tile("dst").address
+    if call.target is A3 and call.dtype.is_float and in_place:
         return a * call.dtype.element(1 / b).astype(np.float32)  # type: ignore[arg-type, no-any-return]
     return divide(a, b)
 
@@ -167,7 +191,7 @@ for _sources in ((In("a"), Scalar("b")), (Scalar("a"), In("b"))):
     _entry(
         "tdivs",
         _divide_with_scalar,
-        "a / b; integers truncate. a3 divides i32 in f32 and i16 in f16, and in place it multiplies by 1 / b",
+        "a / b; integers truncate. In place, a3 multiplies floats by 1 / b",
         _sources,
         dtypes=on(NUMBERS, A5_QUOTIENTS),
         **DIVISION,

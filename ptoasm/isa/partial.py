@@ -66,7 +66,7 @@ def _partial(name: str, combine: Callable[[Array, Array], Array], formula: str, 
         dtypes=dtypes,
         rules=ROW_MAJOR,
         checks=(_one_covers,),
-        result=Result.like("a"),
+        result=Result.like("a")._replace(covering="b"),
         cost=cost.ADD,
     )
 

@@ -124,10 +124,16 @@ class Result(NamedTuple):
     packed: int = 1
     # Another source, which decides instead where it is wider.
     unless_wider: str | None = None
+    # Another source, which the destination covers too: each size is the larger of the two.
+    covering: str | None = None
 
     @staticmethod
     def like(name: str) -> Result:
         return Result((name, 0), (name, 1))
+
+    def deciding(self, side: tuple[str, int] | None) -> tuple[str, ...]:
+        """The sources whose largest size along one side is the destination's."""
+        return (side[0], *filter(None, [self.covering])) if side else ()
 
     def given(self, types: Mapping[str, Any]) -> Result:
         """The rule that holds for operands of these types."""

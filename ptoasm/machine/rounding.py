@@ -88,14 +88,15 @@ def _to_integer(whole: Array, target: DType, saturate: bool) -> Array:
             whole = np.clip(whole, max(target.low, own.min), min(target.high, own.max))
         return whole.astype(target.numpy)
     whole = whole.astype(np.float64)
-    if not saturate:
-        low_bits = np.fmod(np.where(np.isfinite(whole), whole, 0), 2.0**64)
-        magnitude = np.abs(low_bits).astype(np.uint64)
-        return np.where(low_bits < 0, -magnitude, magnitude).astype(target.numpy)
     result: Array = np.clip(np.where(np.isnan(whole), 0, whole), target.low, target.high).astype(target.numpy)
     if target.bits == 64:  # The largest value is no float, so clipping overshoots it.
         result[whole >= target.high] = target.high
-    return result
+    if saturate:
+        return result
+    # An infinity has no low bits to keep, so it becomes the nearest limit in either mode.
+    low_bits = np.fmod(np.where(np.isfinite(whole), whole, 0), 2.0**64)
+    magnitude = np.abs(low_bits).astype(np.uint64)
+    return np.where(np.isinf(whole), result, np.where(low_bits < 0, -magnitude, magnitude).astype(target.numpy))
 
 
 def _to_float(values: Array, target: DType, mode: str, saturate: bool) -> Array:

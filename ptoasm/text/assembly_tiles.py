@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial, reduce
 from math import ceil
 
 from ptoasm.isa.table import Result
@@ -32,7 +33,10 @@ def _packing(result: Result, dtype: DType, operands: dict[str, Expr]) -> Fractio
 def _sizes(
     result: Result, dtype: DType, operands: dict[str, Expr], size_of: Callable[[TileType, int], int]
 ) -> tuple[int, int]:
-    rows, cols = (size_of(tile_type(operands[side[0]]), side[1]) if side else 1 for side in (result.rows, result.cols))
+    rows, cols = (
+        max(size_of(tile_type(operands[name]), side[1]) for name in result.deciding(side)) if side else 1
+        for side in (result.rows, result.cols)
+    )
     return rows, ceil(cols * _packing(result, dtype, operands))
 
 
@@ -75,14 +79,15 @@ def following(span: Span, tile: Var, result: Result, operands: dict[str, Expr]) 
     for side, limit, share in sides:
         size: Expr = index(1)
         if side:
-            source = operands[side[0]]
-            size = Apply(("valid_rows", "valid_cols")[side[1]], (source,), size.type)
+            deciding = [operands[name] for name in result.deciding(side)]
+            each: list[Expr] = [Apply(("valid_rows", "valid_cols")[side[1]], (one,), size.type) for one in deciding]
+            size = reduce(partial(apply, "max"), each)
             for name, factor in (("mul", share.numerator), ("ceil_div", share.denominator)):
                 size = apply(name, size, index(factor)) if factor > 1 else size
-            if _whole_size(tile_type(source), side[1]) * share > limit:
+            if max(_whole_size(tile_type(one), side[1]) for one in deciding) * share > limit:
                 size = apply("min", size, index(limit))
         sizes.append(size)
-    sources = [tile_type(operands[side[0]]) for side in (result.rows, result.cols) if side]
+    sources = [tile_type(operands[name]) for side in (result.rows, result.cols) for name in result.deciding(side)]
     computed = any(None in (source.valid_rows, source.valid_cols) for source in sources)
     same = not computed and with_valid_region_of_sources(kind, result, operands) == kind
     return Effect(span, Act.SET_VALIDSHAPE, (tile, *sizes), follows=True, same_at_first=same)
