@@ -14,6 +14,7 @@ from ptoasm.program.flow import Flow
 from ptoasm.program.halves import divide, needs_dividing
 from ptoasm.program.nodes import Program
 from ptoasm.program.syncing import insert_flags
+from ptoasm.program.tile_arguments import store_after_last_write
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, Findings, Label, PtoError, usage_error
 from ptoasm.source.text import Source, Span
@@ -36,6 +37,7 @@ class _ForCompiler(Reading):
     def program(self, *args: Any, **named: Any) -> Program:
         program = super().program(*args, **named)
         if program.target is not CPU:
+            store_after_last_write(program)
             adapt(program)
         return program
 

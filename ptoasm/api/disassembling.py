@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ptoasm.api.kernel import Options
 from ptoasm.api.results import in_order
+from ptoasm.program.tile_arguments import store_after_last_write
 from ptoasm.source.diagnostics import Diagnostic, Findings, PtoError
 from ptoasm.source.text import Source
 from ptoasm.text.assembly_printer import print_assembly
@@ -34,5 +35,7 @@ def disassemble(source: Source, options: Options) -> Disassembly:
     diagnostics = in_order(Findings(found for program in programs.values() for found in program.diagnostics))
     if any(found.is_error for found in diagnostics):
         raise PtoError(*diagnostics)
+    for program in programs.values():
+        store_after_last_write(program)
     includes = [path for program in programs.values() for path in program.includes]
     return Disassembly("\n".join(map(print_assembly, programs.values())), list(programs), diagnostics, includes)

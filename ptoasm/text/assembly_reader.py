@@ -132,7 +132,7 @@ class Reader(Expressions):
             self.target,
             self.arguments,
             body,
-            cores=self.settings.get("cores", 1),
+            cores=self.cores or self.settings.get("cores", 1),
             constants=self.constants,
             manual=manual if sync else self.settings.get("sync", manual),
             l0_slot=self.settings.get("l0_slot", L0_SLOT_BYTES),

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection
 
-from ptoasm.isa import TABLE
-from ptoasm.machine.targets import Pipe
 from ptoasm.program.flow import Flow
 from ptoasm.program.nodes import (
     Act,
@@ -23,6 +21,7 @@ from ptoasm.program.nodes import (
     variables,
     walk,
 )
+from ptoasm.program.tile_arguments import load_before_first_use
 
 
 def settle(program: Program, filled: dict[Var, Expr], inferred: set[Var]) -> None:
@@ -40,7 +39,7 @@ def settle(program: Program, filled: dict[Var, Expr], inferred: set[Var]) -> Non
             statement.binding = Binding.LATER
     _drop_needless_following(flow, effects)
     for tile, view in filled.items():
-        _fill_before_first_use(program, flow, tile, view)
+        load_before_first_use(flow, tile, view)
     _accumulate_in_place(program, flow, inferred)
 
 
@@ -72,22 +71,6 @@ def discard(body: list[Stmt], unwanted: Collection[Stmt]) -> None:
     """Removes the statements, however deep they lie."""
     for inner in _bodies(body) if unwanted else ():
         inner[:] = [statement for statement in inner if statement not in unwanted]
-
-
-def _fill_before_first_use(program: Program, flow: Flow, tile: Var, view: Expr) -> None:
-    """A `tassign` may come after the declaration, so the load waits until the tile is wanted."""
-    uses = (
-        (position, statement)
-        for position, outer in enumerate(program.body)
-        for statement in walk([outer])
-        if type(statement) is Instr and any(tile in flow.roots(value) for value in statement.inputs())
-    )
-    position, first = next(uses, (len(program.body), None))
-    span = first.span if first else next(s.span for s in flow.statements if s.var is tile)
-    load: list[Stmt] = [Instr(span, TABLE["tload"][0], {"src": view, "dst": tile}, implicit=True)]
-    if program.manual:
-        load.append(Effect(span, Act.BARRIER, pipe=Pipe.ALL))
-    program.body[position:position] = load
 
 
 def _accumulate_in_place(program: Program, flow: Flow, inferred: set[Var]) -> None:
