@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import shutil
 from pathlib import Path
 
 from ptoasm.resources import data_dir
 from ptoasm.source.diagnostics import usage_error
+from ptoasm.source.writing import write_whole
 
 
 def programs() -> dict[str, str]:
@@ -18,7 +18,7 @@ def programs() -> dict[str, str]:
 def copy_to(folder: Path) -> tuple[list[Path], list[Path]]:
     """Copies the programs with what they include and their references. Returns the files made and those left alone."""
     root = data_dir("programs")
-    made: list[Path] = []
+    made: dict[Path, bytes] = {}
     kept: list[Path] = []
     try:
         for path in sorted(path for pattern in ("*.pto", "*.py") for path in root.rglob(pattern)):
@@ -27,11 +27,11 @@ def copy_to(folder: Path) -> tuple[list[Path], list[Path]]:
                 kept.append(target)
                 continue
             target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, target)
-            made.append(target)
+            made[target] = path.read_bytes()
     except OSError as failure:
         raise usage_error("input", f"cannot write into `{folder}`: {failure.strerror}") from None
-    return made, kept
+    write_whole(made)
+    return list(made), kept
 
 
 def help_for_missing(path: Path) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -34,6 +35,7 @@ def guarded(path: str, action: Callable[[], int], *, as_json: bool = False, outp
     except BrokenPipeError:
         raise
     except OSError as failure:
+        sys.stdout.flush()  # If this fails too, nothing more can be printed, and `main` ends the command.
         # Files that the user names report for themselves, so this is most likely standard output: say it elsewhere.
         diagnostics, status, as_json = [Diagnostic("input", f"input or output failed: {failure}")], WRONG_CALL, False
     except Exception as failure:
