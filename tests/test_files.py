@@ -2,6 +2,8 @@
 
 import pickle
 import re
+import sys
+import zipfile
 
 import ml_dtypes
 import numpy as np
@@ -13,6 +15,7 @@ from support import ROOT, cli, cli_json, findings, kernel
 import ptoasm
 from ptoasm.api.arrays import PIECE
 from ptoasm.source.layout import cells
+from ptoasm.view.terminal import print_file
 
 SCALE = ROOT / "tests/samples/scale.pto"
 ROWS = ROOT / "tests/samples/rows.pto"
@@ -55,6 +58,68 @@ def test_sources_of_both_languages_however_they_were_saved(how, tmp_path):
     np.testing.assert_allclose(ptoasm.load(path).run(x=X, n=80)["y"].reshape(X.shape), np.exp(X), rtol=1e-6)
 
 
+@pytest.mark.parametrize("encoding", ["gbk", "big5", "shift_jis"])
+def test_comments_in_any_encoding(encoding, tmp_path):
+    for sample, more, expected in (SCALE, {}, Y), (ROWS, {"n": 80}, np.exp(X)):
+        (tmp_path / "k.pto").write_bytes(sample.read_text().replace("\n", " // 行功能\r\n").encode(encoding))
+        result = ptoasm.load("k.pto").run(x=X, **more)
+        np.testing.assert_allclose(result["y"].reshape(X.shape), expected, rtol=1e-6)
+
+
+def test_a_patch_keeps_the_bytes_of_the_file(tmp_path):
+    line = b'assert 1, "' + b"\xe4\xb8" + '"; u = texp t # 指数\x1b[2J\n'.encode("gbk")
+    (tmp_path / "k.pto").write_bytes(b".arch a3\n.sync manual\n.arg x : in f32[8, 8]\nt = tload x\n" + line)
+    removed, added = cli("check", "k.pto", "--diff").stdout_bytes.splitlines(keepends=True)[-2:]
+    assert removed == b"-" + line
+    assert re.sub(rb"(set|wait)_flag MTE2, V, 0; ", b"", added) == b"+" + line and b"0; u = texp" in added
+
+
+def test_a_terminal_gets_no_control_codes_from_a_file(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    print_file("+\ta # \x1b[2J \x9b \udc9b \r.\r\n")
+    assert capsys.readouterr().out == "+\ta # \\x1b[2J \\x9b \ufffd \\r.\n"
+
+
+@pytest.mark.parametrize("command", [("asm",), ("asm", "--emit", "asm"), ("disasm",)])
+def test_printed_kernels_have_no_control_codes(command, tmp_path):
+    odd = "\x1b[2J\x9b\x07\u202e"
+    (tmp_path / "k.pto").write_text(f'.kernel "k{odd}"\n.arch a3\n.arg %"n{odd}" : i32 = 1\nassert %"n{odd}", "{odd}"')
+    result = cli(*command, "k.pto")
+    assert result.exit_code == 0 and "[2J" in result.stdout
+    assert result.output.replace("\n", "").isprintable()
+
+
+PART = """!t = {0}
+module attributes {{pto.target_arch = "{2}"}} {{
+  func.func private @put(%y: !pto.ptr<!t>) {{
+    %c0 = arith.constant 0 : index
+    %v = arith.constant {1} : !t
+    pto.store_scalar %v, %y[%c0] : !pto.ptr<!t>, !t
+    return
+  }}
+  func.func @k(%y: !pto.ptr<!t>) {{
+    func.call @put(%y) : (!pto.ptr<!t>) -> ()
+    return
+  }}
+}}
+"""
+
+
+def test_each_part_of_a_divided_file_has_its_own_names_and_target(tmp_path):
+    (tmp_path / "k.pto").write_text(PART.format("i32", 7, "a3") + "// -----\n" + PART.format("f32", 0.5, "a5"))
+    assert cli("check", "k.pto").exit_code == 0
+    kernels = [ptoasm.load("k.pto", entry=name) for name in ("k", "k#2")]
+    assert [(each.program.target.name, each.run()["y"][0]) for each in kernels] == [("a3", 7), ("a5", 0.5)]
+    for command in "asm", "disasm":
+        assert cli(command, "k.pto", "--arch", "a3", "-o", "out.pto").exit_code == 0
+        assert cli("check", "out.pto").stdout.count("ok") == 2
+
+
+def test_a_name_that_repeats_within_a_part_is_an_error():
+    (found,) = findings(2 * PART.format("i32", 7, "a3") + "// -----\n")
+    assert "defined twice" in found.message
+
+
 def test_upper_case_mnemonics_types_and_hex():
     text = re.sub(r"\b(t[a-z]{4,}|f32|vec|0x|\w+_flag|barrier)", lambda word: word[0].upper(), SCALE.read_text())
     np.testing.assert_array_equal(kernel(text.replace(".TILE", ".tile")).run(x=X)["y"], Y)
@@ -75,7 +140,7 @@ def test_joiners_and_accents_take_no_column():
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (".arch a3 # 中文\n".encode("gbk"), "not UTF-8"),
+        (".arch a3\nlet 行 = 1".encode("gbk"), "not UTF-8"),
         (".arch a3\n".encode("utf-16"), "not UTF-8"),
         (b"ML\xefR\x0dMLIR19\x00", "MLIR bytecode"),
         (b"#include <pto/pto-inst.hpp>\nusing namespace pto;\nTile<float> t;", "C++"),
@@ -163,6 +228,11 @@ def test_a_dn_tensor_is_transposed_in_raw_files_only(tmp_path):
     assert cli_json("run", "k.pto", "--in", "x=x.bin", "--expect", "x=x.npy")["ok"]
 
 
+def save_like_torch(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("x/data.pkl", pickle.dumps(Trap()))
+
+
 class Trap:
     def __reduce__(self):
         return open, ("sprung", "w")
@@ -180,6 +250,9 @@ class Trap:
         ("x.npy", lambda path: path.write_bytes(pickle.dumps(Trap())), "pickled"),
         ("x.npz", lambda path: np.savez(path, z=X), "no array called `x`"),
         ("x.npy", lambda path: (np.save(path, X), path.write_bytes(path.read_bytes()[:300])), "cut short"),
+        ("x.pt", save_like_torch, "PyTorch"),
+        ("x.bin", save_like_torch, "PyTorch"),
+        ("x.pth", lambda path: path.write_bytes(pickle.dumps(0x1950A86A20F9469CFC6C, 2)), "PyTorch"),
         ("x.csv", lambda path: path.write_text("1,2\n"), "not a NumPy file"),
         ("x.npy", lambda path: path.touch(), "not a NumPy file"),
         ("x.npy", lambda path: None, "cannot read"),

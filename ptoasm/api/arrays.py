@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,11 +16,14 @@ import numpy as np
 from ptoasm.machine.dtypes import F64, Array, DType, widen
 from ptoasm.machine.rounding import convert
 from ptoasm.source.diagnostics import Diagnostic, usage_error
+from ptoasm.source.writing import write_whole
 
 FILE_KINDS = (".npy", ".bin")
 # Large arrays are converted this many elements at a time, which stay in the cache from one pass to the next.
 PIECE = 1 << 16
 _ARRAY_MAGIC = b"\x93NUMPY"
+# How `torch.save` starts a file: as a zip archive with a pickle in a folder, or with a pickled magic number.
+_TORCH_HEAD = re.compile(rb"PK\x03\x04.{26}[^\0]*/data\.pkl|\x80.{1,10}\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8", re.S)
 
 
 def shape_text(shape: tuple[int, ...]) -> str:
@@ -46,7 +50,20 @@ def _reading(path: Path) -> Iterator[None]:
         raise usage_error("input", f"`{path}` is damaged or cut short: {failure}") from None
 
 
+def refuse_torch_file(path: Path) -> None:
+    """Names a PyTorch file as such, whatever its suffix. NumPy would take it for an archive of odd arrays."""
+    head = b""
+    with suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                head = file.read(512)
+    if _TORCH_HEAD.match(head):
+        help = 'save each tensor with `numpy.save("x.npy", tensor.float().numpy())`; leave out `.float()` for integers'
+        raise usage_error("input", f"`{path}` is a PyTorch file, which ptoasm does not read", help)
+
+
 def load_archive(path: Path) -> dict[str, Array]:
+    refuse_torch_file(path)
     with _reading(path):
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         arrays = None if isinstance(loaded, np.ndarray) else dict(loaded)
@@ -57,6 +74,7 @@ def load_archive(path: Path) -> dict[str, Array]:
 
 def load_file(path: Path, name: str, dtype: DType, count: int | None) -> tuple[Array, bool]:
     """The file's array, mapped and not read, and whether it is raw: flat, and in the order of memory."""
+    refuse_torch_file(path)
     if path.suffix.lower() != ".bin":
         with _reading(path):
             loaded = np.load(path, mmap_mode="r", allow_pickle=False)
@@ -167,25 +185,17 @@ def _save(file: BinaryIO, array: Array) -> None:
         file.write(portable(flat[start : start + PIECE]).data)
 
 
+def _save_raw(file: BinaryIO, array: Array) -> None:
+    file.write(np.ascontiguousarray(array).view(np.uint8).data)
+
+
 def write_files(contents: Mapping[Path, Array | str]) -> None:
-    """Writes all the files or none: each is first completed under another name."""
-    staged: dict[Path, Path] = {}
-    try:
-        for path, content in contents.items():
-            staged[path] = path.resolve().with_name(f".ptoasm.{len(staged)}.{os.getpid()}.part")
-            with staged[path].open("xb") as file:
-                if isinstance(content, str):
-                    file.write(content.encode())
-                elif path.suffix.lower() == ".npy":
-                    _save(file, content)
-                else:
-                    file.write(np.ascontiguousarray(content).view(np.uint8).data)
-        for path, part in staged.items():
-            with suppress(FileNotFoundError):
-                part.chmod(path.stat().st_mode)
-            part.replace(path.resolve())
-    except OSError as failure:
-        raise usage_error("input", f"cannot write `{path}`: {failure.strerror or failure}") from None
-    finally:
-        for part in staged.values():
-            part.unlink(missing_ok=True)
+    """Writes texts and arrays, all or none. A path's suffix says how an array is saved."""
+    write_whole(
+        {
+            path: content.encode()
+            if isinstance(content, str)
+            else partial(_save if path.suffix.lower() == ".npy" else _save_raw, array=content)
+            for path, content in contents.items()
+        }
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import os
 import re
+from bisect import bisect_left
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,6 @@ from ptoasm.source.files import source_from_text
 from ptoasm.source.text import Source
 
 MOST_ROUNDS = 12
-BOM = "\ufeff"
 
 
 def _lines(text: str) -> list[str]:
@@ -23,15 +23,23 @@ def _lines(text: str) -> list[str]:
 
 
 def _as_saved(source: Source) -> str:
-    """The text with its own line ends, which a patch must match. A pipe cannot be read twice."""
-    return Path(source.path).read_bytes().decode() if os.path.isfile(source.path) else source.text
+    """The text with its own line ends and bytes, which a patch must match. A pipe cannot be read twice."""
+    if not os.path.isfile(source.path):
+        return source.text
+    return Path(source.path).read_bytes().decode(errors="surrogateescape")
+
+
+def _as_read(saved: str) -> str:
+    """The text as the readers see it, with replacement characters for the bytes that are not UTF-8."""
+    return saved.encode(errors="surrogateescape").decode("utf-8-sig", "replace")
 
 
 def _insert(lines: list[str], fix: Insertion, separator: str) -> None:
     """Keeps the file's own indentation and line ends."""
     number = fix.before.line - 1
     line = lines[number]
-    column = fix.before.column - 1 + (not number and line.startswith(BOM))
+    # A byte order mark or bytes that are not UTF-8 make the saved line longer than the one that was read.
+    column = bisect_left(range(len(line)), fix.before.column, key=lambda end: len(_as_read(line[: end + 1])))
     lead = line[:column]
     if lead.strip():
         lines[number] = lead + "".join(text + separator for text in fix.lines) + line[column:]
@@ -45,7 +53,7 @@ def patch(source: Source, options: Options, arguments: Mapping[str, Any], **how:
     originals: dict[str, list[str]] = {}
     texts: dict[str, list[str]] = {}
     for _ in range(MOST_ROUNDS):
-        edited = {path: source_from_text(path, "".join(lines).removeprefix(BOM)) for path, lines in texts.items()}
+        edited = {path: source_from_text(path, _as_read("".join(lines))) for path, lines in texts.items()}
         reports, left = check_source(
             Source(source.path, edited.get(source.path, source).text, edited), options, arguments, mending=True, **how
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -37,7 +36,7 @@ def asm(
     from ptoasm.api.assembling import assemble
     from ptoasm.cli import outcome, parsing
     from ptoasm.view import state
-    from ptoasm.view.terminal import make_console, progress_bar, show, show_diagnostics
+    from ptoasm.view.terminal import make_console, print_file, progress_bar, show, show_diagnostics
 
     def convert() -> int:
         options, source = parsing.kernel_options(define, arch, entry, cores, sync, l0_slot), parsing.open_source(file)
@@ -60,7 +59,7 @@ def asm(
         if path:
             show(console, state.verdict(file, diagnostics, f"wrote {output} for {target}", console.width))
         else:
-            sys.stdout.buffer.write(text.encode())
+            print_file(text)
         return outcome.OK
 
     raise typer.Exit(outcome.guarded(file, convert, as_json=as_json, output_is_data=output in (None, "-")))

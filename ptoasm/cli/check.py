@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from functools import partial
 from typing import Annotated
 
@@ -33,7 +32,7 @@ def check(
     from ptoasm.api.kernel import check_source
     from ptoasm.cli import outcome, parsing
     from ptoasm.view import records, state
-    from ptoasm.view.terminal import make_console, progress_bar, show, show_diagnostics
+    from ptoasm.view.terminal import make_console, print_file, progress_bar, show, show_diagnostics
 
     def check_file(path: str) -> int:
         options = parsing.kernel_options(define, arch, entry, cores, sync, l0_slot)
@@ -56,8 +55,7 @@ def check(
             name = f"{path} ({report.program.name})" if len(reports) > 1 else path
             show(console, state.verdict(name, report.diagnostics, state.coverage(report), console.width))
         if patch:
-            sys.stdout.flush()
-            sys.stdout.buffer.write(patch.encode())
+            print_file(patch)
         return outcome.status_of(diagnostics)
 
     statuses = [

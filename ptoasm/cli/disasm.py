@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 
 import typer
@@ -22,7 +21,7 @@ def disasm(
     from ptoasm.api.disassembling import disassemble
     from ptoasm.api.kernel import Options
     from ptoasm.cli import outcome, parsing
-    from ptoasm.view.terminal import make_console, show_diagnostics
+    from ptoasm.view.terminal import make_console, print_file, show_diagnostics
 
     def convert() -> int:
         options, source = Options(arch=arch, entry=entry), parsing.open_source(file)
@@ -36,7 +35,7 @@ def disasm(
             return outcome.print_json(file, diagnostics, {"kernels": kernels, **result})
         show_diagnostics(make_console(errors=True), diagnostics)
         if not path:
-            sys.stdout.buffer.write(text.encode())
+            print_file(text)
         return outcome.OK
 
     raise typer.Exit(outcome.guarded(file, convert, as_json=as_json, output_is_data=True))

@@ -84,6 +84,7 @@ def arguments(scalars: list[str] | None, buffers: list[str] | None) -> dict[str,
     given: dict[str, Any] = {}
     for text in filter(_is_archive, buffers or ()):
         if not text.lower().endswith(".npz"):
+            arrays.refuse_torch_file(Path(text))
             raise usage_error("syntax", f"`--in {text}` must have the form `--in NAME=SOURCE` or `--in FILE.npz`")
         given |= arrays.load_archive(Path(text))
     named = pairs("--in", [text for text in buffers or () if not _is_archive(text)], "NAME=SOURCE")

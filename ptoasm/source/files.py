@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ptoasm.source import limits
-from ptoasm.source.diagnostics import Diagnostic, PtoError, error, size_text, usage_error
+from ptoasm.source.diagnostics import error, size_text, usage_error
 from ptoasm.source.text import Source, Span
 
 
@@ -17,15 +17,8 @@ def read_source(path: str) -> Source:
         raise error("limit", f"`{path}` is larger than {size_text(limits.FILE_BYTES)}, the limit for a source file")
     if data.startswith(b"ML\xefR"):
         raise error("syntax", f"`{path}` is MLIR bytecode, not text", help="have the compiler print the IR as text")
-    try:
-        source = source_from_text(path, data.decode("utf-8-sig"))
-    except UnicodeDecodeError as failure:
-        readable = source_from_text(path, failure.object[: failure.start].decode())
-        place = Span(readable, len(readable.text), len(readable.text))
-        label = f"byte 0x{failure.object[failure.start]:02x} follows"
-        raise PtoError(
-            Diagnostic("syntax", f"`{path}` is not UTF-8 text", place, label, help="save the file as UTF-8")
-        ) from None
+    # Comments may be in any encoding. Elsewhere the parser refuses the replacement character.
+    source = source_from_text(path, data.decode("utf-8-sig", "replace"))
     _require_parsable_size(source)
     return source
 

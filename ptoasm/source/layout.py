@@ -25,6 +25,11 @@ def harmless(text: str) -> str:
     return _CONTROL.sub(lambda match: _TAB if match[0] == "\t" else ascii(match[0])[1:-1], text)
 
 
+def harmless_lines(text: str) -> str:
+    """Like `harmless`, for a whole file: tabs and line ends stay."""
+    return _CONTROL.sub(lambda match: match[0] if match[0] in "\t\n" else harmless(match[0]), text)
+
+
 def cells(text: str) -> int:
     """How many columns of a terminal the text takes."""
     if text.isascii():

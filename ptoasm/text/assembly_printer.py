@@ -32,6 +32,7 @@ from ptoasm.program.nodes import (
     ViewType,
     While,
 )
+from ptoasm.source.layout import harmless_lines
 from ptoasm.text.assembly_print_effects import effect_text
 from ptoasm.text.assembly_print_expressions import ExpressionPrinter
 from ptoasm.text.assembly_print_folding import Folding, straight
@@ -47,7 +48,7 @@ WIDTH = 120
 
 def print_assembly(program: Program) -> str:
     """A tile that has been placed is printed with its address."""
-    return "".join(f"{line}\n" for line in _Printer(program).kernel())
+    return harmless_lines("".join(f"{line}\n" for line in _Printer(program).kernel()))
 
 
 class _Printer:

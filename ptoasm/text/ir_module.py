@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import re
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from ptoasm.machine.targets import TARGETS, CoreKind, Target
@@ -14,6 +18,7 @@ from ptoasm.text.parsing import token_span
 
 ENTRY_MARKS = ("pto.entry", "pto.kernel", "pto.aicore", "hacc.entry")
 HALVES = {"_aic": "_aiv", "_aiv": "_aic"}
+_DIVIDER = re.compile(r"// -----[ \t]*$", re.MULTILINE)
 
 
 class Parameter(NamedTuple):
@@ -45,13 +50,37 @@ def entry_name(entry: Entry) -> str:
     return entry[0].name.removesuffix("_aic") if len(entry) > 1 else entry[0].name
 
 
+def read_modules(source: Source) -> list[Module]:
+    """The file as one module, or one for each part between `// -----` lines if the parts do not fit together.
+
+    MLIR's tools read such parts as separate files, so they may repeat names and differ in their targets.
+    """
+    operations = parse_ir(source)
+    dividers = [match.start() for match in _DIVIDER.finditer(source.text)]
+    modules: list[Module] = []
+    names: set[str] = set()
+    clash = False
+    for _, group in groupby(operations, lambda operation: bisect_right(dividers, operation.start)):
+        part = list(group)
+        modules.append(module := Module(source, part, modules[-1].aliases if modules else {}))
+        defined = {name for name, function in module.functions.items() if function.body is not None}
+        defined |= {operation.name for operation in part if operation.written.type == "ALIAS"}
+        clash |= not names.isdisjoint(defined)
+        names |= defined
+    if clash or len(modules) == 1 or len({module.target for module in modules} - {None}) > 1:
+        return modules
+    return [Module(source, operations, {})]
+
+
 class Module:
-    def __init__(self, source: Source) -> None:
+    """The functions, aliases and target of some operations. `aliases` are those defined above them."""
+
+    def __init__(self, source: Source, operations: list[Operation], aliases: dict[str, Any]) -> None:
         self.source = source
-        self.aliases: dict[str, Any] = {}
+        self.aliases = dict(aliases)
         self.functions: dict[str, Function] = {}
         self.target: Target | None = None
-        self._collect(parse_ir(source), {}, 0)
+        self._collect(operations, {}, 0)
 
     def span(self, operation: Operation, caller: Span | None = None) -> Span:
         return Span(self.source, operation.start, operation.end, caller)
@@ -172,26 +201,45 @@ class Module:
         signs = ("_pipe", "sync.set", "sync.wait", "_intra_block")
         return any(operation.name.endswith(signs) for operation in self._operations(function))
 
-    def entry(self, name: str | None) -> Entry:
-        entries = self.entries()
-        if not entries:
-            raise error("syntax", "the file defines no function", Span(self.source, 0, 0))
-        names = [entry_name(entry) for entry in entries]
-        if name is None:
-            if len(entries) > 1:
-                raise usage_error(
-                    "name",
-                    f"the file has {len(entries)} entries: {', '.join(f'`{n}`' for n in names)}",
-                    f"choose one with `--entry {names[0]}`",
-                )
-            return entries[0]
-        name = name.removeprefix("@")
+    def entry_with(self, name: str) -> Entry | None:
+        """The kernel that the function of this name is, or is a half of."""
         function = self.functions.get(name)
-        for entry in entries:
+        if function is None or function.body is None:
+            return None
+        for entry in self.entries():
             callees = [self.functions[callee] for callee in self._callees(entry[0]) if callee in self.functions]
             is_half = function in callees and {callee.core for callee in callees} >= {CoreKind.CUBE, CoreKind.VECTOR}
-            if name == entry_name(entry) or function in entry or (is_half and function and function.core):
+            if function in entry or (is_half and function.core):
                 return entry
-        if function is None or function.body is None:
-            raise usage_error("name", f"the file has no function `{name}`", nearest(name, self.functions))
         return self._with_other_half(function)
+
+
+class IrFile:
+    """The kernels of a PTO IR file by name. The second kernel called `k` is `k#2`, and so on."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.modules = read_modules(source)
+        self.kernels: dict[str, tuple[Module, Entry]] = {}
+        seen: Counter[str] = Counter()
+        for module in self.modules:
+            for entry in module.entries():
+                seen[name := entry_name(entry)] += 1
+                self.kernels[name if seen[name] == 1 else f"{name}#{seen[name]}"] = module, entry
+
+    def choose(self, name: str | None) -> tuple[str, Module, Entry]:
+        """The kernel that `--entry` asks for, with its name and its module."""
+        if not self.kernels:
+            raise error("syntax", "the file defines no function", Span(self.source, 0, 0))
+        first = next(iter(self.kernels))
+        if name is None and len(self.kernels) > 1:
+            message = f"the file has {len(self.kernels)} entries: {', '.join(f'`{known}`' for known in self.kernels)}"
+            raise usage_error("name", message, f"choose one with `--entry {first}`")
+        name = first if name is None else name.removeprefix("@")
+        if name in self.kernels:
+            return name, *self.kernels[name]
+        for module in self.modules:
+            if entry := module.entry_with(name):
+                return entry_name(entry), module, entry
+        known = [*self.kernels, *(function for module in self.modules for function in module.functions)]
+        raise usage_error("name", f"the file has no function `{name}`", nearest(name, known))

@@ -67,7 +67,14 @@ def types_of(values: Iterable[Value]) -> str:
 
 
 def quoted(text: str) -> str:
-    return '"' + re.sub(r'[\x00-\x1f"\\\x7f]', lambda match: f"\\{ord(match[0]):02X}", text) + '"'
+    """An MLIR string. Quotes, backslashes and all that does not print are given as bytes in hexadecimal."""
+
+    def spelled(character: str) -> str:
+        if character.isprintable() and character not in '"\\':
+            return character
+        return "".join(f"\\{byte:02X}" for byte in character.encode(errors="replace"))
+
+    return '"' + "".join(map(spelled, text)) + '"'
 
 
 class Carried(Node):

@@ -183,7 +183,7 @@ def _core_attribute(kind: CoreKind) -> str:
     return f"pto.kernel_kind = #pto.kernel_kind<{kind}>"
 
 
-def _half_names(flow: Flow, name: str) -> dict[CoreKind, str] | None:
+def _half_names(flow: Flow, name: str, taken: set[str]) -> dict[CoreKind, str] | None:
     """The names of a function for each half, where sections will not do.
 
     They have no names, and the official compiler takes neither queues nor `scf.while` in them.
@@ -192,20 +192,24 @@ def _half_names(flow: Flow, name: str) -> dict[CoreKind, str] | None:
     given = {s.core: _symbol(s.name) for s in scopes if s.name.removeprefix("section.") != s.core and s.name != name}
     if given or any(type(s) is While or (type(s) is Effect and s.act is Act.INIT_QUEUE) for s in flow.statements):
         names = {kind: given.get(kind, name + suffix) for kind, suffix in HALF_SUFFIXES.items()}
-        return names if len({name, *names.values()}) == 3 else {k: name + s for k, s in HALF_SUFFIXES.items()}
+        are_free = len({name, *names.values()}) == 3 and taken.isdisjoint(names.values())
+        return names if are_free else {k: name + s for k, s in HALF_SUFFIXES.items()}
     return None
 
 
-def _kernel(program: Program, aliases: dict[TileType, str]) -> Iterator[Line]:
+def _kernel(program: Program, aliases: dict[TileType, str], taken: set[str]) -> Iterator[Line]:
+    """A kernel's functions. `taken` holds the names of the module's other functions, and gains these."""
     flow = Flow(program)
     census, name = Census(flow), _symbol(program.name)
+    while name in taken:
+        name += "_"
     entry = _Function(name, census, aliases)
     attributes = ["pto.entry"]
     halves: dict[CoreKind, _Function] = {}
     if kind := lone_core(flow):
         attributes.append(_core_attribute(kind))
         entry.write(kind)
-    elif names := _half_names(flow, name):
+    elif names := _half_names(flow, name, taken):
         for kind, peer in zip(names, reversed(names.values())):
             halves[kind] = _Function(names[kind], census, aliases)
             halves[kind].write(kind, peer)
@@ -214,6 +218,7 @@ def _kernel(program: Program, aliases: dict[TileType, str]) -> Iterator[Line]:
         for kind in HALF_SUFFIXES:
             with entry.out.region(entry.out.effect(f"pto.section.{kind}")):
                 entry.write(kind)
+    taken.update([name, *(half.name for half in halves.values())])
     attributes += _notes(
         name=program.name if name != program.name else None,
         cores=program.cores,
@@ -230,7 +235,8 @@ def _kernel(program: Program, aliases: dict[TileType, str]) -> Iterator[Line]:
 def print_ir(programs: Sequence[Program]) -> list[Line]:
     """The module's lines, each with the place that it comes from. The programs are placed, and for one chip."""
     aliases: dict[TileType, str] = {}
-    functions = [line for program in programs for line in (("", None), *_kernel(program, aliases))][1:]
+    taken: set[str] = set()
+    functions = [line for program in programs for line in (("", None), *_kernel(program, aliases, taken))][1:]
     used = {name for text, _ in functions for name in re.findall(r"!\w+", text)}
     head = [f"{name} = {tile_text(kind)}" for kind, name in aliases.items() if name in used]
     head += [*[""] * bool(head), f'module attributes {{pto.target_arch = "{programs[0].target}"}} {{']

@@ -185,6 +185,15 @@ def _signature(text: str) -> list[str]:
     return split_list(text[1:])
 
 
+_ESCAPES = re.compile(r'(?:\\[\da-fA-F]{2})+|\\["\\nt]')
+
+
+def _unescaped(match: re.Match[str]) -> str:
+    if len(match[0]) == 2:
+        return {"n": "\n", "t": "\t"}.get(match[0][1], match[0][1])
+    return bytes.fromhex(match[0].replace("\\", "")).decode(errors="replace")
+
+
 def literal(item: Any, aliases: dict[str, Any], span: Span, depth: int = 0) -> Any:
     if depth > limits.NESTING:
         raise error("limit", f"brackets nest more than {limits.NESTING} deep", span)
@@ -192,7 +201,7 @@ def literal(item: Any, aliases: dict[str, Any], span: Span, depth: int = 0) -> A
         case "NUMBER":
             return number(item.value, span)
         case "STRING":
-            return item.value[1:-1].replace('\\"', '"').replace("\\n", "\n").replace("\\0A", "\n")
+            return _ESCAPES.sub(_unescaped, item.value[1:-1])
         case "SYMBOL":
             return item.value[1:].strip('"')
         case "ATTRIBUTE":

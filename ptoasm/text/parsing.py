@@ -41,6 +41,8 @@ def syntax_error(source: Source, failure: UnexpectedInput, words: Mapping[str, s
     if isinstance(failure, UnexpectedCharacters):
         character = source.text[failure.pos_in_stream or 0]
         span = Span(source, failure.pos_in_stream or 0, (failure.pos_in_stream or 0) + 1)
+        if character in "\ufffd\0":
+            return PtoError(Diagnostic("syntax", f"`{source.path}` is not UTF-8 text", span, help="save it as UTF-8"))
         shown = f"`{character}`" if character.isascii() and character.isprintable() else f"U+{ord(character):04X}"
         message = "this string has no closing quote" if character == '"' else f"unexpected character {shown}"
         return PtoError(Diagnostic("syntax", message, span))

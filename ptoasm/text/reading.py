@@ -13,7 +13,7 @@ from ptoasm.source.diagnostics import Diagnostic, PtoError, error, usage_error
 from ptoasm.source.text import Source, Span
 
 if TYPE_CHECKING:
-    from ptoasm.text.ir_module import Module
+    from ptoasm.text.ir_module import IrFile
 
 _FIRST_TOKEN_OF_IR = re.compile(
     r"""(\s|//.*+)*+("?(builtin\.)?module\b(?!\s*=)|"?func\.func\b|![\w.]+\s*=|\#[\w.]+\s*=\s*(loc\(|[#{\["<\d]))"""
@@ -38,23 +38,20 @@ class Reading:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._module: Module | None = None
+        self._ir: IrFile | None = None
         if is_ir(source):
             from ptoasm.text import ir_module
 
-            self._module = ir_module.Module(source)
+            self._ir = ir_module.IrFile(source)
 
     def entries(self) -> list[str | None]:
         """The names by which to ask for each kernel; None where there is no choice."""
-        if not self._module:
+        if not self._ir:
             from ptoasm.text.assembly_entries import kernel_names
 
             with _naming_cpp(self.source):
                 return [*kernel_names(self.source)] or [None]
-        from ptoasm.text.ir_module import entry_name
-
-        found = self._module.entries()
-        return [entry_name(entry) for entry in found] if len(found) > 1 else [None]
+        return [*self._ir.kernels] if len(self._ir.kernels) > 1 else [None]
 
     def program(
         self,
@@ -64,8 +61,8 @@ class Reading:
         sync: str | None = None,
         cores: int | None = None,
     ) -> Program:
-        if self._module:
-            return _read_ir(self._module, entry, target, defines or {}, sync)
+        if self._ir:
+            return _read_ir(self._ir, entry, target, defines or {}, sync)
         from ptoasm.text.assembly_reader import read_assembly
 
         with _naming_cpp(self.source):
@@ -90,9 +87,10 @@ def _naming_cpp(source: Source) -> Iterator[None]:
 
 
 def _read_ir(
-    module: Module, entry: str | None, target: Target | None, defines: Mapping[str, int | float], sync: str | None
+    file: IrFile, entry: str | None, target: Target | None, defines: Mapping[str, int | float], sync: str | None
 ) -> Program:
     from ptoasm.text import ir_memory, ir_scalars, ir_sync
+    from ptoasm.text.ir_module import entry_name
     from ptoasm.text.ir_reader import Reader
 
     if defines:
@@ -102,7 +100,9 @@ def _read_ir(
             "give a scalar argument with `--arg`",
         )
     handlers = {**ir_scalars.HANDLERS, **ir_memory.HANDLERS, **ir_sync.HANDLERS}
-    program = Reader(module, target or module.target or A3, handlers).read(module.entry(entry))
+    name, module, functions = file.choose(entry)
+    program = Reader(module, target or module.target or A3, handlers).read(functions)
+    program.name += name.removeprefix(entry_name(functions))
     if not (target or module.target):
         program.diagnostics.append(
             Diagnostic(

@@ -14,7 +14,7 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 
 from ptoasm.source.diagnostics import Diagnostic
-from ptoasm.source.layout import Line, cells, harmless, lay_out
+from ptoasm.source.layout import Line, cells, harmless, harmless_lines, lay_out
 
 # The roles that parts of a line can have. Any other role is itself a Rich style.
 STYLES = {
@@ -54,6 +54,16 @@ def show(console: Console, lines: Iterable[Line]) -> None:
         ]
         segments.append(Segment.line())
     console.print(Segments(segments), crop=False)
+
+
+def print_file(text: str) -> None:
+    """Prints the content of a file: byte for byte, but to a terminal with its control codes spelled out."""
+    data = text.encode(errors="surrogateescape")
+    if sys.stdout.isatty():
+        data = harmless_lines(data.decode(errors="replace").replace("\r\n", "\n")).encode()
+    sys.stdout.flush()
+    sys.stdout.buffer.write(data)
+    sys.stdout.flush()
 
 
 def show_diagnostics(console: Console, diagnostics: Iterable[Diagnostic]) -> None:
