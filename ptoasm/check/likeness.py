@@ -23,7 +23,7 @@ from ptoasm.isa.table import Role
 from ptoasm.machine.dtypes import INDEX, DType
 from ptoasm.program.flow import BLOCK, Flow, needed_by
 from ptoasm.program.nodes import Act, Apply, Effect, Expr, For, Instr, Let, Stmt, While
-from ptoasm.program.scalars import apply, index
+from ptoasm.program.scalars import apply, index, risky_operands
 from ptoasm.source.diagnostics import Findings
 
 # Where no two of the first few blocks are alike, outlines only add to the work.
@@ -41,18 +41,10 @@ def _shaping(expression: Expr) -> Iterator[Expr]:
         yield from _shaping(arg)
 
 
-def _divisors(expression: Expr) -> Iterator[Expr]:
-    if type(expression) is Apply:
-        if "div" in expression.op or "rem" in expression.op:
-            yield expression.args[1]
-        for arg in expression.args:
-            yield from _divisors(arg)
-
-
 def _decisions(statement: Stmt) -> Iterator[Expr]:
     for value in statement.inputs():
         yield from _shaping(value)
-        yield from _divisors(value)
+    yield from risky_operands(statement.inputs())
     if type(statement) is For:
         start, stop, step = (apply("cast", part, to=INDEX) for part in statement.inputs())
         yield apply("max", apply("ceil_div", apply("sub", stop, start), step), index(0))

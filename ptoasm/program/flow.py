@@ -27,6 +27,7 @@ from ptoasm.program.nodes import (
     variables,
     walk,
 )
+from ptoasm.program.scalars import risky_operands
 
 # Origins are bits of a mask. Each scalar argument and each buffer that scalars are loaded from has one more.
 BLOCK = 1
@@ -172,15 +173,20 @@ class Flow(Shared):
         return self._solution[1].get(statement, 0)
 
     def steering(self, statement: Stmt) -> int:
-        """The origins that decide what a statement touches or where it goes; numbers that only enter maths do not."""
+        """The origins that decide what a statement touches or where it goes; numbers that only enter maths do not,
+        unless computing them can fail."""
         if type(statement) is Instr:
             operands = statement.operands
-            return self.origins(
+            return self._risks(statement) | self.origins(
                 operands[o.name] for o in statement.op.operands if o.name in operands and o.role is not Role.SCALAR
             )
         if type(statement) is Effect and statement.act in (Act.PRINT, Act.SET_QUANT, Act.SET_ELEMENT):
-            return self.origins(statement.args[1:2])
+            return self._risks(statement) | self.origins(statement.args[1:2])
         return self.origins(statement.inputs())
+
+    def _risks(self, statement: Stmt) -> int:
+        """The origins that decide whether a statement's scalar arithmetic fails."""
+        return self.origins(risky_operands(statement.inputs()))
 
     def on_chip(self, statement: Stmt) -> int:
         """As `steering`, but for where in global memory an instruction's transfers lie."""
@@ -207,7 +213,7 @@ class Flow(Shared):
         """The origins on which any verdict may depend."""
         mask = 0
         for statement in self.statements:
-            if type(statement) is not Let or _can_fail(statement.value):
+            if type(statement) is not Let or self._risks(statement):
                 mask |= self.steering(statement)
         return mask
 
@@ -230,16 +236,6 @@ def is_early(loop: For | While, counter: int, trips: int) -> bool:
     if not (type(loop) is For and type(loop.start) is Const and type(loop.step) is Const):
         return False
     return bool(abs(counter - loop.start.value) < trips * abs(loop.step.value))
-
-
-def _can_fail(expression: Expr) -> bool:
-    if type(expression) is not Apply:
-        return False
-    return (
-        expression.op == "element"
-        or (expression.op in ("div", "rem") and type(expression.args[1]) is not Const)
-        or any(map(_can_fail, expression.args))
-    )
 
 
 def sizes_in(expressions: Iterable[Expr]) -> Iterator[Expr]:

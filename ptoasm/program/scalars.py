@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -24,6 +24,16 @@ class Operation(NamedTuple):
     arity: int = 2
     unsigned: bool = False
     compares: bool = False
+    # For an operation that can fail: whether it has a value for a given second operand.
+    domain: Callable[[int], bool] | None = None
+
+
+def _is_divisor(value: int) -> bool:
+    return value != 0
+
+
+def _is_shift(by: int) -> bool:
+    return 0 <= by < 64
 
 
 def _quotient(a: int, b: int) -> int:
@@ -36,7 +46,7 @@ def _remainder(a: int, b: int) -> int:
 
 def _shift(function: Callable[[int, int], int]) -> Callable[[int, int], int]:
     def shift(value: int, by: int) -> int:
-        if not 0 <= by < 64:
+        if not _is_shift(by):
             raise ArithmeticError(f"a shift by {by} has no meaning")
         return function(value, by)
 
@@ -55,18 +65,18 @@ OPERATIONS = {
     "add": Operation(operator.add, "+", "arith.addi", "arith.addf"),
     "sub": Operation(operator.sub, "-", "arith.subi", "arith.subf"),
     "mul": Operation(operator.mul, "*", "arith.muli", "arith.mulf"),
-    "div": Operation(_quotient, "/", "arith.divsi"),
-    "rem": Operation(_remainder, "%", "arith.remsi"),
+    "div": Operation(_quotient, "/", "arith.divsi", domain=_is_divisor),
+    "rem": Operation(_remainder, "%", "arith.remsi", domain=_is_divisor),
     "divf": Operation(_ieee(np.divide), "/", None, "arith.divf"),
     "remf": Operation(_ieee(np.fmod), "%", None, "arith.remf"),
-    "divu": Operation(operator.floordiv, "divu", "arith.divui", unsigned=True),
-    "remu": Operation(operator.mod, "remu", "arith.remui", unsigned=True),
-    "floor_div": Operation(operator.floordiv, "floor_div", "arith.floordivsi"),
-    "ceil_div": Operation(lambda a, b: -(-a // b), "ceil_div", "arith.ceildivsi"),
-    "ceil_divu": Operation(lambda a, b: -(-a // b), "ceil_divu", "arith.ceildivui", unsigned=True),
-    "shl": Operation(_shift(operator.lshift), "<<", "arith.shli"),
-    "shr": Operation(_shift(operator.rshift), ">>", "arith.shrsi"),
-    "shru": Operation(_shift(operator.rshift), "shru", "arith.shrui", unsigned=True),
+    "divu": Operation(operator.floordiv, "divu", "arith.divui", unsigned=True, domain=_is_divisor),
+    "remu": Operation(operator.mod, "remu", "arith.remui", unsigned=True, domain=_is_divisor),
+    "floor_div": Operation(operator.floordiv, "floor_div", "arith.floordivsi", domain=_is_divisor),
+    "ceil_div": Operation(lambda a, b: -(-a // b), "ceil_div", "arith.ceildivsi", domain=_is_divisor),
+    "ceil_divu": Operation(lambda a, b: -(-a // b), "ceil_divu", "arith.ceildivui", unsigned=True, domain=_is_divisor),
+    "shl": Operation(_shift(operator.lshift), "<<", "arith.shli", domain=_is_shift),
+    "shr": Operation(_shift(operator.rshift), ">>", "arith.shrsi", domain=_is_shift),
+    "shru": Operation(_shift(operator.rshift), "shru", "arith.shrui", unsigned=True, domain=_is_shift),
     "and": Operation(operator.and_, "&", "arith.andi"),
     "or": Operation(operator.or_, "|", "arith.ori"),
     "xor": Operation(operator.xor, "^", "arith.xori"),
@@ -142,6 +152,22 @@ def apply(op: str, *args: Expr, to: DType | None = None) -> Expr:
         except ArithmeticError:
             pass
     return Apply(op, args, result)
+
+
+def risky_operands(expressions: Iterable[Expr]) -> Iterator[Expr]:
+    """The computed scalars that can make the expressions fail: divisors, shifts, indices and floats cast to integers."""
+    for node in expressions:
+        if type(node) is Apply:
+            last = node.args[-1] if node.args else None
+            if last is not None and type(last) is not Const and _can_fail(node):
+                yield last
+            yield from risky_operands(node.args)
+
+
+def _can_fail(node: Apply) -> bool:
+    if node.op in ("cast", "castu"):
+        return scalar_type(node).is_integer and not scalar_type(node.args[0]).is_integer
+    return node.op == "element" or (node.op in OPERATIONS and OPERATIONS[node.op].domain is not None)
 
 
 def index(value: int) -> Const:

@@ -13,9 +13,6 @@ from ptoasm.program.nodes import CORE_IDENTITY, Apply, Const, Expr, Var, variabl
 from ptoasm.program.scalars import OPERATIONS, index
 from ptoasm.program.syncing.bounds import Bounds, Range, is_wide
 
-# Operations that have no value for some second operands.
-_PARTIAL = ("div", "rem", "divu", "remu", "floor_div", "ceil_div", "ceil_divu", "shl", "shr", "shru")
-
 
 @dataclass(eq=False)
 class Unknown:
@@ -120,7 +117,7 @@ class Scalars:
         if type(node) is not Apply or not (node.op in OPERATIONS or node.op in CORE_IDENTITY):
             return self._unknown(node)
         args = [self.term(arg, time) for arg in node.args]
-        if node.op in _PARTIAL and (args[1].parts or args[1].constant <= 0):
+        if node.op in OPERATIONS and OPERATIONS[node.op].domain and (args[1].parts or args[1].constant <= 0):
             return self._unknown(node)
         linear = self._linear(node, args) if is_wide(node.type) else None
         return linear if linear and len(linear.parts) <= _MOST_PARTS else self._result(node, args)
