@@ -15,17 +15,12 @@ import numpy as np
 
 from ptoasm.api import arrays
 from ptoasm.api.tensors import GlobalMemory
+from ptoasm.api.tolerance import default_atol, default_rtol
 from ptoasm.machine.dtypes import DTYPES, Array, DType
-from ptoasm.machine.targets import Space
-from ptoasm.machine.tiles import TileType
 from ptoasm.program.flow import Flow
-from ptoasm.program.nodes import Instr, Program
+from ptoasm.program.nodes import Program
 from ptoasm.source.diagnostics import Diagnostic, UsageError, nearest, usage_error
 
-# By the name of the coarsest type that a kernel rounds to. The default `atol` is a share of the largest expected value.
-RTOL = {"f32": 1e-4, "f16": 2e-3, "bf16": 1.6e-2}
-COARSEST_RTOL = 0.25
-ATOL_SHARE = 0.25
 CHUNK = 1 << 20
 
 
@@ -39,9 +34,12 @@ class Comparison(NamedTuple):
     got: float
     expected: float
     rtol: float
+    # That of `first`; or in a match, the strictest of any element.
     atol: float
     # The place of `first` among the flattened elements.
     first_flat: int = 0
+    # How many of the wrong elements were never written.
+    unwritten: int = 0
 
     @property
     def diagnostic(self) -> Diagnostic | None:
@@ -52,6 +50,16 @@ class Comparison(NamedTuple):
             worst,
             f"the first is `{self.name}{arrays.shape_text(self.first)}`; the tolerance is rtol {self.rtol:.3g}, atol {self.atol:.3g}",
         ]
+        if self.unwritten:
+            what = f"nothing wrote {self.unwritten:,} of them, so on a chip they hold whatever was there before"
+            notes = [
+                what,
+                *(
+                    notes
+                    if self.unwritten < self.wrong
+                    else [f"the first is `{self.name}{arrays.shape_text(self.first)}`"]
+                ),
+            ]
         return Diagnostic(
             "mismatch",
             f"{self.wrong:,} of the {self.size:,} elements of `{self.name}` differ from what is expected",
@@ -69,22 +77,6 @@ def element_type(array: Array) -> DType:
     )
 
 
-def default_rtol(flow: Flow, result: DType) -> float:
-    if not result.is_float:
-        return 0
-    computed = (s for s in flow.statements if type(s) is Instr and not s.op.copies)
-    kinds = [s.operands[o.name].type for s in computed for o in s.op.destinations if o.name in s.operands]
-    rounded = [
-        result,
-        *(
-            kind.dtype
-            for kind in kinds
-            if isinstance(kind, TileType) and kind.space is Space.VEC and kind.dtype.is_float
-        ),
-    ]
-    return max(RTOL.get(dtype.name, COARSEST_RTOL) for dtype in rounded)
-
-
 def load_expected(path: Path, name: str, got: Array, transposed: bool = False) -> Array:
     expected, is_raw = arrays.load_file(path, name, element_type(got), got.size)
     if not is_raw:
@@ -99,32 +91,43 @@ def require_shape(name: str, got: Array, expected: Array) -> None:
 
 
 def compare(
-    flow: Flow, name: str, got: Array, expected: Any, rtol: float | None = None, atol: float | None = None
+    flow: Flow,
+    name: str,
+    got: Array,
+    expected: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    unwritten: Array | None = None,
 ) -> Comparison:
-    """NaN equals NaN. A buffer that has no declared shape may be compared with any array of its size."""
+    """Compares element by element. NaN equals NaN, and an element that `unwritten` marks equals nothing.
+
+    A buffer that has no declared shape may be compared with any array of its size.
+    """
     dtype, wanted = element_type(got), arrays.as_array(expected, name)
     wanted = arrays.portable(arrays.as_elements(wanted, name, dtype, []) if wanted.dtype.kind not in "biuf" else wanted)
     shapeless = any(a.name == name and a.is_buffer and not a.shape for a in flow.program.arguments)
     if not (shapeless and wanted.size == got.size):
         require_shape(name, got, wanted)
-    shape, got, wanted = wanted.shape, got.reshape(-1), wanted.reshape(-1)
     usual = default_rtol(flow, dtype)
     rtol = usual if rtol is None else rtol
-    if atol is None:
-        atol = (
-            min(usual, rtol) * ATOL_SHARE * float(np.abs(wanted).max(initial=0, where=np.isfinite(wanted)))
-            if usual
-            else 0
-        )
+    allowed = default_atol(wanted, min(usual, rtol)) if atol is None and usual else np.asarray(atol or 0.0)
+    atol = float(allowed.min())
+    shape, got, wanted = wanted.shape, got.reshape(-1), wanted.reshape(-1)
+    atols = np.broadcast_to(
+        allowed.reshape(-1) if allowed.size == 1 else np.broadcast_to(allowed, shape).ravel(), got.shape
+    )
+    missing = np.broadcast_to(False, got.shape) if unwritten is None else unwritten.reshape(-1)
     wrong, first, worst, worst_rank = 0, 0, 0, (False, -1.0)
     with np.errstate(all="ignore"):
         for start in range(0, got.size, CHUNK):
-            a, b = arrays.portable(got[start : start + CHUNK]), wanted[start : start + CHUNK]
+            part = slice(start, start + CHUNK)
+            a, b = arrays.portable(got[part]), wanted[part]
             error = np.abs(a.astype(np.float64) - b)
             same = (a == b) | ((a != a) & (b != b))
-            bad = ~same & ~(
-                np.isfinite(error) & (error <= atol + rtol * np.abs(b, dtype=np.float64)) & bool(atol or rtol)
+            close = (
+                np.isfinite(error) & (error <= atols[part] + rtol * np.abs(b, dtype=np.float64)) & bool(atol or rtol)
             )
+            bad = ~(same | close) | missing[part]
             ranks = np.where(bad if bad.any() else ~same, np.nan_to_num(error, nan=np.inf), 0)
             if not wrong and bad.any():
                 first = start + int(bad.argmax())
@@ -135,7 +138,17 @@ def compare(
         return Comparison(name, 0, 0, (), (), 0, 0, rtol, atol)
     where = [tuple(map(int, np.unravel_index(position, shape))) for position in (first, worst)]
     return Comparison(
-        name, got.size, wrong, where[0], where[1], float(got[worst]), float(wanted[worst]), rtol, atol, first
+        name,
+        got.size,
+        wrong,
+        where[0],
+        where[1],
+        float(got[worst]),
+        float(wanted[worst]),
+        rtol,
+        float(atols[first]) if wrong else atol,
+        first,
+        int(missing.sum()),
     )
 
 

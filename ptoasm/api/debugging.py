@@ -28,6 +28,7 @@ class Debugger(Session):
         arguments: Mapping[str, Any] | None = None,
         *,
         seed: int = 0,
+        track_stores: bool = False,
         max_steps: int = limits.STEPS,
         max_memory: int = limits.MEMORY_BYTES,
         progress: Progress | None = None,
@@ -40,7 +41,7 @@ class Debugger(Session):
             launch.undisturbed = undisturbed_tiles(launch.flow, launch)
         # The run finds a fault of a computed address only if it takes the address for new.
         launch.addresses = {}
-        self.global_memory = prepared.allocate()
+        self.global_memory = prepared.allocate(track_stores=track_stores)
         self.global_memory.settle_writable()
         self.made_up = prepared.made_up(self.global_memory)
         self._rehearsed_buffers = prepared.rehearsal.launch.buffers

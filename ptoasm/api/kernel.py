@@ -160,13 +160,18 @@ class Kernel:
         seed: int = 0,
         jobs: int | None = None,
         keep_going: bool = False,
+        track_stores: bool = False,
         max_steps: int = limits.STEPS,
         max_memory: int = limits.MEMORY_BYTES,
         progress: Progress | None = None,
         **named: Any,
     ) -> Result:
-        """Checks the kernel and runs it. A fault raises `PtoError`, unless `keep_going` is set."""
-        from ptoasm.api import running, workers
+        """Checks the kernel and runs it. A fault raises `PtoError`, unless `keep_going` is set.
+
+        It starts no process unless `jobs` asks for it. `track_stores` prepares for a comparison, which must know what
+        was never written.
+        """
+        from ptoasm.api import running
 
         if not keep_going:
             self.demand_whole()
@@ -177,9 +182,10 @@ class Kernel:
             inputs,
             self.diagnostics,
             seed=seed,
-            jobs=jobs or workers.processors(),
+            jobs=jobs or 1,
             memory_limit=max_memory,
             keep_going=keep_going,
+            track_stores=track_stores,
         )
 
     def profile(

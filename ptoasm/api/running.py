@@ -59,16 +59,19 @@ class Prepared:
         )
         self._inputs, self._seed, self._limit = inputs, seed, memory_limit
 
-    def allocate(self, *, shared: bool = False) -> GlobalMemory:
-        return GlobalMemory(
+    def allocate(self, *, shared: bool = False, track_stores: bool = False) -> GlobalMemory:
+        memory = GlobalMemory(
             self.launch, self.rehearsal.launch, self._inputs, self._seed, self._limit, exact=self.exact, shared=shared
         )
+        if track_stores:
+            memory.track_stores()
+        return memory
 
     def useful_jobs(self, jobs: int) -> int:
         """How many processes can run blocks side by side and still give the bits of one after another."""
         walk = self.rehearsal
         independent = self.exact and not (self.findings.has_errors or self.setup.plans.full.meets)
-        if not independent or not all(map(walk.log.only_summed_into, walk.log.contended)):
+        if not (independent and workers.can_fork()) or not all(map(walk.log.only_summed_into, walk.log.contended)):
             return 1
         return min(jobs, self.launch.blocks) if walk.steps >= STEPS_WORTH_FORKING else 1
 
@@ -85,6 +88,7 @@ def run(
     jobs: int,
     memory_limit: int,
     keep_going: bool,
+    track_stores: bool,
 ) -> Result:
     progress = setup.progress
     prepared = Prepared(
@@ -94,7 +98,7 @@ def run(
     if findings.has_errors and (not keep_going or any(found.code == "limit" for found in findings)):
         raise PtoError(*in_order(findings))
     jobs = prepared.useful_jobs(jobs)
-    memory = prepared.allocate(shared=jobs > 1)
+    memory = prepared.allocate(shared=jobs > 1, track_stores=track_stores)
 
     def running(done: float) -> None:
         progress(REHEARSAL_SHARE + done * (1 - REHEARSAL_SHARE))

@@ -9,7 +9,7 @@ import numpy as np
 from ptoasm.api import recipes
 from ptoasm.api.inputs import Inputs
 from ptoasm.engine.launch import Launch
-from ptoasm.machine.buffers import Buffer, zeroed_bytes
+from ptoasm.machine.buffers import UNWRITTEN, Buffer, zeroed_bytes
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.extents import row_major
 from ptoasm.machine.tiles import align_up
@@ -122,6 +122,20 @@ class GlobalMemory:
         for buffer in self.launch.buffers.values():
             if buffer.writable and buffer.data is not None:
                 self._finish(buffer, buffer.data.size)
+
+    def track_stores(self) -> None:
+        """Makes the `out` tensors that were given no contents remember which of their elements are stored to."""
+        for argument in self.arguments.values():
+            var, buffer = argument.var, self.launch.buffers[argument.var]
+            if argument.direction == "out" and var not in self.inputs.data and var not in self.inputs.recipes:
+                assert buffer.data is not None
+                buffer.marks = zeroed_bytes(buffer.data.size, shared=self.shared)
+                buffer.marks[...] = UNWRITTEN
+
+    def unwritten(self, name: str) -> Array | None:
+        """Whether each element of a tracked tensor was never stored to; None for any other name."""
+        flags = self.launch.buffers[self.arguments[name].var].unwritten() if name in self.arguments else None
+        return None if flags is None else self._shaped(name, flags)
 
     def shape(self, name: str) -> tuple[int, ...]:
         argument = self.arguments[name]

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import Any, TypeVar
 
 from ptoasm.source.diagnostics import error
@@ -17,16 +19,46 @@ def processors() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Each worker has one processor, and a product's bits must not depend on how many there are."""
-    if os.environ.get("OPENBLAS_NUM_THREADS") == "1":
-        yield
-        return
-    from threadpoolctl import threadpool_limits
+def can_fork() -> bool:
+    """Whether workers are safe here. A fork can hang on what another thread holds, and a pool's worker may have none."""
+    pools = sys.modules.get("multiprocessing")
+    return hasattr(os, "fork") and threading.active_count() == 1 and not (pools and pools.current_process().daemon)
 
-    with threadpool_limits(1):
-        yield
+
+class _BlasLimit:
+    """Holds BLAS at one thread from the start of the first of any overlapping runs to the end of the last."""
+
+    def __init__(self) -> None:
+        self._runs = 0
+        self._restore = ExitStack()
+        self._renew_lock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._renew_lock)
+
+    def _renew_lock(self) -> None:
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> None:
+        from threadpoolctl import threadpool_limits
+
+        with self._lock:
+            if not self._runs:
+                self._restore.enter_context(threadpool_limits(1, "blas"))
+            self._runs += 1
+
+    def __exit__(self, *failure: object) -> None:
+        with self._lock:
+            self._runs -= 1
+            if not self._runs:
+                self._restore.close()
+
+
+_BLAS_LIMIT = _BlasLimit()
+
+
+def one_blas_thread() -> AbstractContextManager[None]:
+    """Keeps BLAS to one thread, so that a product's bits do not depend on how many processors there are."""
+    return nullcontext() if os.environ.get("OPENBLAS_NUM_THREADS") == "1" else _BLAS_LIMIT
 
 
 def spread(
@@ -40,7 +72,7 @@ def spread(
 
     `commit` is called after each by the process that did it, and strictly in the order of the numbers.
     """
-    if min(jobs, count) < 2 or not hasattr(os, "fork"):
+    if min(jobs, count) < 2:
         results = []
         for number in range(count):
             results.append(work(number))

@@ -109,11 +109,14 @@ def rehearse(setup: Setup) -> Walk:
     if any(plans.flow.bits[var] & plans.flow.deciding for var in setup.data):
         return _best_walk(setup)
     key = (dict(setup.scalars), {var: data.size for var, data in setup.data.items()}, setup.given, setup.step_limit)
-    if plans.rehearsed is None or plans.rehearsed[0] != key:
-        plans.rehearsed = (key, _best_walk(setup))
-        for buffer in plans.rehearsed[1].launch.buffers.values():
-            buffer.data = None  # The caller's arrays are not kept alive.
-    return plans.rehearsed[1]
+    last = plans.rehearsed
+    if last and last[0] == key:
+        return last[1]
+    walk = _best_walk(setup)
+    for buffer in walk.launch.buffers.values():
+        buffer.data = None  # The caller's arrays are not kept alive.
+    plans.rehearsed = (key, walk)
+    return walk
 
 
 def _best_walk(setup: Setup) -> Walk:

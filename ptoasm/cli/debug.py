@@ -47,7 +47,14 @@ def debug(
         limits = {"max_steps": parsing.step_limit(max_steps), "max_memory": parsing.memory_limit(max_memory)}
         with one_blas_thread():
             with progress_bar(f"checking {kernel.name}") as progress:
-                debugger = Debugger(kernel, parsing.arguments(arg, inputs), seed=seed, progress=progress, **limits)
+                debugger = Debugger(
+                    kernel,
+                    parsing.arguments(arg, inputs),
+                    seed=seed,
+                    track_stores=bool(expect or golden),
+                    progress=progress,
+                    **limits,
+                )
             shell = Shell(debugger, expectations, [*parsing.input_paths(kernel.program, inputs), *expectations.paths])
             shell.greet(seed)
             return debug_prompt.converse(shell, scripted)

@@ -57,4 +57,7 @@ class Expectations:
                 for name, array in self.golden.expected(memory, outputs).items()
             ]
             rtol, atol = self.golden.rtol if rtol is None else rtol, self.golden.atol if atol is None else atol
-        return [compare(self.kernel.flow, name, value_of(name), array, rtol, atol) for name, array in expected]
+        return [
+            compare(self.kernel.flow, name, value_of(name), array, rtol, atol, memory.unwritten(name))
+            for name, array in expected
+        ]

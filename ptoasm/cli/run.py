@@ -46,6 +46,7 @@ def run(
     """Check a kernel, run it, and show its memory, tiles and outputs."""
     from ptoasm.api.kernel import open_kernel
     from ptoasm.api.selecting import declared_arrays, select, stored_names
+    from ptoasm.api.workers import processors
     from ptoasm.cli import outcome, outputs, parsing
     from ptoasm.cli.expectations import Expectations
     from ptoasm.view import run as run_view
@@ -67,7 +68,13 @@ def run(
         limits = {"max_steps": parsing.step_limit(max_steps), "max_memory": parsing.memory_limit(max_memory)}
         with progress_bar(f"running {kernel.name}") as progress:
             result = kernel.run(
-                parsing.arguments(arg, inputs), seed=seed, jobs=jobs, keep_going=keep_going, progress=progress, **limits
+                parsing.arguments(arg, inputs),
+                seed=seed,
+                jobs=jobs or processors(),
+                keep_going=keep_going,
+                track_stores=bool(expect or golden),
+                progress=progress,
+                **limits,
             )
         comparisons = expectations.judge(result.global_memory, list(result.outputs), result.__getitem__)
         result.diagnostics += [found for comparison in comparisons if (found := comparison.diagnostic)]

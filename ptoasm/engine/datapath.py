@@ -236,7 +236,7 @@ class Datapath:
         def store(values: Values, result: Any) -> None:
             buffer, offset = values[slot].buffer, values[slot].offset
             if callable(result):  # A scatter changes only the elements that its data picks.
-                result(buffer.store_view(offset, window))
+                buffer.scatter(offset, window, result)
             elif adds:
                 buffer.add(offset, window, np.reshape(result, window.sizes).astype(window.dtype.numpy, copy=False))
             else:

@@ -46,14 +46,14 @@ def allocate(alloc: Alloc, address: int, rows: int, cols: int, out: int, then: i
         return tile.resized(*fitted(core, alloc, var.name, kind, tile.rows, tile.cols))
 
     def varying(core: Core, r: Registers) -> int:
-        key = (core.launch, r[address], r[rows], r[cols])
+        key = (r[address], r[rows], r[cols])
         tile = known.get(key)
         if tile is None:
             tile = geometry(core, r)
             if r[rows] in (None, tile.rows) and r[cols] in (None, tile.cols):
                 known[key] = tile
-            if r[address] is not None and not is_view:
-                note_address(core, alloc, var, tile, check=computed_address)
+        if not is_view and r[address] is not None and (var, tile.address) not in core.launch.addresses:
+            note_address(core, alloc, var, tile, check=computed_address)
         r[out] = TileRef(tile, var, var, None if is_view else {})
         return then
 

@@ -14,6 +14,8 @@ from ptoasm.machine.panels import Panel
 # How many elements of panels all processes keep together, and the bounds for each.
 PANEL_CACHE_ELEMENTS = 32 << 20
 PANEL_CACHE_LEAST, PANEL_CACHE_MOST = 8 << 20, 24 << 20
+# What each byte of `Buffer.marks` holds until it is stored to.
+UNWRITTEN = 1
 
 
 def zeroed_bytes(count: int, *, shared: bool) -> Array:
@@ -37,6 +39,8 @@ class Buffer(Shared):
         # A pointer has no shape but that of the views made from it.
         self.first_view: Extent | None = None
         self.data: Array | None = None
+        # Where set, a twin of `data` that tells which elements were stored to.
+        self.marks: Array | None = None
         self.prepare: Callable[[int, int], None] | None = None
         # Where set, gets each range before it is stored to, so that the debugger can undo the store.
         self.before_store: Callable[[Array], None] | None = None
@@ -64,10 +68,32 @@ class Buffer(Shared):
         return np.ndarray(extent.sizes, extent.dtype.numpy, self.data, offset, extent.byte_strides)
 
     def store_view(self, offset: int, extent: Extent) -> Array:
-        view = self.view(offset, extent)
+        """A view that the caller is about to store to, whole."""
+        if self.marks is not None:
+            self._marks_view(offset, extent).view(f"u{extent.dtype.size}")[...] = 0
+        return self._announced(self.view(offset, extent))
+
+    def scatter(self, offset: int, extent: Extent, store: Callable[[Array], None]) -> None:
+        """Lets `store` change the elements of a view that it picks."""
+        if self.marks is not None:
+            store(self._marks_view(offset, extent))
+        store(self._announced(self.view(offset, extent)))
+
+    def _marks_view(self, offset: int, extent: Extent) -> Array:
+        return self._announced(np.ndarray(extent.sizes, extent.dtype.numpy, self.marks, offset, extent.byte_strides))
+
+    def _announced(self, view: Array) -> Array:
         if self.before_store:
             self.before_store(view)
         return view
+
+    def unwritten(self) -> Array | None:
+        """Whether each element is as it started, in both `data` and `marks`. No scattered value equals both."""
+        if self.marks is None or self.data is None:
+            return None
+        bits = f"u{self.dtype.size}"
+        untouched = np.full(self.dtype.size, UNWRITTEN, np.uint8).view(bits)
+        return np.asarray((self.marks.view(bits) == untouched) & (self.data.view(bits) == 0))
 
 
 class PanelCache(Shared):
