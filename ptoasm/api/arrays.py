@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -130,7 +129,7 @@ def _converted(array: Array, name: str, dtype: DType) -> tuple[Array, bool]:
     source, result, is_exact = array.reshape(-1), np.empty(array.size, dtype.numpy), True
     # ml_dtypes goes from other types by way of float32, and so would round twice.
     rounds_once = dtype.kind != "f" or dtype.is_native or array.dtype == np.float32
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+    with np.errstate(all="ignore"):
         for start in range(0, source.size, PIECE):
             given, made = source[start : start + PIECE], result[start : start + PIECE]
             made[...] = given if rounds_once else convert(given.astype(np.float64), F64, dtype, saturate=False)

@@ -90,7 +90,7 @@ ATOL = Annotated[
         "--atol",
         min=0,
         metavar="X",
-        help="Absolute tolerance; by default a share of the largest value.",
+        help="Absolute tolerance; by default a share of the largest ordinary value.",
         rich_help_panel=DATA,
     ),
 ]
