@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from enum import IntEnum, StrEnum
+from functools import cached_property
 
 from ptoasm.machine.dtypes import Shared
 
@@ -77,22 +79,85 @@ CORE_PIPES = {
 }
 
 
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Target(Shared):
-    def __init__(self, name: str, kib: dict[Space, int], planned_vec_kib: int) -> None:
-        self.name = name
-        self.capacity = {space: size * KIB for space, size in kib.items()}
-        # What automatic placement may use: the official planner leaves the top of UB alone, too.
-        self.plannable = {**self.capacity, Space.VEC: planned_vec_kib * KIB}
+    """The facts in which targets differ. Code reads these fields, and never asks which target it has."""
+
+    name: str
+    # False for the idealised `cpu`, which takes every instruction, type, layout and 32-byte address.
+    is_chip: bool = True
+    # The bytes of each on-chip memory, and those of UB that the official planner uses.
+    capacity: dict[Space, int]
+    planned_vec_bytes: int
+    # Whether library routines use the top of UB, from HIDDEN_SCRATCH_START on, without being told to.
+    hidden_scratch: bool = False
+    # Whether library routines use the scratch operands that they are given.
+    uses_scratch_operands: bool = False
+    # Whether a `left` tile holds its boxes row by row (layout ZZ) rather than column by column (NZ).
+    left_boxes_by_row: bool = False
+    # The pipes that finish one instruction before they start the next.
+    ordered_pipes: frozenset[Pipe] = frozenset({Pipe.S, Pipe.M, Pipe.V})
+    # Whether a queue's ring lies in global memory, so that a pop copies its slot out. If not, it lies in the
+    # consumer's memory, and a popped tile is the slot itself.
+    queue_through_global: bool = False
+    # Whether a queue that is not split is served by one vector core, rather than by both.
+    unsplit_queue_has_one_vector_core: bool = False
+    # Whether signals travel through global memory, so that the kernel needs the runtime's address for them.
+    signals_through_global: bool = False
+    # Whether a wait for a signal holds up only the pipe that it names. If not, it holds up S and so the whole core.
+    signal_waits_on_pipe: bool = False
+    # Whether the cube can signal one vector core: ids from SIGNAL_IDS on then mean the second.
+    signals_one_vector_core: bool = False
+    # How many ids `get_buf` and `rls_buf` have; 0 if the target lacks them.
+    buffer_ids: int = 0
+    # Whether the profiler's costs were published for this target.
+    has_sourced_costs: bool = False
 
     def __repr__(self) -> str:
         return self.name
 
+    @cached_property
+    def plannable(self) -> dict[Space, int]:
+        """The bytes of each memory that automatic placement may use."""
+        return {**self.capacity, Space.VEC: self.planned_vec_bytes}
 
-_A3_KIB = dict(zip(TILE_SPACES, (192, 512, 64, 64, 128, 1, 2)))
-_MX_KIB = {Space.LEFT_SCALE: 4, Space.RIGHT_SCALE: 4}
+    @property
+    def signal_ids(self) -> int:
+        return SIGNAL_IDS * (2 if self.signals_one_vector_core else 1)
 
-A3 = Target("a3", _A3_KIB, HIDDEN_SCRATCH_START // KIB)
-A5 = Target("a5", {**dict(zip(TILE_SPACES, (256, 512, 64, 64, 256, 4, 4))), **_MX_KIB}, 248)
-CPU = Target("cpu", {**_A3_KIB, **_MX_KIB}, 192)
 
+def _tile_memories(*kib: int) -> dict[Space, int]:
+    return {space: size * KIB for space, size in zip(TILE_SPACES, kib, strict=True)}
+
+
+_MX_MEMORIES = {Space.LEFT_SCALE: 4 * KIB, Space.RIGHT_SCALE: 4 * KIB}
+
+A3 = Target(
+    name="a3",
+    capacity=_tile_memories(192, 512, 64, 64, 128, 1, 2),
+    planned_vec_bytes=HIDDEN_SCRATCH_START,
+    hidden_scratch=True,
+    uses_scratch_operands=True,
+    left_boxes_by_row=True,
+    ordered_pipes=frozenset({Pipe.S, Pipe.M}),
+    queue_through_global=True,
+    signals_through_global=True,
+    has_sourced_costs=True,
+)
+A5 = Target(
+    name="a5",
+    capacity=_tile_memories(256, 512, 64, 64, 256, 4, 4) | _MX_MEMORIES,
+    planned_vec_bytes=248 * KIB,
+    unsplit_queue_has_one_vector_core=True,
+    signal_waits_on_pipe=True,
+    signals_one_vector_core=True,
+    buffer_ids=BUFFER_IDS,
+)
+CPU = Target(
+    name="cpu", is_chip=False, capacity=A3.capacity | _MX_MEMORIES, planned_vec_bytes=192 * KIB, buffer_ids=BUFFER_IDS
+)
+
+CHIPS = (A3, A5)
+# The chip that the official compiler takes where nothing names one.
+DEFAULT_CHIP = A3
 TARGETS = {"a2": A3, "a3": A3, "a2a3": A3, "a5": A5, "cpu": CPU}
