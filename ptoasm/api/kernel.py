@@ -29,6 +29,7 @@ from ptoasm.text.reading import Reading
 if TYPE_CHECKING:
     from ptoasm.api.profiling import Profile
     from ptoasm.machine.targets import Target
+    from ptoasm.machine.tiles import TileType
 
 Progress = Callable[[float], None]
 
@@ -86,7 +87,7 @@ class Kernel:
             raise PtoError(*in_order(findings))
         # With a statement left out, a walk would find faults that are not there.
         self.is_whole = not any(found.is_error and found.code != "bounds" for found in program.diagnostics)
-        findings.extend(placement.place(self.flow, self._computed_claims()))
+        findings.extend(placement.place(self.flow, self._tried_addresses))
         self.diagnostics = in_order(findings)
         self.plans = Plans(self.flow)
 
@@ -105,17 +106,11 @@ class Kernel:
     def constants(self) -> dict[str, int | float]:
         return dict(self.program.constants)
 
-    def _computed_claims(self) -> list[placement.Claim]:
-        """Where tiles with computed addresses lie, which only a walk can tell. It matters if others are to be placed."""
-        if not placement.unplaced(self.flow) or all(at is not None for _, at in placement.given_addresses(self.flow)):
-            return []
-        placement.place(self.flow)
+    def _tried_addresses(self) -> list[tuple[TileType, int]]:
+        """The addresses that the kernel computes for its tiles when it is walked with stand-ins."""
         walks = verdict.check(Setup(Plans(self.flow))).walks
-        return [
-            placement.Claim(kind.memory, at, at + kind.nbytes)
-            for walk in walks
-            for (_, at), kind in walk.launch.addresses.items()
-        ]
+        placed = {s.var for s in placement.unplaced(self.flow)}
+        return [(kind, at) for walk in walks for (var, at), kind in walk.launch.addresses.items() if var not in placed]
 
     def demand_whole(self) -> None:
         """Raises the kernel's own errors if a line had to be left out, ahead of any complaint that follows from that."""

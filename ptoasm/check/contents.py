@@ -14,7 +14,7 @@ from ptoasm.isa.call import Access
 from ptoasm.isa.table import Role
 from ptoasm.machine.regions import Region, byte_range
 from ptoasm.machine.targets import HIDDEN_SCRATCH_START, Space, planned_alignment
-from ptoasm.machine.tiles import TileType, align_up
+from ptoasm.machine.tiles import Layout, TileType, align_up
 from ptoasm.program.flow import Flow
 from ptoasm.program.nodes import Act, Alloc, Apply, Const, Effect, Expr, Instr, Let, Stmt, Var, tile_type
 from ptoasm.source.diagnostics import Diagnostic, Label, plural
@@ -33,8 +33,16 @@ def lost_bytes(ref: TileRef, piece: Piece, shared: int) -> int:
     return mine & shared
 
 
+def is_placed_apart(core: Core, ref: TileRef, piece: Piece) -> bool:
+    """Whether the piece and the tile share bytes only because ptoasm placed both, so that neither is the other."""
+    if ref.origin not in core.code.automatic or not (piece.stamp and piece.access) or piece.access.slot < 0:
+        return False
+    writer: TileRef = piece.stamp[4][piece.access.slot]
+    return writer.origin is not ref.origin and writer.origin in core.code.automatic
+
+
 def is_update(ref: TileRef, read: Access, reader: Touch, piece: Piece, bit_of: Callable[[Var], int]) -> bool:
-    """Whether the piece is the tile's next value under a new name, as compilers make them."""
+    """Whether the piece is the tile's next value under a new name, as compilers that give addresses make them."""
     if piece.owner is SCRATCH or not piece.lineage & bit_of(ref.origin):
         return False
     assert piece.stamp and piece.access
@@ -47,6 +55,9 @@ def is_update(ref: TileRef, read: Access, reader: Touch, piece: Piece, bit_of: C
 
 
 def _form(kind: TileType) -> tuple[object, ...]:
+    """Shape, type and layout. A column counts as the row that has the same bytes."""
+    if kind.layout is Layout.DN and kind.cols == 1:
+        return 1, kind.rows, kind.dtype, Layout.ND
     return kind.rows, kind.cols, kind.dtype, kind.layout
 
 

@@ -89,7 +89,11 @@ class Watcher(Observer):
         racing, lineage, tainted = self.racing, 0, None
         for shadow, access, region, slot in reads:
             piece, written = shadow.covering.get(region), values[slot].written
-            if piece is not None and piece.sound and (piece.owner is written or not written):
+            if (
+                piece is not None
+                and piece.sound
+                and (piece.owner is written or not (written or values[slot].origin in core.code.automatic))
+            ):
                 lineage |= piece.lineage
                 if racing:
                     before: Any = piece.stamp
@@ -169,15 +173,18 @@ class Watcher(Observer):
                 spoilt |= shifted(shared & piece.junk, offset)
             if piece.stamp is None or piece.access is None:
                 continue
-            real |= piece.owner is not SCRATCH
+            foreign = piece.owner is not ref.written and piece.owner is not None and piece.owner is not NOBODY
+            apart = foreign and contents.is_placed_apart(core, ref, piece)
+            if apart:
+                spoilt |= shifted(shared, offset)
+            real |= piece.owner is not SCRATCH and not apart
             scratch |= piece.owner is SCRATCH
             if self.racing and piece.stamp[1] > lane.clock[piece.stamp[0]]:
                 self._unordered(core, lane, piece.stamp, piece.access, True, stamp, access, False)
-            foreign = piece.owner is not ref.written and piece.owner is not None and piece.owner is not NOBODY
             if (
                 foreign
                 and (lost := contents.lost_bytes(ref, piece, shared))
-                and not contents.is_update(ref, access, Touch(*stamp), piece, self._bit)
+                and (apart or not contents.is_update(ref, access, Touch(*stamp), piece, self._bit))
             ):
                 clobbered = True
                 if launch.is_news("overlap", piece.stamp[2]):

@@ -1,226 +1,234 @@
-"""Gives addresses to the tiles that have none: by lifetime, around those that do."""
+"""Gives addresses to the tiles that have none. They keep clear of the others, and share bytes only while not live."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
-from ptoasm.isa.table import Role
 from ptoasm.machine.dtypes import I64
-from ptoasm.machine.targets import A3, CoreKind, Space, planned_alignment
+from ptoasm.machine.targets import A3, Space, planned_alignment
 from ptoasm.machine.tiles import TileType, align_up
-from ptoasm.program.flow import Flow
-from ptoasm.program.nodes import (
-    Act,
-    Alloc,
-    Binding,
-    Const,
-    Effect,
-    Expr,
-    For,
-    Instr,
-    Scope,
-    Stmt,
-    Var,
-    While,
-    tile_type,
-)
+from ptoasm.program.flow import SUBBLOCK, Flow
+from ptoasm.program.nodes import Act, Alloc, Binding, Const, Effect, Expr, Instr, Stmt, Var, tile_type
+from ptoasm.program.validate import name_of
 from ptoasm.source.diagnostics import Diagnostic, size_text
 
-FOREVER = (0, 1 << 62)
+if TYPE_CHECKING:
+    from ptoasm.program.liveness import Stretch
+
+# Claims are filed under every run of this many statements that they last through, so that long kernels stay linear.
+_RUN = 64
+
+# Walks the kernel with stand-ins, and returns the type and address of each tile whose address was computed.
+Trial = Callable[[], Iterable[tuple[TileType, int]]]
 
 
 class Claim(NamedTuple):
-    """Bytes of a space, held from one position in the program to another."""
+    """Bytes of a space. They are held through the stretches of `life`, or without any through the whole kernel."""
 
-    space: Space
     start: int
     end: int
-    life: tuple[int, int] = FOREVER
+    life: tuple[Stretch, ...] = ()
+
+    def coincides(self, life: Sequence[Stretch]) -> bool:
+        return not (life and self.life) or any(a <= d and c <= b for a, b in life for c, d in self.life)
 
 
-class _Use(NamedTuple):
-    position: int
-    around: tuple[Stmt, ...]
-    body: list[Stmt]
-    # Whether it replaces the tile's whole value.
-    defines: bool
+Plan = dict[Alloc, Claim]
+
+
+class _Given(NamedTuple):
+    """An address that the kernel gives a tile."""
+
+    statement: Stmt
+    tile: Expr
+    address: Expr
 
 
 def unplaced(flow: Flow) -> list[Alloc]:
     return [s for s in flow.statements if type(s) is Alloc and s.binding in (Binding.AUTOMATIC, Binding.PINNED)]
 
 
-def given_addresses(flow: Flow) -> Iterator[tuple[TileType, int | None]]:
-    """Each address that the kernel gives; None for one that it computes."""
-    for statement in flow.statements:
-        if type(statement) is Alloc and statement.binding is Binding.GIVEN:
-            tile, address = statement.var, statement.address
-        elif type(statement) is Effect and statement.act is Act.TASSIGN:
-            tile, address = statement.args  # type: ignore[assignment]
-        else:
-            continue
-        yield tile_type(tile), address.value if type(address) is Const else None
-
-
-def place(flow: Flow, computed: Iterable[Claim] = ()) -> list[Diagnostic]:
-    """Sets the address of every automatic tile. `computed` holds the bytes of tiles whose addresses are not constant."""
-    waiting = unplaced(flow)
-    if not waiting:
-        return []
-    taken = {
-        *computed,
-        *(Claim(kind.memory, at, at + kind.nbytes) for kind, at in given_addresses(flow) if at is not None),
-    }
-    lives = _lifetimes(flow)
-    faults = []
-    for space in dict.fromkeys(tile_type(alloc.var).memory for alloc in waiting):
-        allocs = [alloc for alloc in waiting if tile_type(alloc.var).memory is space]
-        fixed = [claim for claim in taken if claim.space is space]
-        room = flow.program.target.plannable.get(space, 0)
-        by_size = sorted(allocs, key=lambda alloc: -tile_type(alloc.var).nbytes)
-        # Bytes are shared only when they have to be: sharing makes pipes wait for each other.
-        attempts = [(allocs, lives), (by_size, lives)]
-        if sum(tile_type(alloc.var).nbytes for alloc in allocs) <= room:
-            attempts.insert(0, (allocs, {}))
-        plans = []
-        for order, life in attempts:
-            plans.append(_first_fit(order, life, fixed, space))
-            if max(claim.end for claim in plans[-1].values()) <= room:
-                break
-        best = min(plans, key=lambda plan: max(claim.end for claim in plan.values()))
-        for alloc, claim in best.items():
+def place(flow: Flow, trial: Trial) -> list[Diagnostic]:
+    """Sets the address of every automatic tile, and returns what went wrong."""
+    waiting: dict[Space, list[Alloc]] = defaultdict(list)
+    for alloc in unplaced(flow):
+        waiting[tile_type(alloc.var).memory].append(alloc)
+        alloc.address = Const(0, I64)  # The trial needs some address.
+    placer = _Placer(flow, trial)
+    for space, allocs in waiting.items():
+        for alloc, claim in placer.plan(space, allocs).items():
             alloc.address = Const(claim.start, I64)
-        if (fault := _overflow(best, fixed, _last_resort(flow, space), flow)) is not None:
-            faults.append(fault)
-    return faults
+    return placer.diagnostics
 
 
-def _last_resort(flow: Flow, space: Space) -> int:
-    """The top of UB is avoided, but can be used when no instruction takes it as hidden scratch."""
-    target = flow.program.target
-    hides = any(type(s) is Instr and s.op.hidden_scratch and "tmp" not in s.operands for s in flow.statements)
-    return (target.plannable if hides and target is A3 else target.capacity).get(space, 0)
+def _given_addresses(flow: Flow) -> Iterator[_Given]:
+    for statement in flow.statements:
+        if type(statement) is Alloc and statement.binding is Binding.GIVEN and statement.address:
+            yield _Given(statement, statement.var, statement.address)
+        elif type(statement) is Effect and statement.act is Act.TASSIGN:
+            yield _Given(statement, *statement.args)
 
 
-def _first_fit(
-    allocs: list[Alloc], lives: dict[Var, tuple[int, int]], fixed: list[Claim], space: Space
-) -> dict[Alloc, Claim]:
-    placed: dict[Alloc, Claim] = {}
+class _Placer:
+    def __init__(self, flow: Flow, trial: Trial) -> None:
+        self.flow, self.trial, self.target = flow, trial, flow.program.target
+        self.diagnostics: list[Diagnostic] = []
+
+    @cached_property
+    def _lives(self) -> dict[Var, tuple[Stretch, ...]]:
+        """Where each tile that may share its bytes is live."""
+        from ptoasm.program.liveness import Liveness
+
+        liveness = Liveness(self.flow)
+        return {
+            alloc.var: tuple(liveness.stretches.get(alloc.var, [(position, position)]))
+            for position, alloc in enumerate(self.flow.statements)
+            if type(alloc) is Alloc and alloc.binding is Binding.AUTOMATIC and alloc.var not in liveness.always
+        }
+
+    @cached_property
+    def _possible(self) -> dict[_Given, Iterable[int] | None]:
+        """Every value of each given address; None where they cannot be listed."""
+        given = list(_given_addresses(self.flow))
+        if all(type(one.address) is Const for one in given):
+            return {one: [one.address.value] for one in given}  # type: ignore[union-attr]
+        from ptoasm.program.value_sets import ValueSets
+
+        values = ValueSets(self.flow)
+        return {one: values.of(one.address) for one in given}
+
+    @cached_property
+    def _tried(self) -> list[tuple[TileType, int]]:
+        return list(self.trial())
+
+    def plan(self, space: Space, allocs: list[Alloc]) -> Plan:
+        given = {one: values for one, values in self._possible.items() if tile_type(one.tile).memory is space}
+        computed = [one for one in given if type(one.address) is not Const]
+        room = self._last_resort(space)
+        if None not in given.values():
+            fixed = _claims((tile_type(one.tile), at) for one, values in given.items() for at in values or ())
+            plan = self._best_plan(space, allocs, fixed)
+            if not computed or _top(plan) <= room:
+                return self._checked(space, plan, fixed)
+        # The addresses are too many to list, or leave no room. A walk shows those that are really taken.
+        tried = _claims(pair for pair in self._tried if pair[0].memory is space)
+        constant = ((tile_type(one.tile), one.address.value) for one in given if type(one.address) is Const)
+        fixed = tried | _claims(constant)
+        unsure = [one for one in computed if self._rests_on_inputs(one)]
+        if unsure:
+            return self._furthest_from(space, allocs, fixed, tried, unsure[0])
+        return self._checked(space, self._best_plan(space, allocs, fixed), fixed)
+
+    def _rests_on_inputs(self, given: _Given) -> bool:
+        return bool((self.flow.origins([given.address]) | self.flow.control(given.statement)) & ~SUBBLOCK)
+
+    def _furthest_from(
+        self, space: Space, allocs: list[Alloc], fixed: set[Claim], tried: set[Claim], given: _Given
+    ) -> Plan:
+        """No bytes are safe from an address that may be anywhere. The tiles go to the end that it would reach last."""
+        room = self.target.plannable.get(space, 0)
+        below = min((claim.start for claim in tried), default=0)
+        plan = self._best_plan(space, allocs, fixed)
+        if below < _top(plan) <= room:
+            mirrored = self._best_plan(space, allocs, {_mirrored(claim, room, space) for claim in fixed})
+            if _top(mirrored) <= room:
+                plan = {alloc: _mirrored(claim, room, space) for alloc, claim in mirrored.items()}
+        name, start = name_of(given.tile), min(claim.start for claim in plan.values())
+        self.diagnostics.append(
+            Diagnostic(
+                "overlap",
+                f"the address of `{name}` is not bounded, so no bytes are surely free for `{allocs[0].var.name}`",
+                given.statement.span.focus(name),
+                notes=[f"tiles without an address lie in {space.buffer} bytes {start:#06x}..{_top(plan):#06x}"],
+                severity="warning",
+                help="bound the address, for example with `%` or `min`, or give every tile an address",
+            )
+        )
+        return self._checked(space, plan, fixed)
+
+    def _best_plan(self, space: Space, allocs: list[Alloc], fixed: set[Claim]) -> Plan:
+        """The first plan that fits, or else the smallest."""
+        plans = []
+        for order, lives in self._attempts(space, allocs):
+            plans.append(_first_fit(order, lives, fixed, space))
+            if _top(plans[-1]) <= self.target.plannable.get(space, 0):
+                break
+        return min(plans, key=_top)
+
+    def _attempts(
+        self, space: Space, allocs: list[Alloc]
+    ) -> Iterator[tuple[list[Alloc], Mapping[Var, tuple[Stretch, ...]]]]:
+        """Orders and lives to try, with the least sharing first, since sharing makes pipes wait for each other."""
+        if sum(tile_type(alloc.var).nbytes for alloc in allocs) <= self.target.plannable.get(space, 0):
+            yield allocs, {}
+        by_size = sorted(allocs, key=lambda alloc: -tile_type(alloc.var).nbytes)
+        unbroken = {var: ((life[0][0], life[-1][1]),) for var, life in self._lives.items()}
+        for lives in (unbroken, self._lives):
+            yield allocs, lives
+            yield by_size, lives
+
+    def _last_resort(self, space: Space) -> int:
+        """The top of UB is avoided, but can be used when no instruction takes it as hidden scratch."""
+        statements, target = self.flow.statements, self.target
+        hides = any(type(s) is Instr and s.op.hidden_scratch and "tmp" not in s.operands for s in statements)
+        return (target.plannable if hides and target is A3 else target.capacity).get(space, 0)
+
+    def _checked(self, space: Space, plan: Plan, fixed: set[Claim]) -> Plan:
+        """Reports a plan that does not fit. A tile that is larger than its memory has been reported already."""
+        alloc, claim = max(plan.items(), key=lambda item: item[1].end)
+        room, capacity = self._last_resort(space), self.target.capacity.get(space, 0)
+        if claim.end <= room or any(other.end - other.start > capacity for other in plan.values()):
+            return plan
+        live = [f"`{a.var.name}`" for a, other in plan.items() if a is not alloc and other.coincides(claim.life)]
+        notes = [f"live at the same time: {', '.join(live[:8])}{', ..' if live[8:] else ''}"] if live else []
+        if fixed:
+            notes.append("tiles with an address of their own keep their bytes throughout")
+        self.diagnostics.append(
+            Diagnostic(
+                "capacity",
+                f"no room for `{alloc.var.name}`: the tiles need {size_text(claim.end)} of {space.buffer}, "
+                f"and {size_text(room)} can be used on {self.target}",
+                alloc.span.focus(alloc.var.name),
+                str(alloc.var.type),
+                notes=notes,
+                help="work in smaller blocks, or keep fewer tiles live",
+            )
+        )
+        return plan
+
+
+def _claims(tiles: Iterable[tuple[TileType, int]]) -> set[Claim]:
+    return {Claim(address, address + kind.nbytes) for kind, address in tiles}
+
+
+def _top(plan: Plan) -> int:
+    return max(claim.end for claim in plan.values())
+
+
+def _mirrored(claim: Claim, room: int, space: Space) -> Claim:
+    """The claim as far from the top of the room as it was from the bottom."""
+    start = room - align_up(claim.end, planned_alignment(space))
+    return claim._replace(start=start, end=room - claim.start)
+
+
+def _first_fit(allocs: list[Alloc], lives: Mapping[Var, tuple[Stretch, ...]], fixed: set[Claim], space: Space) -> Plan:
+    plan: Plan = {}
     alignment = planned_alignment(space)
-    # Claims by the stretches of the program that they last through, so that long kernels stay linear.
     lasting = list(fixed)
-    by_stretch: dict[int, list[Claim]] = defaultdict(list)
+    by_run: dict[int, list[Claim]] = defaultdict(list)
     for alloc in allocs:
-        first, last = life = lives.get(alloc.var, FOREVER)
-        stretches = list(by_stretch) if life == FOREVER else range(first >> 6, (last >> 6) + 1)
-        rivals = {c for n in stretches for c in by_stretch[n] if c.life[0] <= last and first <= c.life[1]}
+        life = lives.get(alloc.var, ())
+        runs = {run for first, last in life for run in range(first // _RUN, last // _RUN + 1)} or set(by_run)
+        rivals = {claim for run in runs for claim in by_run[run] if claim.coincides(life)}
         size, address = tile_type(alloc.var).nbytes, 0
         for claim in sorted([*lasting, *rivals]):
             if claim.start >= address + size:
                 break
             address = max(address, align_up(claim.end, alignment))
-        placed[alloc] = claim = Claim(space, address, address + size, life)
-        for group in [lasting] if life == FOREVER else [by_stretch[n] for n in stretches]:
+        plan[alloc] = claim = Claim(address, address + size, life)
+        for group in [by_run[run] for run in runs] if life else [lasting]:
             group.append(claim)
-    return placed
-
-
-def _overflow(plan: dict[Alloc, Claim], fixed: list[Claim], room: int, flow: Flow) -> Diagnostic | None:
-    alloc, claim = max(plan.items(), key=lambda item: item[1].end)
-    target = flow.program.target
-    too_large = any(c.end - c.start > target.capacity.get(claim.space, 0) for c in plan.values())
-    if claim.end <= room or too_large:
-        return None
-    live = [
-        a.var.name
-        for a, c in plan.items()
-        if c.life[0] <= claim.life[1] and claim.life[0] <= c.life[1] and a is not alloc
-    ]
-    notes = (
-        [f"live at the same time: {', '.join(f'`{name}`' for name in live[:8])}{', ..' if live[8:] else ''}"]
-        if live
-        else []
-    )
-    if fixed:
-        notes.append("tiles with an address of their own keep their bytes throughout")
-    message = f"no room for `{alloc.var.name}`: the tiles need {size_text(claim.end)} of {claim.space.buffer}, and {size_text(room)} can be used on {target}"
-    return Diagnostic(
-        "capacity",
-        message,
-        alloc.span.focus(alloc.var.name),
-        str(alloc.var.type),
-        notes=notes,
-        help="work in smaller blocks, or keep fewer tiles live",
-    )
-
-
-def _lifetimes(flow: Flow) -> dict[Var, tuple[int, int]]:
-    uses: dict[Var, list[_Use]] = defaultdict(list)
-    loops: dict[Stmt, tuple[int, int]] = {}
-    made_in: dict[Var, tuple[Stmt, ...]] = {}
-    made_at: dict[Var, int] = {}
-    forever: set[Var] = set()
-    position = 0
-
-    def visit(body: list[Stmt], around: tuple[Stmt, ...], core: CoreKind | None) -> None:
-        nonlocal position
-        for statement in body:
-            position += 1
-            start = position
-            if type(statement) is Alloc:
-                made_in[statement.var], made_at[statement.var] = around, position
-                if statement.binding is Binding.PINNED:
-                    forever.add(statement.var)
-            elif type(statement) is Instr or (type(statement) is Effect and statement.act is not Act.SET_VALIDSHAPE):
-                for value, defines in _tile_operands(statement):
-                    for root in flow.roots(value):
-                        uses[root].append(_Use(position, around, body, defines and value is root))
-                        # The other core's accesses are not in this program order.
-                        if (
-                            core
-                            and isinstance(root.type, TileType)
-                            and (root.type.space is Space.VEC) == (core is CoreKind.CUBE)
-                        ):
-                            forever.add(root)
-            is_loop = isinstance(statement, For | While)
-            for inner in statement.bodies():
-                visit(
-                    inner,
-                    (*around, statement) if is_loop or type(statement) is not Scope else around,
-                    statement.core or core if type(statement) is Scope else core,
-                )
-            if is_loop:
-                loops[statement] = (start, position)
-
-    visit(flow.program.body, (), None)
-    lives = {}
-    for var, made in made_in.items():
-        if var in forever:
-            continue
-        own_uses = uses[var] or [_Use(0, (), [], True)]
-        first, last = own_uses[0].position, own_uses[-1].position
-        home = own_uses[0].around
-        defined_first = all(use.defines for use in own_uses if use.position == first) and all(
-            use.around[: len(home)] == home for use in own_uses
-        )
-        # A value lasts through every loop around a use, but for those in which each trip starts it afresh.
-        handed_on = first < made_at[var]
-        afresh = set(home if defined_first else ()) | set(
-            made if not handed_on and all(use.around[: len(made)] == made for use in own_uses) else ()
-        )
-        for loop in {outer for use in own_uses for outer in use.around if outer in loops and outer not in afresh}:
-            first, last = min(first, loops[loop][0]), max(last, loops[loop][1])
-        lives[var] = (first, last)
-    return lives
-
-
-def _tile_operands(statement: Instr | Effect) -> Iterator[tuple[Expr, bool]]:
-    if isinstance(statement, Effect):
-        yield from ((value, False) for value in statement.args if isinstance(value.type, TileType))
-        return
-    for name, value in statement.operands.items():
-        if isinstance(value.type, TileType):
-            role = statement.op.operand(name).role
-            yield value, role is Role.TMP or (role is Role.OUT and not statement.op.keeps_rest)
+    return plan
