@@ -18,7 +18,7 @@ def load(folder, *names):
 def inputs(folder, program, *settings):
     """Not a baseline: writes random inputs for a program. bf16 goes into `.npy` as float32."""
     import ptoasm
-    from ptoasm.api.arrays import portable
+    from ptoasm.run.array_files import portable
 
     rng = np.random.default_rng(0)
     for name, argument in ptoasm.load(program, constants(settings)).arguments.items():
@@ -57,7 +57,7 @@ def vector_loop():
 def defaults(folder, program):
     """Not a baseline: saves the constants and the made-up inputs of a program's default run."""
     import ptoasm
-    from ptoasm.api.arrays import portable
+    from ptoasm.run.array_files import portable
 
     kernel = ptoasm.load(program)
     tensors = kernel.run().tensors

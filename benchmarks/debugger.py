@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 import ptoasm
-from ptoasm.api.debugging import Debugger
-from ptoasm.api.workers import one_blas_thread
+from ptoasm.api.debug import Debugger
+from ptoasm.run.workers import one_blas_thread
 
 GEMM = Path(__file__).parents[1] / "programs/gemm.pto"
 PLACES = 25

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import ptoasm
-from ptoasm.api.workers import one_blas_thread
+from ptoasm.run.workers import one_blas_thread
 
 KERNEL = """
 .arch a3

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ptoasm.api.inputs import Inputs, bind
-from ptoasm.api.results import Report, Result, in_order, memory_map
-from ptoasm.check import verdict
-from ptoasm.check.verdict import Setup
+from ptoasm.analysis.dependence import TILE_DATA, Flow
+from ptoasm.check import checker
+from ptoasm.check.checker import Setup
 from ptoasm.check.walk import Plans
 from ptoasm.machine.memory import ARENA_BYTES
 from ptoasm.machine.targets import TARGETS
-from ptoasm.program import placement
-from ptoasm.program.flow import TILE_DATA, Flow
+from ptoasm.passes import placement
 from ptoasm.program.nodes import Alloc, Argument, Program, tile_type
 from ptoasm.program.validate import validate
+from ptoasm.run.inputs import Inputs, bind
+from ptoasm.run.results import Report, Result, in_order, memory_map
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, Findings, PtoError, error, nearest, usage_error
 from ptoasm.source.files import read_source
@@ -27,7 +27,7 @@ from ptoasm.source.text import Source
 from ptoasm.text.reading import Reading
 
 if TYPE_CHECKING:
-    from ptoasm.api.profiling import Profile
+    from ptoasm.api.profile import Profile
     from ptoasm.machine.targets import Target
     from ptoasm.machine.tiles import TileType
 
@@ -108,7 +108,7 @@ class Kernel:
 
     def _tried_addresses(self) -> list[tuple[TileType, int]]:
         """The addresses that the kernel computes for its tiles when it is walked with stand-ins."""
-        walks = verdict.check(Setup(Plans(self.flow))).walks
+        walks = checker.check(Setup(Plans(self.flow))).walks
         placed = {s.var for s in placement.unplaced(self.flow)}
         return [(kind, at) for walk in walks for (var, at), kind in walk.launch.addresses.items() if var not in placed]
 
@@ -136,7 +136,7 @@ class Kernel:
         setup = self.setup(inputs, max_steps, progress)
         if not self.is_whole:
             return Report(self.program, self.diagnostics, setup.blocks)
-        found = verdict.check(setup, mending=mending)
+        found = checker.check(setup, mending=mending)
         launches = [walk.launch for walk in found.walks]
         tried: dict[str, list[int | float]] = {
             a.name: sorted({launch.scalars[a.var] for launch in launches}) for a in setup.unknown
@@ -166,7 +166,7 @@ class Kernel:
         It starts no process unless `jobs` asks for it. `track_stores` prepares for a comparison, which must know what
         was never written.
         """
-        from ptoasm.api import running
+        from ptoasm.run import running
 
         if not keep_going:
             self.demand_whole()
@@ -193,7 +193,7 @@ class Kernel:
         **named: Any,
     ) -> Profile:
         """Estimates the time on a chip, without tile data. A fault raises `PtoError`."""
-        from ptoasm.api.profiling import profile_kernel
+        from ptoasm.api.profile import profile_kernel
 
         return profile_kernel(self, _by_name(arguments, named), max_steps=max_steps, progress=progress)
 

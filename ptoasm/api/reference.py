@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ptoasm import isa
-from ptoasm.api import statements
-from ptoasm.api.statements import Statement
+from ptoasm.isa import statements
 from ptoasm.isa.match import MNEMONICS, out_of_scope
 from ptoasm.isa.reference import Description, describe
+from ptoasm.isa.statements import Statement
 from ptoasm.source.diagnostics import nearest, usage_error
 
 _STATEMENTS = {statement.names.split()[0]: statement for family in statements.FAMILIES.values() for statement in family}

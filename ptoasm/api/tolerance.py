@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from ptoasm.analysis.dependence import Flow
 from ptoasm.machine.dtypes import Array, DType
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.flow import Flow
 from ptoasm.program.nodes import Instr
 
 # By the name of the coarsest type that a kernel rounds to.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ptoasm.engine.issue import Site
+from ptoasm.engine.steps.instructions import Site
 from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Call
 from ptoasm.machine.targets import A3, PIPES, Pipe, Target

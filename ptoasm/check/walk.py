@@ -6,19 +6,19 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ptoasm.check.global_memory import GlobalLog, Record
-from ptoasm.check.likeness import Likeness, outline_code
-from ptoasm.check.watcher import GlobalAccess, Watcher
+from ptoasm.analysis.dependence import Flow, needed_by
+from ptoasm.check.equivalent_blocks import Likeness, outline_code
+from ptoasm.check.global_memory.log import GlobalLog, Record
+from ptoasm.check.on_chip.observer import GlobalAccess, Watcher
 from ptoasm.engine.core import Block
 from ptoasm.engine.launch import Launch
 from ptoasm.engine.lowering import Lowered
-from ptoasm.engine.machine import SLICE, Machine
-from ptoasm.engine.sync_steps import LOCAL
+from ptoasm.engine.scheduler import SLICE, Machine
+from ptoasm.engine.steps.sync import LOCAL
 from ptoasm.engine.values import View
 from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.targets import PIPES, Space
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.flow import Flow, needed_by
 from ptoasm.program.nodes import Effect, Instr, Var
 
 

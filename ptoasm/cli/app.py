@@ -9,8 +9,17 @@ import typer
 
 from ptoasm import __version__
 
-# Each is a function of that name in a module of that name.
-COMMANDS = ("run", "check", "debug", "asm", "disasm", "profile", "isa", "examples")
+# Each command, with the module under `ptoasm.cli` that holds the function of that name.
+COMMANDS = {
+    "run": "run",
+    "check": "check",
+    "debug": "debug.command",
+    "asm": "asm",
+    "disasm": "disasm",
+    "profile": "profile",
+    "isa": "isa",
+    "examples": "examples",
+}
 
 
 def _version(wanted: bool) -> None:
@@ -34,5 +43,5 @@ def make_app(asked: str | None = None) -> typer.Typer:
     )
     app.callback()(_root)
     for name in [asked] if asked in COMMANDS else COMMANDS:
-        app.command(name)(getattr(import_module(f"ptoasm.cli.{name}"), name))
+        app.command(name)(getattr(import_module(f"ptoasm.cli.{COMMANDS[name]}"), name))
     return app

@@ -32,9 +32,9 @@ def asm(
     max_steps: o.MAX_STEPS = None,
 ) -> None:
     """Assemble a kernel to PTO IR for the official compiler, with addresses and flags."""
-    from ptoasm.api.arrays import check_writable, write_files
-    from ptoasm.api.assembling import assemble
+    from ptoasm.api.assemble import assemble
     from ptoasm.cli import outcome, parsing
+    from ptoasm.run.array_files import check_writable, write_files
     from ptoasm.view import state
     from ptoasm.view.terminal import make_console, print_file, progress_bar, show, show_diagnostics
 

@@ -41,7 +41,7 @@ def check(
             reports, diagnostics = check_source(source, options, given, max_steps=limit, progress=progress)
         patch = ""
         if diff and any(found.fix for found in diagnostics):
-            from ptoasm.api import mending
+            from ptoasm.api import patch as mending
 
             patch = mending.patch(source, options, given, max_steps=limit)[0]
         if as_json:

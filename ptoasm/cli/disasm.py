@@ -17,10 +17,10 @@ def disasm(
     as_json: o.JSON = False,
 ) -> None:
     """Turn PTO IR into readable assembly that runs to the same bits."""
-    from ptoasm.api.arrays import check_writable, write_files
-    from ptoasm.api.disassembling import disassemble
+    from ptoasm.api.disassemble import disassemble
     from ptoasm.api.kernel import Options
     from ptoasm.cli import outcome, parsing
+    from ptoasm.run.array_files import check_writable, write_files
     from ptoasm.view.terminal import make_console, print_file, show_diagnostics
 
     def convert() -> int:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ptoasm.api.arrays import check_exists
 from ptoasm.api.kernel import Kernel
-from ptoasm.api.selecting import declared_arrays, select, stored_names
-from ptoasm.api.tensors import GlobalMemory
+from ptoasm.api.slices import declared_arrays, select, stored_names
 from ptoasm.cli import parsing
 from ptoasm.machine.dtypes import Array
+from ptoasm.run.array_files import check_exists
+from ptoasm.run.global_memory import GlobalMemory
 
 if TYPE_CHECKING:
-    from ptoasm.api.comparing import Comparison
+    from ptoasm.api.compare import Comparison
 
 
 class Expectations:
@@ -30,7 +30,7 @@ class Expectations:
         self.golden = None
         if not (self.files or golden):
             return
-        from ptoasm.api import comparing
+        from ptoasm.api import compare as comparing
 
         declared = declared_arrays(kernel.program)
         for name, path in self.files.items():
@@ -44,7 +44,7 @@ class Expectations:
     def judge(self, memory: GlobalMemory, outputs: list[str], value_of: Callable[[str], Array]) -> list[Comparison]:
         if not (self.files or self.golden):
             return []
-        from ptoasm.api.comparing import compare, load_expected
+        from ptoasm.api.compare import compare, load_expected
 
         program, rtol, atol = self.kernel.program, self.rtol, self.atol
         expected: list[tuple[str, Any]] = [

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from ptoasm.api import arrays
-from ptoasm.api.results import Result
-from ptoasm.api.selecting import select
+from ptoasm.api.slices import select
 from ptoasm.cli import parsing
+from ptoasm.run import array_files
+from ptoasm.run.results import Result
 from ptoasm.source.diagnostics import usage_error
 
 
@@ -17,7 +17,7 @@ def targets(texts: list[str] | None, names: list[str], inputs: list[Path]) -> di
     for text in texts or ():
         ((name, written),) = parsing.pairs("--out", [text], "NAME=PATH").items()
         name, path = select(name, names, slices=False).name, parsing.user_path(written)
-        arrays.check_writable(path, inputs)
+        array_files.check_writable(path, inputs)
         if any(path.resolve() == other.resolve() for other in found):
             raise usage_error("input", f"`--out` names `{path}` twice")
         found[path] = name
@@ -30,4 +30,4 @@ def write(result: Result, files: dict[Path, str]) -> None:
     for path, name in files.items():
         swapped = path.suffix.lower() == ".bin" and parsing.is_transposed(result.program, name)
         contents[path] = result[name].swapaxes(-1, -2) if swapped else result[name]
-    arrays.write_files(contents)
+    array_files.write_files(contents)

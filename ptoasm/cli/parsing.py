@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ptoasm.api import arrays
-from ptoasm.api.inputs import find_argument
 from ptoasm.api.kernel import Options
 from ptoasm.program.nodes import Program
+from ptoasm.run import array_files
+from ptoasm.run.inputs import find_argument
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import UsageError, usage_error
 from ptoasm.source.files import read_source
@@ -84,9 +84,9 @@ def arguments(scalars: list[str] | None, buffers: list[str] | None) -> dict[str,
     given: dict[str, Any] = {}
     for text in filter(_is_archive, buffers or ()):
         if not text.lower().endswith(".npz"):
-            arrays.refuse_torch_file(Path(text))
+            array_files.refuse_torch_file(Path(text))
             raise usage_error("syntax", f"`--in {text}` must have the form `--in NAME=SOURCE` or `--in FILE.npz`")
-        given |= arrays.load_archive(Path(text))
+        given |= array_files.load_archive(Path(text))
     named = pairs("--in", [text for text in buffers or () if not _is_archive(text)], "NAME=SOURCE")
     given |= {name: os.path.expanduser(source) for name, source in named.items()}
     return given | {name: number(f"--arg {name}", text) for name, text in pairs("--arg", scalars).items()}

@@ -31,10 +31,10 @@ def profile(
     """Estimate a kernel's time on the chip, and show which pipe limits it."""
     import json
 
-    from ptoasm.api import arrays
     from ptoasm.api.kernel import open_kernel
-    from ptoasm.api.profiling import profile_kernel
+    from ptoasm.api.profile import profile_kernel
     from ptoasm.cli import outcome, parsing
+    from ptoasm.run import array_files
     from ptoasm.view import profile as profile_view
     from ptoasm.view.terminal import make_console, progress_bar
 
@@ -43,14 +43,14 @@ def profile(
             parsing.open_source(file), parsing.kernel_options(define, arch, entry, cores, sync, l0_slot)
         )
         if trace:
-            arrays.check_writable(trace, parsing.input_paths(kernel.program, inputs), kinds=())
+            array_files.check_writable(trace, parsing.input_paths(kernel.program, inputs), kinds=())
         given, limit = parsing.arguments(arg, inputs), parsing.step_limit(max_steps)
         with progress_bar(f"profiling {kernel.name}") as progress:
             result = profile_kernel(kernel, given, max_steps=limit, progress=progress)
         written, closing = {}, []
         if trace:
             record = result.trace()
-            arrays.write_files({trace: json.dumps(record, separators=(",", ":"))})
+            array_files.write_files({trace: json.dumps(record, separators=(",", ":"))})
             left_out = record["otherData"]["left_out"]
             written = {"trace": {"file": str(trace), "left_out": left_out}}
             closing = [f"{trace} for Perfetto" + f"; left out: {', and '.join(left_out)}" * bool(left_out)]

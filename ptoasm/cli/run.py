@@ -45,10 +45,10 @@ def run(
 ) -> None:
     """Check a kernel, run it, and show its memory, tiles and outputs."""
     from ptoasm.api.kernel import open_kernel
-    from ptoasm.api.selecting import declared_arrays, select, stored_names
-    from ptoasm.api.workers import processors
+    from ptoasm.api.slices import declared_arrays, select, stored_names
     from ptoasm.cli import outcome, outputs, parsing
     from ptoasm.cli.expectations import Expectations
+    from ptoasm.run.workers import processors
     from ptoasm.view import run as run_view
     from ptoasm.view.terminal import make_console, progress_bar
 

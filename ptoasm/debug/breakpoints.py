@@ -15,7 +15,7 @@ from ptoasm.debug.stops import Stop, bare
 from ptoasm.debug.timeline import Probe
 from ptoasm.debug.tracking import Act, Executed, holds
 from ptoasm.engine.values import TileRef
-from ptoasm.isa.table import Role
+from ptoasm.isa.entry import Role
 from ptoasm.machine.dtypes import Array, widen
 from ptoasm.machine.regions import Region
 from ptoasm.machine.tiles import Tile, TileType

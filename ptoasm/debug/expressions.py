@@ -19,7 +19,7 @@ from ptoasm.program.scalars import OPERATIONS, meaningless
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import UsageError, nearest, usage_error
 from ptoasm.source.text import Source, Span
-from ptoasm.text.assembly_syntax import Node, number_value, parse_expression
+from ptoasm.text.assembly.syntax import Node, number_value, parse_expression
 
 _ON_INTEGERS = {o.symbol: o.function for o in OPERATIONS.values() if o.integer and o.symbol}
 _ON_ARRAYS: dict[str, Callable[..., Any]] = {

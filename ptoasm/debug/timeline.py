@@ -19,7 +19,7 @@ from ptoasm.debug.stops import Stop, Stops
 from ptoasm.debug.tracking import Act, CheckingTracker, Executed, Tracker
 from ptoasm.engine.core import Block, Core
 from ptoasm.engine.launch import Launch
-from ptoasm.engine.machine import Machine
+from ptoasm.engine.scheduler import Machine
 from ptoasm.machine.buffers import Buffer, PanelCache
 from ptoasm.machine.dtypes import Array, Shared
 from ptoasm.program.nodes import Alloc, tile_type

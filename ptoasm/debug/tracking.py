@@ -6,14 +6,14 @@ import copy
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from ptoasm.check.watcher import Watcher
+from ptoasm.check.on_chip.observer import Watcher
 from ptoasm.engine.core import Block, Core, core_label
-from ptoasm.engine.issue import Site
 from ptoasm.engine.launch import Launch
 from ptoasm.engine.observer import Observer
+from ptoasm.engine.steps.instructions import Site
 from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Access, Call
-from ptoasm.isa.table import Role
+from ptoasm.isa.entry import Role
 from ptoasm.machine.regions import Region
 from ptoasm.machine.targets import Pipe, Space
 from ptoasm.machine.tiles import Tile

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ptoasm.isa.call import Access, Call
-from ptoasm.isa.table import Fault, Form, Operand, Role
+from ptoasm.isa.entry import Fault, Form, Operand, Role
 from ptoasm.machine.dtypes import Array, DType, widen
 from ptoasm.machine.extents import Extent
 from ptoasm.machine.memory import ARENA_BYTES, Memory
@@ -22,7 +22,7 @@ from ptoasm.program.nodes import Var
 
 if TYPE_CHECKING:
     from ptoasm.engine.core import Core
-    from ptoasm.engine.issue import Site
+    from ptoasm.engine.steps.instructions import Site
 
 Values = Sequence[Any]
 Reader = Callable[[Values], Any]

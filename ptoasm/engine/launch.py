@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from ptoasm.analysis.dependence import BLOCK_COUNT, TILE_DATA, Flow, is_early
 from ptoasm.engine.values import Loops, loop_text
 from ptoasm.machine.buffers import Buffer, PanelCache
 from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.flow import BLOCK_COUNT, TILE_DATA, Flow, is_early
 from ptoasm.program.nodes import Instr, Stmt, Var
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, Findings, Label, Moment

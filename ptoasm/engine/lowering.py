@@ -6,16 +6,20 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ptoasm.engine import queue_steps, scalar_steps, sync_steps, tile_steps, view_steps
+from ptoasm.analysis.dependence import Flow
 from ptoasm.engine.code import Code, Registers, Step
 from ptoasm.engine.core import ENDED, STALLED, Core, Halt
-from ptoasm.engine.issue import Site, instruction_step
+from ptoasm.engine.steps import queues as queue_steps
+from ptoasm.engine.steps import scalars as scalar_steps
+from ptoasm.engine.steps import sync as sync_steps
+from ptoasm.engine.steps import tiles as tile_steps
+from ptoasm.engine.steps import views as view_steps
+from ptoasm.engine.steps.instructions import Site, instruction_step
 from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Call
-from ptoasm.isa.scalar import PRINT
+from ptoasm.isa.tiles.scalar import PRINT
 from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.targets import Pipe
-from ptoasm.program.flow import Flow
 from ptoasm.program.nodes import (
     Act,
     Alloc,

@@ -12,7 +12,7 @@ from ptoasm.program.nodes import Stmt
 
 if TYPE_CHECKING:
     from ptoasm.engine.core import Core
-    from ptoasm.engine.issue import Site
+    from ptoasm.engine.steps.instructions import Site
 
 
 class Observer:

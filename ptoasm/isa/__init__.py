@@ -1,6 +1,7 @@
 """The instruction table: one entry for each instruction, one module for each family."""
 
-from ptoasm.isa import (
+from ptoasm.isa.entry import TABLE
+from ptoasm.isa.tiles import (
     broadcast,
     convert,
     cube,
@@ -19,7 +20,6 @@ from ptoasm.isa import (
     shuffle,
     sort,
 )
-from ptoasm.isa.table import TABLE
 
 FAMILIES = (
     elementwise,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ptoasm.isa import rules
-from ptoasm.isa.table import Fault, Instruction, Operand, Role
+from ptoasm.isa.entry import Fault, Instruction, Operand, Role
 from ptoasm.machine.dtypes import UI8, DType, Shared
 from ptoasm.machine.extents import Extent, extent
 from ptoasm.machine.regions import Region

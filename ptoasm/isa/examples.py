@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ptoasm.isa.call import nominal
-from ptoasm.isa.table import Instruction, Operand, Role
+from ptoasm.isa.entry import Instruction, Operand, Role
 from ptoasm.machine.dtypes import F32, I32, DType
 from ptoasm.machine.targets import CPU, Space
 from ptoasm.machine.tiles import Window, usual_tile

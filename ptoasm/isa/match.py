@@ -9,7 +9,7 @@ from typing import Any
 
 from ptoasm.isa import TABLE
 from ptoasm.isa.call import Attrs
-from ptoasm.isa.table import Attr, Instruction, Operand
+from ptoasm.isa.entry import Attr, Instruction, Operand
 from ptoasm.machine.targets import Space
 from ptoasm.source.diagnostics import error, nearest
 from ptoasm.source.text import Span

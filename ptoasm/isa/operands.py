@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ptoasm.isa.table import Attr, Operand, Role, WindowRule
+from ptoasm.isa.entry import Attr, Operand, Role, WindowRule
 from ptoasm.machine.dtypes import (
     BF16,
     ELEMENT_TYPES,

@@ -7,12 +7,12 @@ from itertools import product
 from typing import NamedTuple
 
 from ptoasm.isa.call import ABSENT, nominal
+from ptoasm.isa.entry import Attr, Instruction, Operand, Role
 from ptoasm.isa.examples import example_of
 from ptoasm.isa.match import usage
-from ptoasm.isa.routes import ROUTES
 from ptoasm.isa.rules import either
-from ptoasm.isa.scalar import LOAD, STORE
-from ptoasm.isa.table import Attr, Instruction, Operand, Role
+from ptoasm.isa.tiles.routes import ROUTES
+from ptoasm.isa.tiles.scalar import LOAD, STORE
 from ptoasm.machine.dtypes import F32
 from ptoasm.machine.targets import A3, A5, CPU, Pipe, Space, Target
 from ptoasm.machine.tiles import usual_tile

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ptoasm.isa.table import Fault, Role, Rule
+from ptoasm.isa.entry import Fault, Role, Rule
 from ptoasm.machine.regions import byte_range
 from ptoasm.machine.targets import BLOCK_BYTES, CPU, Pipe, Space
 from ptoasm.machine.tiles import Layout, Window, ceil_div

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from ptoasm.machine import codes
+from ptoasm.machine import float_tables
 from ptoasm.machine.dtypes import F16, F32, HIF8, I4X2, I8, Array, DType
 
 _BITS_PAY_FROM = 4096
@@ -54,11 +54,11 @@ def convert(values: Array, source: DType, target: DType, mode: str = "RINT", sat
     if mode == "NONE":
         mode = "RINT" if target.is_float else "TRUNC"
     if source.kind == "x":
-        values = codes.decode(values, source)
+        values = float_tables.decode(values, source)
         return values if target is F32 else convert(values, F32, target, mode, saturate)
     if target is I4X2:
         whole = convert(values, source, I8, mode, saturate)
-        return codes.paired(np.clip(whole, -8, 7) if saturate else whole)
+        return float_tables.paired(np.clip(whole, -8, 7) if saturate else whole)
     if target.kind == "x":
         return _to_code(values.astype(np.float64), target, mode, saturate)
     if target.is_integer:
@@ -139,8 +139,8 @@ def _to_half(values: Array) -> Array:
 
 def _to_code(exact: Array, target: DType, mode: str, saturate: bool) -> Array:
     """Rounds each value's position among the format's magnitudes, whose neighbours differ in their last bit."""
-    order = np.argsort(codes.magnitudes(target))
-    steps = codes.magnitudes(target)[order]
+    order = np.argsort(float_tables.magnitudes(target))
+    steps = float_tables.magnitudes(target)[order]
     if target is HIF8 and saturate:
         steps = steps[:-1]
     size = np.fmin(np.abs(exact), steps[-1])
@@ -152,8 +152,8 @@ def _to_code(exact: Array, target: DType, mode: str, saturate: bool) -> Array:
     # The chip has only one mode for HiFloat8.
     code = order[np.abs(TO_WHOLE["ROUND" if target is HIF8 else mode](position)).astype(int)]
     if target is not HIF8:
-        return codes.paired(code | (np.signbit(exact) & ~np.isnan(exact)) << 3)
-    return np.where(np.isnan(exact), codes.HIF8_NAN, code | ((exact < 0) & (code > 0)) << 7).astype(np.uint8)
+        return float_tables.paired(code | (np.signbit(exact) & ~np.isnan(exact)) << 3)
+    return np.where(np.isnan(exact), float_tables.HIF8_NAN, code | ((exact < 0) & (code > 0)) << 7).astype(np.uint8)
 
 
 def _without_double_rounding(integers: Array) -> Array:

@@ -7,18 +7,18 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ptoasm.check import guesses
-from ptoasm.check.likeness import models_of_blocks
-from ptoasm.check.verdict import Setup
+from ptoasm.analysis.dependence import Flow
+from ptoasm.check import stand_ins
+from ptoasm.check.checker import Setup
+from ptoasm.check.equivalent_blocks import models_of_blocks
 from ptoasm.check.walk import Plans
 from ptoasm.engine.core import Block
 from ptoasm.engine.launch import Launch
-from ptoasm.engine.machine import SLICE, Machine
+from ptoasm.engine.scheduler import SLICE, Machine
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import Space
+from ptoasm.passes.insert_flags.insertion import insert_flags
 from ptoasm.profile.timer import Timer
-from ptoasm.program.flow import Flow
-from ptoasm.program.syncing import insert_flags
 from ptoasm.source.diagnostics import PtoError
 
 # Instructions and waits in a trace. Each takes up to 400 bytes, and Perfetto is quick with some tens of MB.
@@ -86,7 +86,7 @@ class Timing:
 def time_kernel(setup: Setup) -> Timing:
     """Times a kernel that has passed its check, with the first made-up values that bring no fault."""
     flow, unsynced = setup.plans.flow, setup
-    tries = guesses.harmless(flow, setup.unknown)
+    tries = stand_ins.harmless(flow, setup.unknown)
     if not flow.program.manual.issuperset(flow.program.core_kinds):
         setup = replace(setup, plans=Plans(Flow(insert_flags(flow))), step_limit=setup.step_limit * STEPS_WITH_FLAGS)
     failed = []

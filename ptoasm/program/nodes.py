@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ptoasm.isa.call import ABSENT, Attrs
-from ptoasm.isa.table import Instruction
+from ptoasm.isa.entry import Instruction
 from ptoasm.machine.dtypes import DType, Shared
 from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind, Target
 from ptoasm.machine.tiles import TileType

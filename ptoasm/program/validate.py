@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from ptoasm.isa.call import nominal, type_faults
-from ptoasm.isa.table import Fault
+from ptoasm.isa.entry import Fault
 from ptoasm.machine.targets import A5, CORE_PIPES, CPU, EVENT_IDS, CoreKind, Pipe
 from ptoasm.program import addresses
 from ptoasm.program.nodes import (

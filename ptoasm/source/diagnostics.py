@@ -45,7 +45,7 @@ class Diagnostic:
     moment: Moment | None = None
 
     def __str__(self) -> str:
-        from ptoasm.source.layout import lay_out
+        from ptoasm.source.rendering import lay_out
 
         return "\n".join("".join(text for text, _ in line) for line in lay_out(self))
 

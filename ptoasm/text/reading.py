@@ -13,7 +13,7 @@ from ptoasm.source.diagnostics import Diagnostic, PtoError, error, usage_error
 from ptoasm.source.text import Source, Span
 
 if TYPE_CHECKING:
-    from ptoasm.text.ir_module import IrFile
+    from ptoasm.text.ir.module import IrFile
 
 _FIRST_TOKEN_OF_IR = re.compile(
     r"""(\s|//.*+)*+("?(builtin\.)?module\b(?!\s*=)|"?func\.func\b|![\w.]+\s*=|\#[\w.]+\s*=\s*(loc\(|[#{\["<\d]))"""
@@ -40,14 +40,14 @@ class Reading:
         self.source = source
         self._ir: IrFile | None = None
         if is_ir(source):
-            from ptoasm.text import ir_module
+            from ptoasm.text.ir import module as ir_module
 
             self._ir = ir_module.IrFile(source)
 
     def entries(self) -> list[str | None]:
         """The names by which to ask for each kernel; None where there is no choice."""
         if not self._ir:
-            from ptoasm.text.assembly_entries import kernel_names
+            from ptoasm.text.assembly.entries import kernel_names
 
             with _naming_cpp(self.source):
                 return [*kernel_names(self.source)] or [None]
@@ -63,7 +63,7 @@ class Reading:
     ) -> Program:
         if self._ir:
             return _read_ir(self._ir, entry, target, defines or {}, sync)
-        from ptoasm.text.assembly_reader import read_assembly
+        from ptoasm.text.assembly.read.reader import read_assembly
 
         with _naming_cpp(self.source):
             program = read_assembly(self.source, target, defines or {}, sync, entry, cores)
@@ -89,9 +89,9 @@ def _naming_cpp(source: Source) -> Iterator[None]:
 def _read_ir(
     file: IrFile, entry: str | None, target: Target | None, defines: Mapping[str, int | float], sync: str | None
 ) -> Program:
-    from ptoasm.text import ir_memory, ir_scalars, ir_sync
-    from ptoasm.text.ir_module import entry_name
-    from ptoasm.text.ir_reader import Reader
+    from ptoasm.text.ir.module import entry_name
+    from ptoasm.text.ir.read import effects, memory, scalars
+    from ptoasm.text.ir.read.reader import Reader
 
     if defines:
         raise usage_error(
@@ -99,7 +99,7 @@ def _read_ir(
             f"`-D {next(iter(defines))}` names no constant: PTO IR has none",
             "give a scalar argument with `--arg`",
         )
-    handlers = {**ir_scalars.HANDLERS, **ir_memory.HANDLERS, **ir_sync.HANDLERS}
+    handlers = {**scalars.HANDLERS, **memory.HANDLERS, **effects.HANDLERS}
     name, module, functions = file.choose(entry)
     program = Reader(module, target or module.target or A3, handlers).read(functions)
     program.name += name.removeprefix(entry_name(functions))

@@ -23,7 +23,7 @@ from ptoasm.machine.targets import Space
 from ptoasm.program.nodes import Instr, Scope
 from ptoasm.program.validate import name_of
 from ptoasm.source.diagnostics import plural
-from ptoasm.source.layout import Line, cells, harmless, lay_out
+from ptoasm.source.rendering import Line, cells, harmless, lay_out
 from ptoasm.source.text import Source, Span
 from ptoasm.view import state, values
 from ptoasm.view.terminal import clip

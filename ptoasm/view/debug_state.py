@@ -14,7 +14,7 @@ from ptoasm.engine.values import TileRef, View, loop_text
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import Space
 from ptoasm.source.diagnostics import PtoError, plural, size_text
-from ptoasm.source.layout import Line, cells
+from ptoasm.source.rendering import Line, cells
 from ptoasm.view import state, values
 from ptoasm.view.debug import DebugView, element_text
 from ptoasm.view.terminal import clip, table

@@ -8,11 +8,11 @@ from pathlib import PurePath
 
 from rich.console import Console
 
-from ptoasm.api.profiling import Profile
+from ptoasm.api.profile import Profile
 from ptoasm.machine.targets import A3, CLOCK_HZ, Pipe
 from ptoasm.profile.summary import LineCost, microseconds
 from ptoasm.source.diagnostics import plural, size_text
-from ptoasm.source.layout import Line, cells
+from ptoasm.source.rendering import Line, cells
 from ptoasm.view import records, state, values
 from ptoasm.view.terminal import clip, show, show_diagnostics, table
 

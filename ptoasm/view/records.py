@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ptoasm.api.results import Report, Result
 from ptoasm.machine.dtypes import Array
+from ptoasm.run.results import Report, Result
 from ptoasm.source.diagnostics import Diagnostic
 from ptoasm.source.text import Span
 from ptoasm.view.values import numbers, summarise

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from ptoasm.isa.reference import Description
-from ptoasm.source.layout import Line
+from ptoasm.source.rendering import Line
 from ptoasm.view.state import wrapped
 
 Contents = Mapping[str, Sequence[str]]

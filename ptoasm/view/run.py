@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from ptoasm.api.results import Result
-from ptoasm.api.selecting import Selection
+from ptoasm.api.slices import Selection
 from ptoasm.machine.dtypes import Array
-from ptoasm.source.layout import Line
+from ptoasm.run.results import Result
+from ptoasm.source.rendering import Line
 from ptoasm.view import records, state, values
 from ptoasm.view.terminal import show, show_diagnostics
 
 if TYPE_CHECKING:
-    from ptoasm.api.comparing import Comparison
+    from ptoasm.api.compare import Comparison
 
 Shown = tuple[Selection, Array, list[range]]
 

@@ -6,12 +6,12 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, groupby
 
-from ptoasm.api.results import Placed, Report, Result, TileState
-from ptoasm.api.tensors import GlobalMemory
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import CoreKind, Target
+from ptoasm.run.global_memory import GlobalMemory
+from ptoasm.run.results import Placed, Report, Result, TileState
 from ptoasm.source.diagnostics import Diagnostic, plural, size_text
-from ptoasm.source.layout import Line, cells, harmless
+from ptoasm.source.rendering import Line, cells, harmless
 from ptoasm.view import values
 from ptoasm.view.terminal import clip, table
 

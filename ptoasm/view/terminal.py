@@ -14,7 +14,7 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 
 from ptoasm.source.diagnostics import Diagnostic
-from ptoasm.source.layout import Line, cells, harmless, harmless_lines, lay_out
+from ptoasm.source.rendering import Line, cells, harmless, harmless_lines, lay_out
 
 # The roles that parts of a line can have. Any other role is itself a Rich style.
 STYLES = {

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ptoasm.api.arrays import PIECE
 from ptoasm.machine.dtypes import Array, widen
-from ptoasm.source.layout import Line
+from ptoasm.run.array_files import PIECE
+from ptoasm.source.rendering import Line
 from ptoasm.view.terminal import table
 
 GRID_ROWS = 32

@@ -1,0 +1,278 @@
+"""What each value may depend on, and which tiles and buffers each name may stand for."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+
+from ptoasm.isa.entry import Role
+from ptoasm.machine.dtypes import DType, Shared
+from ptoasm.program.nodes import (
+    Act,
+    Alloc,
+    Apply,
+    Argument,
+    Const,
+    Effect,
+    Expr,
+    For,
+    If,
+    Instr,
+    Let,
+    Program,
+    Stmt,
+    Var,
+    While,
+    variables,
+    walk,
+)
+from ptoasm.program.scalars import risky_operands
+
+# Origins are bits of a mask. Each scalar argument and each buffer that scalars are loaded from has one more.
+BLOCK = 1
+BLOCK_COUNT = 2
+SUBBLOCK = 4
+TILE_DATA = 8
+_FIRST_ARGUMENT = 16
+_IDENTITY = {"block_idx": BLOCK, "block_num": BLOCK_COUNT, "subblock_idx": SUBBLOCK}
+
+
+class Flow(Shared):
+    def __init__(self, program: Program, counted: Flow | None = None) -> None:
+        self.program = program
+        self._counted = counted
+        self.statements = list(walk(program.body))
+        self.bits = {argument.var: _FIRST_ARGUMENT << n for n, argument in enumerate(program.arguments)}
+        self._roots: dict[Var, set[Var]] = defaultdict(set)
+        self._find_roots()
+
+    @cached_property
+    def without_counts(self) -> Flow:
+        """The same, but that a counter and what its loop runs do not depend on where the loop stops."""
+        return Flow(self.program, self)
+
+    def roots(self, expression: Expr) -> set[Var]:
+        """The allocated tiles, arrays or buffer arguments whose memory an expression may refer to."""
+        if type(expression) is Var:
+            return self._roots[expression]
+        if type(expression) is not Apply or isinstance(expression.type, DType):
+            return set()
+        return set().union(*(self.roots(arg) for arg in expression.args if not isinstance(arg.type, DType)))
+
+    def _find_roots(self) -> None:
+        for argument in self.program.arguments:
+            self._roots[argument.var].add(argument.var)
+        copies: list[tuple[Var, Expr]] = []
+        rings: list[Expr] = []
+        for statement in self.statements:
+            if type(statement) is Alloc:
+                self._roots[statement.var].add(statement.var)
+            elif type(statement) is Let and not isinstance(statement.var.type, DType):
+                copies.append((statement.var, statement.value))
+                if type(statement.value) is Apply and statement.value.op == "array":
+                    self._roots[statement.var].add(statement.var)
+            elif type(statement) is Effect and statement.act is Act.INIT_QUEUE:
+                rings += statement.args[2:]
+            elif type(statement) is Effect and statement.var and statement.act in (Act.CLAIM, Act.POP):
+                copies += [(statement.var, ring) for ring in rings]
+        growing = True
+        while growing:
+            growing = False
+            for var, value in copies:
+                if not (more := self.roots(value)) <= self._roots[var]:
+                    self._roots[var] |= more
+                    growing = True
+
+    def _buffers(self, *, written: bool) -> set[Var]:
+        found: set[Var] = set()
+        for statement, name in self.global_operands():
+            operand = statement.op.operand(name)
+            if operand.writes if written else operand.reads:
+                found |= self.roots(statement.operands[name])
+        return found
+
+    def global_operands(self) -> Iterator[tuple[Instr, str]]:
+        for statement in self.statements:
+            if type(statement) is Instr:
+                yield from (
+                    (statement, o.name) for o in statement.op.operands if o.is_global and o.name in statement.operands
+                )
+
+    @cached_property
+    def makers(self) -> dict[Var, Stmt]:
+        """The statement that first gives each variable a value."""
+        return {statement.var: statement for statement in reversed(self.statements) if statement.var}
+
+    @cached_property
+    def loads_scalars(self) -> bool:
+        return any(type(statement) is Instr and statement.var for statement in self.statements)
+
+    @cached_property
+    def written_buffers(self) -> set[Var]:
+        return self._buffers(written=True)
+
+    @cached_property
+    def read_buffers(self) -> set[Var]:
+        return self._buffers(written=False)
+
+    @cached_property
+    def _solution(self) -> tuple[dict[Var, int], dict[Stmt, int]]:
+        masks: dict[Var, int] = defaultdict(int)
+        for argument in self.program.arguments:
+            if not argument.is_buffer:
+                masks[argument.var] = self.bits[argument.var] | _IDENTITY.get(argument.launcher or "", 0)
+        control: dict[Stmt, int] = {}
+        assignments: dict[Var, int] = defaultdict(int)
+        for statement in self.statements:
+            if statement.var:
+                assignments[statement.var] += 1
+
+        def visit(body: list[Stmt], around: int) -> bool:
+            grew = False
+            for statement in body:
+                control[statement] = around
+                if type(statement) is For and self._counted:
+                    mask = _origins((statement.start, statement.step), masks)
+                else:
+                    mask = _origins(statement.inputs(), masks)
+                targets: Iterable[Var] = (statement.var,) if statement.var else ()
+                inner = around | mask
+                # What outlasts a trip depends on how many there were.
+                way = self._counted.control(statement) if self._counted else around
+                if type(statement) is Instr and statement.var:
+                    source = statement.operands[statement.op.operands[0].name]
+                    mask |= (
+                        sum(self.bits.get(root, TILE_DATA) for root in self.roots(source) if root in self.bits)
+                        or TILE_DATA
+                    )
+                elif type(statement) is Effect and statement.changed is not None:
+                    mask |= way
+                    targets = self.roots(statement.changed) | (
+                        {statement.changed} if type(statement.changed) is Var else set()
+                    )
+                for var in targets:
+                    # Which of several assignments ran last depends on the way that was taken.
+                    new = mask | way if assignments[var] > 1 else mask
+                    if new & ~masks[var]:
+                        masks[var] |= new
+                        grew = True
+                for part in statement.bodies():
+                    grew |= visit(part, inner)
+            return grew
+
+        while visit(self.program.body, 0):
+            pass
+        return masks, control
+
+    def origins(self, expressions: Iterable[Expr]) -> int:
+        return _origins(expressions, self._solution[0])
+
+    def control(self, statement: Stmt) -> int:
+        """The origins that decide whether, and how often, a statement runs."""
+        return self._solution[1].get(statement, 0)
+
+    def steering(self, statement: Stmt) -> int:
+        """The origins that decide what a statement touches or where it goes; numbers that only enter maths do not,
+        unless computing them can fail."""
+        if type(statement) is Instr:
+            operands = statement.operands
+            return self._risks(statement) | self.origins(
+                operands[o.name] for o in statement.op.operands if o.name in operands and o.role is not Role.SCALAR
+            )
+        if type(statement) is Effect and statement.act in (Act.PRINT, Act.SET_QUANT, Act.SET_ELEMENT):
+            return self._risks(statement) | self.origins(statement.args[1:2])
+        return self.origins(statement.inputs())
+
+    def _risks(self, statement: Stmt) -> int:
+        """The origins that decide whether a statement's scalar arithmetic fails."""
+        return self.origins(risky_operands(statement.inputs()))
+
+    def on_chip(self, statement: Stmt) -> int:
+        """As `steering`, but for where in global memory an instruction's transfers lie."""
+        if type(statement) is not Instr:
+            return self.steering(statement)
+        operands = statement.operands
+        return self.origins(
+            operands[o.name]
+            for o in statement.op.operands
+            if o.name in operands and not o.is_global and o.role is not Role.SCALAR
+        )
+
+    @cached_property
+    def branching(self) -> int:
+        """The origins of every loop bound and condition."""
+        mask = 0
+        for statement in self.statements:
+            if isinstance(statement, For | While | If):
+                mask |= self.steering(statement)
+        return mask
+
+    @cached_property
+    def deciding(self) -> int:
+        """The origins on which any verdict may depend."""
+        mask = 0
+        for statement in self.statements:
+            if type(statement) is not Let or self._risks(statement):
+                mask |= self.steering(statement)
+        return mask
+
+    def arguments_in(self, mask: int) -> list[Argument]:
+        return [argument for argument in self.program.arguments if self.bits[argument.var] & mask]
+
+
+def _origins(expressions: Iterable[Expr], masks: dict[Var, int]) -> int:
+    mask = 0
+    for expression in expressions:
+        if type(expression) is Var:
+            mask |= masks.get(expression, 0)
+        elif type(expression) is Apply:
+            mask |= _origins(expression.args, masks) | _IDENTITY.get(expression.op, 0)
+    return mask
+
+
+def is_early(loop: For | While, counter: int, trips: int) -> bool:
+    """Whether the counter is known to stand for one of the loop's first `trips` trips."""
+    if not (type(loop) is For and type(loop.start) is Const and type(loop.step) is Const):
+        return False
+    return bool(abs(counter - loop.start.value) < trips * abs(loop.step.value))
+
+
+def sizes_in(expressions: Iterable[Expr]) -> Iterator[Expr]:
+    """The sizes and strides of the views that the expressions make, and what chooses between two views."""
+    for expression in expressions:
+        if type(expression) is Apply:
+            if expression.op == "view":
+                yield from expression.args[1:]
+            elif expression.op == "partition":
+                yield from expression.args[1 + len(expression.args) // 2 :]
+            elif expression.op == "select" and not isinstance(expression.type, DType):
+                yield expression.args[0]
+            yield from sizes_in(expression.args)
+
+
+def needed_by(flow: Flow, kept: set[Stmt], noted: Mapping[Stmt, Sequence[Expr]]) -> set[Stmt]:
+    """`kept`, with the statements that it needs: what makes its inputs, and the loops and branches around it.
+
+    `noted` expressions must be computable where their statements stand, though those need not run.
+    """
+    makers: dict[Var, list[Stmt]] = defaultdict(list)
+    parents: dict[Stmt, Stmt] = {}
+    for statement in flow.statements:
+        if statement.var:
+            makers[statement.var].append(statement)
+        if type(statement) is Effect and statement.changed is not None:
+            for root in flow.roots(statement.changed):
+                makers[root].append(statement)
+        for body in statement.bodies():
+            parents.update(dict.fromkeys(body, statement))
+    needed = set(kept)
+    pending = [*noted.items(), *((statement, statement.inputs()) for statement in kept)]
+    while pending:
+        statement, inputs = pending.pop()
+        more = [parents[statement]] if statement in parents else []
+        for var in variables(inputs):
+            more += makers.pop(var, ())
+        pending += [(other, other.inputs()) for other in more if other not in needed]
+        needed.update(more)
+    return needed

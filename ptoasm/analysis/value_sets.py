@@ -1,0 +1,106 @@
+"""Lists every value that an integer expression can take, where those are few."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Set
+from contextlib import suppress
+from itertools import product
+from math import prod
+
+from ptoasm.analysis.dependence import Flow
+from ptoasm.analysis.ranges import Bounds
+from ptoasm.machine.dtypes import BOOL
+from ptoasm.program.nodes import Alloc, Apply, Binding, Const, Expr, For, Let, Stmt, Var
+from ptoasm.program.scalars import OPERATIONS, as_type, exact_function, scalar_type
+
+# None stands for more values than `_MOST`, or for values that are not known.
+Values = Set[int] | None
+_MOST = 4096
+# A variable that depends on itself is given up if it still gains values after this many rounds.
+_ROUNDS = 64
+_PLACED = (Binding.AUTOMATIC, Binding.PINNED)
+
+
+class ValueSets:
+    """The address of a tile that is yet to be placed has no values, and nor has what is computed from it."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._bounds = Bounds(flow)
+        self._placed = {s.var for s in flow.statements if type(s) is Alloc and s.binding in _PLACED}
+        self._known: dict[Var, Values] = {}
+        self._recursive: set[Var] = set()
+        self._assignments: dict[Var, list[Stmt]] = defaultdict(list)
+        for statement in flow.statements:
+            if statement.var:
+                self._assignments[statement.var].append(statement)
+
+    def of(self, expression: Expr) -> Values:
+        if type(expression) is Apply and expression.op == "address" and self._is_placed(expression.args[0]):
+            return set()
+        expression = self._bounds.fixed_address(expression)
+        if not scalar_type(expression).is_integer:
+            return None
+        if type(expression) is Const:
+            return {expression.value}
+        found = self._of_variable(expression) if type(expression) is Var else self._of_operation(expression)  # type: ignore[arg-type]
+        if found is not None:
+            return found
+        low, high = (0, 1) if expression.type is BOOL else self._bounds.of(expression)
+        return set(range(int(low), int(high) + 1)) if high - low < _MOST else None
+
+    def _is_placed(self, tile: Expr) -> bool:
+        return self._flow.roots(tile) <= self._placed
+
+    def _of_variable(self, var: Var) -> Values:
+        if var in self._known:
+            self._recursive.add(var)
+            return self._known[var]
+        settled = dict(self._known)
+        values: Values = set()
+        for _ in range(_ROUNDS):
+            # What was derived from the last round's values is out of date.
+            self._known = {**settled, var: values}
+            self._recursive.discard(var)
+            old, values = values, _union([self._assigned(statement) for statement in self._assignments[var]] or [None])
+            if values == old or var not in self._recursive:
+                break
+        else:
+            self._known, values = settled, None
+        self._known[var] = values
+        return values
+
+    def _assigned(self, statement: Stmt) -> Values:
+        if type(statement) is Let:
+            return self.of(statement.value)
+        if type(statement) is not For or type(statement.step) is not Const or not statement.step.value:
+            return None
+        starts, step = self.of(statement.start), statement.step.value
+        stop = self._bounds.of(statement.stop)[step > 0]
+        if starts is None or any((stop - start) / step > _MOST for start in starts):
+            return None
+        return _union([set(range(start, int(stop), step)) for start in starts])
+
+    def _of_operation(self, node: Apply) -> Values:
+        if node.op == "subblock_idx":
+            return {0, 1}
+        if node.op not in OPERATIONS:
+            return None
+        operands = [values for arg in node.args if (values := self.of(arg)) is not None]
+        if len(operands) < len(node.args) or prod(map(len, operands)) > _MOST:
+            return None
+        return set(_results(node, operands))
+
+
+def _results(node: Apply, operands: list[Set[int]]) -> Iterator[int]:
+    function = exact_function(node.op, scalar_type(node.args[-1]), scalar_type(node))
+    for args in product(*operands):
+        with suppress(ArithmeticError):
+            yield int(as_type(function(*args), scalar_type(node)))
+
+
+def _union(parts: list[Values]) -> Values:
+    known = [part for part in parts if part is not None]
+    values: set[int] = set().union(*known)
+    return values if len(known) == len(parts) and len(values) <= _MOST else None

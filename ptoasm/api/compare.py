@@ -1,0 +1,226 @@
+"""Compares results with expected arrays, or with what a NumPy reference returns."""
+
+from __future__ import annotations
+
+import inspect
+import runpy
+import sys
+import traceback
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ptoasm.analysis.dependence import Flow
+from ptoasm.api.tolerance import default_atol, default_rtol
+from ptoasm.machine.dtypes import DTYPES, Array, DType
+from ptoasm.program.nodes import Program
+from ptoasm.run import array_files
+from ptoasm.run.global_memory import GlobalMemory
+from ptoasm.source.diagnostics import Diagnostic, UsageError, nearest, usage_error
+
+CHUNK = 1 << 20
+
+
+class Comparison(NamedTuple):
+    name: str
+    size: int
+    wrong: int
+    # The first element that differs, and the one that differs most, with what it is and should be.
+    first: tuple[int, ...]
+    worst: tuple[int, ...]
+    got: float
+    expected: float
+    rtol: float
+    # That of `first`; or in a match, the strictest of any element.
+    atol: float
+    # The place of `first` among the flattened elements.
+    first_flat: int = 0
+    # How many of the wrong elements were never written.
+    unwritten: int = 0
+
+    @property
+    def diagnostic(self) -> Diagnostic | None:
+        if not self.wrong:
+            return None
+        worst = f"the worst is `{self.name}{array_files.shape_text(self.worst)}`: {self.got:.7g}, where {self.expected:.7g} is expected"
+        notes = [
+            worst,
+            f"the first is `{self.name}{array_files.shape_text(self.first)}`; the tolerance is rtol {self.rtol:.3g}, atol {self.atol:.3g}",
+        ]
+        if self.unwritten:
+            what = f"nothing wrote {self.unwritten:,} of them, so on a chip they hold whatever was there before"
+            notes = [
+                what,
+                *(
+                    notes
+                    if self.unwritten < self.wrong
+                    else [f"the first is `{self.name}{array_files.shape_text(self.first)}`"]
+                ),
+            ]
+        return Diagnostic(
+            "mismatch",
+            f"{self.wrong:,} of the {self.size:,} elements of `{self.name}` differ from what is expected",
+            notes=notes,
+        )
+
+
+def element_type(array: Array) -> DType:
+    return next(
+        dtype
+        for dtype in DTYPES.values()
+        if (dtype.is_native or array.dtype.type.__module__ != "numpy")
+        and dtype.kind != "x"
+        and dtype.numpy == array.dtype
+    )
+
+
+def load_expected(path: Path, name: str, got: Array, transposed: bool = False) -> Array:
+    expected, is_raw = array_files.load_file(path, name, element_type(got), got.size)
+    if not is_raw:
+        return expected
+    return expected.reshape(got.swapaxes(-1, -2).shape).swapaxes(-1, -2) if transposed else expected.reshape(got.shape)
+
+
+def require_shape(name: str, got: Array, expected: Array) -> None:
+    if expected.shape != got.shape:
+        shapes = array_files.shape_text(got.shape), array_files.shape_text(expected.shape)
+        raise usage_error("input", f"`{name}` has shape {shapes[0]}, but the expected array has {shapes[1]}")
+
+
+def compare(
+    flow: Flow,
+    name: str,
+    got: Array,
+    expected: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    unwritten: Array | None = None,
+) -> Comparison:
+    """Compares element by element. NaN equals NaN, and an element that `unwritten` marks equals nothing.
+
+    A buffer that has no declared shape may be compared with any array of its size.
+    """
+    dtype, wanted = element_type(got), array_files.as_array(expected, name)
+    wanted = array_files.portable(
+        array_files.as_elements(wanted, name, dtype, []) if wanted.dtype.kind not in "biuf" else wanted
+    )
+    shapeless = any(a.name == name and a.is_buffer and not a.shape for a in flow.program.arguments)
+    if not (shapeless and wanted.size == got.size):
+        require_shape(name, got, wanted)
+    usual = default_rtol(flow, dtype)
+    rtol = usual if rtol is None else rtol
+    allowed = default_atol(wanted, min(usual, rtol)) if atol is None and usual else np.asarray(atol or 0.0)
+    atol = float(allowed.min())
+    shape, got, wanted = wanted.shape, got.reshape(-1), wanted.reshape(-1)
+    atols = np.broadcast_to(
+        allowed.reshape(-1) if allowed.size == 1 else np.broadcast_to(allowed, shape).ravel(), got.shape
+    )
+    missing = np.broadcast_to(False, got.shape) if unwritten is None else unwritten.reshape(-1)
+    wrong, first, worst, worst_rank = 0, 0, 0, (False, -1.0)
+    with np.errstate(all="ignore"):
+        for start in range(0, got.size, CHUNK):
+            part = slice(start, start + CHUNK)
+            a, b = array_files.portable(got[part]), wanted[part]
+            error = np.abs(a.astype(np.float64) - b)
+            same = (a == b) | ((a != a) & (b != b))
+            close = (
+                np.isfinite(error) & (error <= atols[part] + rtol * np.abs(b, dtype=np.float64)) & bool(atol or rtol)
+            )
+            bad = ~(same | close) | missing[part]
+            ranks = np.where(bad if bad.any() else ~same, np.nan_to_num(error, nan=np.inf), 0)
+            if not wrong and bad.any():
+                first = start + int(bad.argmax())
+            wrong += int(bad.sum())
+            if (rank := (bool(bad.any()), float(ranks.max()))) > worst_rank:
+                worst, worst_rank = start + int(ranks.argmax()), rank
+    if not got.size:
+        return Comparison(name, 0, 0, (), (), 0, 0, rtol, atol)
+    where = [tuple(map(int, np.unravel_index(position, shape))) for position in (first, worst)]
+    return Comparison(
+        name,
+        got.size,
+        wrong,
+        where[0],
+        where[1],
+        float(got[worst]),
+        float(wanted[worst]),
+        rtol,
+        float(atols[first]) if wrong else atol,
+        first,
+        int(missing.sum()),
+    )
+
+
+class Golden:
+    """A Python file with `golden(**inputs, **constants)`. It may set `RTOL` and `ATOL` for its kernel."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        array_files.check_exists(path)
+        names = self._guarded(lambda: runpy.run_path(str(path)))
+        if not callable(names.get("golden")):
+            raise usage_error("input", f"`{path}` defines no function `golden`")
+        self.function = names["golden"]
+        self.rtol, self.atol = names.get("RTOL"), names.get("ATOL")
+
+    def _guarded(self, action: Any) -> Any:
+        """The reference can import its neighbours, and what it prints stays out of our output."""
+        sys.path.insert(0, str(self.path.parent))
+        wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        try:
+            with redirect_stdout(sys.stderr):
+                return action()
+        except UsageError:
+            raise
+        except (Exception, SystemExit) as failure:
+            lines = [
+                frame.lineno
+                for frame in traceback.extract_tb(failure.__traceback__)
+                if frame.filename == str(self.path)
+            ]
+            place = f"{self.path}:{lines[-1]}" if lines else self.path
+            raise usage_error(
+                "input", f"the reference fails at `{place}`: {type(failure).__name__}: {failure}"
+            ) from None
+        finally:
+            sys.path.remove(str(self.path.parent))
+            sys.dont_write_bytecode = wrote_bytecode
+
+    def require_names(self, program: Program) -> None:
+        """Refuses a reference that asks for something which the kernel does not have."""
+        known = [*program.constants, *(argument.name for argument in program.arguments)]
+        for name, parameter in inspect.signature(self.function).parameters.items():
+            collects = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+            if name not in known and parameter.default is parameter.empty and not collects:
+                message = f"`golden` in `{self.path}` takes `{name}`, which the kernel does not have"
+                raise usage_error("name", message, nearest(name, known))
+
+    def expected(self, memory: GlobalMemory, outputs: list[str]) -> dict[str, Any]:
+        launch = memory.launch
+        parameters = inspect.signature(self.function).parameters
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        offered: dict[str, Any] = dict(launch.program.constants)
+        for a in launch.program.arguments:
+            is_input = a.direction not in ("out", "work") and (
+                a.direction or not a.is_buffer or a.var in launch.flow.read_buffers
+            )
+            if a.name in parameters or (takes_all and is_input and not a.launcher):
+                offered[a.name] = (
+                    np.array(array_files.portable(memory.initial(a.name))) if a.is_buffer else launch.scalars.get(a.var)
+                )
+        returned = self._guarded(
+            lambda: self.function(**{name: value for name, value in offered.items() if takes_all or name in parameters})
+        )
+        if isinstance(returned, Mapping) and returned:
+            return {str(name): value for name, value in returned.items()}
+        listed = returned if isinstance(returned, tuple) else (returned,)
+        if returned is None or isinstance(returned, Mapping) or len(listed) != len(outputs):
+            raise usage_error(
+                "input",
+                f"`golden` must return one array for each of {', '.join(f'`{name}`' for name in outputs) or 'the outputs'}",
+                "or a dict of arrays by name",
+            )
+        return dict(zip(outputs, listed))

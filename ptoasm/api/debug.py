@@ -1,0 +1,81 @@
+"""Opens a kernel in the debugger, on the launch that `run` would make."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import inf, prod
+from typing import Any
+
+from ptoasm.api.kernel import Kernel, Progress
+from ptoasm.debug.expressions import Expression
+from ptoasm.debug.names import Stored
+from ptoasm.debug.session import Session
+from ptoasm.debug.timeline import Timeline
+from ptoasm.machine.dtypes import Array
+from ptoasm.run.global_memory import shape_from_use
+from ptoasm.run.inputs import bind
+from ptoasm.run.results import undisturbed_tiles
+from ptoasm.run.running import Prepared
+from ptoasm.source import limits
+
+
+class Debugger(Session):
+    """A session that stands before the kernel's first line. Move it inside `workers.one_blas_thread()`."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        seed: int = 0,
+        track_stores: bool = False,
+        max_steps: int = limits.STEPS,
+        max_memory: int = limits.MEMORY_BYTES,
+        progress: Progress | None = None,
+    ) -> None:
+        inputs = bind(kernel.program, arguments or {})
+        setup = kernel.setup(inputs, max_steps, progress)
+        prepared = Prepared(setup, inputs, seed, max_memory)
+        launch = prepared.launch
+        if prepared.exact:
+            launch.undisturbed = undisturbed_tiles(launch.flow, launch)
+        # The run finds a fault of a computed address only if it takes the address for new.
+        launch.addresses = {}
+        self.global_memory = prepared.allocate(track_stores=track_stores)
+        self.global_memory.settle_writable()
+        self.made_up = prepared.made_up(self.global_memory)
+        self._rehearsed_buffers = prepared.rehearsal.launch.buffers
+        static, rehearsed = [*inputs.notes, *kernel.diagnostics], prepared.findings if prepared.exact else None
+        super().__init__(Timeline(kernel.plans, launch, setup.fresh(launch), static, rehearsed), self._tensor)
+
+    def _tensor(self, name: str) -> Array:
+        """A buffer that only its accesses describe has the rehearsal's shape until the run has got further."""
+        memory = self.global_memory
+        var = memory.arguments[name].var
+        buffer, reach = memory.launch.buffers[var], memory.launch.buffers[var].reach
+        rehearsed = self._rehearsed_buffers[var]
+        if not self.timeline.ended and prod(shape_from_use(rehearsed)) > prod(memory.shape(name)):
+            buffer.reach = max(reach, rehearsed.reach)
+        try:
+            return memory.tensor(name)
+        finally:
+            buffer.reach = reach
+
+    @property
+    def outputs(self) -> list[str]:
+        memory = self.global_memory
+        return [
+            n for n, a in memory.arguments.items() if memory.launch.buffers[a.var].writable and a.direction != "work"
+        ]
+
+    def result(self, name: str) -> Stored:
+        """What `run` gives under that name: an output rather than the tile that was loaded from it."""
+        if name in self.outputs:
+            return self.names.argument(self.global_memory.arguments[name])
+        return self.stored(Expression(name if name[0].isalpha() else f"%{name}"))
+
+    def inputs_with_nan(self) -> list[str]:
+        """The given tensors that hold a NaN or +inf from the start."""
+        memory = self.global_memory
+        given = (name for name, a in memory.arguments.items() if a.var in memory.inputs.data and a.dtype.kind == "f")
+        return [name for name in given if not (memory.initial(name) < inf).all()]

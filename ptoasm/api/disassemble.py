@@ -1,0 +1,41 @@
+"""Turns a file into readable assembly."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ptoasm.api.kernel import Options
+from ptoasm.passes.tile_arguments import store_after_last_write
+from ptoasm.run.results import in_order
+from ptoasm.source.diagnostics import Diagnostic, Findings, PtoError
+from ptoasm.source.text import Source
+from ptoasm.text.assembly.write.printer import print_assembly
+from ptoasm.text.reading import Reading
+
+
+class Disassembly(NamedTuple):
+    """`diagnostics` are the notes and warnings of reading the file."""
+
+    text: str
+    kernels: list[str]
+    diagnostics: list[Diagnostic]
+    includes: list[Path]
+
+
+def disassemble(source: Source, options: Options) -> Disassembly:
+    """Every kernel of the file, or the one that `options.entry` names.
+
+    The kernels are not checked. Only a line that cannot be read raises `PtoError`, as the result would lack it.
+    """
+    reading = Reading(source)
+    entries = [options.entry] if options.entry else reading.entries()
+    read = (reading.program(entry, options.target, options.defines, options.sync) for entry in entries)
+    programs = {program.name: program for program in read}
+    diagnostics = in_order(Findings(found for program in programs.values() for found in program.diagnostics))
+    if any(found.is_error for found in diagnostics):
+        raise PtoError(*diagnostics)
+    for program in programs.values():
+        store_after_last_write(program)
+    includes = [path for program in programs.values() for path in program.includes]
+    return Disassembly("\n".join(map(print_assembly, programs.values())), list(programs), diagnostics, includes)

@@ -1,0 +1,126 @@
+"""Proves that a block does on chip exactly what another does, so that one walk with the checker serves both.
+
+All that a block does on chip follows from its decisions: trip counts, conditions, sizes, addresses, ids. Only those
+that depend on the block's index can differ. So a block's outline, which is only its global accesses and what it takes
+to make those decisions, tells it from any block that is not alike.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from ptoasm.analysis.dependence import BLOCK, Flow, needed_by
+from ptoasm.engine.core import Block, Core
+from ptoasm.engine.launch import Launch
+from ptoasm.engine.lowering import Lowered
+from ptoasm.engine.observer import Observer
+from ptoasm.engine.scheduler import Machine
+from ptoasm.engine.steps.instructions import Site
+from ptoasm.engine.values import Loops, View
+from ptoasm.isa.call import Call
+from ptoasm.isa.entry import Role
+from ptoasm.machine.dtypes import INDEX, DType
+from ptoasm.program.nodes import Act, Apply, Effect, Expr, For, Instr, Let, Stmt, While
+from ptoasm.program.scalars import apply, index, risky_operands
+from ptoasm.source.diagnostics import Findings
+
+# Where no two of the first few blocks are alike, outlines only add to the work.
+MISSES_TO_GIVE_UP = 4
+
+
+def _shaping(expression: Expr) -> Iterator[Expr]:
+    """The scalars that decide which tile or view an expression is, but for where in global memory it starts."""
+    if type(expression) is not Apply:
+        return
+    first = {"partition": 1 + len(expression.args) // 2, "at": len(expression.args), "addptr": 2}.get(expression.op, 0)
+    for position, arg in enumerate(expression.args):
+        if position >= first and isinstance(arg.type, DType) and not isinstance(expression.type, DType):
+            yield arg
+        yield from _shaping(arg)
+
+
+def _decisions(statement: Stmt) -> Iterator[Expr]:
+    for value in statement.inputs():
+        yield from _shaping(value)
+    yield from risky_operands(statement.inputs())
+    if type(statement) is For:
+        start, stop, step = (apply("cast", part, to=INDEX) for part in statement.inputs())
+        yield apply("max", apply("ceil_div", apply("sub", stop, start), step), index(0))
+    elif type(statement) is Instr:
+        yield from (statement.operands[o.name] for o in statement.op.operands if o.role is Role.INDEX)
+    elif type(statement) is not Let and not (type(statement) is Effect and statement.act in (Act.PRINT, Act.SET_QUANT)):
+        yield from (value for value in statement.inputs() if isinstance(value.type, DType))
+
+
+def outline_code(flow: Flow) -> Lowered | None:
+    """None where a block's outline cannot be run apart from the rest of it."""
+    noted = {}
+    for statement in flow.statements:
+        # A tile's valid size is itself the outcome of decisions that are noted.
+        made = (
+            value for value in _decisions(statement) if getattr(value, "op", "") not in ("valid_rows", "valid_cols")
+        )
+        if differing := [value for value in made if flow.origins([value]) & BLOCK]:
+            noted[statement] = differing
+    needed = needed_by(flow, {statement for statement, _ in flow.global_operands()}, noted)
+    waits = any(type(s) is Effect and s.act in (Act.POP, Act.CLAIM) for s in needed)
+    meets = any(type(s) is Effect and s.act is Act.SYNCALL for s in flow.statements)
+    if waits or meets or any(type(statement) is While for statement in noted):
+        return None
+    return Lowered(flow, flags=False, only=needed, noted=noted)
+
+
+class _Offsets(Observer):
+    def __init__(self, block: Block) -> None:
+        self.views: list[list[View]] = [[] for _ in block.cores]
+
+    def instruction(self, core: Core, site: Site, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
+        for transfer in call.transfers:
+            if values[transfer.slot].buffer.writable:
+                self.views[core.index].append(values[transfer.slot])
+
+
+class Match(NamedTuple):
+    # The first block with the same decisions; this block itself if there is none.
+    model: int
+    # Where each core's accesses to written buffers go, in order.
+    views: list[list[View]]
+
+
+class Likeness:
+    """Matches blocks with earlier ones. Ask for them in order."""
+
+    def __init__(self, code: Lowered | None, launch: Launch) -> None:
+        self.code = code if launch.blocks > 1 else None
+        # A fault in an outline is left for the block's own walk to report, which knows its exact moment.
+        self.launch = replace(launch, findings=Findings(), doubts=Findings(), addresses={})
+        self._models: dict[object, int] = {}
+        self._hits = 0
+
+    def match(self, number: int) -> Match:
+        launch, alone = self.launch, Match(number, [])
+        if self.code is None or len(self._models) >= MISSES_TO_GIVE_UP + self._hits:
+            return alone
+        if not (number or self.code.notes_decisions):
+            self._models[((),) * len(self.code.codes)] = 0
+            return alone
+        faults = len(launch.findings) + len(launch.doubts)
+        machine = Machine(launch, self.code, [number], _Offsets)
+        (block,) = machine.blocks
+        machine.run()
+        if block.halted:
+            return alone
+        model = self._models.setdefault(tuple(tuple(core.decisions) for core in block.cores), number)
+        self._hits += model != number
+        assert isinstance(block.observer, _Offsets)
+        return Match(model, block.observer.views) if faults == len(launch.findings) + len(launch.doubts) else alone
+
+
+def models_of_blocks(code: Lowered | None, launch: Launch) -> list[int]:
+    """For each block, the first that is like it."""
+    if code and not code.notes_decisions:
+        return [0] * launch.blocks
+    likeness = Likeness(code, launch)
+    return [likeness.match(number).model for number in range(launch.blocks)]

@@ -1,0 +1,1 @@
+"""Finds races and unwritten data in global memory."""

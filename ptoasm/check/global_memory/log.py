@@ -1,0 +1,160 @@
+"""Races in global memory, between pipes and between cores. They are found once all accesses are known."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ptoasm.check.clocks import EPOCH, Clock, Stamp, Touch
+from ptoasm.check.global_memory.byte_classes import Footprint, atoms_of, first_shared_run
+from ptoasm.check.reports import races
+from ptoasm.check.reports.races import Side
+from ptoasm.engine.core import Block, core_label
+from ptoasm.engine.launch import Launch
+from ptoasm.isa.call import Transfer
+from ptoasm.isa.tiles.scalar import STORE
+from ptoasm.machine.buffers import Buffer
+from ptoasm.machine.regions import Pattern
+from ptoasm.machine.targets import CACHE_LINE_BYTES, PIPES
+from ptoasm.source.diagnostics import Diagnostic
+
+_LINE = Pattern(CACHE_LINE_BYTES, ())
+
+
+class Record(NamedTuple):
+    block: int
+    offset: int
+    transfer: Transfer
+    stamp: Stamp
+    clock: Clock
+
+    @property
+    def footprint(self) -> Footprint:
+        return self.offset, self.transfer.extent.pattern
+
+
+class _Atom:
+    """The last plain write, and each pipe's last read and last atomic update since."""
+
+    __slots__ = ("reads", "updates", "write")
+
+    def __init__(self) -> None:
+        self.write: Record | None = None
+        self.reads: dict[tuple[int, int], Record] = {}
+        self.updates: dict[tuple[int, int], Record] = {}
+
+
+class GlobalLog:
+    """`fresh` holds the buffers that have no contents until the kernel writes them."""
+
+    def __init__(self, launch: Launch, fresh: set[Buffer]) -> None:
+        self.launch = launch
+        self.fresh = fresh
+        self.records: dict[Buffer, list[Record]] = defaultdict(list)
+        # A block, for the flags that a suggested fix must not reuse; and the blocks whose order was broken by force.
+        self.sample: Block | None = None
+        self.broken: set[int] = set()
+        # The buffers in which two blocks update the same bytes, so that the order of blocks decides the rounding.
+        self.contended: set[Buffer] = set()
+
+    def judge(self) -> None:
+        for buffer, records in self.records.items():
+            records.sort(key=lambda record: record.clock[EPOCH])
+            self._replay(buffer, records, [record.footprint for record in records], by_line=False)
+            if len(stores := [record for record in records if record.stamp[3].op is STORE]) > 1:
+                self._replay(
+                    buffer,
+                    stores,
+                    [(store.offset - store.offset % CACHE_LINE_BYTES, _LINE) for store in stores],
+                    by_line=True,
+                )
+
+    def only_summed_into(self, buffer: Buffer) -> bool:
+        """Whether the kernel does nothing to the buffer but atomic stores, whose effect it therefore never sees."""
+        return all(record.transfer.atomic and record.stamp[3].op.copies for record in self.records[buffer])
+
+    def _replay(self, buffer: Buffer, records: list[Record], footprints: list[Footprint], *, by_line: bool) -> None:
+        distinct = list(dict.fromkeys(footprints))
+        states: dict[int, _Atom] = defaultdict(_Atom)
+        atoms = {
+            footprint: [states[number] for number in numbers]
+            for footprint, numbers in zip(distinct, atoms_of(distinct))
+        }
+        unwritten = []
+        for record, footprint in zip(records, footprints):
+            key, transfer = (record.block, record.stamp[0]), record.transfer
+            any_written = False
+            for atom in atoms[footprint]:
+                rivals: Sequence[Record] = [*atom.reads.values()] if transfer.writes else ()
+                if atom.write or atom.updates:
+                    any_written = True
+                    rivals = [
+                        *rivals,
+                        *([atom.write] if atom.write else ()),
+                        *(() if transfer.atomic else atom.updates.values()),
+                    ]
+                for earlier in rivals:
+                    if (
+                        earlier.stamp[1] > record.clock[earlier.stamp[0]]
+                        if earlier.block == record.block
+                        else earlier.clock[EPOCH] == record.clock[EPOCH]
+                    ):
+                        self._unordered(buffer, earlier, record, by_line)
+                if transfer.atomic:
+                    if atom.updates and next(iter(atom.updates))[0] != record.block:
+                        self.contended.add(buffer)
+                    atom.updates[key] = record
+                elif transfer.writes:
+                    atom.write, atom.reads, atom.updates = record, {}, {}
+                else:
+                    atom.reads[key] = record
+            if not (any_written or transfer.writes) and buffer in self.fresh:
+                unwritten.append(record)
+        for record in unwritten:
+            self._report_unwritten(buffer, record)
+
+    def _side(self, record: Record) -> Side:
+        touch = Touch(*record.stamp)
+        return Side(
+            touch,
+            record.transfer.slot,
+            record.transfer.writes,
+            record.block,
+            core_label(self.launch, record.block, touch.core),
+        )
+
+    def _unordered(self, buffer: Buffer, first: Record, second: Record, by_line: bool) -> None:
+        same_core = (first.block, first.stamp[0] // len(PIPES)) == (second.block, second.stamp[0] // len(PIPES))
+        if (
+            (same_core and by_line)
+            or (first.stamp is second.stamp and first.block == second.block)
+            or second.block in self.broken
+        ):
+            return
+        if not self.launch.is_news("global", first.stamp[2], second.stamp[2], same_core):
+            return
+        earlier, later = self._side(first), self._side(second)
+        line = second.offset - second.offset % CACHE_LINE_BYTES
+        start, end = (line, line + CACHE_LINE_BYTES) if by_line else first_shared_run(first.footprint, second.footprint)
+        shared = f"elements {start // buffer.dtype.size}..{-(-end // buffer.dtype.size)} of `{buffer.name}`"
+        if not same_core:
+            races.report_core_race(self.launch, earlier, later, shared, by_line=by_line)
+        elif level := races.severity(earlier, later, in_global=True):
+            assert self.sample
+            races.report_race(self.sample.cores[later.touch.core], earlier, later, level, shared)
+
+    def _report_unwritten(self, buffer: Buffer, record: Record) -> None:
+        launch, reader = self.launch, self._side(record)
+        raced = any(found.code in ("core-race", "deadlock") for found in launch.findings)
+        if launch.is_news("unwritten", record.stamp[2]) and not raced:
+            message = f"`{reader.op}` reads a part of `{buffer.name}` that nothing has written"
+            found = Diagnostic(
+                "uninit",
+                message,
+                reader.span,
+                f"read here{reader.when}",
+                help="if it has contents at the start, declare it `inout`",
+                moment=reader.moment,
+            )
+            launch.report(found, launch.made_up and launch.made_up & launch.flow.deciding)

@@ -1,0 +1,1 @@
+"""Follows the accesses to a block's on-chip memories."""

@@ -1,0 +1,319 @@
+"""The checker's view of one block: it follows every access, and hands what is suspect to `races` and `contents`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ptoasm.check.clocks import EPOCH, Clock, Lane, Stamp, Touch
+from ptoasm.check.on_chip import unwritten
+from ptoasm.check.on_chip.shadow import Piece, Shadow
+from ptoasm.check.reports import contents, races
+from ptoasm.check.reports.contents import NOBODY, SCRATCH
+from ptoasm.check.reports.races import Side
+from ptoasm.engine.core import Block, Core
+from ptoasm.engine.observer import Observer
+from ptoasm.engine.steps.instructions import Site, perform_later
+from ptoasm.engine.values import Loops, TileRef, View
+from ptoasm.isa.call import Access, Call, Transfer
+from ptoasm.isa.entry import Role
+from ptoasm.isa.rules import leaves_tile
+from ptoasm.machine.regions import Region, byte_range, shifted
+from ptoasm.machine.targets import PIPES, Pipe, Space
+from ptoasm.program.nodes import Stmt, Var
+
+# An access to a buffer that the kernel writes, with the instruction and what its pipe knew.
+GlobalAccess = tuple[View, Transfer, Stamp, Clock]
+
+
+class Route(NamedTuple):
+    """A call on one core: its lane, and for each access the shadow, region and operand slot."""
+
+    lane: Lane
+    reads: list[tuple[Shadow, Access, Region, int]]
+    # The last field is the owner of a write that is not its tile's own.
+    writes: list[tuple[Shadow, Access, Region, int, str | None]]
+
+
+class Watcher(Observer):
+    """With `racing` off, each core is known to keep its own accesses in order and to stay out of the others' memories.
+
+    After a race it goes on as if the race were mended, so that one missing flag is one report. `mending` does the same
+    for warnings, which could otherwise hide an error behind them.
+    """
+
+    def __init__(self, block: Block, bits: dict[Var, int], *, racing: bool, mending: bool = False) -> None:
+        count, target = len(block.cores), block.launch.program.target
+        self.block = block
+        self.racing = racing
+        self.mending = mending
+        self.bits = bits
+        self.lanes = [[Lane(core, pipe, count, target) for pipe in PIPES] for core in range(count)]
+        self.shadows: list[dict[Space, Shadow]] = [{} for _ in range(count)]
+        self.routes: list[dict[Call, Route]] = [{} for _ in range(count)]
+        self.global_accesses: list[GlobalAccess] = []
+        # Pairs of accesses (which of them write, how far apart their lanes are) that the hardware is known to order by itself.
+        self.harmless: set[tuple[Access, Access, bool, bool, int]] = set()
+
+    def post(self, core: Core, pipe: Pipe, statement: Stmt) -> Clock:
+        return self.lanes[core.index][pipe].token()
+
+    def join(self, core: Core, pipe: Pipe, token: Clock, statement: Stmt) -> None:
+        self.lanes[core.index][pipe].join(token)
+
+    def barrier(self, core: Core, pipe: Pipe, statement: Stmt) -> None:
+        lanes = self.lanes[core.index]
+        if pipe is not Pipe.ALL:
+            lanes[pipe].drain()
+            return
+        everything = list(map(max, *(lane.token() for lane in lanes)))
+        for lane in lanes:
+            lane.join(everything)
+
+    def meet(self, core: Core, tokens: dict[tuple[int, int], Clock], statement: Stmt) -> None:
+        own_block = [tokens[key] for other in core.block.cores if (key := (core.block.index, other.index)) in tokens]
+        everything = [max(entries) for entries in zip(*own_block)]
+        everything[EPOCH] += 1
+        for lane in self.lanes[core.index]:
+            lane.join(everything)
+
+    def release(self, core: Core, ref: TileRef, statement: Stmt, issued: int) -> None:
+        assert ref.written is not None
+        ref.written[_FREED] = (statement, issued)
+        for piece, _ in self.shadow(core.index, ref.shape.type.memory).meeting(ref.shape.whole.region):
+            piece.sound = False  # So that any further read is looked at closely.
+
+    def instruction(self, core: Core, site: Site, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
+        lane, reads, writes = self.routes[core.index].get(call) or self._route(core, call)
+        lane.tick = tick = lane.tick + 1
+        stamp = (lane.index, tick, site, call, values, loops, issued)
+        racing, lineage, tainted = self.racing, 0, None
+        for shadow, access, region, slot in reads:
+            piece, written = shadow.covering.get(region), values[slot].written
+            if (
+                piece is not None
+                and piece.sound
+                and (piece.owner is written or not (written or values[slot].origin in core.code.automatic))
+            ):
+                lineage |= piece.lineage
+                if racing:
+                    before: Any = piece.stamp
+                    if before[1] > lane.clock[before[0]]:
+                        self._unordered(core, lane, before, piece.access, True, stamp, access, False)
+                    if call.pipe:
+                        piece.readers[access] = stamp
+                    else:
+                        _note_scalar_read(piece, access, stamp)
+            else:
+                sources, spoilt = self._read(core, lane, shadow, access, stamp)
+                lineage |= sources
+                if spoilt:
+                    tainted = [*(tainted or ()), (access, spoilt)]
+        for shadow, access, region, slot, owner in writes:
+            ref = values[slot]
+            written = ref.written
+            if owner is None and written is not None:
+                written[region] = None
+            piece = shadow.pieces.get(region)
+            mark = lineage | (self.bits.get(ref.origin) or self._bit(ref.origin))
+            if piece is not None and piece.sound and not tainted and owner is None:
+                if racing:
+                    self._check_overwrite(core, lane, piece, stamp, access)
+                    piece.readers, piece.scalar_readers = {}, None
+                piece.stamp, piece.access, piece.owner, piece.lineage = stamp, access, written, mark
+            else:
+                spoilt = region.mask if owner is SCRATCH else unwritten.spread(call, tainted, access) if tainted else 0
+                self._write(
+                    core, lane, shadow, Piece(region, region.mask, stamp, access, owner or written, mark, spoilt)
+                )
+        if call.hidden or (call.idle and call.tiles):
+            self._rare_effects(core, call, stamp)
+        for transfer in call.transfers:
+            view = values[transfer.slot]
+            if view.buffer.writable:
+                self.global_accesses.append((view, transfer, stamp, lane.clock))
+
+    def shadow(self, core: int, space: Space) -> Shadow:
+        return self.shadows[core].get(space) or self.shadows[core].setdefault(space, Shadow())
+
+    def side(self, stamp: Stamp, slot: int, writes: bool) -> Side:
+        touch = Touch(*stamp)
+        return Side(touch, slot, writes, self.block.index, self.block.cores[touch.core].label)
+
+    def _bit(self, origin: Var) -> int:
+        return self.bits.setdefault(origin, 1 << len(self.bits))
+
+    def _route(self, core: Core, call: Call) -> Route:
+        def placed(access: Access) -> tuple[Shadow, Access, Region, int]:
+            return self.shadow(core.owner_of(access).index, access.space), access, access.region, access.slot
+
+        def owner(access: Access) -> str | None:
+            return SCRATCH if access.operand.role is Role.TMP else None if core.owner_of(access) is core else NOBODY
+
+        lane = self.lanes[core.index][call.pipe if core.code.synchronised else Pipe.S]
+        route = self.routes[core.index][call] = Route(
+            lane, list(map(placed, call.reads)), [(*placed(access), owner(access)) for access in call.writes]
+        )
+        return route
+
+    def _read(self, core: Core, lane: Lane, shadow: Shadow, access: Access, stamp: Stamp) -> tuple[int, int]:
+        """A read of anything but one sound piece of the tile's own. Returns its lineage, and its junk as a mask."""
+        region, ref, launch = access.region, stamp[4][access.slot], core.launch
+        if freed := ref.written and ref.written.get(_FREED):
+            reader = self.side(stamp, access.slot, False)
+            if reader.touch.issued >= freed[1] and launch.is_news("freed", stamp[2]):
+                contents.report_freed(launch, reader, freed[0])
+        found = shadow.meeting(region)
+        lineage = covered = spoilt = 0
+        real = scratch = clobbered = False
+        for piece, shared in found:
+            offset = piece.region.start - region.start
+            covered |= shifted(shared, offset)
+            lineage |= piece.lineage
+            if piece.junk:
+                spoilt |= shifted(shared & piece.junk, offset)
+            if piece.stamp is None or piece.access is None:
+                continue
+            foreign = piece.owner is not ref.written and piece.owner is not None and piece.owner is not NOBODY
+            apart = foreign and contents.is_placed_apart(core, ref, piece)
+            if apart:
+                spoilt |= shifted(shared, offset)
+            real |= piece.owner is not SCRATCH and not apart
+            scratch |= piece.owner is SCRATCH
+            if self.racing and piece.stamp[1] > lane.clock[piece.stamp[0]]:
+                self._unordered(core, lane, piece.stamp, piece.access, True, stamp, access, False)
+            if (
+                foreign
+                and (lost := contents.lost_bytes(ref, piece, shared))
+                and (apart or not contents.is_update(ref, access, Touch(*stamp), piece, self._bit))
+            ):
+                clobbered = True
+                if launch.is_news("overlap", piece.stamp[2]):
+                    contents.report_overlap(
+                        launch,
+                        self.side(stamp, access.slot, False),
+                        access,
+                        self.side(piece.stamp, piece.access.slot, True),
+                        piece,
+                        lost,
+                    )
+        if blank := region.mask ^ covered:
+            shadow.add(piece := Piece(region, blank, None, None, None, 0, blank))
+            found.append((piece, blank))
+            spoilt |= blank
+        elif len(found) == 1:
+            shadow.covering[region] = found[0][0]
+        for piece, _ in found if self.racing else ():
+            if stamp[3].pipe:
+                piece.readers[access] = stamp
+            else:
+                _note_scalar_read(piece, access, stamp)
+        if not spoilt or clobbered or core.block.broken:
+            return lineage, 0
+        return lineage, self._judge_junk(core, access, stamp, spoilt, real, scratch)
+
+    def _judge_junk(self, core: Core, access: Access, stamp: Stamp, spoilt: int, real: bool, scratch: bool) -> int:
+        """Reports what has to be reported, and returns the junk that is still to be followed."""
+        launch, axis = core.launch, access.operand.folds
+        if leaves_tile(access.window) or any(fault.code == "bounds" for fault in stamp[3].faults):
+            return 0
+        if not real:
+            excused = _TARGETED in (stamp[4][access.slot].written or ()) or ("uninit", stamp[2]) in launch.reported
+            if not (excused or _write_is_queued(core, access)) and launch.is_news("uninit", stamp[2]):
+                contents.report_unwritten(launch, self.side(stamp, access.slot, False), access, scratch=scratch)
+            return 0
+        if stamp[2].ill_typed or any(fault.severity == "error" for fault in stamp[3].faults):
+            return 0  # Its operands do not line up, so there are no elements to follow.
+        if (
+            axis is not None
+            and (line := unwritten.mixed_line(access.window, spoilt, axis))
+            and launch.is_news("uninit", stamp[2])
+        ):
+            contents.report_folded_junk(launch, self.side(stamp, access.slot, False), access, line)
+        return spoilt
+
+    def _write(self, core: Core, lane: Lane, shadow: Shadow, new: Piece) -> None:
+        assert new.stamp and new.access
+        for piece, shared in shadow.meeting(new.region):
+            if self.racing:
+                self._check_overwrite(core, lane, piece, new.stamp, new.access)
+            shadow.cut(piece, shared)
+        shadow.add(new)
+
+    def _check_overwrite(self, core: Core, lane: Lane, piece: Piece, stamp: Stamp, access: Access) -> None:
+        for readers in (
+            (piece.readers, piece.scalar_readers) if piece.scalar_readers and stamp[3].pipe else (piece.readers,)
+        ):
+            for read, before in readers.items():
+                if before[1] > lane.clock[before[0]] and before is not stamp and read.region.meets(access.region):
+                    self._unordered(core, lane, before, read, False, stamp, access, True)
+        written = piece.stamp
+        if written and written[1] > lane.clock[written[0]] and written is not stamp:
+            self._unordered(core, lane, written, piece.access, True, stamp, access, True)
+
+    def _unordered(
+        self, core: Core, lane: Lane, before: Stamp, first: Any, wrote: bool, stamp: Stamp, second: Access, writes: bool
+    ) -> None:
+        if (first, second, wrote, writes, before[0] - lane.index) in self.harmless or core.block.broken:
+            return
+        earlier, later = self.side(before, first.slot, wrote), self.side(stamp, second.slot, writes)
+        same_core = earlier.touch.core == later.touch.core
+        level = races.severity(earlier, later, in_global=False) if same_core else "error"
+        if level is None:
+            self.harmless.add((first, second, wrote, writes, before[0] - lane.index))
+            return
+        if core.launch.is_news("race", stamp[2], before[2], level):
+            start = second.region.start
+            shared = (
+                f"{second.space.buffer} bytes {byte_range(start, second.region.mask & first.region.mask_at(start))}"
+            )
+            if not same_core:
+                races.report_core_race(core.launch, earlier, later, shared)
+            elif level == "error" and writes and contents.are_concurrent_slots(core, earlier, later):
+                contents.report_slot_overlap(core.launch, earlier, first, later, second, shared)
+            else:
+                races.report_race(core, earlier, later, level, shared)
+        if level == "error" or self.mending:
+            lane.join(
+                self.lanes[earlier.touch.core][before[0] % len(PIPES)].token()
+                if before[0] != lane.index
+                else _up_to(lane, lane.tick - 1)
+            )
+
+    def _rare_effects(self, core: Core, call: Call, stamp: Stamp) -> None:
+        if call.hidden:
+            shadow, region = self.shadow(core.index, Space.VEC), call.hidden
+            piece = shadow.pieces.get(region)
+            if piece and piece.access and piece.access.slot < 0 and piece.left == region.mask:
+                piece.stamp = stamp
+            else:
+                new = Piece(region, region.mask, stamp, call.hidden_access, SCRATCH, 0, region.mask)
+                self._write(core, self.routes[core.index][call].lane, shadow, new)
+            return
+        for operand, value in zip(call.op.operands, stamp[4]):
+            if operand.is_destination and type(value) is TileRef and value.written is not None:
+                value.written[_TARGETED] = None
+
+
+# Among a tile's written regions: an instruction meant to write it, but its valid region was empty.
+_TARGETED = Region(0, 0, ())
+# There too: the `tfree` that gave up its slot, and how many instructions had been issued by then.
+_FREED = Region(0, 0, ())
+
+
+def _write_is_queued(core: Core, read: Access) -> bool:
+    """Whether a held-up pipe has yet to write those bytes, which makes the read a race or a deadlock's consequence."""
+    calls = (item[1][1] for queue in core.backlog.values() for item in queue if item[0] is perform_later)
+    return any(write.space is read.space and write.region.meets(read.region) for call in calls for write in call.writes)
+
+
+def _up_to(lane: Lane, tick: int) -> Clock:
+    token = lane.token()
+    token[lane.index] = tick
+    return token
+
+
+def _note_scalar_read(piece: Piece, access: Access, stamp: Stamp) -> None:
+    if piece.scalar_readers is None:
+        piece.scalar_readers = {}
+    piece.scalar_readers[access] = stamp

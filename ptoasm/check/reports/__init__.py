@@ -1,0 +1,1 @@
+"""Turns what the checker finds into diagnostics."""

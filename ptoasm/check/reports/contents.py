@@ -1,0 +1,256 @@
+"""Whether a read finds what it should: not another tile's bytes, and not bytes that nothing wrote."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+from ptoasm.analysis.dependence import Flow
+from ptoasm.check.clocks import Touch
+from ptoasm.check.on_chip.shadow import Piece
+from ptoasm.check.reports.races import Side
+from ptoasm.engine.core import Core
+from ptoasm.engine.launch import Launch
+from ptoasm.engine.values import TileRef
+from ptoasm.isa.call import Access
+from ptoasm.isa.entry import Role
+from ptoasm.machine.regions import Region, byte_range
+from ptoasm.machine.targets import HIDDEN_SCRATCH_START, Space, planned_alignment
+from ptoasm.machine.tiles import Layout, TileType, align_up
+from ptoasm.program.nodes import Act, Alloc, Apply, Const, Effect, Expr, Instr, Let, Stmt, Var, tile_type
+from ptoasm.source.diagnostics import Diagnostic, Label, plural
+
+# Owners that are no tile: an instruction's scratch, and a write whose tile is unknown here.
+SCRATCH = "scratch"
+NOBODY = "nobody"
+
+
+def lost_bytes(ref: TileRef, piece: Piece, shared: int) -> int:
+    """Those of the shared bytes that were written under this tile's name before the piece took them."""
+    mine = 0
+    for region in ref.written or ():
+        if region.start < piece.region.end and piece.region.start < region.end:
+            mine |= region.mask_at(piece.region.start)
+    return mine & shared
+
+
+def is_placed_apart(core: Core, ref: TileRef, piece: Piece) -> bool:
+    """Whether the piece and the tile share bytes only because ptoasm placed both, so that neither is the other."""
+    if ref.origin not in core.code.automatic or not (piece.stamp and piece.access) or piece.access.slot < 0:
+        return False
+    writer: TileRef = piece.stamp[4][piece.access.slot]
+    return writer.origin is not ref.origin and writer.origin in core.code.automatic
+
+
+def is_update(ref: TileRef, read: Access, reader: Touch, piece: Piece, bit_of: Callable[[Var], int]) -> bool:
+    """Whether the piece is the tile's next value under a new name, as compilers that give addresses make them."""
+    if piece.owner is SCRATCH or not piece.lineage & bit_of(ref.origin):
+        return False
+    assert piece.stamp and piece.access
+    other: TileRef = piece.stamp[4][piece.access.slot]
+    if any(reader.values[access.slot].written is piece.owner for access in reader.call.reads):
+        return False
+    both_whole = ref.var is ref.origin and other.var is other.origin
+    same_place = not both_whole or read.window.tile.address == piece.access.window.tile.address
+    return same_place and _form(tile_type(ref.origin)) == _form(tile_type(other.origin))
+
+
+def _form(kind: TileType) -> tuple[object, ...]:
+    """Shape, type and layout. A column counts as the row that has the same bytes."""
+    if kind.layout is Layout.DN and kind.cols == 1:
+        return 1, kind.rows, kind.dtype, Layout.ND
+    return kind.rows, kind.cols, kind.dtype, kind.layout
+
+
+def report_overlap(launch: Launch, reader: Side, read: Access, writer: Side, piece: Piece, lost: int) -> None:
+    space, victim = read.space, reader.name
+    assert piece.access
+    if piece.access.slot < 0:
+        message = f"`{writer.op}` uses the top of UB as scratch while `{victim}` is live there"
+        help = f"keep tiles below {HIDDEN_SCRATCH_START:#x}, or give `{writer.op}` a scratch tile"
+        span, places = writer.touch.site.origin.span, ""
+    elif piece.owner is SCRATCH and writer.name == victim:
+        message = f"`{writer.op}` uses `{victim}` as scratch while its values are still needed"
+        help, span, places = f"give `{writer.op}` a scratch tile of its own", writer.span, ""
+    else:
+        how = "uses `{}` as scratch, over" if piece.owner is SCRATCH else "writes `{}` over"
+        message = f"`{writer.op}` {how.format(writer.name)} `{victim}`, which is still needed"
+        places, help = _places_and_remedy(launch, reader, read, writer, piece.access)
+        span = writer.span
+    found = Diagnostic(
+        "overlap",
+        message,
+        span,
+        f"overwrites {plural(lost.bit_count(), 'byte')} of `{victim}`{writer.when}",
+        related=[Label(reader.span, f"`{victim}` is read afterwards{reader.when}")],
+        notes=[f"they share {space.buffer} bytes {byte_range(piece.region.start, lost)}{places}"],
+        help=help,
+        moment=reader.moment,
+    )
+    launch.report(found, _guesses_behind_overlap(launch, reader, writer))
+
+
+def are_concurrent_slots(core: Core, first: Side, second: Side) -> bool:
+    """Whether the sides are two tiles that the author placed, of arrays that are in use over the same lines."""
+    if first.origin is second.origin or {first.origin, second.origin} & core.code.automatic:
+        return False
+    mine, theirs = (_uses_of_array(core.launch.flow, side.origin) for side in (first, second))
+    return bool(mine and theirs) and mine[0] <= theirs[-1] and theirs[0] <= mine[-1]
+
+
+def _uses_of_array(flow: Flow, tile: Var | None) -> list[int]:
+    """The positions of the instructions that use the array which holds this tile; none if it is in no array."""
+    arrays = (s.value for s in flow.statements if type(s) is Let and type(s.value) is Apply and s.value.op == "array")
+    slots = {slot for array in arrays if tile in array.args for slot in array.args}
+    return [
+        position
+        for position, statement in enumerate(flow.statements if slots else ())
+        if type(statement) is Instr and any(flow.roots(value) & slots for value in statement.operands.values())
+    ]
+
+
+def report_slot_overlap(launch: Launch, user: Side, use: Access, writer: Side, write: Access, shared: str) -> None:
+    """A race between two slots of arrays, whose cause is their addresses rather than a missing flag."""
+    places, help = _places_and_remedy(launch, user, use, writer, write)
+    found = Diagnostic(
+        "overlap",
+        f"`{writer.op}` writes `{writer.name}` over `{user.name}`, which `{user.op}` is still using",
+        writer.span,
+        f"written on pipe {writer.touch.pipe.name}{writer.when}",
+        related=[Label(user.span, f"`{user.name}` is in use on pipe {user.touch.pipe.name}{user.when}")],
+        notes=[f"they share {shared}{places}"],
+        help=help,
+        moment=writer.moment,
+    )
+    launch.report(found, _guesses_behind_overlap(launch, user, writer), despite_guesses=True)
+
+
+def _places_and_remedy(launch: Launch, victim: Side, use: Access, writer: Side, write: Access) -> tuple[str, str]:
+    places = "; " + ", ".join(
+        f"`{name}` is at {tile.address:#06x}..{tile.address + tile.type.nbytes:#06x}"
+        for name, tile in ((victim.name, use.window.tile), (writer.name, write.window.tile))
+    )
+    free = _free_address(launch, write.window.tile.type, writer.origin)
+    remedy = f": {free:#x} is free" if free is not None else f", or finish with `{victim.name}` first"
+    return places, f"give `{writer.name}` bytes of its own{remedy}"
+
+
+def _guesses_behind_overlap(launch: Launch, victim: Side, writer: Side) -> int:
+    if not launch.made_up or (_stays_put(launch.flow, victim) and _stays_put(launch.flow, writer)):
+        return 0
+    flow = launch.early_flow((victim.touch.loops, writer.touch.loops), 2)
+    return launch.made_up & (flow.on_chip(victim.touch.site.origin) | flow.on_chip(writer.touch.site.origin))
+
+
+def _bindings(flow: Flow) -> Iterator[tuple[Var, int | None]]:
+    """Each address that a tile is given; None for one that is computed."""
+    for statement in flow.statements:
+        if type(statement) is Alloc and statement.address is not None:
+            tiles, address = {statement.var}, statement.address
+        elif type(statement) is Effect and statement.changed is not None and statement.act is not Act.SET_VALIDSHAPE:
+            tiles = flow.roots(statement.changed)
+            address = statement.args[1] if statement.act is Act.TASSIGN else statement.changed
+        else:
+            continue
+        yield from ((tile, address.value if type(address) is Const else None) for tile in tiles)
+
+
+def _stays_put(flow: Flow, side: Side) -> bool:
+    """Whether an operand is a whole tile at one constant address, so that only its valid region can be made up."""
+    if side.slot < 0:
+        return True
+    operands = side.touch.call.op.operands
+    if any(operand.role is Role.INDEX for operand in operands):
+        return False
+    tile = side.touch.site.statement.operands[operands[side.slot].name]
+    addresses = {address for other, address in _bindings(flow) if other is tile}
+    return len(addresses) == 1 and None not in addresses
+
+
+def _free_address(launch: Launch, kind: TileType, moving: Var | None) -> int | None:
+    fixed = {
+        (s.var, s.address.value): tile_type(s.var)
+        for s in launch.flow.statements
+        if type(s) is Alloc and type(s.address) is Const
+    }
+    taken = sorted(
+        (at, at + other.nbytes)
+        for (var, at), other in {**fixed, **launch.addresses}.items()
+        if other.memory is kind.memory and var is not moving
+    )
+    address = 0
+    for start, end in taken:
+        if start < address + kind.nbytes:
+            address = max(address, align_up(end, planned_alignment(kind.memory)))
+    return address if address + kind.nbytes <= launch.program.target.plannable.get(kind.memory, 0) else None
+
+
+def report_unwritten(launch: Launch, reader: Side, read: Access, *, scratch: bool) -> None:
+    holds = "which holds only another instruction's scratch" if scratch else "but nothing has written it"
+    help = (
+        "start the sum with `tmatmul`, and accumulate from the second product on"
+        if read.operand.name == "acc"
+        else "load or fill it first"
+    )
+    note = f"it lies in {read.space.buffer} bytes {read.region.start:#06x}..{read.region.end:#06x}, which hold whatever was there before"
+    message = f"`{reader.op}` reads `{reader.name}`, {holds}"
+    _report_uninit(launch, reader, _writers(launch.flow, read.space, read.region), message, note, help)
+
+
+def report_folded_junk(launch: Launch, reader: Side, read: Access, line: tuple[int, int, int]) -> None:
+    along, across = ("rows", "column") if read.operand.folds == 0 else ("columns", "row")
+    message = f"`{reader.op}` folds values of `{reader.name}` that were never written together with real ones"
+    note = f"in {across} {line[0]}, {along} {line[1]} to {line[2]} hold whatever was there before, or what was computed from that"
+    _report_uninit(
+        launch,
+        reader,
+        _writers(launch.flow, read.space),
+        message,
+        note,
+        "shrink the valid region to the real data, or pad the rest with `tfillpad`",
+    )
+
+
+def report_freed(launch: Launch, reader: Side, free: Stmt) -> None:
+    found = Diagnostic(
+        "race",
+        f"`{reader.op}` reads `{reader.name}` after its slot of the queue was freed",
+        reader.span,
+        f"read on pipe {reader.touch.pipe.name}{reader.when}",
+        related=[Label(free.span, "from here on the other half may fill the slot again")],
+        notes=["a popped tile is no copy: it lies in the slot itself"],
+        help=f"move the `tfree` below the last use of `{reader.name}`",
+        moment=reader.moment,
+    )
+    launch.report_race(found, launch.made_up and launch.made_up & launch.flow.control(free))
+
+
+def _writers(flow: Flow, space: Space, region: Region | None = None) -> Iterator[Stmt]:
+    """The statements that may write in a space, or in that region of it."""
+    near = {
+        tile
+        for tile, address in _bindings(flow)
+        if getattr(tile.type, "memory", None) is space
+        and (region is None or address is None or region.start - tile_type(tile).nbytes < address < region.end)
+    }
+    for statement in flow.statements:
+        targets: Sequence[Expr] = ()
+        if type(statement) is Instr:
+            targets = [value for name, value in statement.operands.items() if statement.op.operand(name).writes]
+        elif type(statement) is Effect and statement.act is Act.POP:
+            targets = statement.args[:1]
+        if any(flow.roots(value) & near for value in targets):
+            yield statement
+
+
+def _report_uninit(launch: Launch, reader: Side, writers: Iterator[Stmt], message: str, note: str, help: str) -> None:
+    """Whether the bytes were written depends on every instruction that might have written them."""
+    guesses, own = 0, reader.touch.site.origin
+    if launch.made_up and (others := [statement for statement in writers if statement is not own]):
+        early = launch.early_flow((reader.touch.loops,), 1)
+        guesses = early.control(own) | early.on_chip(own)
+        for statement in others:
+            guesses |= launch.flow.control(statement) | launch.flow.on_chip(statement)
+    found = Diagnostic(
+        "uninit", message, reader.span, f"read here{reader.when}", notes=[note], help=help, moment=reader.moment
+    )
+    launch.report(found, guesses & launch.made_up)

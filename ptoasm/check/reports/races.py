@@ -1,0 +1,181 @@
+"""What it means when two accesses share bytes and nothing orders them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ptoasm.check.clocks import Touch
+from ptoasm.check.reports.fixes import free_id, mend
+from ptoasm.engine.core import Core
+from ptoasm.engine.launch import Launch
+from ptoasm.engine.values import loop_text
+from ptoasm.isa.call import HIDDEN
+from ptoasm.isa.entry import Role
+from ptoasm.machine.targets import REPEAT_BYTES, Pipe
+from ptoasm.program.nodes import Stmt, Var
+from ptoasm.program.validate import point_at
+from ptoasm.source.diagnostics import Diagnostic, Label, Moment, Severity
+from ptoasm.source.text import Span
+
+# A vector instruction that takes more repeats than this has its first results out before the next one starts.
+LONG_CHAIN_BYTES = 15 * REPEAT_BYTES
+
+
+class Side(NamedTuple):
+    """One of the two accesses."""
+
+    touch: Touch
+    slot: int
+    writes: bool
+    block: int
+    # How to name its core; empty if there is only one.
+    core: str
+
+    @property
+    def name(self) -> str:
+        return self.touch.name(self.slot) if self.slot >= 0 else HIDDEN.name
+
+    @property
+    def origin(self) -> Var | None:
+        """The tile that the operand is, or is a view of."""
+        return getattr(self.touch.values[self.slot], "origin", None) if self.slot >= 0 else None
+
+    @property
+    def op(self) -> str:
+        return self.touch.call.op.name
+
+    @property
+    def span(self) -> Span:
+        operand = self.touch.call.op.operands[self.slot] if self.slot >= 0 else HIDDEN
+        return point_at(self.touch.site.statement, operand.name)
+
+    @property
+    def when(self) -> str:
+        text = loop_text(self.touch.loops)
+        return f" ({text})" if text else ""
+
+    @property
+    def moment(self) -> Moment:
+        return Moment(self.block, self.touch.core, self.touch.issued)
+
+
+def severity(earlier: Side, later: Side, *, in_global: bool) -> Severity | None:
+    """For two unordered accesses of one core; None if the hardware orders them itself."""
+    first, second = earlier.touch, later.touch
+    if first.pipe is not second.pipe:
+        if {first.pipe, second.pipe} == {Pipe.M, Pipe.FIX} and _has_unit_flag(first) and _has_unit_flag(second):
+            return None
+        return "warning" if first.pipe is Pipe.S and not earlier.writes else "error"
+    if min(earlier.slot, later.slot) < 0:
+        return None  # The library orders its own uses of the hidden scratch.
+    both_write = earlier.writes and later.writes
+    if first.pipe is Pipe.V:
+        return None if _long_chain(first, second) else "warning" if later.writes else "error"
+    if both_write and first.pipe is Pipe.MTE2:
+        return None
+    return "error" if both_write and in_global else "warning"
+
+
+def _has_unit_flag(touch: Touch) -> bool:
+    return any(touch.call.attrs.get(key, "unspecified") != "unspecified" for key in ("accPhase", "stPhase"))
+
+
+def _long_chain(first: Touch, second: Touch) -> bool:
+    results = [access.region for access in first.call.writes if access.operand.role is not Role.TMP]
+    return any(
+        read.region.solid
+        and result.solid
+        and (read.region.start, read.region.end) == (result.start, result.end)
+        and result.end - result.start > LONG_CHAIN_BYTES
+        for result in results
+        for read in second.call.reads
+    )
+
+
+def _headline(earlier: Side, later: Side) -> str:
+    other = "it" if earlier.name == later.name else f"`{earlier.name}`"
+    if not later.writes:
+        return f"`{later.op}` may read `{later.name}` before `{earlier.op}` has written {other}"
+    return f"`{later.op}` may overwrite `{later.name}` while `{earlier.op}` is still {'writing' if earlier.writes else 'reading'} {other}"
+
+
+def _did(side: Side) -> str:
+    return "written" if side.writes else "read"
+
+
+def report_race(core: Core, earlier: Side, later: Side, level: Severity, shared: str) -> None:
+    launch, source, target = core.launch, earlier.touch.pipe, later.touch.pipe
+    flags = {
+        number: channel for (start, end, number), channel in core.flags.items() if (start, end) == (source, target)
+    }
+    number = free_id(
+        launch,
+        source,
+        target,
+        set(flags),
+        {number for number, channel in flags.items() if channel.unanswered or channel.tokens},
+    )
+    help, fix = mend(launch, source, target, number, later.touch.site.origin.span)
+    unordered = (
+        "which does not finish one instruction before it starts the next"
+        if source is target
+        else f"which does not wait for {source.name}"
+    )
+    why = "a pipe overlaps its own instructions" if source is target else "pipes run in parallel"
+    notes = [f"{why}; both instructions touch {shared}" + f" on {later.core}" * bool(later.core)]
+    tiles = {side.origin for side in (earlier, later) if side.slot >= 0}
+    if len(tiles) > 1 and tiles <= core.code.automatic:
+        notes.append("the tiles do not all fit side by side, so these two were placed on the same bytes")
+    found = Diagnostic(
+        "race",
+        _headline(earlier, later),
+        later.span,
+        f"{_did(later)} on pipe {target.name}{later.when}, {unordered}",
+        level,
+        [Label(earlier.span, f"{_did(earlier)} on pipe {source.name}{earlier.when}")],
+        notes,
+        help,
+        fix,
+        later.moment,
+    )
+    launch.report_race(
+        found,
+        launch.made_up and launch.made_up & launch.flow.branching | launch.guesses_behind(_origins(earlier, later)),
+    )
+
+
+def _origins(*sides: Side) -> list[Stmt]:
+    return [side.touch.site.origin for side in sides]
+
+
+def report_core_race(launch: Launch, earlier: Side, later: Side, shared: str, *, by_line: bool = False) -> None:
+    message = f"{later.core} {'writes' if later.writes else 'reads'} bytes of `{later.name}` that {earlier.core} {'writes' if earlier.writes else 'reads'}, and nothing orders them"
+    notes, help = (
+        [f"both touch {shared}"],
+        "give each core bytes of its own, or order them with "
+        + ("a signal" if earlier.block == later.block else "`syncall`"),
+    )
+    if earlier.block == later.block and earlier.touch.site.origin is later.touch.site.origin:
+        help = "both vector cores run this line: choose the bytes, or the one core that goes on, by `get_subblock_idx`"
+    if by_line:
+        message = f"{later.core} and {earlier.core} make scalar stores to one cache line of `{later.name}`"
+        notes, help = (
+            [f"each writes all of {shared} back, over the other's"],
+            "keep the cores' scalar stores in different 64-byte lines",
+        )
+    related = [Label(earlier.span, f"{_did(earlier)} by {earlier.core}{earlier.when}")]
+    found = Diagnostic(
+        "core-race",
+        message,
+        later.span,
+        f"{_did(later)} by {later.core}{later.when}",
+        "error",
+        related,
+        notes,
+        help,
+        moment=later.moment,
+    )
+    flow, guesses = launch.early_flow((earlier.touch.loops, later.touch.loops), 1), 0
+    for statement in _origins(earlier, later) if launch.made_up else ():
+        guesses |= launch.made_up & (flow.steering(statement) | flow.control(statement))
+    launch.report(found, guesses)

@@ -1,0 +1,1 @@
+"""The `debug` command and its prompt."""

@@ -1,0 +1,101 @@
+"""Where the debugger's commands come from: a script, a pipe, or a prompt with history and completion."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import typer
+
+from ptoasm.cli import outcome
+from ptoasm.cli.debug.commands import execute
+from ptoasm.cli.debug.shell import Shell
+from ptoasm.cli.debug.table import COMMANDS, find_command
+from ptoasm.source.diagnostics import PtoError
+from ptoasm.source.files import read_source
+
+PROMPT = "(pto) "
+
+
+def script_lines(path: str) -> list[str]:
+    """In a script an empty line repeats nothing."""
+    return [line for line in read_source(path).text.split("\n") if line.strip()]
+
+
+def converse(shell: Shell, script: Iterable[str] | None) -> int:
+    """Returns the exit status."""
+    status = outcome.OK
+    if script is None and sys.stdin.isatty() and sys.stdout.isatty():
+        lines = _typed(shell)
+    else:
+        lines = _echoed(
+            shell, (line.decode(errors="replace") for line in sys.stdin.buffer) if script is None else script
+        )
+    for line in lines:
+        try:
+            # A bug of ours in one command must not cost the user the session.
+            status = max(status, outcome.guarded(shell.debugger.program.source.path, partial(_obey, shell, line)))
+        except KeyboardInterrupt:
+            shell.show([[("interrupted", "warning")]])
+        if shell.is_over:
+            break
+    return status or (outcome.KERNEL_ERROR if shell.failed else outcome.OK)
+
+
+def _obey(shell: Shell, line: str) -> int:
+    execute(shell, line)
+    return outcome.OK
+
+
+def _echoed(shell: Shell, lines: Iterable[str]) -> Iterator[str]:
+    """The output then reads as a session does."""
+    for line in lines:
+        shell.show([[((PROMPT + line.strip()).rstrip(), "quiet")]])
+        yield line
+
+
+def completions(shell: Shell, typed: str) -> tuple[str, list[str]]:
+    """The word that is being typed, and what it could become."""
+    first, space, rest = typed.lstrip().partition(" ")
+    if not space:
+        return first, [name for name in COMMANDS if name.startswith(first)]
+    try:
+        words = find_command("print" if " if " in rest else first).words(shell)
+    except PtoError:
+        words = []
+    stem = re.split(r"[^%\w.]", rest)[-1]
+    return stem, sorted({word for word in words if word.startswith(stem) or word.startswith(f"%{stem}")})
+
+
+def _typed(shell: Shell) -> Iterator[str]:
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+    from prompt_toolkit.document import Document
+    from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+    from prompt_toolkit.shortcuts import CompleteStyle
+
+    class Words(Completer):
+        def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
+            stem, words = completions(shell, document.text_before_cursor)
+            return (Completion(word, -len(stem)) for word in words)
+
+    history: History = InMemoryHistory()
+    with suppress(OSError):
+        file = Path(typer.get_app_dir("ptoasm")) / "history"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.open("ab").close()
+        history = FileHistory(file)
+    session: PromptSession[str] = PromptSession(
+        PROMPT, history=history, completer=Words(), complete_style=CompleteStyle.READLINE_LIKE
+    )
+    while True:
+        try:
+            yield session.prompt()
+        except KeyboardInterrupt:
+            continue
+        except EOFError:
+            return

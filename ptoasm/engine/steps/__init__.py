@@ -1,0 +1,1 @@
+"""The steps that statements are lowered to, one module for each kind."""

@@ -1,0 +1,213 @@
+"""Issues tile instructions: finds the plan for the operands' present geometry, and carries it out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ptoasm.analysis.dependence import BLOCK, BLOCK_COUNT, SUBBLOCK
+from ptoasm.engine.code import Registers, Step
+from ptoasm.engine.core import Core
+from ptoasm.engine.steps.views import fetcher
+from ptoasm.engine.values import UNBOUND, Loops, TileRef, View
+from ptoasm.isa.call import ABSENT, Call, Transfer, plan, type_faults
+from ptoasm.isa.entry import Fault, Role
+from ptoasm.machine.dtypes import DType, Shared
+from ptoasm.machine.targets import Target
+from ptoasm.program.nodes import Instr, Stmt, Var
+from ptoasm.program.scalars import as_type, scalar_type
+from ptoasm.program.validate import describe, name_of, point_at
+from ptoasm.source.diagnostics import Diagnostic
+
+
+class Site(Shared):
+    """An instruction's place in the code. `origin` is the statement that it stands for in the program."""
+
+    __slots__ = ("ill_typed", "origin", "statement", "target")
+
+    def __init__(self, statement: Instr, target: Target, origin: Stmt | None = None) -> None:
+        self.statement = statement
+        self.origin = origin or statement
+        self.target = target
+        checked = not (statement.implicit or origin)
+        self.ill_typed = checked and bool(type_faults(statement.op, target, statement.attrs, statement.types()))
+
+    def plan(self, values: Sequence[Any]) -> Call:
+        op, present = self.statement.op, self.statement.operands
+        shapes = tuple(
+            [
+                ABSENT
+                if operand.name not in present
+                else value.shape
+                if operand.spaces
+                else value
+                if operand.role is Role.INDEX
+                else None
+                for operand, value in zip(op.operands, values)
+            ]
+        )
+        return plan(op, self.target, self.statement.attrs, shapes)
+
+    def name(self, slot: int, value: Any) -> str:
+        """What the user calls an operand: the variable, or for one picked from an array the tile that was picked."""
+        written = self.statement.operands[self.statement.op.operands[slot].name]
+        return value.var.name if type(value) is TileRef and type(written) is not Var else name_of(written)
+
+    def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> Any:
+        """Called when the pipe gets to the instruction. Returns what its body returned, if it has no destination."""
+        sound = True
+        if call.faults:
+            self._report(core, call, call.faults, values, (loops, issued))
+        for transfer in call.transfers:
+            view = values[transfer.slot]
+            buffer, pattern = view.buffer, transfer.extent.pattern
+            end = view.offset + pattern.high
+            if end > buffer.reach or view.outside or view.offset + pattern.low < 0:
+                sound &= self._check_bounds(core, transfer, view, (loops, issued))
+        observer = core.block.observer
+        if observer:
+            observer.instruction(core, self, call, values, loops, issued)
+        data = core.data
+        if data is None or not sound:
+            return None
+        result = data.run(self, call, values)
+        if data.faults:
+            self._report(core, call, data.faults, values, (loops, issued))
+            data.faults.clear()
+        return result
+
+    def _report(
+        self, core: Core, call: Call, faults: list[Fault], values: Sequence[Any], when: tuple[Loops, int]
+    ) -> None:
+        launch = core.launch
+        if not self.ill_typed and launch.is_news(self, call, faults is call.faults):
+            operands = enumerate(zip(call.op.operands, values))
+            names = {
+                operand.name: self.name(slot, value) for slot, (operand, value) in operands if type(value) is TileRef
+            }
+            for fault in faults:
+                found = describe(fault, self.statement, names)
+                if fault.needs_constants and launch.flow.steering(self.origin) & ~(BLOCK | BLOCK_COUNT | SUBBLOCK):
+                    found.severity = "warning"
+                launch.fault(core, self.origin, found, when, from_data=faults is not call.faults)
+
+    def _check_bounds(self, core: Core, transfer: Transfer, view: View, when: tuple[Loops, int]) -> bool:
+        """Whether the access can be carried out."""
+        buffer, pattern = view.buffer, transfer.extent.pattern
+        start, end = view.offset + pattern.low, view.offset + pattern.high
+        limit = buffer.size if buffer.size is not None else end if buffer.data is None else buffer.data.size
+        inside = start >= 0 and end <= limit
+        if inside:
+            buffer.reach = max(buffer.reach, end)
+        if (view.outside or not inside) and core.launch.is_news("bounds", self):
+            size = buffer.dtype.size
+            has = f", which has {limit // size}" if start >= 0 else ""
+            what = view.outside or f"elements {start // size}..{-(-end // size)} of `{buffer.name}`{has}"
+            message = f"`{self.statement.op.name}` {'writes' if transfer.writes else 'reads'} {what}"
+            help = (
+                "cut the last block short with a smaller valid region"
+                if view.outside and transfer.extent.count > 1
+                else None
+            )
+            found = Diagnostic("bounds", message, point_at(self.statement, transfer.operand.name), help=help)
+            core.launch.fault(core, self.origin, found, when)
+        return inside
+
+    def unbound(self, core: Core, values: Sequence[Any]) -> bool:
+        """Whether some tile has no address yet, which is then reported."""
+        for slot, value in enumerate(values):
+            if type(value) is TileRef and value.shape.address < UNBOUND // 2:
+                name = self.name(slot, value)
+                found = Diagnostic(
+                    "uninit",
+                    f"`{name}` has no address yet",
+                    self.origin.span.focus(name),
+                    help="bind it with `tassign` before its first use",
+                )
+                core.launch.fault(core, self.origin, found)
+                return True
+        return False
+
+
+def issue(core: Core, site: Site, call: Call, values: Sequence[Any]) -> Any:
+    core.issued = issued = core.issued + 1
+    if core.backlog and call.pipe in core.backlog:
+        core.backlog[call.pipe].append((perform_later, (site, call, values, core.loops, issued - 1)))
+        return None
+    return site.perform(core, call, values, core.loops, issued - 1)
+
+
+def perform_later(core: Core, site: Site, *details: Any) -> None:
+    site.perform(core, *details)
+
+
+def _key_of(shaped: list[int], indices: list[int]) -> Callable[[Registers], Any]:
+    """What decides an instruction's plan. The common cases are spelled out because this runs for every instruction."""
+    a, b, c = (shaped * 3)[:3]
+    if not indices and len(shaped) <= 3:
+        return lambda r: (r[a].shape, r[b].shape, r[c].shape)
+    if len(indices) <= 2 and len(shaped) <= 2:
+        i, j = indices[0], indices[-1]
+        return lambda r: (r[a].shape, r[b].shape, r[i], r[j])
+    return lambda r: (*[r[n].shape for n in shaped], *[r[n] for n in indices])
+
+
+def instruction_step(site: Site, registers: list[int], out: int | None, then: int) -> Step:
+    statement = site.statement
+    given = [
+        (operand, register)
+        for operand, register in zip(statement.op.operands, registers)
+        if operand.name in statement.operands
+    ]
+    key_of = _key_of(
+        [n for operand, n in given if operand.spaces], [n for operand, n in given if operand.role is Role.INDEX]
+    )
+    fetch = fetcher(registers)
+    calls: dict[Any, Call] = {}
+    needs_care = type(site) is not Site or site.ill_typed or "report" in statement.op.keywords
+
+    def first_time(core: Core, r: Registers) -> Call | None:
+        if site.unbound(core, fetch(r)):
+            return None
+        call = calls[key_of(r)] = site.plan(fetch(r))
+        return call
+
+    def step(core: Core, r: Registers) -> int:
+        call = calls.get(key_of(r)) or first_time(core, r)
+        if call is None:
+            return then
+        if core.backlog or call.transfers or call.faults or needs_care:
+            issue(core, site, call, fetch(r))
+            return then
+        # The usual case of `perform`, spelled out because the two calls to reach it would take a fifth of the time.
+        if observer := core.block.observer:
+            observer.instruction(core, site, call, fetch(r), core.loops, core.issued)
+        core.issued += 1
+        if data := core.data:
+            (data.bound.get(call) or data.bind(call))(fetch(r))
+        return then
+
+    if out is None:
+        return step
+    assert statement.var
+    kind = scalar_type(statement.var)
+
+    def step_with_result(core: Core, r: Registers) -> int:
+        call, values = calls.get(key_of(r)) or first_time(core, r), fetch(r)
+        result = call and issue(core, site, call, values)
+        r[out] = _without_data(core, values[0], kind) if result is None else result
+        return then
+
+    return step_with_result
+
+
+def _without_data(core: Core, source: TileRef | View, kind: DType) -> Any:
+    """A walk without tile data can still read the inputs that it was given, where the kernel never changes them."""
+    if (
+        type(source) is View
+        and source.buffer.data is not None
+        and not source.buffer.writable
+        and 0 <= source.offset < source.buffer.reach
+    ):
+        return source.buffer.view(source.offset, source.shape).item()
+    return as_type(core.launch.loaded, kind) if kind.kind != "x" else 0

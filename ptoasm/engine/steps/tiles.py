@@ -1,0 +1,198 @@
+"""Steps that make tiles, bind them, resize them and cut views from them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ptoasm.engine.code import Registers, Step
+from ptoasm.engine.core import Core
+from ptoasm.engine.steps.scalars import Job, computed
+from ptoasm.engine.values import UNBOUND, TileRef
+from ptoasm.machine.targets import MX_ADDRESS_RATIO
+from ptoasm.machine.tiles import Tile, TileType, place
+from ptoasm.program.addresses import address_faults, valid_fault
+from ptoasm.program.nodes import Alloc, Binding, Const, Effect, Stmt, Var, tile_type
+from ptoasm.program.validate import name_of
+from ptoasm.source.diagnostics import Diagnostic
+
+
+def fitted(core: Core, statement: Stmt, name: str, kind: TileType, rows: int, cols: int) -> tuple[int, int]:
+    """A valid region, cut to the tile after a report if it does not fit."""
+    if 0 <= rows <= kind.rows and 0 <= cols <= kind.cols:
+        return rows, cols
+    if core.launch.is_news("valid", statement):
+        core.launch.fault(core, statement, valid_fault(name, kind, rows, cols, statement.span))
+    return min(max(rows, 0), kind.rows), min(max(cols, 0), kind.cols)
+
+
+def note_address(core: Core, statement: Stmt, var: Var, tile: Tile, *, check: bool) -> None:
+    launch = core.launch
+    if (var, tile.address) not in launch.addresses:
+        launch.addresses[var, tile.address] = tile.type
+        for found in (
+            address_faults(var.name, tile.type, tile.address, launch.program.target, statement.span) if check else ()
+        ):
+            launch.fault(core, statement, found)
+
+
+def allocate(alloc: Alloc, address: int, rows: int, cols: int, out: int, then: int) -> Step:
+    """Takes the registers of the address and the valid sizes; None in one stands for what the type says."""
+    var, kind = alloc.var, tile_type(alloc.var)
+    computed_address = alloc.binding is Binding.GIVEN and type(alloc.address) is not Const
+    is_view = alloc.binding is Binding.SUBVIEW
+
+    def geometry(core: Core, r: Registers) -> Tile:
+        tile = place(kind, UNBOUND if r[address] is None else r[address], r[rows], r[cols])
+        return tile.resized(*fitted(core, alloc, var.name, kind, tile.rows, tile.cols))
+
+    def varying(core: Core, r: Registers) -> int:
+        key = (r[address], r[rows], r[cols])
+        tile = known.get(key)
+        if tile is None:
+            tile = geometry(core, r)
+            if r[rows] in (None, tile.rows) and r[cols] in (None, tile.cols):
+                known[key] = tile
+        if not is_view and r[address] is not None and (var, tile.address) not in core.launch.addresses:
+            note_address(core, alloc, var, tile, check=computed_address)
+        r[out] = TileRef(tile, var, var, None if is_view else {})
+        return then
+
+    known: dict[tuple[object, ...], Tile] = {}
+    if is_view or not all(type(part) is Const for part in alloc.inputs()):
+        return varying
+    at, *sizes = (part.value if type(part) is Const else None for part in (alloc.address, alloc.rows, alloc.cols))
+    fixed = place(kind, UNBOUND if at is None else at, *sizes)
+    if not (0 <= fixed.rows <= kind.rows and 0 <= fixed.cols <= kind.cols):
+        return varying
+
+    def constant(core: Core, r: Registers) -> int:
+        r[out] = TileRef(fixed, var, var, {})
+        return then
+
+    return constant
+
+
+def set_validshape(effect: Effect, args: list[int], then: int) -> Step:
+    tile, rows, cols = args
+    known: dict[tuple[Tile, int, int], Tile] = {}
+
+    def step(core: Core, r: Registers) -> int:
+        ref = r[tile]
+        key = (ref.shape, r[rows], r[cols])
+        resized = known.get(key)
+        if resized is None:
+            sizes = fitted(core, effect, ref.var.name, ref.shape.type, *key[1:])
+            resized = ref.shape.resized(*sizes)
+            if sizes == key[1:]:
+                known[key] = resized
+        ref.shape = resized
+        return then
+
+    return step
+
+
+def rebind(core: Core, statement: Stmt, ref: TileRef, address: int, *, check: bool) -> None:
+    """At a new address it is a new tile."""
+    if address != ref.shape.address:
+        ref.shape, ref.written = ref.shape.moved(address), {}
+        note_address(core, statement, ref.var, ref.shape, check=check)
+
+
+def tassign(effect: Effect, args: list[int], then: int) -> Step:
+    tile, address = args
+    check = type(effect.args[1]) is not Const
+
+    def step(core: Core, r: Registers) -> int:
+        rebind(core, effect, r[tile], r[address], check=check)
+        return then
+
+    return step
+
+
+def scale_address(effect: Effect, args: list[int], then: int) -> Step:
+    data, scale = args
+
+    def step(core: Core, r: Registers) -> int:
+        # A scale tile that ptoasm placed counts as lying there from the start, as under the official planner.
+        if r[scale].origin not in core.code.automatic:
+            rebind(core, effect, r[scale], r[data].shape.address // MX_ADDRESS_RATIO, check=True)
+        return then
+
+    return step
+
+
+def _subview(job: Job) -> Step:
+    node, (parent, row_at, col_at, rows_at, cols_at), out, then, statement, var = job
+    kind, name = tile_type(node), name_of(node)
+    known: dict[tuple[object, ...], Tile] = {}
+
+    def geometry(core: Core, whole: Tile, *asked: int) -> Tile:
+        row, col, rows, cols = *asked[:2], *fitted(core, statement, var.name if var else name, kind, *asked[2:])
+        if rows and cols and not (0 <= row <= whole.type.rows - rows and 0 <= col <= whole.type.cols - cols):
+            if core.launch.is_news("subview", statement):
+                message = f"this subview covers {rows} x {cols} elements at [{row}, {col}] of `{name}`, which is only {whole.type.rows} x {whole.type.cols}"
+                core.launch.fault(core, statement, Diagnostic("bounds", message, statement.span.focus(name)))
+            row, col = max(0, min(row, whole.type.rows - rows)), max(0, min(col, whole.type.cols - cols))
+        tile = whole.subview(kind, row, col, rows, cols)
+        if (row, col, rows, cols) == asked:
+            known[whole, *asked] = tile
+        return tile
+
+    def step(core: Core, r: Registers) -> int:
+        ref = r[parent]
+        key = (ref.shape, r[row_at], r[col_at], r[rows_at], r[cols_at])
+        tile = known.get(key) or geometry(core, *key)
+        r[out] = TileRef(tile, var or ref.var, ref.origin, ref.written)
+        return then
+
+    return step
+
+
+def _reshape(job: Job) -> Step:
+    kind, var = tile_type(job.node), job.var
+    known: dict[tuple[object, ...], Tile] = {}
+
+    def geometry(source: Tile, *valid: int) -> Tile:
+        if not valid and kind == source.type:
+            return source
+        if not valid and (kind.rows, kind.cols, None) == (source.type.rows, source.type.cols, kind.valid_rows):
+            valid = (source.rows, source.cols)
+        return place(kind, source.address, *valid)
+
+    def reshape(core: Core, ref: TileRef, *valid: int) -> TileRef:
+        key = (ref.shape, *valid)
+        tile = known.get(key)
+        if tile is None:
+            tile = known[key] = geometry(ref.shape, *valid)
+        return TileRef(tile, var or ref.var, ref.origin, ref.written)
+
+    return computed(reshape)(job)
+
+
+def _valid_rows(job: Job) -> Step:
+    _, (tile,), out, then, *_ = job
+
+    def step(core: Core, r: Registers) -> int:
+        r[out] = r[tile].shape.rows
+        return then
+
+    return step
+
+
+def _valid_cols(job: Job) -> Step:
+    _, (tile,), out, then, *_ = job
+
+    def step(core: Core, r: Registers) -> int:
+        r[out] = r[tile].shape.cols
+        return then
+
+    return step
+
+
+MAKERS: dict[str, Callable[[Job], Step]] = {
+    "subview": _subview,
+    "reshape": _reshape,
+    "valid_rows": _valid_rows,
+    "valid_cols": _valid_cols,
+    "address": computed(lambda core, ref: ref.shape.address),
+}

@@ -1,0 +1,1 @@
+"""The operations that synchronise, pass tiles through queues, or bind tiles."""

@@ -1,0 +1,89 @@
+"""What a push and a pop do to tiles. The engine issues these two itself, between its waits and signals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ptoasm.isa import cost
+from ptoasm.isa.call import Call
+from ptoasm.isa.entry import Fault, Form, Instruction
+from ptoasm.isa.operands import In, Out, Scalar, own
+from ptoasm.isa.tiles.fixpipe import QUANTISATION, leave
+from ptoasm.machine.dtypes import Array, DType
+from ptoasm.machine.targets import A3, TILE_SPACES, Pipe, Space
+
+
+class Parcel(NamedTuple):
+    """A pushed tile's valid region. A vector core that takes one `half` of it knows the axis, and which half."""
+
+    values: Array
+    dtype: DType
+    scale: Array | float | None = None
+    relu: bool = False
+    half: tuple[int, int] | None = None
+
+
+def _pack(src: Array, fp: Array | None, pre_quant: float | None, *, call: Call) -> Parcel:
+    return Parcel(src.copy(), call.dtype, pre_quant if fp is None else fp)
+
+
+def half(parcel: Parcel, axis: int, which: int) -> Parcel:
+    return parcel._replace(half=(axis, which))
+
+
+def together(parcels: list[Parcel], axis: int | None) -> Parcel:
+    """What the vector cores pushed. With a split, each lies as far in as it is long; with none, the first is on top."""
+    places = []
+    for which, parcel in enumerate(parcels):
+        rows, cols = parcel.values.shape
+        top, left = which * rows * (axis == 0), which * cols * (axis == 1)
+        places.append((slice(top, top + rows), slice(left, left + cols)))
+    values = np.zeros([max(place[side].stop for place in places) for side in (0, 1)], parcels[0].values.dtype)
+    for parcel, place in zip(reversed(parcels), reversed(places)):
+        values[place] = parcel.values
+    return parcels[0]._replace(values=values)
+
+
+def _unpack(parcel: Parcel | None, *, call: Call, report: Callable[[Fault], None]) -> Array:
+    tile = call.tile("dst")
+    filled = np.zeros((tile.rows, tile.cols), tile.dtype.numpy)
+    if parcel is None or not parcel.values.size:
+        return filled
+    values = leave(parcel.values, parcel.dtype, tile.dtype, parcel.scale, parcel.relu)
+    axis, which = parcel.half or (None, 0)
+    width = tile.cols * (2 if axis == 1 else 1)
+    if call.target is A3 and values.shape[1] != width and min(tile.rows, len(values)) > 1:
+        message = f"a3 packs a queue's rows with no gaps, so rows pushed {values.shape[1]} wide and popped {width} wide are skewed on the chip"
+        help = "push and pop with valid regions that agree"
+        report(Fault("shape", message, "dst", help, "warning"))
+    if axis is not None:
+        # On a3 the vector core finds its half by its own valid size. On a5 the cube halves what is valid for it.
+        size = filled.shape[axis] if call.target is A3 else values.shape[axis] // 2
+        values = np.split(values, (size, 2 * size), axis)[which]
+    filled[: values.shape[0], : values.shape[1]] = values[: tile.rows, : tile.cols]
+    return filled
+
+
+def _pop_pipe(call: Call) -> Pipe:
+    return Pipe.MTE2 if call.target is A3 else Pipe.V if call.tile("dst").space is Space.VEC else Pipe.MTE1
+
+
+PUSH = Instruction(
+    "tpush",
+    _pack,
+    "sends a tile to the other half of the block",
+    (In("src", own, TILE_SPACES, form=Form.WIDE, aligned=True), *QUANTISATION),
+    lambda call: Pipe.FIX if call.tile("src").space is Space.ACC else Pipe.MTE3,
+    cost=cost.copy,
+)
+POP = Instruction(
+    "tpop",
+    _unpack,
+    "receives a tile from the other half of the block",
+    (Scalar("parcel", own_type=True), Out(spaces=TILE_SPACES)),
+    _pop_pipe,
+    cost=cost.copy,
+)

@@ -1,0 +1,299 @@
+"""The MX formats of a5: quantising groups of 32, repacking their exponents, and products that apply them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ptoasm.isa.call import Call
+from ptoasm.isa.entry import Attr, Fault, Form, Operand, Rule, WindowRule, define, instruction
+from ptoasm.isa.operands import FLOATS, In, Out, Tmp, on, one_row, own
+from ptoasm.isa.rules import either, ref, row_major, scratch_holds
+from ptoasm.isa.tiles import move  # noqa: F401 - the plain `tmov` must be the first of its forms
+from ptoasm.isa.tiles.cube import ACC, BIAS, LEFT, PRODUCT, PRODUCT_RULES, RIGHT, SUM
+from ptoasm.isa.tiles.storage import listed_types, runs_fit
+from ptoasm.machine.dtypes import BF16, F4E1M2, F4E2M1, F8E4M3, F8E5M2, F8E8M0, F32, HIF8, I8, UI8, Array
+from ptoasm.machine.float_tables import decode
+from ptoasm.machine.microscaling import GROUP, boxed, scales, shared_exponents
+from ptoasm.machine.panels import Panel
+from ptoasm.machine.rounding import convert
+from ptoasm.machine.targets import CPU, Space
+from ptoasm.machine.tiles import BOX_ROWS, Layout, Tile, Window, align_up, ceil_div
+
+# For each `quant_type`: the elements, their largest value, and the tile types that can hold them.
+FORMATS = {"MXFP8": (F8E4M3, 448, (I8, UI8, F8E4M3)), "MXFP4_E2M1": (F4E2M1, 6, (F4E2M1,))}
+EXPONENTS = (UI8, I8, F8E8M0, HIF8)
+GROUP_AXIS = Attr("grpAxis", "axis1", ("axis0", "axis1"), "#pto<mx_group_axis {}>")
+FACTORS = (F8E4M3, F8E5M2, F4E2M1, F4E1M2)
+
+
+def _along_rows(call: Call) -> bool:
+    return bool(call.attrs["grpAxis"] == "axis1")
+
+
+def _groups(call: Call) -> tuple[int, int]:
+    src = call.tile("src")
+    return (src.rows, ceil_div(src.cols, GROUP)) if _along_rows(call) else (ceil_div(src.rows, GROUP), src.cols)
+
+
+def _per_group(call: Call, tile: Tile) -> Window:
+    rows, cols = _groups(call)
+    return tile.flat(rows * cols) if _along_rows(call) else tile.window(rows, cols)
+
+
+def _exponents(call: Call, tile: Tile) -> Window:
+    rows, cols = _groups(call)
+    if call.attrs["interleave"]:
+        return tile.window(ceil_div(rows, 2), 2 * cols)
+    return _per_group(call, tile) if tile.type.rows == 1 else tile.window(rows, cols)
+
+
+def _boxes(tile: Tile, rows: int, cols: int) -> Window:
+    return tile.flat(align_up(rows, BOX_ROWS) * cols)
+
+
+def _format_agrees(call: Call) -> Iterator[Fault]:
+    name, dtype = call.attrs["quant_type"], call.tile("dst").dtype
+    element, _, holders = FORMATS[name]
+    if dtype not in holders:
+        yield Fault("dtype", f"{name} is stored as {either(holders)}, but {ref('dst')} is {dtype}", "dst")
+    elif element is F4E2M1 and call.dtype is F32 and call.target is not CPU:
+        yield Fault("dtype", f"{name} is made from f16 or bf16, but {ref('src')} is f32", "src")
+    elif call.attrs["interleave"] and _along_rows(call):
+        yield Fault(
+            "value",
+            "only exponents of groups that run down the columns can be interleaved",
+            "exp",
+            "add `grpAxis = axis0`",
+        )
+
+
+def _whole_groups(call: Call) -> Iterator[Fault]:
+    src = call.tile("src")
+    count, lines = (src.cols, "columns") if _along_rows(call) else (src.rows, "rows")
+    if count % (unit := GROUP * (2 if call.attrs["interleave"] or "boxes" in call.args else 1)):
+        yield Fault("shape", f"{ref('src')} has {count} valid {lines}, which is not a multiple of {unit}", "src")
+
+
+@instruction(
+    In("src", own),
+    Out(
+        window=lambda call, tile: tile.window(call.tile("src").rows, call.tile("src").cols // tile.dtype.lanes),
+        own_type=True,
+    ),
+    Out("exp", _exponents, own_type=EXPONENTS),
+    Out("max", _per_group),
+    Out("scaling", _per_group),
+    Out("boxes", lambda call, tile: _boxes(tile, *_groups(call)), own_type=EXPONENTS, optional=True),
+    dtypes=on(None, (*FLOATS, BF16)),
+    attrs=(
+        Attr("quant_type", None, tuple(FORMATS), "#pto<quant_type {}>", required=True),
+        Attr("quantScaleAlg", "ocp", ("ocp", "nv"), "#pto<quant_scale_alg {}>"),
+        GROUP_AXIS,
+        Attr("interleave", False),
+        Attr("storeMode", None, ("nd", "nz"), "#pto<vec_store_mode {}>"),
+    ),
+    rules=(row_major("src", "dst"), listed_types, _format_agrees),
+    checks=(_whole_groups, runs_fit("exp", "max", "scaling", "boxes")),
+    example="""\
+.arch a5
+.arg %x : !pto.tile<32x64xf32>
+.tile %fp8 : vec i8[32, 64]
+.tile %exp : vec ui8[1, 64]
+.tile %max : vec f32[1, 64]
+.tile %scaling : vec f32[1, 64]
+%fp8, %exp, %max, %scaling = tquant.mx %x {quant_type = MXFP8}
+""",
+)
+def tquant_mx(src: Array, *, quant_type: str, quantScaleAlg: str, interleave: bool, call: Call) -> list[Array]:
+    """for each group of 32: max = its largest magnitude, exp = its E8M0 exponent, scaling = 2 ** (127 - exp), dst = src * scaling"""
+    element, limit, _ = FORMATS[quant_type]
+    (rows, cols), axis = _groups(call), int(_along_rows(call))
+    largest = np.abs(src).reshape((rows, cols, GROUP) if axis else (rows, GROUP, cols)).max(axis + 1)
+    exponents = shared_exponents(largest, limit, round_up=quantScaleAlg == "nv")
+    scaling = (1 / scales(exponents)).astype(np.float32)
+    results = {
+        "dst": convert(src * scaling.repeat(GROUP, axis), F32, element).view(np.uint8),
+        "exp": exponents.reshape(-1, 2, cols).swapaxes(1, 2) if interleave else exponents,
+        "max": largest,
+        "scaling": scaling,
+    }
+    if "boxes" in call.args:
+        results["boxes"] = boxed(exponents)
+    return [_as_stored(values, call.window(name)) for name, values in results.items()]
+
+
+def _as_stored(values: Array, window: Window) -> Array:
+    shaped = values.reshape(window.rows, window.cols)
+    return shaped.view(window.tile.dtype.numpy) if values.itemsize == 1 else shaped
+
+
+def _lines(call: Call) -> tuple[int, int]:
+    """How many rows or columns of data the exponents belong to, and how many groups each has."""
+    src, dst = call.tile("src"), call.tile("dst")
+    return (dst.rows, dst.cols) if _along_rows(call) else (src.cols, src.rows)
+
+
+def _unboxed(call: Call, tile: Tile) -> Window:
+    lines, groups = _lines(call)
+    return tile.flat(lines * groups)
+
+
+def _whole_boxes(call: Call) -> Iterator[Fault]:
+    (lines, groups), name = _lines(call), "dst" if _along_rows(call) else "src"
+    if groups % 2:
+        yield Fault("shape", f"exponents are boxed in pairs, but {ref(name)} has {groups} for each line of data", name)
+    elif lines % BOX_ROWS and not _along_rows(call):
+        yield Fault("shape", f"{ref('src')} has {lines} valid columns, which is not a multiple of {BOX_ROWS}", "src")
+
+
+def _index_bytes(call: Call) -> int:
+    lines, groups = _lines(call)
+    return 64 + ceil_div(lines, BOX_ROWS) * groups
+
+
+def _laid_out(**layouts: Layout) -> Rule:
+    def rule(call: Call) -> Iterator[Fault]:
+        for name, layout in layouts.items():
+            if call.target is not CPU and (has := call.tile(name).layout) is not layout:
+                message = f"`{call.op.name}` takes its {name} in layout {layout}, but {ref(name)} is {has}"
+                yield Fault("shape", message, name, f"declare it with `{{layout = {layout}}}`")
+
+    return rule
+
+
+@instruction(
+    In("src", _unboxed, form=Form.RAW),
+    Tmp(_along_rows, one_row(_index_bytes)),
+    Out(window=lambda call, tile: _boxes(tile, *_lines(call))),
+    name="tmov",
+    dtypes=on(None, (UI8, F8E8M0, HIF8)),
+    attrs=(GROUP_AXIS,),
+    rules=(
+        listed_types,
+        _laid_out(src=Layout.ND, dst=Layout.ZZ),
+    ),
+    checks=(_whole_boxes, runs_fit("src", "dst"), scratch_holds(_index_bytes)),
+    generic=("src", "dst", "tmp"),
+    example="""\
+.arch a5
+.arg %exp : !pto.tile<16x32xui8>
+.tile %boxes : vec ui8[16, 32] {layout = zz}
+%boxes = tmov %exp {grpAxis = axis1}
+""",
+)
+def _box_exponents(src: Array, *, call: Call) -> Array:
+    """the bytes of dst = the MX exponents of src in boxes of 16 x 2; with `grpAxis = axis0`, those of src transposed"""
+    lines, groups = _lines(call)
+    exponents = src.view(np.uint8)
+    return boxed(exponents.reshape(lines, groups) if _along_rows(call) else exponents.reshape(groups, lines).T).view(
+        src.dtype
+    )
+
+
+def _depth_groups(call: Call) -> int:
+    return ceil_div(call.tile("a").cols * call.dtype.lanes, GROUP)
+
+
+def _scale(name: str, window: WindowRule) -> Operand:
+    return In(name, window, (Space.SCALING,), own_type=(F8E8M0, *FLOATS, BF16))
+
+
+LEFT_SCALE = _scale("a_scale", lambda call, tile: tile.window(call.tile("a").rows, _depth_groups(call)))
+RIGHT_SCALE = _scale("b_scale", lambda call, tile: tile.window(_depth_groups(call), call.tile("b").cols))
+SCALED = (LEFT, LEFT_SCALE, RIGHT, RIGHT_SCALE)
+
+
+def _factors_pair(call: Call) -> Iterator[Fault]:
+    a, b = call.tile("a"), call.tile("b")
+    partners = [dtype for dtype in FACTORS if dtype.lanes == a.dtype.lanes]
+    if b.dtype not in partners:
+        yield Fault(
+            "dtype", f"`{call.op.name}` multiplies {a.dtype} by {either(partners)}, but {ref('b')} is {b.dtype}", "b"
+        )
+    elif a.dtype.lanes == 2 and call.tile("a_scale").type.cols == a.type.cols // GROUP:
+        message = f"{ref('a_scale')} has a scale for each {GROUP} columns of {ref('a')}, but a column of {a.dtype} is a pair of values"
+        help = f"ptoasm counts pairs along k in every space, so it needs a scale for each {GROUP // 2} columns"
+        yield Fault("unsupported", message, "a_scale", help)
+    elif call.target is not CPU and (depth := a.type.cols * a.dtype.lanes) % (2 * GROUP):
+        yield Fault(
+            "shape", f"{ref('a')} has room for {depth} values in a row, which is not a multiple of {2 * GROUP}", "a"
+        )
+
+
+def _scales_are_exponents(call: Call) -> Iterator[Fault]:
+    for name in ("a_scale", "b_scale"):
+        if call.target is not CPU and (dtype := call.tile(name).dtype) is not F8E8M0:
+            message = f"the cube reads each byte of {ref(name)} as {F8E8M0}, although ptoas accepts {dtype}"
+            yield Fault("dtype", message, name, severity="warning")
+            return
+
+
+def _scaled(values: Panel, factors: Array, name: str, axis: int, call: Call) -> Array:
+    """In f64, because a factor may leave the range of f32 although the product does not."""
+    decoded = decode(values.raw(), call.tile(name).dtype, axis)
+    groups = np.arange(decoded.shape[axis]) // GROUP
+    scaled: Array = decoded * factors.astype(np.float64).take(groups, axis)
+    return scaled
+
+
+def _multiply(a: Panel, a_scale: Array, b: Panel, b_scale: Array, start: Panel | None = None, *, call: Call) -> Panel:
+    product = _scaled(a, a_scale, "a", 1, call) @ _scaled(b, b_scale, "b", 0, call)
+    return Panel((product if start is None else product + start.raw()).astype(call.tile("dst").dtype.numpy))
+
+
+def _accumulate(acc: Panel, a: Panel, a_scale: Array, b: Panel, b_scale: Array, *, call: Call) -> Panel:
+    return _multiply(a, a_scale, b, b_scale, acc, call=call)
+
+
+def _product_example(stem: str, form: str, rows: int) -> str:
+    operands = {
+        "a": ("left", f"f8E4M3FN[{rows}, 64]", ""),
+        "a_scale": ("scaling", f"f8E8M0[{rows}, 2]", ""),
+        "b": ("right", "f8E4M3FN[64, 32]", ""),
+        "b_scale": ("scaling", "f8E8M0[2, 32]", " {layout = nn}"),
+        **({"bias": ("bias", "f32[1, 32]", "")} if form == ".bias" else {}),
+    }
+    lines = [".arch a5"]
+    for name, (space, shape, options) in operands.items():
+        lines += [
+            f".arg {name.upper()} : in {shape}",
+            f".tile %{name}_l1 : mat {shape}{options}",
+            f".tile %{name} : {space} {shape}{options}",
+            f"%{name}_l1 = tload {name.upper()}",
+            f"%{name} = tmov %{name}_l1",
+        ]
+    listed = ", ".join(f"%{name}" for name in operands)
+    last = (
+        [f"%c = {stem} {listed}", f"%c = {stem}.acc %c, {listed}"]
+        if form == ".acc"
+        else [f"%c = {stem}{form} {listed}"]
+    )
+    return "\n".join([*lines, *last, ""])
+
+
+_SCALED_PRODUCT: dict[str, Any] = {
+    **PRODUCT,
+    "dtypes": on(None, FACTORS),
+    "checks": (*PRODUCT["checks"], _scales_are_exponents),
+    "rules": (*PRODUCT_RULES, _factors_pair, _laid_out(a_scale=Layout.ZZ, b_scale=Layout.NN)),
+}
+_SUM = "the sum over k of a[i, k] * a_scale[i, k / 32] * b[k, j] * b_scale[k / 32, j]"
+
+for _stem, _rows, _note in (("tmatmul.mx", 16, ""), ("tgemv.mx", 1, "; a is one row")):
+    for _form, _body, _meaning, _operands in (
+        ("", _multiply, _SUM, SCALED),
+        (".acc", _accumulate, f"acc + {_SUM}, where acc is dst", (ACC, *SCALED)),
+        (".bias", _multiply, f"bias[0, j] + {_SUM}", (*SCALED, BIAS)),
+    ):
+        _example = _product_example(_stem, _form, _rows)
+        define(
+            _stem + _form,
+            _body,
+            f"dst[i, j] = {_meaning}{_note}",
+            (*_operands, SUM),
+            example=_example,
+            **_SCALED_PRODUCT,
+        )

@@ -1,0 +1,254 @@
+"""Sorting, merging and counting. A sort record is 8 bytes: a value, padded to 4 bytes, and then a ui32 index."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ptoasm.isa import cost
+from ptoasm.isa.call import Call
+from ptoasm.isa.entry import Attr, Fault, Form, Operand, define, instruction
+from ptoasm.isa.operands import FLOATS, In, Index, Out, Tmp, everywhere, on, one_row, over, own
+from ptoasm.isa.rules import ROW_MAJOR, ref, row_major, scratch_holds
+from ptoasm.isa.tiles.storage import listed_types
+from ptoasm.machine.dtypes import I16, I32, UI8, UI16, UI32, Array
+from ptoasm.machine.targets import CPU
+from ptoasm.machine.tiles import Tile, Window, align_up
+
+RECORD_BYTES = 8
+RUN = 32
+WAYS = 4
+LENGTH_UNIT = 64
+MOST_MERGES = 255
+# A longer row goes through scratch with its last run only.
+LONGEST_STAGED_ROW = 8160
+BINS = 256
+LISTS = ("a", "b", "c", "d")
+
+
+def _record_columns(call: Call) -> int:
+    return RECORD_BYTES // call.dtype.size
+
+
+def _fits_a_record(call: Call) -> Iterator[Fault]:
+    if call.dtype.size not in (2, 4):
+        yield Fault("dtype", f"a sort record holds a value of 2 or 4 bytes, not {call.dtype}", "dst")
+
+
+def _sort_indices(call: Call, tile: Tile) -> Window:
+    """One row of indices serves every row."""
+    src = call.tile("src")
+    return tile.window(1 if tile.rows == 1 else src.rows, src.cols)
+
+
+def _staged_bytes(call: Call) -> int:
+    cols = call.tile("src").cols
+    return (align_up(cols, RUN) if cols <= LONGEST_STAGED_ROW else RUN) * call.dtype.size
+
+
+@instruction(
+    In("src", own, form=Form.RAW),
+    In("indices", _sort_indices, own_type=(UI32, I32)),
+    Tmp(
+        lambda call: call.tile("src").cols % RUN != 0,
+        one_row(lambda call: align_up(call.tile("src").type.cols, RUN) * call.dtype.size),
+    ),
+    Out(window=lambda call, tile: tile.window(call.tile("src").rows, call.tile("src").cols * _record_columns(call))),
+    dtypes=everywhere(FLOATS),
+    rules=(*ROW_MAJOR, _fits_a_record),
+    checks=(scratch_holds(_staged_bytes),),
+    example="""\
+.arg %scores : !pto.tile<1x64xf32>
+.tile %positions : vec ui32[1, 64]
+%positions = tci 0
+%records = tsort32 %scores, %positions : vec f32[1, 128]
+""",
+)
+def tsort32(src: Array, indices: Array) -> Array:
+    """dst = each run of 32 as 8-byte (value, index) records, largest first; the smaller index wins a tie"""
+    indices = np.broadcast_to(indices.view(np.uint32), src.shape)
+    runs = np.broadcast_to(np.arange(src.shape[1]) // RUN, src.shape)
+    order = np.lexsort((indices, -src.astype(np.float64), runs))
+    records = np.stack([np.take_along_axis(part, order, 1) for part in (src.view(f"u{src.itemsize}"), indices)], -1)
+    return records.reshape(len(src), -1).view(src.dtype)
+
+
+def _records(row: Array) -> Array:
+    """The whole records of a tile's one row."""
+    return row[0, : row.nbytes // RECORD_BYTES * RECORD_BYTES // row.itemsize].reshape(-1, RECORD_BYTES // row.itemsize)
+
+
+def _merge_keys(values: Array) -> Array:
+    """A stable sort by these takes the largest head again and again, as the chip does, even from unsorted lists."""
+    return -np.minimum.accumulate(values.astype(np.float64), axis=-1)
+
+
+def _one_row_each(call: Call) -> Iterator[Fault]:
+    for operand, tile in call.tiles:
+        if tile.type.rows != 1 and operand.name != "counts":
+            message = f"`tmrgsort` works on tiles of one row, but {ref(operand.name)} has {tile.type.rows}"
+            yield Fault("shape", message, operand.name, "`treshape` it to one row")
+            return
+
+
+def _merged_columns(call: Call, tile: Tile) -> Window:
+    cols, group = call.tile("src").cols, WAYS * call.args["length"]
+    return tile.window(call.tile("src").rows, cols - cols % group if 0 < group <= cols else cols)
+
+
+def _runs_divide(call: Call) -> Iterator[Fault]:
+    cols, length = call.tile("src").cols, call.args["length"]
+    unit = _record_columns(call) if call.target is CPU else LENGTH_UNIT
+    if length <= 0 or length % unit:
+        help = f"it counts columns, and a record fills {_record_columns(call)}"
+        yield Fault("shape", f"the length of a run must be a positive multiple of {unit}, not {length}", "length", help)
+    elif cols % (WAYS * length):
+        message = f"`tmrgsort` merges {WAYS} runs of {length} columns at a time, but {ref('src')} has {cols}"
+        yield Fault(
+            "shape", message, "src", "merge what is left over with the form that takes lists", needs_constants=True
+        )
+    elif cols > MOST_MERGES * WAYS * length and call.target is not CPU:
+        yield Fault("shape", f"one `tmrgsort` makes at most {MOST_MERGES} merges, not {cols // (WAYS * length)}", "src")
+
+
+MERGE: dict[str, Any] = {
+    "dtypes": everywhere(FLOATS),
+    "rules": (row_major("src", "dst", *LISTS), _one_row_each, _fits_a_record),
+}
+
+
+@instruction(
+    In("src", _merged_columns, form=Form.RAW),
+    Index("length"),
+    Out(window=_merged_columns),
+    checks=(_runs_divide,),
+    cost=cost.MERGE,
+    example="""\
+.arg %scores : !pto.tile<1x128xf32>
+.tile %positions : vec ui32[1, 128]
+%positions = tci 0
+%runs = tsort32 %scores, %positions : vec f32[1, 256]
+%sorted = tmrgsort %runs, 64 : vec f32[1, 256]
+""",
+    **MERGE,
+)
+def tmrgsort(src: Array, length: int) -> Array:
+    """dst = each four sorted runs of `length` columns of records, merged; the earlier run wins a tie"""
+    records = _records(src)
+    runs = records[:, 0].reshape(-1, WAYS, length // records.shape[1])
+    order = np.argsort(_merge_keys(runs).reshape(len(runs), -1), kind="stable")
+    return np.take_along_axis(records.reshape(*order.shape, -1), order[..., None], 1).reshape(1, -1)
+
+
+def _all_lists(call: Call) -> int:
+    return sum(call.tile(name).cols for name in LISTS if name in call.args and call.tile(name).rows)
+
+
+def _merge_lists(*rows: Array | None, exhausted: bool, call: Call) -> Array | tuple[Array, Array]:
+    lists = [_records(row) for row in rows if row is not None and row.size]
+    order = np.argsort(np.concatenate([_merge_keys(records[:, 0]) for records in lists]), kind="stable")
+    ends = np.cumsum([0 if row is None or not row.size else len(_records(row)) for row in rows])
+    if exhausted and order.size:
+        order = order[: np.isin(order, ends - 1).argmax() + 1]
+    merged = np.zeros((1, _all_lists(call)), call.dtype.numpy)
+    taken = np.concatenate(lists)[order].ravel()
+    merged[0, : taken.size] = taken
+    kept = merged[:, : call.window("dst").cols]
+    counts = np.bincount(np.searchsorted(ends, order, "right"), minlength=WAYS)
+    return (kept, counts[None]) if "counts" in call.args else kept
+
+
+def _scratch_holds_lists(call: Call) -> Iterator[Fault]:
+    for fault in scratch_holds(lambda call: _all_lists(call) * call.dtype.size)(call):
+        yield fault._replace(help=f"make it as long as all the lists; if {ref('tmp')} is one of them, add `{{no_tmp}}`")
+
+
+def _list_form(what: str, lists: int, optional: int, *tmp: Operand, marks: tuple[Attr, ...] = (), line: str) -> None:
+    # The chip merges into scratch and copies from there, so dst may be one of the lists.
+    sources = [
+        In(name, own, form=Form.RAW, aligned=True, optional=n >= lists - optional)
+        for n, name in enumerate(LISTS[:lists])
+    ]
+    targets = (
+        Out(window=lambda call, tile: tile.window(tile.rows, min(tile.cols, _all_lists(call)))),
+        Out("counts", lambda call, tile: tile.window(1, WAYS), own_type=(I16, UI16), optional=True),
+    )
+    define(
+        "tmrgsort",
+        _merge_lists,
+        f"dst = the first records of {what}, merged; `exhausted` stops at the end of any list; counts[0, n] = the records taken from list n",
+        (*sources, *tmp, *targets),
+        attrs=(Attr("exhausted", False, inside_ins=True), *marks),
+        checks=(_scratch_holds_lists,),
+        generic=(*LISTS[:lists], "dst", *(operand.name for operand in tmp)),
+        example=f"""\
+.arg %scores : !pto.tile<1x32xf32>
+.tile %positions : vec ui32[1, 32]
+%positions = tci 0
+%run = tsort32 %scores, %positions : vec f32[1, 64]
+{line}
+""",
+        **MERGE,
+    )
+
+
+_SCRATCH = Tmp(lambda call: True, one_row(lambda call: _all_lists(call) * call.dtype.size))
+_list_form(
+    "two to four sorted lists",
+    4,
+    2,
+    marks=(Attr("no_tmp", False, required=True),),
+    line="%merged = tmrgsort %run, %run, %run {no_tmp} : vec f32[1, 192]",
+)
+_list_form("two sorted lists", 2, 0, _SCRATCH, line="%top = tmrgsort %run, %run : vec f32[1, 64]")
+_list_form(
+    "three or four sorted lists",
+    4,
+    1,
+    replace(_SCRATCH, optional=False),
+    line=".tile %tmp : vec f32[1, 192]\n%top = tmrgsort %run, %run, %run, %tmp : vec f32[1, 64]",
+)
+
+
+def _higher_bytes(call: Call) -> int:
+    return int(call.dtype.size - 1 - (call.attrs["byte"] if call.attrs["isMSB"] else 0))
+
+
+def _filters(call: Call, tile: Tile) -> Window:
+    """ui16 has one filter byte for each row; ui32 has one row for each higher byte, and all rows share them."""
+    higher = _higher_bytes(call)
+    return tile.window(higher * call.tile("src").rows if call.dtype.size == 2 else higher, 1)
+
+
+def _byte_exists(call: Call) -> Iterator[Fault]:
+    if not 0 <= call.attrs["byte"] < call.dtype.size:
+        yield Fault(
+            "value", f"{call.dtype} has bytes 0 to {call.dtype.size - 1}, and no byte {call.attrs['byte']}", "src"
+        )
+
+
+@instruction(
+    In("src", own, folds=1),
+    In("filter", _filters, own_type=(UI8,)),
+    Out(window=over("src", cols=BINS), own_type=(UI32, I32)),
+    dtypes=on(None, (UI16, UI32)),
+    # `isMSB = false` is the old spelling of `byte = 0`.
+    attrs=(Attr("byte", 1, spelling="{} : i32"), Attr("isMSB", True)),
+    rules=(row_major("src", "dst"), listed_types, _byte_exists),
+    example="""\
+.arch a5
+.arg %keys : !pto.tile<32x64xui16>
+.tile %unused : vec ui8[32, 1]
+%totals = thistogram %keys, %unused {byte = 1} : vec ui32[32, 256]
+""",
+)
+def thistogram(src: Array, filters: Array, *, call: Call) -> Array:
+    """dst[i, n] = how many elements of row i have that `byte` at most n, of those whose higher bytes equal the filter"""
+    higher = _higher_bytes(call)
+    shifted = src.astype(np.int64) >> 8 * (src.itemsize - 1 - higher)
+    wanted = filters if higher and src.itemsize == 2 else int.from_bytes(filters.tobytes())
+    bins = np.arange(len(src))[:, None] * BINS + shifted % BINS
+    return np.bincount(bins[shifted // BINS == wanted], minlength=len(src) * BINS).reshape(-1, BINS).cumsum(1)

@@ -1,0 +1,1 @@
+"""The passes, each a function from a program to a program."""

@@ -1,0 +1,153 @@
+"""What the official compiler asks for beyond what the chip does: scratch that it will not place, and plainer forms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ptoasm.analysis.dependence import Flow
+from ptoasm.isa import TABLE
+from ptoasm.isa.call import Call, nominal
+from ptoasm.isa.entry import Instruction
+from ptoasm.isa.operands import one_row, shaped_like
+from ptoasm.isa.tiles.sort import RUN
+from ptoasm.machine.dtypes import BF16, F16, F32, I8, I32, I64, INDEX, UI8, UI32, UI64, DType
+from ptoasm.machine.targets import A3, A5, REPEAT_BYTES, Pipe, Space, Target
+from ptoasm.machine.tiles import TileType, align_up, usual_tile
+from ptoasm.program.nodes import Act, Alloc, Apply, Binding, Effect, Expr, Instr, Program, Stmt, Var, tile_type
+from ptoasm.program.scalars import apply, index
+from ptoasm.program.validate import validate
+from ptoasm.source.diagnostics import Diagnostic
+
+# These lack an operation that compiles, and give the same bits as their first step and a maximum with 0.
+_WITH_RELU = {"taddrelu": "tadd", "tsubrelu": "tsub"}
+# For these the compiler wants more scratch than the chip uses.
+_WANT_MORE = ("tsels", "trem", "trems")
+# The floats of scratch that `tci` takes on a3, by the size of its elements.
+_TCI_SCRATCH = {2: 448, 4: 192}
+_WITHOUT_64_BITS = (
+    "tadd tadds tsub tsubs tmul tmuls tdiv tdivs trem trems tmax tmaxs tmin tmins tshl tshr tshrs tneg tcmp tcmps tsel "
+    "tsels ttri texpands trowexpand tcolexpand trowsum trowmax trowmin tcolsum tcolmax tcolmin tpartadd tpartmax tpartmin"
+)
+_REFUSED: dict[tuple[Target, str], tuple[DType, ...]] = {
+    (target, name): dtypes
+    for target, names, dtypes in (
+        (A3, "tands tors txors", (I32, UI32)),
+        (A3, "tnot", (I8, UI8, I32, UI32)),
+        (A3, "texpands", (I8, UI8)),
+        (A3, "tci", (F32, F16, BF16)),
+        (A5, _WITHOUT_64_BITS, (I64, UI64)),
+        (A5, "tpartmul", (I8, UI8)),
+        (A5, "tpow tpows", (BF16,)),
+        (A5, "trowexpanddiv", (I32,)),
+        (A5, "tcolexpanddiv", (I8,)),
+    )
+    for name in names.split()
+}
+
+
+def adapt(program: Program) -> None:
+    """Changes a program that is not placed yet. One with errors is left as it is, so that they are shown as written."""
+    if any(found.is_error for found in (*program.diagnostics, *validate(program))):
+        return
+    flow = Flow(program)
+    adapter = _Adapter(flow)
+    for body in [program.body, *(body for statement in flow.statements for body in statement.bodies())]:
+        body[:] = [new for old in body for new in (adapter.forms_of(old) if type(old) is Instr else (old,))]
+    program.body[:0] = adapter.allocs
+
+
+def _with_scratch_operand(statement: Instr) -> Instruction:
+    """The form that takes these operands and a `tmp`."""
+    if all(attr.name != "no_tmp" for attr in statement.op.attrs):
+        return statement.op
+    names = {*statement.operands, "tmp"}
+    return next(form for form in TABLE[statement.op.name] if names <= {operand.name for operand in form.operands})
+
+
+def _cut_to_one_shape(source: Expr, target: Expr) -> list[Expr]:
+    """Each tile as a subview of the part that both have. A subview keeps its tile's pitch."""
+    kinds = tile_type(source), tile_type(target)
+    shape = min(kind.rows for kind in kinds), min(kind.cols for kind in kinds)
+
+    def cut(tile: Expr, kind: TileType) -> Expr:
+        sides = zip(("valid_rows", "valid_cols"), shape)
+        valid = (apply("min", Apply(name, (tile,), INDEX), index(side)) for name, side in sides)
+        part = kind._replace(rows=shape[0], cols=shape[1], valid_rows=None, valid_cols=None)
+        return tile if (kind.rows, kind.cols) == shape else Apply("subview", (tile, index(0), index(0), *valid), part)
+
+    is_packed = any(kind.dtype.lanes > 1 for kind in kinds)
+    return [source, target] if is_packed else list(map(cut, (source, target), kinds))
+
+
+class _Adapter:
+    def __init__(self, flow: Flow) -> None:
+        self.flow, self.program = flow, flow.program
+        self.allocs: list[Stmt] = []
+        resizes = (s for s in flow.statements if type(s) is Effect and s.act is Act.SET_VALIDSHAPE)
+        self.resized = {root for effect in resizes for root in flow.roots(effect.args[0])}
+
+    def _scratch(self, statement: Instr, call: Call) -> TileType | None:
+        """The scratch that the compiler wants at level 3."""
+        on_a3 = call.target is A3
+        match statement.op.name:
+            case "tci" if on_a3:
+                return usual_tile(Space.VEC, F32, 1, _TCI_SCRATCH[call.dtype.size], A3)
+            case "tpow" | "tpows":
+                return shaped_like("dst")(call) if call.dtype.is_float else None
+            case "tsels" if on_a3:
+                return one_row(lambda call: call.tile("a").type.cols * call.dtype.size)(call)
+            case "tcvt" if call.op.operand("tmp").window(call, call.tile("src")):  # type: ignore[misc]
+                return shaped_like("src")(call) if call.dtype is F32 else one_row(lambda _: REPEAT_BYTES)(call)
+            case "tcolsum" if not call.attrs["isBinary"]:
+                return None
+            case "tsort32":
+                source = statement.operands["src"]
+                kind = tile_type(source)
+                is_even = kind.valid_cols == kind.cols and not kind.cols % RUN
+                if is_even and not self.flow.roots(source) & self.resized:
+                    return None
+                return one_row(lambda call: align_up(kind.cols, RUN) * call.dtype.size)(call)
+        tmp = next((operand for operand in _with_scratch_operand(statement).operands if operand.name == "tmp"), None)
+        return tmp.supply(call) if tmp and tmp.supply else None
+
+    def _barrier(self, statement: Instr, pipe: Pipe) -> Iterator[Stmt]:
+        """It keeps a kernel that orders its own pipes right."""
+        if self.program.manual and self.program.target is A3:
+            yield Effect(statement.span, Act.BARRIER, pipe=pipe)
+
+    def forms_of(self, statement: Instr) -> Iterator[Stmt]:
+        span, name, operands = statement.span, statement.op.name, statement.operands
+        if name in _WITH_RELU:
+            yield Instr(span, TABLE[_WITH_RELU[name]][0], operands)
+            yield from self._barrier(statement, Pipe.V)
+            yield Instr(span, TABLE["tmaxs"][0], {"a": operands["dst"], "b": index(0), "dst": operands["dst"]})
+            return
+        if name == "tcvt":
+            operands["src"], operands["dst"] = _cut_to_one_shape(operands["src"], operands["dst"])
+        call = nominal(statement.op, self.program.target, statement.attrs, statement.types())
+        if name in ("tpow", "tpows") and call.dtype.is_integer:
+            operands.pop("tmp", None)
+        kind, given = self._scratch(statement, call), operands.get("tmp")
+        if kind is None or (given and (name not in _WANT_MORE or tile_type(given).nbytes >= kind.nbytes)):
+            yield statement
+            return
+        tmp = Var(f"{name}.tmp", kind)
+        self.allocs.append(Alloc(span, tmp, Binding.PINNED if self.program.manual else Binding.AUTOMATIC))
+        attrs = tuple(pair for pair in statement.attrs if pair[0] != "no_tmp")
+        # With scratch `tci` moves from the scalar pipe to the vector pipe, so flags around it no longer order it.
+        yield from self._barrier(statement, Pipe.ALL if name == "tci" else Pipe.V)
+        yield Instr(span, _with_scratch_operand(statement), {**operands, "tmp": tmp}, attrs)
+        if name == "tci":
+            yield from self._barrier(statement, Pipe.ALL)
+
+
+def refused_types(flow: Flow) -> Iterator[Diagnostic]:
+    """Warns of element types that the chip's library takes and `ptoas` 0.80 does not."""
+    target = flow.program.target
+    for statement in flow.statements:
+        if type(statement) is Instr and (refused := _REFUSED.get((target, statement.op.name))):
+            call = nominal(statement.op, target, statement.attrs, statement.types())
+            if call.dtype in refused and ("precisionType", "high_precision") not in statement.attrs:
+                message = f"{target} has `{statement.op.name}` for {call.dtype}, but `ptoas` 0.80 refuses it"
+                span, help = statement.span.focus(statement.op.name), "use another element type"
+                yield Diagnostic("dtype", message, span, severity="warning", help=help)

@@ -1,0 +1,1 @@
+"""Inserts the flags and barriers that a kernel leaves to the compiler."""

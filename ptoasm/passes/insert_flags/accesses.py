@@ -1,0 +1,147 @@
+"""What one statement touches, and on which pipe."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from enum import Enum, auto
+from functools import lru_cache
+from math import inf
+from typing import Any, NamedTuple
+
+from ptoasm.analysis.dependence import Flow
+from ptoasm.isa.call import Attrs, nominal
+from ptoasm.isa.effects import parcels
+from ptoasm.isa.entry import Instruction
+from ptoasm.machine.targets import A3, A5, HIDDEN_SCRATCH_START, CoreKind, Pipe, Space, Target
+from ptoasm.machine.tiles import TileType
+from ptoasm.passes.insert_flags.byte_ranges import ANYWHERE, Place, Places
+from ptoasm.program.handover import consuming_pipe, producing_pipe
+from ptoasm.program.nodes import Act, Effect, Expr, Instr, Scope, Stmt, tile_type
+
+# A memory that every instruction reads, so that a signal can be ordered against them all.
+_ALL_WORK = "all work"
+_HIDDEN_SCRATCH = Place(((HIDDEN_SCRATCH_START, inf),))
+
+
+class Way(Enum):
+    READ = auto()
+    WRITE = auto()
+    # Handing over to another core: it follows the uses before it, and holds up none after it.
+    RELEASE = auto()
+    # Taking over from another core: the uses after it follow it, and it follows none.
+    ACQUIRE = auto()
+
+
+class Use(NamedTuple):
+    """`memory` is an on-chip space or a buffer argument."""
+
+    pipe: Pipe
+    memory: Hashable
+    way: Way
+    place: Place = ANYWHERE
+
+
+def run_by(core: CoreKind, body: list[Stmt]) -> Iterator[Stmt]:
+    """The statements of a body that a kind of core runs, with sections and expanded macros laid out flat."""
+    for statement in body:
+        if type(statement) is not Scope:
+            yield statement
+        elif statement.core in (None, core):
+            yield from run_by(core, statement.body)
+
+
+def all_run_by(core: CoreKind, body: list[Stmt]) -> Iterator[Stmt]:
+    for statement in run_by(core, body):
+        yield statement
+        for inner in statement.bodies():
+            yield from all_run_by(core, inner)
+
+
+@lru_cache(maxsize=4096)
+def _pipe(op: Instruction, target: Target, attrs: Attrs, types: tuple[Any, ...]) -> Pipe:
+    return nominal(op, target, attrs, types).pipe
+
+
+def _memories(flow: Flow, value: Expr) -> list[Hashable]:
+    if isinstance(value.type, TileType):
+        return [value.type.memory]
+    roots = sorted(flow.roots(value), key=lambda root: root.name)
+    return [*roots]
+
+
+def shared_memories(flow: Flow) -> list[Hashable]:
+    """The memories through which the two halves of a block can pass data, so that a queue may be what orders them."""
+    touched: list[dict[Hashable, None]] = []
+    for core in (CoreKind.CUBE, CoreKind.VECTOR):
+        touched.append({})
+        for statement in all_run_by(core, flow.program.body):
+            for value in statement.inputs() if type(statement) is Instr else ():
+                touched[-1].update(dict.fromkeys(_memories(flow, value)))
+    both = [m for m in touched[0] if m in touched[1] and (isinstance(m, Space) or m in flow.written_buffers)]
+    queues = (s for s in flow.statements if type(s) is Effect and s.act is Act.INIT_QUEUE)
+    rings = [memory for effect in queues for ring in effect.args[2:] for memory in _memories(flow, ring)]
+    return list(dict.fromkeys([*both, *rings]))
+
+
+class Uses:
+    def __init__(self, flow: Flow, core: CoreKind, statements: list[Stmt], places: Places) -> None:
+        self.flow, self.core, self.places, self.target = flow, core, places, flow.program.target
+        self._freeing_pipe = consuming_pipe(core, self.target)
+        effects = [statement for statement in statements if type(statement) is Effect]
+        self._signals = any(effect.act in (Act.SET_SIGNAL, Act.WAIT_SIGNAL) for effect in effects)
+        self._scales = [e for e in effects if e.act is Act.SET_QUANT and isinstance(e.args[0].type, TileType)]
+        self._popped = {(e.attrs["queue"], tile_type(e.args[0]).memory): None for e in effects if _pops_tile(e)}
+        self._shared = shared_memories(flow) if any(effect.act is Act.INIT_QUEUE for effect in effects) else []
+
+    def of(self, statement: Instr | Effect) -> list[Use]:
+        uses = list(self._instruction(statement) if isinstance(statement, Instr) else self._effect(statement))
+        if self._signals:
+            uses += [Use(use.pipe, _ALL_WORK, Way.READ) for use in uses if use.memory is not _ALL_WORK]
+        return list(dict.fromkeys(uses))
+
+    def _instruction(self, statement: Instr) -> Iterator[Use]:
+        pipe = _pipe(statement.op, self.target, statement.attrs, statement.types())
+        for operand in statement.op.operands:
+            if operand.is_memory and (value := statement.operands.get(operand.name)):
+                place = self.places.of(value) if isinstance(value.type, TileType) else ANYWHERE
+                for memory in _memories(self.flow, value):
+                    yield Use(pipe, memory, Way.WRITE if operand.writes else Way.READ, place)
+        if statement.op.hidden_scratch and self.target is A3:
+            yield Use(pipe, Space.VEC, Way.WRITE, _HIDDEN_SCRATCH)
+
+    def _effect(self, effect: Effect) -> Iterator[Use]:
+        """A wait that stalls S needs no use: everything after it follows it anyway."""
+        if effect.act is Act.SET_SIGNAL:
+            yield Use(effect.attrs["pipe"], _ALL_WORK, Way.RELEASE)
+        elif effect.act is Act.WAIT_SIGNAL and self.target is A5:
+            yield Use(effect.attrs["pipe"], _ALL_WORK, Way.ACQUIRE)
+        elif effect.act is Act.PUSH:
+            yield from self._push(effect)
+        elif _pops_tile(effect):
+            tile = effect.args[0]
+            yield from self._instruction(Instr(effect.span, parcels.POP, {"dst": tile}))
+            yield from self._handover(self._freeing_pipe, Way.RELEASE if self.target is A3 else Way.ACQUIRE)
+        elif effect.act is Act.FREE:
+            rings = [memory for number, memory in self._popped if number == effect.attrs["queue"]]
+            if not (rings and self.target is A3):
+                yield from (Use(self._freeing_pipe, memory, Way.RELEASE, self.places.ring(effect)) for memory in rings)
+                yield from self._handover(self._freeing_pipe, Way.RELEASE)
+
+    def _push(self, effect: Effect) -> Iterator[Use]:
+        pipe = producing_pipe(self.core, effect)
+        if isinstance(effect.args[0].type, TileType):
+            yield from self._instruction(Instr(effect.span, parcels.PUSH, {"src": effect.args[0]}))
+            for scale in (e.args[0] for e in self._scales if e.attrs["queue"] == effect.attrs["queue"]):
+                yield Use(pipe, tile_type(scale).memory, Way.READ, self.places.anywhere_for(scale))
+            if self.target is not A3:
+                yield from self._handover(pipe, Way.ACQUIRE)
+        yield from self._handover(pipe, Way.RELEASE)
+
+    def _handover(self, pipe: Pipe, way: Way) -> Iterator[Use]:
+        yield from (Use(pipe, memory, way) for memory in self._shared)
+        if self._signals:
+            yield Use(pipe, _ALL_WORK, way)
+
+
+def _pops_tile(effect: Effect) -> bool:
+    return effect.act is Act.POP and not effect.var

@@ -1,0 +1,140 @@
+"""One kind of core's program, reduced to the statements that touch memory and the loops and branches around them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ptoasm.analysis.dependence import Flow
+from ptoasm.analysis.linear_terms import Scalars
+from ptoasm.analysis.ranges import Bounds
+from ptoasm.isa.tiles.scalar import PRINT
+from ptoasm.machine.dtypes import DType
+from ptoasm.machine.targets import CoreKind
+from ptoasm.passes.insert_flags.accesses import Use, Uses, all_run_by, run_by
+from ptoasm.passes.insert_flags.byte_ranges import Places, bound_by
+from ptoasm.program.handover import attends
+from ptoasm.program.nodes import Act, Alloc, Effect, For, If, Instr, Let, Stmt, Var, While
+
+
+@dataclass(eq=False)
+class Item:
+    """A statement with all that it holds. `start` and `end` are times of the pass that made the outline."""
+
+    statement: Stmt
+    start: int
+    end: int = 0
+    uses: list[Use] = field(default_factory=list)
+    # The uses that may follow each other in two runs of the item, and that no body inside it orders.
+    rivals: list[tuple[list[Use], list[Use]]] = field(default_factory=list)
+    # It is a barrier on all pipes.
+    drains: bool = False
+
+
+@dataclass(eq=False)
+class Body:
+    """Items that all run, in order, whenever the first does. `loops` are those around them, outermost first.
+
+    The exception is a `while` whose head has items: it is left before the one numbered `exit`.
+    """
+
+    items: list[Item]
+    loops: tuple[Item, ...]
+    exit: int = 0
+
+
+def _uses_of(items: Iterable[Item]) -> list[Use]:
+    return list(dict.fromkeys(use for item in items for use in item.uses))
+
+
+class Outline:
+    def __init__(self, flow: Flow, bounds: Bounds, core: CoreKind) -> None:
+        program = flow.program
+        statements = list(all_run_by(core, program.body))
+        self.core = core
+        self.scalars = Scalars(bounds, (argument.var for argument in program.arguments))
+        self.places = Places(flow, core, statements, self.scalars)
+        self.uses = Uses(flow, core, statements, self.places)
+        self.bodies: list[Body] = []
+        self._body(program.body, ())
+
+    def _body(self, statements: list[Stmt], loops: tuple[Item, ...]) -> list[Use]:
+        self.bodies.append(body := Body(self._items(statements, loops), loops))
+        return _uses_of(body.items)
+
+    def _items(self, statements: list[Stmt], loops: tuple[Item, ...]) -> list[Item]:
+        items = []
+        for statement in run_by(self.core, statements):
+            item = Item(statement, self.scalars.tick())
+            self.scalars.tick()
+            if isinstance(statement, For | While):
+                self._loop(item, statement, (*loops, item))
+            elif isinstance(statement, If):
+                self._branch(item, statement, loops)
+            else:
+                self._simple(item, statement)
+            item.end = self.scalars.tick()
+            if item.uses or item.drains:
+                items.append(item)
+        return items
+
+    def _simple(self, item: Item, statement: Stmt) -> None:
+        if type(statement) is Alloc or bound_by(statement):
+            self.places.bind(statement)
+        if type(statement) is Effect and statement.act is Act.SYNCALL:
+            item.drains = attends(self.core, statement)
+        elif type(statement) is Instr and statement.op.name == PRINT.name:
+            item.drains = True
+        elif isinstance(statement, Instr | Effect):
+            item.uses = self.uses.of(statement)
+            item.rivals = [(item.uses, item.uses)]
+        value = statement.value if type(statement) is Let else None
+        if statement.var and isinstance(statement.var.type, DType):
+            self.scalars.assign(statement.var, self.scalars.term(value) if value else None)
+        elif statement.var and value:
+            self.places.refs[statement.var] = self.places.ref(value)
+
+    def _changed_in(self, statement: Stmt) -> tuple[list[Var], list[Var]]:
+        """The variables that it may assign, and the tiles that it may bind."""
+        inside = list(all_run_by(self.core, [statement]))
+        tiles = [tile for inner in inside if type(tile := bound_by(inner)) is Var]
+        return list(dict.fromkeys(inner.var for inner in inside if inner.var)), tiles
+
+    def _forget(self, assigned: list[Var], tiles: list[Var], sure: set[Var]) -> None:
+        for var in assigned:
+            if isinstance(var.type, DType):
+                self.scalars.assign(var, is_sure=var in sure)
+            else:
+                self.places.refs[var] = None
+        self.places.bound.update(dict.fromkeys(tiles))
+
+    def _sure(self, assigned: list[Var]) -> set[Var]:
+        return {var for var in assigned if self.scalars.held(var).is_sure}
+
+    def _loop(self, item: Item, loop: For | While, loops: tuple[Item, ...]) -> None:
+        assigned, tiles = self._changed_in(loop)
+        sure = self._sure(assigned)
+        self._forget(assigned, tiles, sure | {loop.var} if loop.var else sure)
+        head = self._items(loop.head, loops) if isinstance(loop, While) else []
+        self.bodies.append(body := Body(head + self._items(loop.body, loops), loops, len(head)))
+        item.uses = _uses_of(body.items)
+        self.scalars.tick()
+        self._forget(assigned, tiles, sure)
+
+    def _branch(self, item: Item, branch: If, loops: tuple[Item, ...]) -> None:
+        assigned, tiles = self._changed_in(branch)
+        values = {var: self.scalars.held(var) for var in assigned}
+        refs = {var: self.places.refs.get(var) for var in assigned}
+        bound = {tile: self.places.bound.get(tile) for tile in tiles}
+        then = self._body(branch.then, loops)
+        sure = self._sure(assigned)
+        self.scalars.tick()
+        for var, value in values.items():
+            self.scalars.assign(var, value.term, value.is_sure)
+        self.places.refs.update(refs)
+        self.places.bound.update(bound)
+        otherwise = self._body(branch.otherwise, loops)
+        self.scalars.tick()
+        self._forget(assigned, tiles, sure & self._sure(assigned))
+        item.uses = list(dict.fromkeys([*then, *otherwise]))
+        item.rivals = [(then, otherwise), (otherwise, then)]

@@ -1,0 +1,224 @@
+"""Which bytes a tile may lie in, at each point of one pass over a program."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from ptoasm.analysis.dependence import Flow
+from ptoasm.analysis.linear_terms import Scalars, Term, differ
+from ptoasm.analysis.ranges import ANY, Range
+from ptoasm.machine.dtypes import INDEX
+from ptoasm.machine.targets import A3, EVENT_IDS, CoreKind
+from ptoasm.machine.tiles import Grid, Tile, TileType, grid_of
+from ptoasm.program.nodes import Act, Alloc, Apply, Effect, Expr, Stmt, Var, tile_type
+from ptoasm.program.scalars import index
+
+# More ranges than this are taken as one, from the first byte to the last.
+_MOST_RANGES = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Some of these byte ranges; with a `slot`, the one of that number. `spelling` gave the slot's number.
+
+    With a `grid`, each range starts with the tile's first element.
+    """
+
+    ranges: tuple[Range, ...]
+    slot: Term | None = None
+    spelling: Expr | None = field(default=None, compare=False)
+    grid: Grid | None = field(default=None, compare=False)
+
+    def meets(self, other: Place) -> bool:
+        """Whether the two can share a byte, at any two times."""
+        return any(a[0] < b[1] and b[0] < a[1] for a in self.ranges for b in other.ranges)
+
+    def meets_slot_by_slot(self, other: Place) -> bool:
+        """Whether bytes are shared only where the slots have the same number."""
+        return bool(self.slot and other.slot) and all(m == n for m, n in _meeting(self.ranges, other.ranges))
+
+    def meets_at_once(self, other: Place) -> bool:
+        """For two that can meet: whether they can while the unknowns in their slots keep one value."""
+        if not (self.slot and other.slot):
+            return True
+        if self.slot == other.slot:
+            return any(m == n for m, n in _meeting(self.ranges, other.ranges))
+        return not (self.meets_slot_by_slot(other) and differ(self.slot, other.slot))
+
+
+ANYWHERE = Place((ANY,))
+
+
+@lru_cache(maxsize=1024)
+def _meeting(first: tuple[Range, ...], second: tuple[Range, ...]) -> list[tuple[int, int]]:
+    return [(m, n) for m, a in enumerate(first) for n, b in enumerate(second) if a[0] < b[1] and b[0] < a[1]]
+
+
+def _union(ranges: Iterable[Range]) -> Place:
+    distinct = tuple(dict.fromkeys(ranges))
+    if len(distinct) > _MOST_RANGES:
+        distinct = ((min(low for low, _ in distinct), max(high for _, high in distinct)),)
+    return Place(distinct)
+
+
+def _own_grid(kind: TileType) -> Grid:
+    return grid_of(kind, kind.rows, kind.cols)
+
+
+@lru_cache(maxsize=1024)
+def _length(kind: TileType, grid: Grid | None = None) -> int:
+    """How many bytes lie from a tile's first element to its last."""
+    return max(kind.nbytes, Tile(kind, 0, kind.rows, kind.cols, grid or _own_grid(kind)).whole.region.end)
+
+
+def _at(address: Term, length: int, grid: Grid | None) -> Place:
+    low, high = address.range
+    if low == high:
+        return Place(((low, low + length),), grid=grid)
+    (unknown, factor), *others = address.parts
+    if others or not 0 <= unknown.range[0] <= unknown.range[1] < EVENT_IDS:
+        return Place(((low, high + length),))
+    starts = [address.constant + factor * n for n in range(int(unknown.range[1]) + 1)]
+    return Place(tuple((start, start + length) for start in starts), Term.of(unknown), unknown.spelling, grid)
+
+
+class _Pick(NamedTuple):
+    """An element of an array, by an index that is not constant."""
+
+    choices: list[Ref]
+    slot: Term
+    spelling: Expr
+
+
+# What a variable holds: an allocated tile, wherever that is bound; a view; an array; a pick; or None for unknown.
+Ref = Var | Place | list["Ref"] | _Pick | None
+
+
+class Places:
+    def __init__(self, flow: Flow, core: CoreKind, statements: list[Stmt], scalars: Scalars) -> None:
+        """`statements` are all those that the core runs."""
+        self.flow, self.core, self.scalars = flow, core, scalars
+        self.refs: dict[Var, Ref] = {}
+        self.bound: dict[Var, Place | None] = {}
+        self._rings: dict[int, list[Effect]] = defaultdict(list)
+        self._ever: dict[Var, list[Range]] = defaultdict(list)
+        # Tiles that are bound under another name, so that it is not known when.
+        self._untracked: set[Var] = set()
+        for statement in statements:
+            if type(statement) is Effect and statement.act is Act.INIT_QUEUE:
+                self._rings[statement.attrs["queue"]].append(statement)
+        for statement in statements:
+            if tile := bound_by(statement):
+                for root in flow.roots(tile):
+                    self._ever[root] += self._given(statement, tile_type(tile)).ranges
+                    if root is not tile:
+                        self._untracked.add(root)
+        self._ever = defaultdict(list, {root: list(_union(ranges).ranges) for root, ranges in self._ever.items()})
+
+    def _given(self, statement: Stmt, kind: TileType) -> Place:
+        """Where a statement may put a tile, whenever it runs."""
+        if type(statement) is Effect and statement.act is Act.POP:
+            return self.ring(statement, _length(kind))
+        if not (address := _address(statement)):
+            return ANYWHERE
+        low, high = self.scalars.bounds.of(address)
+        return Place(((low, high + _length(kind)),))
+
+    def ring(self, effect: Effect, length: int = 0) -> Place:
+        """The core's own slots of a queue, for tiles of `length` bytes."""
+        ranges = []
+        for ring in self._rings[effect.attrs["queue"]]:
+            low, high = self.scalars.bounds.of(ring.args[self.core is CoreKind.CUBE])
+            count, size = (
+                ring.attrs["local_slots" if self.flow.program.target is A3 else "slots"],
+                ring.attrs["slot_size"],
+            )
+            ranges.append((low, high + (count - 1) * size + max(size, length)))
+        return _union(ranges)
+
+    def bind(self, statement: Stmt) -> None:
+        tile = bound_by(statement)
+        if type(statement) is Alloc:
+            self.refs[statement.var] = statement.var
+        if type(tile) is Var:
+            kind, address = tile_type(tile), _address(statement)
+            grid = None if kind.compact else _own_grid(kind)
+            self.bound[tile] = (
+                _at(self.scalars.term(address), _length(kind), grid) if address else self._given(statement, kind)
+            )
+
+    def anywhere_for(self, tile: Expr) -> Place:
+        """Every place that the tile has at any time."""
+        return _union(part for root in self.flow.roots(tile) for part in self._ever[root])
+
+    def of(self, tile: Expr) -> Place:
+        tracked = self._untracked.isdisjoint(self.flow.roots(tile))
+        return (self._resolve(self.ref(tile)) if tracked else None) or self.anywhere_for(tile)
+
+    def _resolve(self, ref: Ref) -> Place | None:
+        if type(ref) is Var:
+            return self.bound.get(ref)
+        if type(ref) is not _Pick:
+            return ref if type(ref) is Place else None
+        places = [place for choice in ref.choices if (place := self._resolve(choice)) and len(place.ranges) == 1]
+        if not len(places) == len(ref.choices) <= _MOST_RANGES:
+            return None
+        grid = places[0].grid if len({place.grid for place in places}) == 1 else None
+        return Place(tuple(place.ranges[0] for place in places), ref.slot, ref.spelling, grid)
+
+    def ref(self, node: Expr) -> Ref:
+        if type(node) is not Apply:
+            return self.refs.get(node)  # type: ignore[arg-type]
+        if node.op == "array":
+            return [self.ref(arg) for arg in node.args]
+        if node.op in ("subview", "reshape"):
+            return (self._subview if node.op == "subview" else self._reshape)(node, self.of(node.args[0]))
+        if node.op == "select":
+            number = Apply("select", (node.args[0], index(0), index(1)), INDEX)
+            return _Pick([self.ref(arg) for arg in node.args[1:]], self.scalars.term(number), number)
+        if node.op == "element" and type(choices := self.ref(node.args[0])) is list:
+            slot = self.scalars.term(node.args[1])
+            is_fixed = not slot.parts and 0 <= slot.constant < len(choices)
+            return choices[slot.constant] if is_fixed else _Pick(choices, slot, node.args[1])
+        return None
+
+    def _reshape(self, node: Apply, parent: Place) -> Place:
+        kind, source = tile_type(node), tile_type(node.args[0])
+        if kind == source and len(node.args) == 1:
+            return parent
+        more = max(0, _length(kind) - source.nbytes)
+        ranges = tuple((low, low + _length(kind) if parent.grid else high + more) for low, high in parent.ranges)
+        exact = parent.grid and not kind.compact
+        return Place(ranges, parent.slot, parent.spelling, _own_grid(kind) if exact else None)
+
+    def _subview(self, node: Apply, parent: Place) -> Place:
+        kind, grid = tile_type(node), parent.grid
+        row, col = (self.scalars.term(arg) for arg in node.args[1:3])
+        if grid and not (row.parts or col.parts) and (row.constant % grid.height, col.constant % grid.width) == (0, 0):
+            start, length = grid.offset(row.constant, col.constant) * kind.dtype.size, _length(kind, grid)
+            ranges = tuple((low + start, min(high, low + start + length)) for low, high in parent.ranges)
+            return Place(ranges, parent.slot, parent.spelling, grid)
+        if grid and (grid.height, grid.width, len(parent.ranges)) == (1, 1, 1):
+            address = Term(int(parent.ranges[0][0])).plus(row, grid.cell_down * kind.dtype.size)
+            moving = _at(address.plus(col, grid.cell_across * kind.dtype.size), _length(kind, grid), grid)
+            if moving.slot:
+                return moving
+        return Place(parent.ranges, parent.slot, parent.spelling)
+
+
+def bound_by(statement: Stmt) -> Expr | None:
+    """The tile to which a statement gives an address."""
+    if type(statement) is Alloc:
+        return statement.var if statement.address else None
+    binds = type(statement) is Effect and statement.act in (Act.TASSIGN, Act.POP, Act.TGET_SCALE_ADDR)
+    return statement.changed if binds else None  # type: ignore[attr-defined]
+
+
+def _address(statement: Stmt) -> Expr | None:
+    if type(statement) is Effect:
+        return statement.args[1] if statement.act is Act.TASSIGN else None
+    return statement.address if type(statement) is Alloc else None

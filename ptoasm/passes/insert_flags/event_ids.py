@@ -1,0 +1,70 @@
+"""Shares out the event ids of each pair of pipes. A flag that finds none free overlaps less, and still holds."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from ptoasm.machine.targets import EVENT_IDS, Pipe
+from ptoasm.passes.insert_flags.bodies import Item
+from ptoasm.passes.insert_flags.ordering import Flag
+
+# Kept for the flags that get no id: they are set just before their wait, which covers all earlier work of the source.
+SPARE_ID = EVENT_IDS - 1
+# How many ids may stay taken throughout a nest of loops, before each loop has to hand its own back.
+_MOST_HELD = 5
+_MOST_SLOTS = 4
+
+
+class Grant(NamedTuple):
+    """`width` ids from `first` on. A carried flag is set before `loop`, and awaited after it."""
+
+    first: int
+    width: int = 1
+    loop: Item | None = None
+
+
+class _Calendar:
+    """The times for which each id of one pair of pipes is taken."""
+
+    def __init__(self) -> None:
+        self.taken: list[list[tuple[int, int]]] = [[] for _ in range(SPARE_ID)]
+
+    def _is_free(self, number: int, start: int, end: int) -> bool:
+        position = bisect_left(self.taken[number], (end + 1,))
+        return not position or self.taken[number][position - 1][1] < start
+
+    def take(self, width: int, start: int, end: int) -> int | None:
+        for first in range(SPARE_ID - width + 1):
+            if all(self._is_free(number, start, end) for number in range(first, first + width)):
+                for times in self.taken[first : first + width]:
+                    times.insert(bisect_left(times, (start,)), (start, end))
+                return first
+        return None
+
+
+def _width(flag: Flag) -> int:
+    return min(flag.slots.width, _MOST_SLOTS) if flag.slots else 1
+
+
+def grant_ids(flags: list[Flag]) -> dict[Flag, Grant]:
+    """The deepest loops are served first."""
+    calendars: dict[tuple[Pipe, Pipe], _Calendar] = defaultdict(_Calendar)
+    held: Counter[tuple[Pipe, Pipe, Item]] = Counter()
+    for flag in flags:
+        if flag.carried:
+            held[flag.source, flag.target, flag.body.loops[0]] += _width(flag)
+    grants = {}
+    for flag in sorted(flags, key=lambda flag: (-len(flag.body.loops), not flag.carried)):
+        calendar, items, loops = calendars[flag.source, flag.target], flag.body.items, flag.body.loops
+        if not flag.carried:
+            if (first := calendar.take(1, items[flag.after].end, items[flag.before].start)) is not None:
+                grants[flag] = Grant(first)
+            continue
+        loop = loops[0 if held[flag.source, flag.target, loops[0]] <= _MOST_HELD else -1]
+        for width in range(_width(flag), 0, -1):
+            if (first := calendar.take(width, loop.start, loop.end)) is not None:
+                grants[flag] = Grant(first, width, loop)
+                break
+    return grants

@@ -1,0 +1,34 @@
+"""Inserts the flags and barriers that keep a kernel's pipes in program order wherever that matters."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ptoasm.analysis.dependence import Flow
+from ptoasm.analysis.ranges import Bounds
+from ptoasm.machine.targets import CoreKind
+from ptoasm.passes.insert_flags.bodies import Outline
+from ptoasm.passes.insert_flags.ordering import Ordering
+from ptoasm.passes.insert_flags.rewriting import Additions, Rewriter
+from ptoasm.program.nodes import Program
+from ptoasm.source.text import Span
+
+
+def insert_flags(flow: Flow) -> Program:
+    """A copy of a placed program, in which every kind of core orders its own pipes.
+
+    What is added has the span of the statement that it guards.
+    """
+    program = flow.program
+    cores = [core for core in dict.fromkeys(program.core_kinds) if core not in program.manual]
+    if not cores:
+        return replace(program)
+    bounds, additions = Bounds(flow), {}
+    for core in cores:
+        outline = Outline(flow, bounds, core)
+        additions[core] = Additions([Ordering(body, outline.scalars, program.target) for body in outline.bodies])
+    rewriter = Rewriter(program.core_kinds, additions)
+    body = rewriter.body(program.body)
+    end = len(program.source.text.rstrip())
+    rewriter.finish(body, Span(program.source, end, end))
+    return replace(program, body=body, manual=frozenset(CoreKind))

@@ -1,0 +1,132 @@
+"""Turns flags and barriers into statements, and copies a program's body with them in their places."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from copy import copy
+from enum import IntEnum, auto
+
+from ptoasm.machine.dtypes import INDEX
+from ptoasm.machine.targets import CoreKind, Pipe
+from ptoasm.passes.insert_flags.bodies import Item
+from ptoasm.passes.insert_flags.event_ids import SPARE_ID, Grant, grant_ids
+from ptoasm.passes.insert_flags.ordering import Flag, Ordering
+from ptoasm.program.nodes import FLAG_ACTS, Act, Effect, Expr, For, If, Scope, Stmt, While
+from ptoasm.program.scalars import apply, index
+from ptoasm.source.text import Span
+
+_BODIES = {For: ("body",), While: ("head", "body"), If: ("then", "otherwise"), Scope: ("body",)}
+
+
+class Stage(IntEnum):
+    """The order of what is added around one statement."""
+
+    WAIT = auto()
+    BARRIER = auto()
+    FIRST_SET = auto()
+    STATEMENT = auto()
+    REST_OF_WHILE = auto()
+    LAST_WAIT = auto()
+    SET = auto()
+
+
+class Additions:
+    """What one kind of core gains around each statement."""
+
+    def __init__(self, orderings: list[Ordering]) -> None:
+        self._added: dict[Stmt, list[tuple[Stage, Effect]]] = defaultdict(list)
+        grants = grant_ids([flag for ordering in orderings for flags in ordering.flags for flag in flags])
+        for ordering in orderings:
+            for item, flags, barriers in zip(ordering.body.items, ordering.flags, ordering.barriers):
+                for flag in flags:
+                    self._add_flag(flag, grants.get(flag))
+                for pipe in barriers:
+                    self._add(item, Stage.BARRIER, Effect(item.statement.span, Act.BARRIER, pipe=pipe))
+        for ordering in orderings:
+            # Leaving a `while` cuts its last trip short; the flags of that trip are seen through.
+            body = ordering.body
+            for item in body.items[body.exit :] if body.exit else ():
+                for effect in self.at(item.statement, Stage.WAIT, Stage.BARRIER, Stage.SET):
+                    self._add(body.loops[-1], Stage.REST_OF_WHILE, copy(effect))
+
+    def at(self, statement: Stmt, *stages: Stage) -> list[Stmt]:
+        added = self._added.get(statement, ())
+        return [effect for wanted in stages for stage, effect in added if stage is wanted]
+
+    def _add(self, item: Item, stage: Stage, effect: Stmt) -> None:
+        assert type(effect) is Effect
+        self._added[item.statement].append((stage, effect))
+
+    def _add_flag(self, flag: Flag, grant: Grant | None) -> None:
+        def add(item: Item, stage: Stage, act: Act, event: Expr) -> None:
+            self._add(item, stage, Effect(item.statement.span, act, (event,), source=flag.source, target=flag.target))
+
+        producer, consumer = flag.body.items[flag.after], flag.body.items[flag.before]
+        if grant is None:
+            add(consumer, Stage.WAIT, Act.SET_FLAG, index(SPARE_ID))
+            add(consumer, Stage.WAIT, Act.WAIT_FLAG, index(SPARE_ID))
+            return
+        at_wait, at_set = _events(flag, grant)
+        add(consumer, Stage.WAIT, Act.WAIT_FLAG, at_wait)
+        add(producer, Stage.SET, Act.SET_FLAG, at_set)
+        if grant.loop:
+            for number in range(grant.first, grant.first + grant.width):
+                add(grant.loop, Stage.FIRST_SET, Act.SET_FLAG, index(number))
+                add(grant.loop, Stage.LAST_WAIT, Act.WAIT_FLAG, index(number))
+
+
+def _events(flag: Flag, grant: Grant) -> Iterator[Expr]:
+    """The id at the wait, and at the set."""
+    if not flag.slots or grant.width == 1:
+        yield from [index(grant.first)] * 2
+        return
+    low, high = flag.slots.term.range
+    for spelling in (flag.slots.at_wait, flag.slots.at_set):
+        slot = apply("cast", spelling, to=INDEX)
+        if low < 0 or high >= grant.width:
+            slot = apply("remu", slot, index(grant.width))
+        yield apply("add", index(grant.first), slot) if grant.first else slot
+
+
+class Rewriter:
+    """`cores` are the kinds that run the program. Those with `additions` lose the flags and barriers that they had."""
+
+    def __init__(self, cores: tuple[CoreKind, ...], additions: dict[CoreKind, Additions]) -> None:
+        self.cores = tuple(dict.fromkeys(cores))
+        self.additions = additions
+
+    def only_on(self, core: CoreKind, statements: list[Stmt], section: CoreKind | None) -> list[Stmt]:
+        if section or core is CoreKind.UNIFIED or not statements:
+            return statements
+        return [Scope(statements[0].span, core.value, statements, core)]
+
+    def body(self, statements: list[Stmt], section: CoreKind | None = None) -> list[Stmt]:
+        rewritten: list[Stmt] = []
+        for statement in statements:
+            rewritten += self._around(statement, section, [stage for stage in Stage if stage < Stage.STATEMENT])
+            if type(statement) is Effect and statement.act in (*FLAG_ACTS, Act.BARRIER):
+                for core in [section] if section else self.cores:
+                    if core not in self.additions:
+                        rewritten += self.only_on(core, [copy(statement)], section)
+            else:
+                rewritten.append(twin := copy(statement))
+                inner = statement.core or section if type(statement) is Scope else section
+                for name in _BODIES.get(type(statement), ()):
+                    setattr(twin, name, self.body(getattr(statement, name), inner))
+            rewritten += self._around(statement, section, [stage for stage in Stage if stage > Stage.STATEMENT])
+        return rewritten
+
+    def _around(self, statement: Stmt, section: CoreKind | None, stages: list[Stage]) -> Iterator[Stmt]:
+        for core, additions in self.additions.items():
+            yield from self.only_on(core, additions.at(statement, *stages), section)
+
+    def finish(self, body: list[Stmt], span: Span) -> None:
+        """Ends each synchronised core with a barrier on all pipes, inside its section if nothing follows that."""
+        for core in self.additions:
+            barrier: list[Stmt] = [Effect(span, Act.BARRIER, pipe=Pipe.ALL)]
+            last = next((s for s in reversed(body) if type(s) is not Scope or s.core in (None, core)), None)
+            if type(last) is Scope and last.core:
+                last.body += barrier
+            else:
+                body += self.only_on(core, barrier, None)

@@ -1,0 +1,234 @@
+"""Gives addresses to the tiles that have none. They keep clear of the others, and share bytes only while not live."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from ptoasm.analysis.dependence import SUBBLOCK, Flow
+from ptoasm.machine.dtypes import I64
+from ptoasm.machine.targets import A3, Space, planned_alignment
+from ptoasm.machine.tiles import TileType, align_up
+from ptoasm.program.nodes import Act, Alloc, Binding, Const, Effect, Expr, Instr, Stmt, Var, tile_type
+from ptoasm.program.validate import name_of
+from ptoasm.source.diagnostics import Diagnostic, size_text
+
+if TYPE_CHECKING:
+    from ptoasm.analysis.liveness import Stretch
+
+# Claims are filed under every run of this many statements that they last through, so that long kernels stay linear.
+_RUN = 64
+
+# Walks the kernel with stand-ins, and returns the type and address of each tile whose address was computed.
+Trial = Callable[[], Iterable[tuple[TileType, int]]]
+
+
+class Claim(NamedTuple):
+    """Bytes of a space. They are held through the stretches of `life`, or without any through the whole kernel."""
+
+    start: int
+    end: int
+    life: tuple[Stretch, ...] = ()
+
+    def coincides(self, life: Sequence[Stretch]) -> bool:
+        return not (life and self.life) or any(a <= d and c <= b for a, b in life for c, d in self.life)
+
+
+Plan = dict[Alloc, Claim]
+
+
+class _Given(NamedTuple):
+    """An address that the kernel gives a tile."""
+
+    statement: Stmt
+    tile: Expr
+    address: Expr
+
+
+def unplaced(flow: Flow) -> list[Alloc]:
+    return [s for s in flow.statements if type(s) is Alloc and s.binding in (Binding.AUTOMATIC, Binding.PINNED)]
+
+
+def place(flow: Flow, trial: Trial) -> list[Diagnostic]:
+    """Sets the address of every automatic tile, and returns what went wrong."""
+    waiting: dict[Space, list[Alloc]] = defaultdict(list)
+    for alloc in unplaced(flow):
+        waiting[tile_type(alloc.var).memory].append(alloc)
+        alloc.address = Const(0, I64)  # The trial needs some address.
+    placer = _Placer(flow, trial)
+    for space, allocs in waiting.items():
+        for alloc, claim in placer.plan(space, allocs).items():
+            alloc.address = Const(claim.start, I64)
+    return placer.diagnostics
+
+
+def _given_addresses(flow: Flow) -> Iterator[_Given]:
+    for statement in flow.statements:
+        if type(statement) is Alloc and statement.binding is Binding.GIVEN and statement.address:
+            yield _Given(statement, statement.var, statement.address)
+        elif type(statement) is Effect and statement.act is Act.TASSIGN:
+            yield _Given(statement, *statement.args)
+
+
+class _Placer:
+    def __init__(self, flow: Flow, trial: Trial) -> None:
+        self.flow, self.trial, self.target = flow, trial, flow.program.target
+        self.diagnostics: list[Diagnostic] = []
+
+    @cached_property
+    def _lives(self) -> dict[Var, tuple[Stretch, ...]]:
+        """Where each tile that may share its bytes is live."""
+        from ptoasm.analysis.liveness import Liveness
+
+        liveness = Liveness(self.flow)
+        return {
+            alloc.var: tuple(liveness.stretches.get(alloc.var, [(position, position)]))
+            for position, alloc in enumerate(self.flow.statements)
+            if type(alloc) is Alloc and alloc.binding is Binding.AUTOMATIC and alloc.var not in liveness.always
+        }
+
+    @cached_property
+    def _possible(self) -> dict[_Given, Iterable[int] | None]:
+        """Every value of each given address; None where they cannot be listed."""
+        given = list(_given_addresses(self.flow))
+        if all(type(one.address) is Const for one in given):
+            return {one: [one.address.value] for one in given}  # type: ignore[union-attr]
+        from ptoasm.analysis.value_sets import ValueSets
+
+        values = ValueSets(self.flow)
+        return {one: values.of(one.address) for one in given}
+
+    @cached_property
+    def _tried(self) -> list[tuple[TileType, int]]:
+        return list(self.trial())
+
+    def plan(self, space: Space, allocs: list[Alloc]) -> Plan:
+        given = {one: values for one, values in self._possible.items() if tile_type(one.tile).memory is space}
+        computed = [one for one in given if type(one.address) is not Const]
+        room = self._last_resort(space)
+        if None not in given.values():
+            fixed = _claims((tile_type(one.tile), at) for one, values in given.items() for at in values or ())
+            plan = self._best_plan(space, allocs, fixed)
+            if not computed or _top(plan) <= room:
+                return self._checked(space, plan, fixed)
+        # The addresses are too many to list, or leave no room. A walk shows those that are really taken.
+        tried = _claims(pair for pair in self._tried if pair[0].memory is space)
+        constant = ((tile_type(one.tile), one.address.value) for one in given if type(one.address) is Const)
+        fixed = tried | _claims(constant)
+        unsure = [one for one in computed if self._rests_on_inputs(one)]
+        if unsure:
+            return self._furthest_from(space, allocs, fixed, tried, unsure[0])
+        return self._checked(space, self._best_plan(space, allocs, fixed), fixed)
+
+    def _rests_on_inputs(self, given: _Given) -> bool:
+        return bool((self.flow.origins([given.address]) | self.flow.control(given.statement)) & ~SUBBLOCK)
+
+    def _furthest_from(
+        self, space: Space, allocs: list[Alloc], fixed: set[Claim], tried: set[Claim], given: _Given
+    ) -> Plan:
+        """No bytes are safe from an address that may be anywhere. The tiles go to the end that it would reach last."""
+        room = self.target.plannable.get(space, 0)
+        below = min((claim.start for claim in tried), default=0)
+        plan = self._best_plan(space, allocs, fixed)
+        if below < _top(plan) <= room:
+            mirrored = self._best_plan(space, allocs, {_mirrored(claim, room, space) for claim in fixed})
+            if _top(mirrored) <= room:
+                plan = {alloc: _mirrored(claim, room, space) for alloc, claim in mirrored.items()}
+        name, start = name_of(given.tile), min(claim.start for claim in plan.values())
+        self.diagnostics.append(
+            Diagnostic(
+                "overlap",
+                f"the address of `{name}` is not bounded, so no bytes are surely free for `{allocs[0].var.name}`",
+                given.statement.span.focus(name),
+                notes=[f"tiles without an address lie in {space.buffer} bytes {start:#06x}..{_top(plan):#06x}"],
+                severity="warning",
+                help="bound the address, for example with `%` or `min`, or give every tile an address",
+            )
+        )
+        return self._checked(space, plan, fixed)
+
+    def _best_plan(self, space: Space, allocs: list[Alloc], fixed: set[Claim]) -> Plan:
+        """The first plan that fits, or else the smallest."""
+        plans = []
+        for order, lives in self._attempts(space, allocs):
+            plans.append(_first_fit(order, lives, fixed, space))
+            if _top(plans[-1]) <= self.target.plannable.get(space, 0):
+                break
+        return min(plans, key=_top)
+
+    def _attempts(
+        self, space: Space, allocs: list[Alloc]
+    ) -> Iterator[tuple[list[Alloc], Mapping[Var, tuple[Stretch, ...]]]]:
+        """Orders and lives to try, with the least sharing first, since sharing makes pipes wait for each other."""
+        if sum(tile_type(alloc.var).nbytes for alloc in allocs) <= self.target.plannable.get(space, 0):
+            yield allocs, {}
+        by_size = sorted(allocs, key=lambda alloc: -tile_type(alloc.var).nbytes)
+        unbroken = {var: ((life[0][0], life[-1][1]),) for var, life in self._lives.items()}
+        for lives in (unbroken, self._lives):
+            yield allocs, lives
+            yield by_size, lives
+
+    def _last_resort(self, space: Space) -> int:
+        """The top of UB is avoided, but can be used when no instruction takes it as hidden scratch."""
+        statements, target = self.flow.statements, self.target
+        hides = any(type(s) is Instr and s.op.hidden_scratch and "tmp" not in s.operands for s in statements)
+        return (target.plannable if hides and target is A3 else target.capacity).get(space, 0)
+
+    def _checked(self, space: Space, plan: Plan, fixed: set[Claim]) -> Plan:
+        """Reports a plan that does not fit. A tile that is larger than its memory has been reported already."""
+        alloc, claim = max(plan.items(), key=lambda item: item[1].end)
+        room, capacity = self._last_resort(space), self.target.capacity.get(space, 0)
+        if claim.end <= room or any(other.end - other.start > capacity for other in plan.values()):
+            return plan
+        live = [f"`{a.var.name}`" for a, other in plan.items() if a is not alloc and other.coincides(claim.life)]
+        notes = [f"live at the same time: {', '.join(live[:8])}{', ..' if live[8:] else ''}"] if live else []
+        if fixed:
+            notes.append("tiles with an address of their own keep their bytes throughout")
+        self.diagnostics.append(
+            Diagnostic(
+                "capacity",
+                f"no room for `{alloc.var.name}`: the tiles need {size_text(claim.end)} of {space.buffer}, "
+                f"and {size_text(room)} can be used on {self.target}",
+                alloc.span.focus(alloc.var.name),
+                str(alloc.var.type),
+                notes=notes,
+                help="work in smaller blocks, or keep fewer tiles live",
+            )
+        )
+        return plan
+
+
+def _claims(tiles: Iterable[tuple[TileType, int]]) -> set[Claim]:
+    return {Claim(address, address + kind.nbytes) for kind, address in tiles}
+
+
+def _top(plan: Plan) -> int:
+    return max(claim.end for claim in plan.values())
+
+
+def _mirrored(claim: Claim, room: int, space: Space) -> Claim:
+    """The claim as far from the top of the room as it was from the bottom."""
+    start = room - align_up(claim.end, planned_alignment(space))
+    return claim._replace(start=start, end=room - claim.start)
+
+
+def _first_fit(allocs: list[Alloc], lives: Mapping[Var, tuple[Stretch, ...]], fixed: set[Claim], space: Space) -> Plan:
+    plan: Plan = {}
+    alignment = planned_alignment(space)
+    lasting = list(fixed)
+    by_run: dict[int, list[Claim]] = defaultdict(list)
+    for alloc in allocs:
+        life = lives.get(alloc.var, ())
+        runs = {run for first, last in life for run in range(first // _RUN, last // _RUN + 1)} or set(by_run)
+        rivals = {claim for run in runs for claim in by_run[run] if claim.coincides(life)}
+        size, address = tile_type(alloc.var).nbytes, 0
+        for claim in sorted([*lasting, *rivals]):
+            if claim.start >= address + size:
+                break
+            address = max(address, align_up(claim.end, alignment))
+        plan[alloc] = claim = Claim(address, address + size, life)
+        for group in [by_run[run] for run in runs] if life else [lasting]:
+            group.append(claim)
+    return plan

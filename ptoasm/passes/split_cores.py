@@ -1,0 +1,122 @@
+"""Which core runs a kernel that names none, and how one that needs both is dealt out to a cube and a vector core."""
+
+from __future__ import annotations
+
+from copy import copy
+from dataclasses import replace
+
+from ptoasm.analysis.dependence import SUBBLOCK, TILE_DATA, Flow
+from ptoasm.machine.dtypes import INDEX
+from ptoasm.machine.targets import CoreKind, Pipe, Space
+from ptoasm.machine.tiles import TileType
+from ptoasm.program.nodes import Act, Apply, Effect, For, If, Instr, Program, Scope, Stmt, While, walk
+from ptoasm.program.scalars import apply, index
+from ptoasm.source.diagnostics import error
+
+# For the hand-over to each core: the signal, the giver's pipe that sets it, and the taker's pipe that waits.
+_HAND_OVER = {CoreKind.VECTOR: (0, Pipe.FIX, Pipe.MTE2), CoreKind.CUBE: (1, Pipe.MTE3, Pipe.MTE2)}
+_BY_HAND = "divide it into `section cube` and `section vector` yourself"
+
+
+def _tile_core(statement: Stmt) -> CoreKind | None:
+    """An instruction runs where its first tile lies, which for a move between the cores is the source."""
+    if type(statement) is not Instr:
+        return None
+    kinds = [kind for kind in statement.types() if isinstance(kind, TileType)]
+    return None if not kinds else CoreKind.VECTOR if kinds[0].space is Space.VEC else CoreKind.CUBE
+
+
+def lone_core(flow: Flow) -> CoreKind | None:
+    """The one kind of core that runs the whole kernel; None if it takes both."""
+    kinds: set[CoreKind | None] = set(flow.program.core_kinds)
+    if CoreKind.UNIFIED in kinds:
+        kinds = set(map(_tile_core, flow.statements)) - {None} or {CoreKind.VECTOR}
+    return kinds.pop() if len(kinds) == 1 else None
+
+
+def needs_dividing(flow: Flow) -> bool:
+    return CoreKind.UNIFIED in flow.program.core_kinds and lone_core(flow) is None
+
+
+def divide(flow: Flow) -> Program:
+    """The kernel on a cube and the first vector core, which take turns in program order. Its pipes are left unordered."""
+    return replace(flow.program, body=_Dealer(flow).body(flow.program.body), manual=frozenset())
+
+
+class _Dealer:
+    """Scalar code stays with both cores, but for what follows from values that only the vector core can read."""
+
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        self.private = TILE_DATA | sum(flow.bits.get(buffer, 0) for buffer in flow.written_buffers)
+        self.turn = self._first_core(flow.program.body) or CoreKind.VECTOR
+
+    def _core(self, statement: Stmt) -> CoreKind | None:
+        flow, core = self.flow, _tile_core(statement)
+        origins = flow.origins(
+            [*statement.inputs(), *([statement.var] if type(statement) is Instr and statement.var else [])]
+        )
+        if origins & SUBBLOCK or (type(statement) is Effect and "queue" in statement.attrs):
+            raise error(
+                "unsupported",
+                "this line speaks of a cube's vector cores, but the kernel has no halves",
+                statement.span,
+                _BY_HAND,
+            )
+        if origins & self.private:
+            if cube := next((inner for inner in walk([statement]) if _tile_core(inner) is CoreKind.CUBE), None):
+                message = "this runs on the cube, but depends on a scalar that only the vector core has"
+                raise error("unsupported", message, cube.span, f"{_BY_HAND}, and pass it through global memory")
+            return CoreKind.VECTOR
+        stores = type(statement) is Instr and not statement.var
+        prints = type(statement) is Effect and statement.act is Act.PRINT
+        return core or (CoreKind.VECTOR if stores or prints else None)
+
+    def _first_core(self, body: list[Stmt]) -> CoreKind | None:
+        return next(filter(None, map(self._core, walk(body))), None)
+
+    def _hand_over(self, body: list[Stmt], core: CoreKind | None, at: Stmt) -> None:
+        if core and core is not self.turn:
+            number, giving, taking = _HAND_OVER[core]
+            for kind, act, pipe in ((self.turn, Act.SET_SIGNAL, giving), (core, Act.WAIT_SIGNAL, taking)):
+                self._section(body, kind, at).append(Effect(at.span, act, (index(number),), pipe=pipe, intra=False))
+            self.turn = core
+
+    @staticmethod
+    def _section(body: list[Stmt], core: CoreKind, at: Stmt) -> list[Stmt]:
+        if not (body and type(body[-1]) is Scope and body[-1].core is core):
+            body.append(Scope(at.span, core, [], core))
+        return body[-1].bodies()[0]
+
+    def _add(self, body: list[Stmt], core: CoreKind, statement: Stmt) -> None:
+        section = self._section(body, core, statement)
+        if core is CoreKind.VECTOR:
+            if not (section and type(section[-1]) is If):
+                section.append(If(statement.span, apply("eq", Apply("subblock_idx", (), INDEX), index(0)), [], []))
+            section = section[-1].bodies()[0]
+        section.append(statement)
+
+    def body(self, statements: list[Stmt], dealt: list[Stmt] | None = None) -> list[Stmt]:
+        dealt = [] if dealt is None else dealt
+        for statement in statements:
+            if type(statement) is Scope:
+                self.body(statement.body, dealt)
+            elif core := self._core(statement):
+                self._hand_over(dealt, core, statement)
+                self._add(dealt, core, statement)
+            elif isinstance(statement, For | While | If):
+                self._hand_over(dealt, self._first_core([statement]), statement)
+                dealt.append(self._nested(statement))
+            elif type(statement) is Effect and statement.act is Act.SYNCALL:
+                dealt.append(Effect(statement.span, Act.SYNCALL, cores="mix"))
+            elif not (type(statement) is Effect and statement.act in (Act.SET_SIGNAL, Act.WAIT_SIGNAL)):
+                dealt.append(statement)
+        return dealt
+
+    def _nested(self, statement: For | While | If) -> Stmt:
+        """Each body gives the turn back to the core that had it, so it does not matter how often the body runs."""
+        nested, turn = copy(statement), self.turn
+        for field in {For: ("body",), While: ("head", "body"), If: ("then", "otherwise")}[type(statement)]:
+            setattr(nested, field, inner := self.body(getattr(statement, field)))
+            self._hand_over(inner, turn, statement)
+        return nested

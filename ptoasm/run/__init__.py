@@ -1,0 +1,1 @@
+"""Runs a kernel on data: inputs, global memory and worker processes."""

@@ -1,0 +1,200 @@
+"""What `check` and `run` give back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ptoasm.analysis.dependence import Flow
+from ptoasm.engine.core import Core
+from ptoasm.engine.launch import Launch
+from ptoasm.engine.values import TileRef
+from ptoasm.machine.dtypes import Array
+from ptoasm.machine.panels import Panel
+from ptoasm.machine.targets import Space
+from ptoasm.machine.tiles import Tile, TileType
+from ptoasm.program.nodes import Alloc, Apply, Binding, Const, Effect, Program, Var, tile_type
+from ptoasm.run.global_memory import GlobalMemory
+from ptoasm.source.diagnostics import Diagnostic, nearest, usage_error
+from ptoasm.source.text import Span
+
+
+class Placed(NamedTuple):
+    name: str
+    space: Space
+    address: int
+    nbytes: int
+
+
+def memory_map(flow: Flow, launch: Launch | None) -> list[Placed]:
+    """Each tile at each address that it was given, in order of space and address."""
+    allocs = (s for s in flow.statements if type(s) is Alloc and s.binding is not Binding.SUBVIEW)
+    fixed = {(alloc.var, alloc.address.value): tile_type(alloc.var) for alloc in allocs if type(alloc.address) is Const}
+    placed = (
+        Placed(var.name, kind.memory, at, kind.nbytes)
+        for (var, at), kind in {**fixed, **(launch.addresses if launch else {})}.items()
+    )
+    spaces = list(Space)
+    return sorted(dict.fromkeys(placed), key=lambda tile: (spaces.index(tile.space), tile.address))
+
+
+def undisturbed_tiles(flow: Flow, launch: Launch) -> set[tuple[TileType, int]]:
+    """The tiles that share no bytes with another, and that never move, change size or lend their bytes to a view."""
+    changed = [s.changed for s in flow.statements if type(s) is Effect and s.changed is not None]
+    inputs = (value for s in flow.statements for value in s.inputs())
+    views = [value for value in inputs if type(value) is Apply and value.op in ("subview", "reshape")]
+    restless = set().union(*map(flow.roots, (*changed, *views)))
+    tiles = memory_map(flow, launch)
+    alone = set()
+    reach: tuple[Space | None, int] = (None, 0)
+    for tile, following in zip(tiles, (*tiles[1:], None)):
+        end = tile.address + tile.nbytes
+        overlaps_next = following and following.space is tile.space and following.address < end
+        if not overlaps_next and not (reach[0] is tile.space and reach[1] > tile.address):
+            alone.add((tile.space, tile.address))
+        reach = (tile.space, max(end, reach[1]) if reach[0] is tile.space else end)
+    fixed = ((s, tile_type(s.var)) for s in flow.statements if type(s) is Alloc and s.var not in restless)
+    placed = ((kind, s.address.value) for s, kind in fixed if type(s.address) is Const)
+    return {(kind, address) for kind, address in placed if (kind.memory, address) in alone}
+
+
+def in_order(found: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """Notes first, then by place in the kernel's own file."""
+    return sorted(
+        found,
+        key=lambda d: (d.severity != "note", not d.span, (d.span.callers() or [d.span])[-1].line if d.span else 0),
+    )
+
+
+@dataclass(eq=False, repr=False)
+class Report:
+    program: Program
+    diagnostics: list[Diagnostic]
+    cores: int = 1
+    memory: list[Placed] = field(default_factory=list)
+    # The values that were tried for each scalar that nobody gave; `loaded values` stands for those read from memory.
+    stand_ins: dict[str, list[int | float]] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        head = f"<ptoasm.{type(self).__name__} {self.program.name}: {'ok' if self.ok else 'failed'}>"
+        return "\n\n".join([head, *map(str, self.diagnostics)])
+
+    @property
+    def ok(self) -> bool:
+        return not any(found.is_error for found in self.diagnostics)
+
+
+class TileState(NamedTuple):
+    """The last value written under a name; `reused` if its bytes were given to something else afterwards."""
+
+    name: str
+    type: TileType
+    address: int
+    values: Array
+    reused: bool
+
+
+def tile_states(cores: Iterable[Core]) -> dict[str, TileState]:
+    """Of the cube and the first vector core."""
+    states = {}
+    for core in cores:
+        if core.data is None or core.subblock:
+            continue
+        written = core.data.last or {}
+        for var, register in core.code.slots.items():
+            ref, name = core.registers[register], var.name.removeprefix("%")
+            if type(ref) is not TileRef:
+                continue
+            owner = core.block.cores[int(ref.shape.space is Space.VEC and len(core.block.cores) > 1)]
+            if var in written or (name not in states and owner is core and ref.shape.address >= 0):
+                states[name] = _state(core, owner, var, ref.shape)
+    return states
+
+
+def _state(core: Core, owner: Core, var: Var, tile: Tile) -> TileState:
+    assert core.data and core.data.last is not None and owner.data
+    tile, kept = core.data.last.get(var, (tile, None))
+    now = owner.data.read(tile)
+    values = now if kept is None else kept.raw() if isinstance(kept, Panel) else kept
+    kind = tile_type(var)
+    reused = np.ascontiguousarray(values).tobytes() != np.ascontiguousarray(now).tobytes()
+    return TileState(var.name, kind, tile.address, values.T if kind.cols == 1 < values.shape[1] else values, reused)
+
+
+class Printed(NamedTuple):
+    span: Span
+    name: str
+    core: str
+    content: Array | str
+
+
+class _Tensors(Mapping[str, Array]):
+    def __init__(self, memory: GlobalMemory, names: Iterable[str]) -> None:
+        self._memory, self._names = memory, list(names)
+
+    def __getitem__(self, name: str) -> Array:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._memory.tensor(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+class Result(Report):
+    """`result[name]` is a tensor or a tile."""
+
+    def __init__(
+        self,
+        diagnostics: list[Diagnostic],
+        memory: GlobalMemory,
+        first_cores: list[Core],
+        printed: list[Printed],
+        made_up: dict[str, str],
+    ) -> None:
+        launch = memory.launch
+        super().__init__(launch.program, diagnostics, launch.blocks, memory_map(launch.flow, launch))
+        self.global_memory = memory
+        self.printed = printed
+        # The arguments that nobody gave, and in words what they were given instead.
+        self.made_up = made_up
+        self.tensors: Mapping[str, Array] = _Tensors(memory, memory.arguments)
+        written = (
+            name for name, a in memory.arguments.items() if launch.buffers[a.var].writable and a.direction != "work"
+        )
+        self.outputs: Mapping[str, Array] = _Tensors(memory, written)
+        self._cores = first_cores
+
+    @cached_property
+    def tiles(self) -> dict[str, TileState]:
+        return tile_states(self._cores)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.tensors or name in self.tiles
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys([*self.tensors, *self.tiles]))
+
+    def is_tile(self, name: str) -> bool:
+        """A tile argument is both a buffer and a tile, and then the tile is meant."""
+        return (name not in self.tensors or self.program.language == "assembly") and name in self.tiles
+
+    def __getitem__(self, name: str) -> Array:
+        name = name.removeprefix("%")
+        if name not in self.outputs and self.is_tile(name):
+            return self.tiles[name].values
+        if name not in self.tensors:
+            raise usage_error(
+                "name", f"`{name}` holds nothing at the end of the run", nearest(name, [*self.tensors, *self.tiles])
+            )
+        return self.tensors[name]

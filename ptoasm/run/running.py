@@ -1,0 +1,169 @@
+"""Runs a kernel on data.
+
+A rehearsal without data comes first. Unless the kernel steers by its own results, that walk is the very one that the
+run will take, so its verdict holds and the maths can run with nothing watching, on all processors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from ptoasm.analysis.dependence import TILE_DATA
+from ptoasm.check.checker import Setup, rehearse
+from ptoasm.check.stand_ins import Guess
+from ptoasm.check.walk import Walk
+from ptoasm.engine.core import Block
+from ptoasm.engine.scheduler import SLICE, Machine
+from ptoasm.machine.buffers import Buffer
+from ptoasm.program.nodes import Instr
+from ptoasm.program.validate import name_of
+from ptoasm.run import workers
+from ptoasm.run.global_memory import GlobalMemory, declared_memory, too_much_memory
+from ptoasm.run.inputs import Inputs
+from ptoasm.run.results import Printed, Result, in_order, undisturbed_tiles
+from ptoasm.source.diagnostics import Diagnostic, Findings, PtoError
+
+# Forking costs about as much as this many steps.
+STEPS_WORTH_FORKING = 5_000
+REHEARSAL_SHARE = 0.1
+
+
+class Prepared:
+    """A launch with its data in place, and what the rehearsal found."""
+
+    def __init__(self, setup: Setup, inputs: Inputs, seed: int, memory_limit: int) -> None:
+        flow = setup.plans.flow
+        if failure := too_much_memory(declared_memory(flow.program, inputs), memory_limit):
+            raise failure
+        self.setup = setup
+        self.rehearsal = rehearse(setup)
+        tried = self.rehearsal.launch
+        # A made-up buffer that steers is filled with the very value that the rehearsal loaded.
+        unforeseen = [
+            a
+            for a in flow.arguments_in(flow.deciding & tried.made_up)
+            if a.is_buffer and (tried.buffers[a.var].writable or a.var in setup.given or not a.dtype.is_integer)
+        ]
+        self.exact = not (unforeseen or flow.deciding & TILE_DATA)
+        self.findings = Findings([*tried.findings, *tried.doubts] if self.exact else ())
+        given = sum(flow.bits[var] for var in setup.given) | TILE_DATA
+        launch = setup.launch(Guess(dict(tried.scalars), tried.loaded))
+        self.launch = replace(
+            launch,
+            computes=True,
+            doubting=False,
+            made_up=launch.made_up & ~given,
+            addresses=dict(tried.addresses) if self.exact else {},
+        )
+        self._inputs, self._seed, self._limit = inputs, seed, memory_limit
+
+    def allocate(self, *, shared: bool = False, track_stores: bool = False) -> GlobalMemory:
+        memory = GlobalMemory(
+            self.launch, self.rehearsal.launch, self._inputs, self._seed, self._limit, exact=self.exact, shared=shared
+        )
+        if track_stores:
+            memory.track_stores()
+        return memory
+
+    def useful_jobs(self, jobs: int) -> int:
+        """How many processes can run blocks side by side and still give the bits of one after another."""
+        walk = self.rehearsal
+        independent = self.exact and not (self.findings.has_errors or self.setup.plans.full.meets)
+        if not (independent and workers.can_fork()) or not all(map(walk.log.only_summed_into, walk.log.contended)):
+            return 1
+        return min(jobs, self.launch.blocks) if walk.steps >= STEPS_WORTH_FORKING else 1
+
+    def made_up(self, memory: GlobalMemory) -> dict[str, str]:
+        return {**{a.name: str(self.launch.scalars[a.var]) for a in self.setup.unknown}, **memory.made_up}
+
+
+def run(
+    setup: Setup,
+    inputs: Inputs,
+    static: Iterable[Diagnostic],
+    *,
+    seed: int,
+    jobs: int,
+    memory_limit: int,
+    keep_going: bool,
+    track_stores: bool,
+) -> Result:
+    progress = setup.progress
+    prepared = Prepared(
+        replace(setup, progress=lambda done: progress(done * REHEARSAL_SHARE)), inputs, seed, memory_limit
+    )
+    findings = Findings([*inputs.notes, *static, *prepared.findings])
+    if findings.has_errors and (not keep_going or any(found.code == "limit" for found in findings)):
+        raise PtoError(*in_order(findings))
+    jobs = prepared.useful_jobs(jobs)
+    memory = prepared.allocate(shared=jobs > 1, track_stores=track_stores)
+
+    def running(done: float) -> None:
+        progress(REHEARSAL_SHARE + done * (1 - REHEARSAL_SHARE))
+
+    with workers.one_blas_thread():
+        first, printed = _unwatched(prepared, memory, jobs, running) if prepared.exact else _watched(prepared, running)
+    findings.extend(prepared.launch.findings)
+    if findings.has_errors and not keep_going:
+        raise PtoError(*in_order(findings))
+    return Result(in_order(findings), memory, first.cores, printed, prepared.made_up(memory))
+
+
+def _printed(entries: Iterable[Any]) -> list[Printed]:
+    return [
+        Printed(s.span, name_of(s.operands["src"]) if type(s) is Instr else "", core, content)
+        for s, core, content in entries
+    ]
+
+
+def _watched(prepared: Prepared, progress: Callable[[float], None]) -> tuple[Block, list[Printed]]:
+    walk = Walk(prepared.setup.plans, prepared.launch, prepared.setup.fresh(prepared.launch), progress=progress)
+    walk.run()
+    assert walk.first
+    return walk.first, _printed(walk.printed)
+
+
+def _unwatched(
+    prepared: Prepared, memory: GlobalMemory, jobs: int, progress: Callable[[float], None]
+) -> tuple[Block, list[Printed]]:
+    launch, rehearsal, plans = prepared.launch, prepared.rehearsal, prepared.setup.plans
+    launch.undisturbed = undisturbed_tiles(launch.flow, launch)
+    faulty = prepared.findings.has_errors
+    lowered = plans.full if rehearsal.reordered and not faulty else plans.in_program_order
+    groups = [range(launch.blocks)] if lowered.meets else [range(n, n + 1) for n in range(launch.blocks)]
+    summed: list[Buffer] = []
+    if jobs > 1:
+        memory.settle_writable()
+        launch.panels.share_among(jobs)
+        summed = [
+            launch.buffers[var] for var, walked in rehearsal.launch.buffers.items() if walked in rehearsal.log.contended
+        ]
+    for buffer in summed:
+        buffer.postponed = []
+
+    def commit() -> None:
+        for buffer in summed:
+            buffer.commit()
+
+    kept: list[Block] = []
+
+    def work(number: int) -> tuple[list[Printed], list[Diagnostic]]:
+        printed: list[Printed] = []
+
+        def finished(block: Block) -> None:
+            printed.extend(_printed(block.printed))
+            kept.extend([block] * (not block.index))
+
+        launch.findings, launch.reported = Findings(), set()
+        machine = Machine(launch, lowered, groups[number], finished=finished)
+        while not machine.ended:
+            machine.advance(SLICE)
+            if not number:
+                progress(min(machine.steps / max(rehearsal.steps, 1), 1 / len(groups)))
+        return printed, list(launch.findings)
+
+    outcomes = workers.spread(work, len(groups), jobs, progress, commit if summed else None)
+    launch.findings = Findings(found for _, findings in outcomes for found in findings)
+    return kept[0], [entry for printed, _ in outcomes for entry in printed]

@@ -1,0 +1,1 @@
+"""Reads assembly into a program."""

@@ -1,0 +1,276 @@
+"""Reads assembly's tile instructions, and declares the destinations that they infer."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lark import Token, Tree
+
+from ptoasm.isa import TABLE
+from ptoasm.isa.call import nominal
+from ptoasm.isa.entry import Instruction, Result, Role
+from ptoasm.isa.match import SCALAR, TILE, VIEW, find_form, resolve_attrs, tile_in
+from ptoasm.isa.rules import ROW_MAJOR
+from ptoasm.machine.dtypes import F32, F64
+from ptoasm.machine.targets import Space
+from ptoasm.machine.tiles import Layout, TileType, usual_tile
+from ptoasm.program.nodes import Apply, Expr, Instr, Var, ViewType, tile_type
+from ptoasm.program.scalars import apply, index
+from ptoasm.source.diagnostics import Diagnostic, error
+from ptoasm.source.text import Span
+from ptoasm.text.assembly.read import tiles
+from ptoasm.text.assembly.read.scopes import Frame, Tensor, TileArray, unwrap
+from ptoasm.text.assembly.read.signatures import expect_type, is_spaceless, stated_types
+from ptoasm.text.assembly.syntax import is_slice, plain_name, string_value
+
+if TYPE_CHECKING:
+    from ptoasm.text.assembly.read.reader import Reader
+
+
+class Line(NamedTuple):
+    """`targets = mnemonic operands {attributes} : signature`, still as syntax."""
+
+    mnemonic: str
+    targets: list[Any]
+    operands: list[Any]
+    attributes: list[Any]
+    signature: Any
+    span: Span
+    frame: Frame
+    # The destination's space, where the mnemonic names it.
+    into: Space | None = None
+
+    @property
+    def stated_types(self) -> tuple[list[Any], list[Any]]:
+        return stated_types(self.signature, len(self.operands), bool(self.targets))
+
+
+class Corner(NamedTuple):
+    tensor: Tensor
+    # None for a bare name, which means the origin.
+    offsets: list[Expr] | None
+
+
+def attribute_values(reader: Reader, line: Line) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, node in (attribute.children for attribute in line.attributes):
+        word = None if node is None or isinstance(node, Token) else reader.word(node, line.frame)
+        if node is None or isinstance(node, Token):
+            values[key.value] = True if node is None else string_value(node)
+        elif word is not None and (key.lower() != "offset" and not hasattr(line.frame.find(word), "value")):
+            values[key.value] = word
+        else:
+            values[key.value] = reader.constant(node, line.frame).value
+    return values
+
+
+def read_instruction(reader: Reader, line: Line) -> None:
+    span, frame = line.span, line.frame
+    forms = TABLE[line.mnemonic]
+    attrs = attribute_values(reader, line)
+    takes_corner = any(operand.role is Role.INDEX and operand.name == "row" for operand in forms[0].operands)
+    sources: list[Any] = [value for node in line.operands for value in _operand(reader, node, frame, takes_corner)]
+    targets = list(line.targets)
+    if takes_corner and len(targets) == 1 and len(placed := corner_of_tile(reader, targets[0], frame)) == 3:
+        sources[1:1], targets = placed[1:], placed[:1]
+    if takes_corner and len(sources) == 1:
+        sources += [index(0), index(0)]
+    outs: list[Any] = [] if forms[0].returns_scalar else targets
+    if any(operand.is_global for operand in forms[0].destinations) and not targets:
+        outs = [value for value in sources if isinstance(value, Corner)][-1:]
+        sources = [value for value in sources if not any(value is out for out in outs)]
+    kinds = [tile_in(value.type.space) if _kind(value) == TILE else _kind(value) for value in sources]
+    form, roles = find_form(line.mnemonic, kinds, [VIEW if isinstance(o, Corner) else TILE for o in outs], attrs, span)
+    operands: dict[str, Any] = dict(zip(roles, sources))
+    _check_signature(reader, line, sources)
+    for position, (role, target) in enumerate(zip(roles[len(sources) :], outs)):
+        known = isinstance(target, Corner | Var | Apply)
+        operands[role] = target if known else _destination(reader, line, form, operands, target, position)
+    _line_up_views(reader, form, operands, span)
+    statement = Instr(span, form, _columns_as_rows(form, operands), resolve_attrs(form, attrs, span))
+    if reader.supplies_scratch:
+        _supply_scratch(reader, statement)
+    reader.body.append(statement)
+    if form.returns_scalar:
+        statement.var = Var("", operands["src"].type.dtype)
+        for target in targets[:1]:
+            reader.assign(target, statement.var, span, frame)
+
+
+def _kind(value: Any) -> str:
+    return VIEW if isinstance(value, Corner) else TILE if isinstance(value.type, TileType) else SCALAR
+
+
+def corner_of_tile(reader: Reader, node: Any, frame: Frame) -> list[Any]:
+    """For `T[r, c]` the tile and the corner; for `T[n, r, c]` on an array, those of its tile n. Else nothing."""
+    node, frame = unwrap(node, frame)
+    if getattr(node, "data", None) != "element" or len(node.children) < 3:
+        return []
+    token, *indices = node.children
+    base = Tree("element" if len(indices) > 2 else "name", [token, *indices[:-2]], node.meta)
+    return [reader.tile(base, frame), *(reader.integer(part, frame) for part in indices[-2:])]
+
+
+def _operand(reader: Reader, node: Any, frame: Frame, takes_corner: bool) -> list[Any]:
+    node, frame = unwrap(node, frame)
+    span = frame.span(node)
+    if getattr(node, "data", None) == "element" and not is_slice(node):
+        token, *indices = node.children
+        if isinstance(base := reader.lookup(token, frame), Tensor):
+            return [Corner(base, reader.indices(token, indices, len(base.sizes), span, frame))]
+        if takes_corner and (placed := corner_of_tile(reader, node, frame)):
+            return placed
+    value = reader.value(node, frame)
+    if isinstance(value, Tensor):
+        return [Corner(value, None)]
+    if isinstance(value, TileArray):
+        return [reader.tile(node, frame)]
+    return [apply("cast", value, to=F32) if value.type is F64 else value]
+
+
+def _check_signature(reader: Reader, line: Line, sources: list[Any]) -> None:
+    for stated, value in zip(line.stated_types[0], sources):
+        if _kind(value) == TILE and str(stated).startswith("!pto.tile"):
+            expect_type(reader, stated, value, line.frame)
+
+
+def _result(form: Instruction, operands: dict[str, Any], position: int) -> Result | None:
+    """How the sources decide a destination. A later one follows the first, unless it is scratch or of its own type."""
+    if position and (position >= len(form.destinations) or form.destinations[position].own_type):
+        return None
+    result = form.result or form.follows
+    return result and result.given({name: value.type for name, value in operands.items() if _kind(value) == TILE})
+
+
+def _destination(
+    reader: Reader, line: Line, form: Instruction, operands: dict[str, Any], node: Any, position: int
+) -> Expr:
+    stated = next(iter(line.stated_types[1][position:]), None)
+    node, frame = unwrap(node, line.frame)
+    name = plain_name(node.children[0]) if getattr(node, "data", None) == "name" else None
+    result = _result(form, operands, position)
+    if name is None or reader.is_destination(name, frame):
+        tile = reader.tile(node, frame)
+        if stated is not None:
+            expect_type(reader, stated, tile, line.frame)
+        elif name and result and tile in reader.inferred:
+            _warn_if_cut(reader, name, tile_type(tile), tiles.valid_sizes(tile_type(tile), result, operands), line.span)
+    else:
+        kind = _new_type(reader, line, form, operands, stated, result)
+        if kind is None or (stated is None and any(operand.role is Role.INOUT for operand in form.operands)):
+            help = f"declare it with `.tile {name} : vec f32[ROWS, COLS]`, or end this line with such a type"
+            raise error(
+                "name", f"`{name}` is not declared, and `{form.name}` does not decide its type", frame.span(node), help
+            )
+        tile = reader.new_tile(name, kind, frame.span(node), frame)
+        reader.inferred.add(tile)
+    if line.into not in (None, space := tile_type(tile).space):
+        message = f"this form of `{form.name}` moves to {line.into}, but `{frame.span(node).text}` is in {space}"
+        raise error("space", message, frame.span(node), f"plain `{form.name}` takes the spaces from its operands")
+    if (
+        result
+        and type(tile) is Var
+        and tile in reader.inferred
+        and tile is not operands[next(side for side in (result.rows, result.cols) if side)[0]]
+    ):
+        reader.body.append(tiles.following(line.span, tile, result, operands))
+    return tile
+
+
+def _warn_if_cut(reader: Reader, name: str, kind: TileType, sizes: tuple[int, int], span: Span) -> None:
+    """An inferred tile keeps its first type, which a later result may not fit."""
+    if sizes[0] > kind.rows or sizes[1] > kind.cols:
+        message = f"the result is {sizes[0]} x {sizes[1]}, but `{name}` was first made as {kind}, so it is cut short"
+        reader.diagnostics.append(
+            Diagnostic("shape", message, span.focus(name), severity="warning", help="give this result a new name")
+        )
+
+
+def _new_type(
+    reader: Reader, line: Line, form: Instruction, operands: dict[str, Any], stated: Any, result: Result | None
+) -> TileType | None:
+    if stated is not None:
+        kind = reader.tile_type(stated, line.frame)
+        if is_spaceless(stated) and result:
+            kind = usual_tile(line.into or result.space, kind.dtype, kind.rows, kind.cols, reader.target)
+        sources_whole = all(
+            value.type.valid_rows == value.type.rows and value.type.valid_cols == value.type.cols
+            for value in operands.values()
+            if _kind(value) == TILE
+        )
+        return kind if not result or sources_whole else tiles.with_valid_region_of_sources(kind, result, operands)
+    source = operands.get("src")
+    if line.into and result:
+        moved = tile_type(operands["src"])
+        kind = tiles.padded(usual_tile(line.into, moved.dtype, moved.rows, moved.cols, reader.target))
+        return tiles.with_valid_region_of_sources(kind, result, operands)
+    if (
+        form.name == "tload"
+        and isinstance(source, Corner)
+        and source.offsets is None
+        and len(sizes := source.tensor.sizes) <= 2
+        and all(sizes)
+    ):
+        rows, cols = (1, *sizes)[-2:]
+        return tiles.padded(usual_tile(Space.VEC, source.tensor.view.type.dtype, rows or 1, cols or 1, reader.target))  # type: ignore[union-attr]
+    return tiles.inferred_type(result, operands, reader.target) if result and form.result else None
+
+
+def _line_up_views(reader: Reader, form: Instruction, operands: dict[str, Any], span: Span) -> None:
+    for role, value in list(operands.items()):
+        if not isinstance(value, Corner):
+            if form.operand(role).role is Role.INDEX and not value.type.is_integer:
+                raise error("value", f"`{form.name}` takes its {role} as an integer", span)
+            continue
+        view, rank = value.tensor.view, len(value.tensor.sizes)
+        offsets = value.offsets or [index(0)] * rank
+        tile = operands.get("dst" if role == "src" else "src")
+        if form.operand(role).writes:
+            reader.note_store(value.tensor, span)
+        if value.tensor.is_slice and value.offsets is None:
+            operands[role] = view
+        elif form.copies and tile is not None:
+            if rank == 1 and 1 not in (tile.type.valid_rows, tile.type.cols) and tile.type.rows > 1:
+                help = f"give it rows with `.view rows : {tile.type.dtype}[R, {tile.type.cols}] = {view.name}`"
+                raise error(
+                    "shape",
+                    f"`{view.name}` has one dimension, which is one row, but the tile has {tile.type.rows}",
+                    span.focus(view.name),
+                    help,
+                )
+            operands[role] = tiles.corner(view, offsets, tile)
+        elif form.name.endswith("_scalar"):
+            operands[role] = Apply("at", (view, *offsets), ViewType(view.type.dtype, 1))  # type: ignore[union-attr]
+        else:
+            rest = [
+                apply("sub", Apply("dim", (view, index(axis)), offset.type), offset)
+                for axis, offset in enumerate(offsets)
+            ]
+            operands[role] = view if value.offsets is None else Apply("partition", (view, *offsets, *rest), view.type)
+
+
+def _columns_as_rows(form: Instruction, operands: dict[str, Expr]) -> dict[str, Expr]:
+    """The vector unit computes on rows. A column has the same bytes as a row, so element-wise work can use that."""
+    data = {
+        role: value
+        for role, value in operands.items()
+        if isinstance(value.type, TileType) and form.operand(role).role is not Role.TMP
+    }
+    sources = [form.operand(role) for role in data if form.operand(role).reads]
+    # Without a tile to read, only a fill gives the same at every position.
+    element_wise = (
+        ROW_MAJOR[0] in form.rules and all(source.aligned for source in sources) if sources else form.name == "texpands"
+    )
+    if element_wise and all(
+        (tile_type(value).layout, tile_type(value).cols) == (Layout.DN, 1) for value in data.values()
+    ):
+        return {**operands, **{role: tiles.as_row(value) for role, value in data.items()}}
+    return operands
+
+
+def _supply_scratch(reader: Reader, statement: Instr) -> None:
+    for operand in statement.op.operands:
+        if operand.supply and operand.name not in statement.operands:
+            kind = operand.supply(nominal(statement.op, reader.target, statement.attrs, statement.types()))
+            if kind is not None:
+                statement.operands[operand.name] = reader.new_tile(f"{statement.op.name}.tmp", kind, statement.span)

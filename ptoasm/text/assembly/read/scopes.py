@@ -1,0 +1,168 @@
+"""What names stand for in assembly, and where each is visible."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from copy import copy
+from typing import Any, NamedTuple
+
+from lark import Token
+
+from ptoasm.machine.dtypes import DType
+from ptoasm.machine.targets import CoreKind
+from ptoasm.program.nodes import Const, Expr, Var, ViewType
+from ptoasm.source.diagnostics import Diagnostic, Label, PtoError, error, nearest
+from ptoasm.source.text import Source, Span
+from ptoasm.text.assembly.syntax import Node, plain_name
+
+
+class Tensor(NamedTuple):
+    """An argument, a `.view`, or a part of one. A size is None where only the run knows it."""
+
+    view: Var
+    # None for a part, over which no other shape can be laid.
+    pointer: Expr | None
+    sizes: tuple[int | None, ...]
+    argument: str
+    # Declared with `[?]`: only the end of its argument limits it.
+    is_open: bool = False
+
+    @property
+    def is_slice(self) -> bool:
+        """A slice is transferred whole. Of any other tensor, the tile's valid region decides how much is."""
+        return self.pointer is None
+
+    @property
+    def dtype(self) -> DType:
+        assert isinstance(self.view.type, ViewType)
+        return self.view.type.dtype
+
+
+class TileArray(NamedTuple):
+    var: Var
+    tiles: list[Var]
+
+
+class Macro(NamedTuple):
+    parameters: list[str]
+    body: list[Node]
+    source: Source
+
+
+class Passed(NamedTuple):
+    """A macro's parameter: the caller's text, which means what it means there."""
+
+    node: Any
+    frame: Frame
+
+
+class Failed:
+    """A name whose declaration was reported."""
+
+
+class Skipped(Exception):
+    """The statement uses a name whose declaration was reported."""
+
+
+Entity = Const | Var | Tensor | TileArray | Macro | Passed | Failed
+
+
+class Frame:
+    """The names of the kernel or of one macro expansion. A macro sees the kernel's names, but not its caller's own."""
+
+    def __init__(self, source: Source, caller: Span | None = None, kernel: Frame | None = None) -> None:
+        self.source = source
+        self.caller = caller
+        self.kernel = kernel
+        self.names: dict[str, Entity] = {}
+        self.places: dict[str, Span] = {}
+        # The kind of section being read, the kind that declared each name, and each kind's meaning of a name that
+        # both have declared.
+        self._core: CoreKind | None = None
+        self._owners: dict[str, CoreKind | None] = {}
+        self._contested: dict[CoreKind | None, dict[str, Entity]] = defaultdict(dict)
+
+    def included(self, source: Source) -> Frame:
+        """The same names, for the text of another file."""
+        frame = copy(self)
+        frame.source = source
+        return frame
+
+    def span(self, node: Node | Token) -> Span:
+        place = node if isinstance(node, Token) else node.meta
+        return Span(self.source, getattr(place, "start_pos", 0), getattr(place, "end_pos", 0), self.caller)
+
+    def find(self, name: str) -> Entity | None:
+        found = self.names.get(name)
+        return self.kernel.names.get(name) if found is None and self.kernel else found
+
+    def visible(self) -> list[str]:
+        return [*self.names, *(self.kernel.names if self.kernel else ())]
+
+    def is_free(self, name: str) -> bool:
+        """Whether a name that is visible may be declared afresh: its declaration failed, or is another core's."""
+        return isinstance(self.find(name), Failed) or self._is_foreign(name)
+
+    def _is_foreign(self, name: str) -> bool:
+        owner = self._owners.get(name)
+        return bool(self._core and owner and owner is not self._core)
+
+    def declare(self, name: str, entity: Entity, span: Span) -> None:
+        if name in self.names and name in self.places and not self.is_free(name):
+            earlier = [Label(self.places[name], "first declared here")]
+            raise PtoError(Diagnostic("name", f"`{name}` is declared twice", span, related=earlier))
+        if self._is_foreign(name) and name in self.names:
+            self._contested[self._owners[name]][name] = self.names[name]
+            self._contested[self._core][name] = entity
+        self.names[name], self.places[name], self._owners[name] = entity, span, self._core
+
+    @contextmanager
+    def temporary(self, name: str, entity: Entity, span: Span, hides: Container[Any]) -> Iterator[None]:
+        """A name for the length of a block. It may hide another core's name, or one of `hides`."""
+        hidden, owner = self.names.get(name), self._owners.pop(name, None)
+        if not (type(hidden) is Var and hidden in hides) and owner in (None, self._core):
+            self.declare(name, entity, span)
+        self.names[name] = entity
+        try:
+            yield
+        finally:
+            del self.names[name]
+            self._owners[name] = owner
+            if hidden:
+                self.names[name] = hidden
+
+    @contextmanager
+    def section(self, core: CoreKind) -> Iterator[None]:
+        """Names that a section declares stay visible, but the other kind of core may take them for its own."""
+        outer, self._core = self._core, core
+        self.names.update(self._contested[core])
+        self._owners.update(dict.fromkeys(self._contested[core], core))
+        try:
+            yield
+        finally:
+            self._core = outer
+
+
+def unwrap(node: Any, frame: Frame) -> tuple[Any, Frame]:
+    """Follows a bare parameter name to the text that was passed for it."""
+    while getattr(node, "data", None) == "name" and isinstance(
+        passed := frame.names.get(plain_name(node.children[0])), Passed
+    ):
+        node, frame = passed
+    return node, frame
+
+
+def declared_below(name: str, use: Span) -> str | None:
+    """Help for a name that is used ahead of its directive."""
+    directive = re.compile(rf"\.(?i:const|arg|view|tile|array|macro)[ \t]+%?{re.escape(name)}\b")
+    found = directive.search(use.source.text, use.end)
+    return found and f"its declaration in line {use.source.line_of(found.start())} must stand above its first use"
+
+
+def choice(token: Token, choices: Any, what: str, frame: Frame) -> Any:
+    if token.lower() not in choices:
+        raise error("name", f"there is no {what} `{token}`", frame.span(token), nearest(token, choices))
+    return token.lower()

@@ -1,0 +1,113 @@
+"""What can be inferred of assembly's tiles: their types, and the valid regions that follow their sources'."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from fractions import Fraction
+from functools import partial, reduce
+from math import ceil
+
+from ptoasm.isa.entry import Result
+from ptoasm.machine.dtypes import DType
+from ptoasm.machine.targets import Space, Target
+from ptoasm.machine.tiles import Layout, TileType, usual_tile
+from ptoasm.program.addresses import shape_problem
+from ptoasm.program.nodes import Act, Apply, Effect, Expr, Var, tile_type
+from ptoasm.program.scalars import apply, index
+from ptoasm.source.text import Span
+
+
+def padded(kind: TileType) -> TileType:
+    """The smallest legal tile around this one, with the same valid region."""
+    problem = shape_problem(kind)
+    return kind._replace(rows=problem[1], cols=problem[2]) if problem else kind
+
+
+def _packing(result: Result, dtype: DType, operands: dict[str, Expr]) -> Fraction:
+    """The destination's columns for each of the source's. A mask packs eight to a byte, and an `x2` type two."""
+    if not result.cols or result.space is not Space.VEC:
+        return Fraction(1)
+    return Fraction(tile_type(operands[result.cols[0]]).dtype.lanes, result.packed * dtype.lanes)
+
+
+def _sizes(
+    result: Result, dtype: DType, operands: dict[str, Expr], size_of: Callable[[TileType, int], int]
+) -> tuple[int, int]:
+    rows, cols = (
+        max(size_of(tile_type(operands[name]), side[1]) for name in result.deciding(side)) if side else 1
+        for side in (result.rows, result.cols)
+    )
+    return rows, ceil(cols * _packing(result, dtype, operands))
+
+
+def _whole_size(kind: TileType, axis: int) -> int:
+    return (kind.rows, kind.cols)[axis]
+
+
+def _valid_size(kind: TileType, axis: int) -> int:
+    valid = (kind.valid_rows, kind.valid_cols)[axis]
+    return _whole_size(kind, axis) if valid is None else valid
+
+
+def inferred_type(result: Result, operands: dict[str, Expr], target: Target) -> TileType | None:
+    types = {name: value.type for name, value in operands.items() if isinstance(value.type, TileType)}
+    model = types[next(side[0] for side in (result.rows, result.cols) if side)]
+    if result.space is Space.VEC and model.space not in (Space.VEC, Space.ACC):
+        return None
+    dtype = result.dtype(types) if result.dtype else next(kind.dtype for name, kind in types.items() if name != "mask")
+    kind = usual_tile(result.space, dtype, *_sizes(result, dtype, operands, _whole_size), target)
+    if result.packed > 1:
+        kind = kind._replace(layout=Layout.ND)
+    return with_valid_region_of_sources(padded(kind), result, operands)
+
+
+def valid_sizes(kind: TileType, result: Result, operands: dict[str, Expr]) -> tuple[int, int]:
+    """The valid region that the sources' types ask of a destination of this type."""
+    return _sizes(result, kind.dtype, operands, _valid_size)
+
+
+def with_valid_region_of_sources(kind: TileType, result: Result, operands: dict[str, Expr]) -> TileType:
+    rows, cols = valid_sizes(kind, result, operands)
+    return kind._replace(valid_rows=min(rows, kind.rows), valid_cols=min(cols, kind.cols))
+
+
+def following(span: Span, tile: Var, result: Result, operands: dict[str, Expr]) -> Effect:
+    """Gives an inferred tile the valid region that its sources have now."""
+    kind = tile_type(tile)
+    sizes: list[Expr] = []
+    sides = ((result.rows, kind.rows, Fraction(1)), (result.cols, kind.cols, _packing(result, kind.dtype, operands)))
+    for side, limit, share in sides:
+        size: Expr = index(1)
+        if side:
+            deciding = [operands[name] for name in result.deciding(side)]
+            each: list[Expr] = [Apply(("valid_rows", "valid_cols")[side[1]], (one,), size.type) for one in deciding]
+            size = reduce(partial(apply, "max"), each)
+            for name, factor in (("mul", share.numerator), ("ceil_div", share.denominator)):
+                size = apply(name, size, index(factor)) if factor > 1 else size
+            if max(_whole_size(tile_type(one), side[1]) for one in deciding) * share > limit:
+                size = apply("min", size, index(limit))
+        sizes.append(size)
+    sources = [tile_type(operands[name]) for side in (result.rows, result.cols) for name in result.deciding(side)]
+    computed = any(None in (source.valid_rows, source.valid_cols) for source in sources)
+    same = not computed and with_valid_region_of_sources(kind, result, operands) == kind
+    return Effect(span, Act.SET_VALIDSHAPE, (tile, *sizes), follows=True, same_at_first=same)
+
+
+def as_row(column: Expr) -> Expr:
+    """A column-major column as the row that has the same bytes."""
+    kind = tile_type(column)
+    row = kind._replace(
+        rows=1, cols=kind.rows, valid_rows=kind.valid_cols, valid_cols=kind.valid_rows, layout=Layout.ND
+    )
+    sizes = (Apply(name, (column,), index(0).type) for name in ("valid_cols", "valid_rows"))
+    return Apply("reshape", (column, *sizes), row)
+
+
+def corner(view: Var, offsets: list[Expr], tile: Expr) -> Expr:
+    """The part of a tensor that starts at `offsets` and is as large as the tile's valid region."""
+    rows, cols = (Apply(name, (tile,), index(0).type) for name in ("valid_rows", "valid_cols"))
+    is_column = tile_type(tile).cols == 1
+    sizes: list[Expr] = (
+        [rows if is_column else cols] if len(offsets) == 1 else [*[index(1)] * (len(offsets) - 2), rows, cols]
+    )
+    return Apply("partition", (view, *offsets, *sizes), view.type)

@@ -1,0 +1,183 @@
+"""Assembly as a syntax tree."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from typing import Any
+
+from lark import Lark, Token, UnexpectedInput
+from lark.lark import PostLex
+
+from ptoasm.source import limits
+from ptoasm.source.diagnostics import Label, PtoError, error, nearest
+from ptoasm.source.text import Source, Span
+from ptoasm.text.assembly.precedence import Precedence
+from ptoasm.text.parsing import build_parser, syntax_error
+
+# A Lark tree. What its children are depends on its rule, which types cannot say.
+Node = Any
+
+DIRECTIVES = (
+    ".kernel",
+    ".arch",
+    ".cores",
+    ".const",
+    ".assert",
+    ".arg",
+    ".view",
+    ".tile",
+    ".array",
+    ".macro",
+    ".include",
+    ".l0_slot",
+    ".sync",
+    ".scratch",
+)
+_EXPECTED = {
+    "RPAR": "`)`",
+    "RSQB": "`]`",
+    "COLON": "`:`",
+    "EQUAL": "`=`",
+    "IN": "`in`",
+    "NAME": "a name",
+    "NUMBER": "a number",
+    "STRING": "a string",
+    "LSQB": "`[`",
+    "LBRACE": "`{`",
+    "COMMA": "`,`",
+    "RBRACE": "`}`",
+    "_END": "the end of the line",
+}
+# Strings and comments are matched so that the brackets in them are passed over.
+_BRACKET = re.compile(r'[][(){}]|"(?:[^"\\\n]|\\.)*"|(?:#(?!pto[.<])|//).*')
+_BARE_ASSIGNMENT = re.compile(r"\s*%?\w+(\[.*\])?\s*=\s*(%?\w+\s*)?")
+# What other languages allow, and what to write here.
+_HABITS = {
+    r"&&|\|\||!\s*\(": "the logical operators are `and`, `or` and `not`",
+    r"\b(ins|outs)\s*\(": "`ins` and `outs` belong to PTO IR; assembly writes `DST = MNEMONIC SRC, ..`",
+    r"[-+*/]=": "a scalar is updated with `let n = n + 1`",
+    r"^\s*for\b": "a loop is written `for i in 0 .. N step S { .. }`",
+    r"^\s*let\s[^=]+=\s*t\w+\s+\w": "an instruction sets its result without `let`",
+    r"^\s*\.kernel\b": 'such a name goes in quotes: `.kernel "my-kernel"`',
+    r"^\s*\.arg\b.*:\s*(in|out|inout)\s+\w+\s*(=|$)": "a tensor has sizes, as in `in f32[8]`, and a scalar no direction",
+    r"_flag\s*\[": "assembly writes a flag as in `set_flag MTE2, V, 0`",
+    r"\belif\b": "write `else if`",
+    r"\w\s*[<>]=?\s*\w+\s*[<>]": "comparisons do not chain: join them with `and`",
+}
+_UNITS = {"kib": 10, "mib": 20, "gib": 30}
+
+
+class _JoinBracketedLines(PostLex):
+    """Drops the line ends inside brackets, and those of blank lines."""
+
+    always_accept = ("_END",)
+
+    def process(self, stream: Iterator[Token]) -> Iterator[Token]:
+        depth, previous = 0, ""
+        for token in stream:
+            depth += (token.type in ("LPAR", "LSQB")) - (token.type in ("RPAR", "RSQB"))
+            if not (depth > 0 and token == "\n") and not token.type == previous == "_END":
+                previous = token.type
+                yield token
+
+
+@cache
+def _parser() -> Lark:
+    return build_parser("assembly", postlex=_JoinBracketedLines(), transformer=Precedence(), propagate_positions=True)
+
+
+@lru_cache(maxsize=16)
+def _statements(text: str) -> list[Node]:
+    """Kept, since kernels share included files, and one kernel is often loaded with many sets of constants."""
+    return _parser().parse(text).children
+
+
+def parse_assembly(source: Source) -> list[Node]:
+    try:
+        return _statements(source.text)
+    except UnexpectedInput as failure:
+        raise _unknown_directive(source, failure) or _explained(source, failure) from None
+
+
+def _explained(source: Source, failure: UnexpectedInput) -> PtoError:
+    """The syntax error, with its likely cause: a bracket that was left open, or a habit from another language."""
+    problem = syntax_error(source, failure, _EXPECTED)
+    found, brackets = problem.diagnostics[0], []
+    assert found.span
+    for match in _BRACKET.finditer(source.text, 0, found.span.start):
+        if match[0] in "([{":
+            brackets.append(Span(source, *match.span()))
+        elif match[0] in ")]}" and brackets:
+            brackets.pop()
+    if brackets and found.span.start == found.span.end:
+        return error("syntax", f"this `{brackets[-1].text}` is never closed", brackets[-1])
+    if brackets and brackets[-1].text != "{" and brackets[-1].line < found.span.line:
+        found.related = [Label(brackets[-1], "the statement goes on, since this is still open")]
+    elif _BARE_ASSIGNMENT.fullmatch(source.text, source.line_starts[found.span.line - 1], found.span.start):
+        found.help = "a scalar is set with `let`"
+    else:
+        text = source.line_text(found.span.line)
+        found.help = next((help for habit, help in _HABITS.items() if re.search(habit, text)), None)
+    return problem
+
+
+def _unknown_directive(source: Source, failure: UnexpectedInput) -> PtoError | None:
+    line = source.line_of(failure.pos_in_stream or 0)
+    text = source.line_text(line)
+    word = next(iter(text.split()), "")
+    if word[:1] != "." or word.lower() in DIRECTIVES:
+        return None
+    start = source.line_starts[line - 1] + text.index(word)
+    return error(
+        "syntax",
+        f"there is no directive `{word[:40]}`",
+        Span(source, start, start + len(word)),
+        nearest(word, DIRECTIVES),
+    )
+
+
+def parse_expression(source: Source) -> Node:
+    """A text that is one expression, such as an option's value."""
+    prefix = "let _ = "
+    try:
+        statements: list[Node] = _parser().parse(prefix + source.text).children
+    except UnexpectedInput:
+        statements = []
+    if len(statements) != 1:
+        raise error("syntax", f"`{source.text}` is not an expression")
+    expression: Node = statements[0].children[1]
+    return expression
+
+
+def plain_name(token: str) -> str:
+    """`%x` and `x` are one name, but one that starts with a digit keeps its `%`."""
+    return str(token[1:].strip('"') if token[0] == "%" and not token[1].isdigit() else token)
+
+
+def is_slice(node: Any) -> bool:
+    """Whether the node is `NAME[..]` with a range among its subscripts."""
+    return getattr(node, "data", None) == "element" and any(
+        getattr(part, "data", None) in ("range", "stretch") for part in node.children
+    )
+
+
+def string_value(token: str) -> str:
+    return re.sub(r'\\(["\\n])', lambda escape: escape[1].replace("n", "\n"), token[1:-1])
+
+
+def name_or_string(token: Token) -> str:
+    return string_value(token) if token.type == "STRING" else str(token)
+
+
+def number_value(token: str, span: Span) -> int | float:
+    text = token.lower().replace("_", "").replace(" ", "")
+    if len(text) > 400:
+        raise error("limit", f"this number has more than {limits.INTEGER_BITS} bits", span)
+    if text.startswith("0x"):
+        return int(text[2:] or "0", 16)
+    if shift := _UNITS.get(text[-3:]):
+        size = number_value(text[:-3], span) * (1 << shift)
+        return int(size) if size % 1 == 0 else size
+    return float(text) if "." in text or "e" in text else int(text)

@@ -1,0 +1,161 @@
+"""Prints expressions. Assembly computes in 64 bits and in f32, so narrower results are cast where they could differ."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from ptoasm.machine.dtypes import BOOL, DTYPES, F32, F64, INDEX, DType
+from ptoasm.program.nodes import CORE_IDENTITY, Apply, Const, Expr, Var
+from ptoasm.program.scalars import OPERATIONS, scalar_type
+from ptoasm.source.diagnostics import error
+from ptoasm.text.assembly.write.names import Names
+from ptoasm.text.assembly.write.ranges import Ranges
+
+
+class Binds(IntEnum):
+    """How tightly an expression holds together, from the loosest."""
+
+    OR = auto()
+    AND = auto()
+    NOT = auto()
+    COMPARISON = auto()
+    BIT_OR = auto()
+    BIT_XOR = auto()
+    BIT_AND = auto()
+    SHIFT = auto()
+    SUM = auto()
+    PRODUCT = auto()
+    SIGN = auto()
+    ATOM = auto()
+
+
+_INFIX = {
+    "or": Binds.OR,
+    "and": Binds.AND,
+    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), Binds.COMPARISON),
+    "|": Binds.BIT_OR,
+    "^": Binds.BIT_XOR,
+    "&": Binds.BIT_AND,
+    **dict.fromkeys(("<<", ">>"), Binds.SHIFT),
+    **dict.fromkeys("+-", Binds.SUM),
+    **dict.fromkeys("*/%", Binds.PRODUCT),
+}
+
+
+class Text(NamedTuple):
+    text: str
+    binds: Binds = Binds.ATOM
+
+    def within(self, least: int) -> str:
+        return self.text if self.binds >= least else f"({self.text})"
+
+
+def _call(function: str, *args: Text) -> Text:
+    return Text(f"{function}({', '.join(arg.text for arg in args)})")
+
+
+def _infix(symbol: str, left: Text, right: Text) -> Text:
+    binds = _INFIX[symbol]
+    return Text(f"{left.within(binds + (binds is Binds.COMPARISON))} {symbol} {right.within(binds + 1)}", binds)
+
+
+def _unsigned(kind: DType) -> str:
+    return kind.name if kind is BOOL else DTYPES[f"ui{kind.bits}"].name
+
+
+class ExpressionPrinter:
+    """It takes expressions that `Folding` has resolved."""
+
+    def __init__(self, names: Names, ranges: Ranges) -> None:
+        self.names = names
+        self.ranges = ranges
+
+    def __call__(self, expression: Expr) -> str:
+        return self._text(expression).text
+
+    def listed(self, expressions: Iterable[Expr]) -> str:
+        return ", ".join(map(self, expressions))
+
+    def address(self, expression: Expr) -> str:
+        return f"{expression.value:#x}" if type(expression) is Const else self(expression)
+
+    def indexed(self, base: Expr, indices: Iterable[Expr]) -> str:
+        """`base[indices]`; where base is itself an element, its index goes in front."""
+        if type(base) is Apply and base.op == "element":
+            return self.indexed(base.args[0], [base.args[1], *indices])
+        name = self(base)
+        return f"{name[:-1]}, {self.listed(indices)}]" if name.endswith("]") else f"{name}[{self.listed(indices)}]"
+
+    def number(self, value: float, kind: DType) -> str:
+        if kind is BOOL:
+            return self.names.built_in("true" if value else "false")
+        if kind.is_integer:
+            return f"{-value:#x}" if value == INDEX.low else str(int(value))
+        if not math.isfinite(value):
+            return "-" * (math.copysign(1, value) < 0) + self.names.built_in("nan" if math.isnan(value) else "inf")
+        shortest = float(str(np.float32(value))) if kind is not F64 else value
+        return repr(shortest if kind is F64 or np.float32(shortest) == value else value)
+
+    def _text(self, expression: Expr) -> Text:
+        node = self.ranges.bare(expression)
+        if type(node) is Const:
+            text = self.number(node.value, node.type)
+            return Text(text, Binds.SIGN if text[0] == "-" else Binds.ATOM)
+        if node.type is F64:
+            raise error("unsupported", "assembly computes with f32 scalars, so it cannot say this kernel's f64 ones")
+        if type(node) is Var:
+            return Text(self.names[node])
+        assert type(node) is Apply
+        if node.op in OPERATIONS:
+            return self._operation(node)
+        if node.op in CORE_IDENTITY:
+            return Text(self.names.built_in(node.op))
+        if node.op in ("element", "at"):
+            return Text(self.indexed(node.args[0], node.args[1:]))
+        if node.op == "partition":
+            return self._slice(node)
+        return _call("len" if node.op == "length" else node.op, *map(self._text, node.args))
+
+    def _slice(self, node: Apply) -> Text:
+        view, *sides = node.args
+        rank, parts = len(sides) // 2, []
+        for axis, (start, size) in enumerate(zip(sides[:rank], sides[rank:])):
+            if type(size) is Const and size.value == 1 and axis < rank - 1:
+                parts.append(self(start))
+            elif type(start) is Const and type(size) is Const and size.value >= 0:
+                parts.append(f"{start.value}:{start.value + size.value}")
+            else:
+                parts.append(f"{self(start)} +: {self(size)}")
+        return Text(f"{self(view)}[{', '.join(parts)}]")
+
+    def _operation(self, node: Apply) -> Text:
+        kind, source, known = scalar_type(node), scalar_type(node.args[-1]), OPERATIONS[node.op]
+        args = [self._text(arg) for arg in node.args]
+        if known.unsigned and (source.bits < 64 or kind.is_float):
+            args = [
+                text if self.ranges.of(arg)[0] >= 0 else _call(_unsigned(source), text)
+                for arg, text in zip(node.args, args)
+            ]
+        if node.op in ("cast", "castu"):
+            if kind.is_float and source.kind == "u" and source.bits == 64:
+                args = [_call(source.name, args[0])]
+            return _call({INDEX: "int", F32: "float"}.get(kind, kind.name), args[0])
+        if node.op == "bitcast":
+            return _call("bitcast", _call(source.name, args[0]), Text(kind.name))
+        if source is BOOL and node.op in ("and", "or"):
+            return _infix(node.op, *args)
+        if source is BOOL and node.op == "xor":
+            flips = type(node.args[1]) is Const and node.args[1].value
+            return Text(f"not {args[0].within(Binds.SIGN)}", Binds.NOT) if flips else _infix("!=", *args)
+        if node.op == "neg":
+            exact = Text(f"-{args[0].within(Binds.ATOM)}", Binds.SIGN)
+        else:
+            assert known.symbol
+            exact = _infix(known.symbol, *args) if known.symbol in _INFIX else _call(known.symbol, *args)
+        is_narrow = kind.is_narrow_float or (kind.is_integer and kind.bits < 64 and self.ranges.may_wrap(node))
+        return _call(kind.name, exact) if is_narrow else exact

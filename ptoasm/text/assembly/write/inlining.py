@@ -1,0 +1,206 @@
+"""Decides which values of a program keep a line and a name, and which are written where they are used."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ptoasm.machine.dtypes import DType
+from ptoasm.machine.targets import CoreKind
+from ptoasm.machine.tiles import TileType
+from ptoasm.program.nodes import (
+    Apply,
+    ArrayType,
+    Const,
+    Effect,
+    Expr,
+    For,
+    If,
+    Instr,
+    Let,
+    PointerType,
+    Program,
+    Scope,
+    Stmt,
+    Var,
+    While,
+    variables,
+)
+from ptoasm.program.scalars import OPERATIONS, apply
+from ptoasm.text.assembly.write.ranges import Ranges
+
+# A value with more characters than about this keeps its own line.
+LONGEST_INLINED = 48
+# These read what an effect can change.
+_READING_STATE = ("element", "valid_rows", "valid_cols", "address")
+# A variable, or None for all that effects change in place.
+Changing = Var | None
+
+
+class _Place(NamedTuple):
+    position: int
+    loop: Stmt | None
+
+
+def straight(body: Iterable[Stmt], core: CoreKind | None = None) -> Iterator[Stmt]:
+    """A body without the calls, macros and constant conditions in it. `core` is the one that runs it."""
+    for statement in body:
+        if type(statement) is Scope and statement.core in (None, core):
+            yield from straight(statement.body, core)
+        elif type(statement) is If and type(statement.condition) is Const:
+            yield from straight(statement.then if statement.condition.value else statement.otherwise, core)
+        else:
+            yield statement
+
+
+def is_numbered(var: Var) -> bool:
+    """Whether the name says nothing."""
+    return not var.name.lstrip("%_")[:1].isalpha()
+
+
+class Folding:
+    """What a person wrote keeps its lines; a compiler's values are folded into their uses where that is the same."""
+
+    def __init__(self, program: Program) -> None:
+        self.from_compiler = program.language == "ir"
+        self.ranges = Ranges()
+        self.dropped: set[Stmt] = set()
+        # The variable that a load assigns in place of its own.
+        self.loaded_into: dict[Var, Var] = {}
+        self.users: dict[Var, list[Stmt]] = defaultdict(list)
+        self.statements: list[Stmt] = []
+        self._values: dict[Var, Expr] = {}
+        self._places: dict[Stmt, _Place] = {}
+        self._changes: dict[Changing, list[int]] = defaultdict(list)
+        self._survey(program.body, None)
+        self._find_users()
+        for statement in self.statements:
+            if type(statement) is For:
+                self.ranges.note_counter(statement.var, *map(self.resolve, statement.inputs()))
+            elif type(statement) is Let and statement not in self.dropped:
+                self._fold(statement)
+
+    def resolve(self, expression: Expr) -> Expr:
+        """The expression as it is to be printed."""
+        if type(expression) is Var:
+            return self._values.get(expression, expression)
+        if type(expression) is not Apply or expression.op == "array":
+            return expression
+        args = [self.resolve(arg) for arg in expression.args]
+        if expression.op in OPERATIONS and isinstance(expression.type, DType):
+            return self.ranges.simplified(apply(expression.op, *args, to=expression.type))
+        return Apply(expression.op, args, expression.type, expression.layout)
+
+    def is_fixed(self, var: Var) -> bool:
+        return len(self._changes[var]) <= 1
+
+    def changing(self, expression: Expr) -> set[Changing]:
+        """What the expression reads that may change before it is used."""
+        if type(expression) is not Apply:
+            return {expression} if type(expression) is Var and not self.is_fixed(expression) else set()
+        reads_state = expression.op in _READING_STATE and isinstance(expression.type, DType)
+        return set[Changing]([None] if reads_state else []).union(*map(self.changing, expression.args))
+
+    def _survey(self, body: list[Stmt], loop: Stmt | None) -> None:
+        for statement in straight(body):
+            if type(statement) is While:
+                # Its condition is read after its head, on every trip.
+                self._survey(statement.head, statement)
+                self._note(statement, statement)
+                self._survey(statement.body, statement)
+                continue
+            self._note(statement, loop)
+            for inner in statement.bodies():
+                self._survey(inner, statement if type(statement) is For else loop)
+
+    def _note(self, statement: Stmt, loop: Stmt | None) -> None:
+        self._places[statement] = _Place(position := len(self.statements), loop)
+        self.statements.append(statement)
+        if statement.var:
+            self._changes[statement.var].append(position)
+        if type(statement) is Effect and statement.changed is not None:
+            self._changes[None].append(position)
+
+    def _find_users(self) -> None:
+        """Drops the values that nothing uses, but for a pointer's first view, which gives its buffer a shape."""
+        first_views: dict[Expr, Stmt] = {}
+        for statement in self.statements:
+            if type(statement) is Let and type(statement.value) is Apply and statement.value.op == "view":
+                first_views.setdefault(statement.value.args[0], statement)
+        kept = set(first_views.values())
+        for statement in reversed(self.statements):
+            if type(statement) is Let and self.from_compiler and statement not in kept:
+                var = statement.var
+                if not self.users[var] and self.is_fixed(var) and not isinstance(var.type, ArrayType):
+                    self.dropped.add(statement)
+                    continue
+            for var in variables(statement.inputs()):
+                self.users[var].append(statement)
+        for users in self.users.values():
+            users.reverse()
+
+    def _fold(self, let: Let) -> None:
+        var, value = let.var, self.resolve(let.value)
+        if self.is_fixed(var):
+            self.ranges.note(var, value)
+        if self._takes_load(let, self.ranges.bare(value)):
+            self.dropped.add(let)
+        elif self.is_fixed(var) and self._is_worth_inlining(let, value) and self._stays_the_same(let, value):
+            self._values[var] = value
+            self.dropped.add(let)
+
+    def _takes_load(self, let: Let, value: Expr) -> bool:
+        """Joins `a = G[i]` and `b = a` into one line."""
+        position = self._places[let].position
+        before = self.statements[position - 1]
+        if type(before) is not Instr or before.var is not value or self.users[value] != [let]:
+            return False
+        if not self.is_fixed(let.var) and self.from_compiler:
+            return False
+        if is_numbered(let.var) and not is_numbered(value):
+            return False
+        self.loaded_into[value] = let.var
+        return True
+
+    def _is_worth_inlining(self, let: Let, value: Expr) -> bool:
+        var, users, bare = let.var, self.users[let.var], self.ranges.bare(value)
+        op = bare.op if type(bare) is Apply else None
+        if op == "addptr" or isinstance(var.type, PointerType):
+            return op is None or (op == "addptr" and [_operation(user) for user in users] == ["view"])
+        if op == "partition":
+            return all(type(user) is Instr for user in users) and (len(users) == 1 or self.from_compiler)
+        if not self.from_compiler:
+            return False
+        if op is None:
+            is_better_name = not is_numbered(var) and type(bare) is Var and len(var.name) < len(bare.name)
+            return not (is_better_name and len(users) > 1 and isinstance(var.type, DType))
+        if not isinstance(var.type, DType) and not (op == "element" and isinstance(var.type, ArrayType | TileType)):
+            return False
+        # What is computed outside a loop stays there.
+        same_loop = len(users) == 1 and self._places[users[0]].loop is self._places[let].loop
+        return same_loop and self._length(value) <= LONGEST_INLINED
+
+    def _stays_the_same(self, let: Let, value: Expr) -> bool:
+        """Whether the value is still the same at each use."""
+        here, changing = self._places[let], self.changing(value)
+        for user in self.users[let.var] if changing else ():
+            there = self._places[user]
+            if there.loop is not here.loop or there.position < here.position:
+                return False
+            for positions in (self._changes[what] for what in changing):
+                if bisect_right(positions, here.position) != bisect_right(positions, there.position - 1):
+                    return False
+        return True
+
+    def _length(self, expression: Expr) -> int:
+        bare = self.ranges.bare(expression)
+        if type(bare) is Apply:
+            return len(bare.op) + 1 + sum(map(self._length, bare.args))
+        # A compiler's long names would otherwise leave each of their sums on a line of its own.
+        return min(len(bare.name), 16) if type(bare) is Var else 3
+
+
+def _operation(statement: Stmt) -> str | None:
+    return statement.value.op if type(statement) is Let and type(statement.value) is Apply else None

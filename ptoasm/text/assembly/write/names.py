@@ -1,0 +1,77 @@
+"""Gives each variable a name that assembly can spell and that nothing else has."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from ptoasm.machine.targets import CoreKind
+from ptoasm.program.nodes import Program, Var
+from ptoasm.text.assembly.read.allocation import BINDINGS
+from ptoasm.text.assembly.read.functions import BUILT_IN
+
+# With a `%` in front, these are names like any other.
+KEYWORDS = ("let", "for", "while", "do", "if", "else", "section", "assert", "not")
+_WORD = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
+
+
+def quoted(text: str) -> str:
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def word_or_string(text: str) -> str:
+    return text if _WORD.fullmatch(text) else quoted(text)
+
+
+def spelled(name: str) -> str:
+    """A name, which has no `%`, exactly as it is."""
+    if _WORD.fullmatch(name):
+        return "%" * (name.lower() in KEYWORDS) + name
+    return f"%{name}" if re.fullmatch(r"\d\w*", name) else f'%"{name}"'
+
+
+def _cleaned(name: str) -> str:
+    return re.sub(r"\W", "_", name.removeprefix("%")) if name.strip("%_") else "v"
+
+
+class Names:
+    """Arguments and constants keep their names whatever they are. The two halves of a compiler's pair may share one."""
+
+    def __init__(self, program: Program, variables: Iterable[Var]) -> None:
+        # The kind of core whose code is being printed.
+        self.core: CoreKind | None = None
+        self._halves_are_apart = program.language == "ir"
+        self._spellings = {argument.var: spelled(argument.name) for argument in program.arguments}
+        self._given = {*(argument.name for argument in program.arguments), *program.constants}
+        self._wanted = {_cleaned(var.name) for var in variables}
+        self._holders: dict[str, set[CoreKind | None]] = defaultdict(set)
+        self._holders.update({name.removeprefix("%"): {None} for name in (*self._given, *BUILT_IN, *BINDINGS)})
+        self._last_suffix: Counter[tuple[str, CoreKind | None]] = Counter()
+
+    def __getitem__(self, var: Var) -> str:
+        if var not in self._spellings:
+            self._spellings[var] = self.new(_cleaned(var.name))
+        return self._spellings[var]
+
+    def __setitem__(self, var: Var, spelling: str) -> None:
+        self._spellings[var] = spelling
+
+    def new(self, wish: str) -> str:
+        core, name = self.core if self._halves_are_apart else None, wish
+        while self._is_taken(name, core) or (name != wish and name in self._wanted):
+            self._last_suffix[wish, core] += 1
+            name = f"{wish}_{self._last_suffix[wish, core] + 1}"
+        self._holders[name].add(core)
+        return spelled(name)
+
+    def is_given(self, name: str) -> bool:
+        """Whether an argument or a constant hides a built-in meaning of the name."""
+        return name in self._given
+
+    def built_in(self, name: str) -> str:
+        return f"{name}()" if self.is_given(name) else name
+
+    def _is_taken(self, name: str, core: CoreKind | None) -> bool:
+        holders = self._holders[name]
+        return bool(holders) and (core is None or core in holders or None in holders)

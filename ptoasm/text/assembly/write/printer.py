@@ -1,0 +1,302 @@
+"""Prints a program as the assembly that a person would have written, and that reads back to the same behaviour."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from ptoasm.analysis.dependence import BLOCK_COUNT, Flow
+from ptoasm.isa.call import nominal
+from ptoasm.isa.entry import Role
+from ptoasm.isa.tiles.scalar import LOAD, STORE
+from ptoasm.machine.dtypes import F64, INDEX, DType
+from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind
+from ptoasm.machine.tiles import TileType
+from ptoasm.program.nodes import (
+    FLAG_ACTS,
+    Act,
+    Alloc,
+    Apply,
+    ArrayType,
+    Binding,
+    Effect,
+    Expr,
+    For,
+    If,
+    Instr,
+    Let,
+    Program,
+    Scope,
+    Stmt,
+    Var,
+    ViewType,
+    While,
+)
+from ptoasm.source.rendering import harmless_lines
+from ptoasm.text.assembly.write.effects import effect_text
+from ptoasm.text.assembly.write.expressions import ExpressionPrinter
+from ptoasm.text.assembly.write.inlining import Folding, straight
+from ptoasm.text.assembly.write.names import Names, quoted, spelled, word_or_string
+from ptoasm.text.assembly.write.regions import Regions
+from ptoasm.text.assembly.write.tensors import TensorPrinter
+from ptoasm.text.assembly.write.tiles import TilePrinter, braces
+
+INDENT = "    "
+# A new tile is declared on the line that first writes it, unless that line would then be longer than this.
+WIDTH = 120
+
+
+def print_assembly(program: Program) -> str:
+    """A tile that has been placed is printed with its address."""
+    return harmless_lines("".join(f"{line}\n" for line in _Printer(program).kernel()))
+
+
+class _Printer:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.flow = Flow(program)
+        self.folding = folding = Folding(program)
+        self.corners = Regions(folding, self.flow).corners
+        self.names = Names(program, (statement.var for statement in folding.statements if statement.var))
+        self.text = ExpressionPrinter(self.names, folding.ranges)
+        self.tiles = TilePrinter(program.target, folding, self.text)
+        self.tensors = TensorPrinter(self.flow, folding, self.text)
+        self.lines: list[str] = []
+        self.depth = 0
+        self.loops = 0
+        # The tiles whose declaration waits for their array, or for the statement that first writes them.
+        self.waiting: dict[Expr, Alloc] = {}
+
+    def kernel(self) -> list[str]:
+        body = list(straight(self.program.body))
+        sections = [statement for statement in body if type(statement) is Scope]
+        others = [statement for statement in body if type(statement) is not Scope]
+        only = None
+        if [section.name for section in sections] == [self.program.name] and body[-1] is sections[0]:
+            only, body = sections[0].core, [*others, *sections[0].body]
+        self.names.core = only
+        self.body(body)
+        parts = (list(_settings(self, only)), list(_constants(self)), list(self.tensors.arguments()), self.lines)
+        return [line for part in parts if part for line in ("", *part)][1:]
+
+    def emit(self, line: str) -> None:
+        self.lines.append(INDENT * self.depth + line)
+
+    def value(self, expression: Expr) -> Expr:
+        return self.tensors.with_flat_pointer(self.folding.resolve(expression))
+
+    def shown(self, expression: Expr) -> str:
+        return self.text(self.value(expression))
+
+    def body(self, body: list[Stmt]) -> None:
+        statements = list(straight(body, self.names.core))
+        siblings = set(statements)
+        for statement in statements:
+            if type(statement) is Alloc and self._can_wait(statement, siblings):
+                self.waiting[statement.var] = statement
+            elif statement not in self.folding.dropped:
+                getattr(self, f"_{type(statement).__name__.lower()}")(statement)
+
+    def block(self, head: str, body: list[Stmt], *, repeats: bool = False, joined: bool = False) -> None:
+        """With `joined` the head follows the last block's closing brace."""
+        if joined:
+            self.lines[-1] += f" {head} {{"
+        else:
+            self.emit(f"{head} {{")
+        self.depth, self.loops = self.depth + 1, self.loops + repeats
+        self.body(body)
+        self.depth, self.loops = self.depth - 1, self.loops - repeats
+        self.emit("}")
+
+    def _printed(self, body: list[Stmt]) -> list[Stmt]:
+        return [statement for statement in straight(body, self.names.core) if statement not in self.folding.dropped]
+
+    # Control flow
+
+    def _scope(self, section: Scope) -> None:
+        is_named = section.name.removeprefix("section.") != section.core
+        outer, self.names.core = self.names.core, section.core
+        if self.lines and not self.depth:
+            self.lines.append("")
+        self.block(f"section {section.core}{f' {word_or_string(section.name)}' * is_named}", section.body)
+        self.names.core = outer
+
+    def _for(self, loop: For) -> None:
+        start, stop, step = map(self.shown, loop.inputs())
+        head = f"for {self.names[loop.var]} in {start} .. {stop}{f' step {step}' * (step != '1')}"
+        self.block(head, loop.body, repeats=True)
+
+    def _while(self, loop: While) -> None:
+        if has_head := bool(self._printed(loop.head)):
+            self.block("do", loop.head, repeats=True)
+        self.block(f"while {self.shown(loop.condition)}", loop.body, repeats=True, joined=has_head)
+
+    def _if(self, branch: If, joined: bool = False) -> None:
+        self.block(f"{'else ' * joined}if {self.shown(branch.condition)}", branch.then, joined=joined)
+        otherwise = self._printed(branch.otherwise)
+        if len(otherwise) == 1 and type(otherwise[0]) is If:
+            self._if(otherwise[0], joined=True)
+        elif otherwise:
+            self.block("else", branch.otherwise, joined=True)
+
+    # Values
+
+    def _let(self, let: Let) -> None:
+        value, var = self.value(let.value), let.var
+        op = value.op if type(value) is Apply else None
+        if op is None or type(value) is not Apply or isinstance(var.type, DType) or op in ("element", "partition"):
+            self.emit(f"let {self.names[var]} = {self.text(value)}")
+        elif op == "select":
+            condition, first, second = value.args
+            self._if(If(let.span, condition, [Let(let.span, var, first)], [Let(let.span, var, second)]))
+        elif op == "array":
+            self._array(var, value)
+        elif isinstance(var.type, TileType):
+            self.emit(f"{self.names[var]} = {self.tiles.view(value)}")
+        elif line := self.tensors.view(let, value):
+            self.emit(line)
+
+    def _array(self, var: Var, value: Apply) -> None:
+        name, kind, sizes = self.names[var], var.type, []
+        while isinstance(kind, ArrayType):
+            sizes.append(str(kind.length))
+            kind = kind.element
+        if not isinstance(kind, TileType):
+            self.emit(f".array {name} : {kind}[{', '.join(sizes)}]")
+            return
+        allocs = [self.waiting.pop(tile) for tile in value.args]
+        self.emit(f".tile {name}[{sizes[0]}] : {self.tiles.declaration(allocs, in_place=self.loops > 0)}")
+        for position, alloc in enumerate(allocs):
+            self.names[alloc.var] = f"{name}[{position}]"
+            if alloc.address and not all(other.address for other in allocs):
+                self.emit(f"tassign {self.names[alloc.var]}, {self.text.address(alloc.address)}")
+
+    # Tiles and instructions
+
+    def _can_wait(self, alloc: Alloc, siblings: set[Stmt]) -> bool:
+        first = next(iter(self.folding.users[alloc.var]), None)
+        if type(first) is Let and type(first.value) is Apply and first.value.op == "array":
+            return True
+        if not self.folding.from_compiler or first not in siblings:
+            return False
+        if type(first) is Effect:
+            return first.act is Act.POP and alloc.binding is Binding.LATER and not alloc.inputs()
+        return (
+            type(first) is Instr
+            and (alloc.address is not None or self.loops > 0)
+            and not first.op.keeps_rest
+            and [first.operands[name] for name in _assigned(first)] == [alloc.var]
+            and not any(self.folding.changing(self.value(part)) for part in alloc.inputs())
+        )
+
+    def _alloc(self, alloc: Alloc) -> None:
+        in_place = self.loops > 0 or (alloc.binding is Binding.LATER and self.folding.from_compiler)
+        self.emit(f".tile {self.names[alloc.var]} : {self.tiles.declaration([alloc], in_place=in_place)}")
+
+    def _emit_declaring(self, line: str, statement: Stmt) -> None:
+        """Emits a line that may be the first to write a tile."""
+        for alloc in [self.waiting.pop(value) for value in statement.inputs() if value in self.waiting]:
+            # A pop makes its tile anew in any case.
+            kind = self.tiles.declaration([alloc], in_place=self.loops > 0 and type(statement) is Instr)
+            if len(INDENT * self.depth + f"{line} : {kind}") <= WIDTH:
+                line += f" : {kind}"
+            else:
+                self._alloc(alloc)
+        self.emit(line)
+
+    def _effect(self, effect: Effect) -> None:
+        self._emit_declaring(effect_text(effect, list(map(self.value, effect.args)), self.text), effect)
+
+    def _instr(self, statement: Instr) -> None:
+        op, result = statement.op, statement.var and self.folding.loaded_into.get(statement.var, statement.var)
+        if op is LOAD and result:
+            self.emit(f"let {self.names[result]} = {self.shown(statement.operands['src'])}")
+        elif op is STORE:
+            self.emit(f"let {self.shown(statement.operands['dst'])} = {self.shown(statement.operands['scalar'])}")
+        else:
+            words = self._operands(statement)
+            outs = [words.pop(name) for name in _assigned(statement)]
+            outs += [self.names[result]] if result else []
+            line = f"{', '.join(outs)} = " * bool(outs) + f"{op.name} {', '.join(words.values())}".rstrip()
+            self._emit_declaring(line + braces(self._attribute(*attr) for attr in statement.attrs), statement)
+
+    def _operands(self, statement: Instr) -> dict[str, str]:
+        """Each operand's text, the sources first."""
+        op = statement.op
+        values = {
+            o.name: self.value(statement.operands[o.name])
+            for o in (*op.sources, *op.destinations)
+            if o.name in statement.operands
+        }
+        corner = [values.pop(o.name) for o in op.operands if o.role is Role.INDEX and o.name in ("row", "col")]
+        words = {name: self._operand(value, statement) for name, value in values.items()}
+        if corner:
+            placed = "dst" if op.keeps_rest else "src"
+            words[placed] = self.text.indexed(values[placed], corner)
+        return words
+
+    def _operand(self, value: Expr, statement: Instr) -> str:
+        if type(value) is Apply and value.op == "reshape":
+            # The reader itself makes this row of a column.
+            return self.text(value.args[0])
+        if type(value) is Apply and value.op == "partition" and statement in self.corners:
+            return self.text.indexed(value.args[0], value.args[1 : 1 + len(value.args) // 2])
+        if (
+            isinstance(value.type, ViewType)
+            and type(value) is Var
+            and statement.op.copies
+            and statement not in self.corners
+        ):
+            return f"{self.text(value)}[{', '.join(':' * value.type.rank)}]"
+        return self.text(value)
+
+    def _attribute(self, key: str, value: Any) -> str:
+        if isinstance(value, str):
+            return f"{key} = {quoted(value) if self.names.is_given(value) else word_or_string(value)}"
+        return key if value is True else f"{key} = {int(value)}"
+
+
+def _assigned(statement: Instr) -> list[str]:
+    """The operands that stand before the `=`. Scratch joins them where it would be taken for an operand left out."""
+    op, present = statement.op, statement.operands
+    has_gap = any(operand.is_memory and operand.name not in present for operand in op.sources)
+    scratch = [operand for operand in op.sources if operand.in_outs and has_gap]
+    return [o.name for o in (*op.destinations, *scratch) if o.name in present and not o.is_global]
+
+
+def _settings(printer: _Printer, only: CoreKind | None) -> Iterator[str]:
+    program, statements = printer.program, printer.folding.statements
+    yield f".kernel {word_or_string(program.name)}{f' : {only}' * bool(only)}"
+    yield f".arch {program.target.name}"
+    if program.cores is None and any(printer.flow.origins(s.inputs()) & BLOCK_COUNT for s in statements):
+        yield ".cores ?"
+    elif program.cores not in (None, 1):
+        yield f".cores {program.cores}"
+    kinds = set(program.core_kinds)
+    has_flags = any(type(statement) is Effect and statement.act in FLAG_ACTS for statement in statements)
+    if (manual := kinds & program.manual) != (kinds if has_flags else set()):
+        yield ".sync auto" if not manual else ".sync manual" if manual == kinds else f".sync manual {manual.pop()}"
+    if program.l0_slot != L0_SLOT_BYTES:
+        yield f".l0_slot {program.l0_slot}"
+    if any(type(statement) is Instr and _lacks_scratch(statement, program) for statement in statements):
+        yield ".scratch manual"
+
+
+def _lacks_scratch(statement: Instr, program: Program) -> bool:
+    """Whether the reader would add a scratch tile that the instruction goes without."""
+    return any(
+        operand.supply(nominal(statement.op, program.target, statement.attrs, statement.types()))
+        for operand in statement.op.operands
+        if operand.supply and operand.name not in statement.operands
+    )
+
+
+def _constants(printer: _Printer) -> Iterator[str]:
+    """They are folded into the text, so they are kept only for golden functions, and cannot be changed."""
+    values = {
+        spelled(name.removeprefix("%")): printer.text.number(value, F64 if isinstance(value, float) else INDEX)
+        for name, value in printer.program.constants.items()
+    }
+    for name, value in values.items():
+        guard = f'; .assert {name} == {value}, "its value is folded in"' * ("nan" not in value)
+        yield f".const {name} = {value}{guard}"

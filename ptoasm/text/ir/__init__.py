@@ -1,0 +1,1 @@
+"""PTO IR, the text that compilers emit."""

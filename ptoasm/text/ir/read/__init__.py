@@ -1,0 +1,1 @@
+"""Reads PTO IR into a program."""

@@ -1,0 +1,116 @@
+"""Reads an entry's parameters, with the `ptoasm.*` attributes in which `asm` keeps what PTO IR has no words for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ptoasm.machine.dtypes import INDEX, DType
+from ptoasm.machine.extents import row_major
+from ptoasm.machine.targets import Target
+from ptoasm.program.nodes import (
+    CORE_IDENTITY,
+    Apply,
+    Argument,
+    Expr,
+    Let,
+    OpaqueType,
+    PointerType,
+    Stmt,
+    Var,
+    ViewType,
+)
+from ptoasm.program.scalars import as_type, index
+from ptoasm.source.diagnostics import error
+from ptoasm.source.text import Span
+from ptoasm.text.ir.module import Parameter
+from ptoasm.text.mlir_types import dimensions, read_type
+
+LAUNCHER_PREFIX = "%__pypto_spmd_"
+VECTOR_REGISTER = OpaqueType("vector")
+
+
+class Parameters:
+    """Collects the kernel's arguments. What it takes to make a parameter's value goes to `body`."""
+
+    def __init__(self, target: Target, body: list[Stmt]) -> None:
+        self.target = target
+        self.body = body
+        self.arguments: list[Argument] = []
+
+    def read(self, parameter: Parameter) -> Expr:
+        kind, attrs, span = read_type(parameter.type, self.target, parameter.span), parameter.attrs, parameter.span
+        # Some parameters are for a chip's launcher to fill, and are no arguments here.
+        if kind == VECTOR_REGISTER or attrs.get("ptoasm.launcher") == "ffts":
+            return Var(parameter.name, kind)
+        for buffer in self.arguments:
+            if buffer.is_buffer and buffer.name == attrs.get("ptoasm.length_of"):
+                whole = Apply(
+                    "view", (buffer.var, Apply("length", (buffer.var,), INDEX), index(1)), ViewType(buffer.dtype, 1)
+                )
+                return self._made(parameter, Apply("dim", (whole, index(0)), INDEX))
+        if not isinstance(kind, DType | PointerType | ViewType):
+            message = f"a kernel's arguments are pointers and scalars, and `{parameter.name}` is neither"
+            raise error("unsupported", message, span)
+        name = f"%{attrs['ptoasm.name']}" if "ptoasm.name" in attrs else parameter.name
+        argument = Argument(Var(name, PointerType(kind.dtype) if isinstance(kind, ViewType) else kind), span)
+        self.arguments.append(argument)
+        if isinstance(kind, ViewType):
+            argument.shape = sizes = _sizes_of_view(parameter)
+            return self._made(parameter, Apply("view", [argument.var, *map(index, (*sizes, *row_major(sizes)))], kind))
+        (_describe_scalar if isinstance(kind, DType) else _describe_buffer)(argument, parameter)
+        return argument.var
+
+    def _made(self, parameter: Parameter, value: Apply) -> Var:
+        var = Var(parameter.name, value.type)
+        self.body.append(Let(parameter.span, var, value))
+        return var
+
+
+def _sizes_of_view(parameter: Parameter) -> tuple[int, ...]:
+    sizes = tuple(
+        size or 0 for size in dimensions(parameter.type.partition("<")[2].partition(",")[0].removesuffix(">"))[0]
+    )
+    if not sizes or 0 in sizes:
+        message = f"the view `{parameter.name}` is an argument, so its type must give its sizes"
+        raise error("unsupported", message, parameter.span)
+    return sizes
+
+
+def _describe_buffer(argument: Argument, parameter: Parameter) -> None:
+    attrs, shape = parameter.attrs, parameter.attrs.get("ptoasm.shape")
+    if isinstance(shape, list) and shape and all(type(size) is int and size > 0 for size in shape):
+        argument.shape = tuple(shape)
+        argument.transposed = attrs.get("ptoasm.layout") == "dn" and len(shape) > 1
+    if attrs.get("ptoasm.direction") in ("in", "out", "inout", "work"):
+        argument.direction = attrs["ptoasm.direction"]
+
+
+def _describe_scalar(argument: Argument, parameter: Parameter) -> None:
+    if (default := _number(parameter.attrs.get("ptoasm.default"))) is not None:
+        argument.default = constant_value(default, argument.dtype, parameter.span)
+    role = parameter.attrs.get("ptoasm.launcher", parameter.name.removeprefix(LAUNCHER_PREFIX))
+    if role in CORE_IDENTITY:
+        argument.launcher = role
+
+
+def _number(value: Any) -> int | float | None:
+    """In `ptoasm.*` attributes a float that is not finite is a string."""
+    return float(value) if value in ("inf", "-inf", "nan") else value if isinstance(value, int | float) else None
+
+
+def noted_constants(noted: Any) -> dict[str, int | float]:
+    numbers = {name: _number(value) for name, value in noted.items()} if isinstance(noted, dict) else {}
+    return {name: number for name, number in numbers.items() if number is not None}
+
+
+def constant_value(value: float, kind: DType, span: Span, *, is_bits: bool = False) -> int | float:
+    if kind.is_integer and (isinstance(value, float) or not -(1 << kind.bits - 1) <= value < 1 << kind.bits):
+        raise error("value", f"{str(value)[:40]} is not a value of {kind}", span)
+    if kind.is_float and is_bits:
+        return float(np.array(int(value) % (1 << kind.bits), f"u{kind.size}").view(kind.numpy))
+    try:
+        return as_type(value, kind)
+    except OverflowError:
+        raise error("value", f"this number is not a value of {kind}", span) from None

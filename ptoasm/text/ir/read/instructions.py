@@ -1,0 +1,93 @@
+"""Reads the PTO IR operations that are entries of the instruction table."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ptoasm.isa import TABLE
+from ptoasm.isa.entry import Role
+from ptoasm.isa.match import SCALAR, VIEW, find_form, find_generic_form, out_of_scope, resolve_attrs, tile_in
+from ptoasm.machine.dtypes import DType
+from ptoasm.machine.tiles import TileType
+from ptoasm.program.nodes import (
+    Expr,
+    Instr,
+    ViewType,
+)
+from ptoasm.source.diagnostics import PtoError, error, nearest
+from ptoasm.text.ir.read.arguments import VECTOR_REGISTER
+
+if TYPE_CHECKING:
+    from ptoasm.text.ir.read.reader import Op
+
+_BOOKKEEPING = ("operandSegmentSizes", "candidates")
+# The official compiler reads these options of a load, and then ignores them.
+_IGNORED = (
+    "pad_mode",
+    "pad_value",
+    "left_padding_num",
+    "right_padding_num",
+    "init_out_buffer",
+    "init_condition",
+    "true",
+    "false",
+)
+_KEYWORDS = ("ins", "outs", "fp", "no_tmp", "preQuantScalar", *_IGNORED)
+_OTHER_DIALECTS = ("cf", "memref", "llvm", "vector", "tensor", "affine", "emitc", "math", "index", "ub", "scf")
+
+
+def operand_kind(value: Expr) -> str:
+    kind = value.type
+    if isinstance(kind, TileType):
+        return tile_in(kind.space)
+    return VIEW if isinstance(kind, ViewType) else SCALAR if isinstance(kind, DType) else "other"
+
+
+def _without_registers(values: list[Expr]) -> list[Expr]:
+    """A merge leaves its counts in a `vector` register, which no operation can read."""
+    return [value for value in values if value.type != VECTOR_REGISTER]
+
+
+def read_instruction(op: Op) -> Expr | None:
+    mnemonic = op.name.removeprefix("pto.")
+    if not op.name.startswith("pto.") or not any(form.in_ir for form in TABLE.get(mnemonic, ())):
+        raise _unknown(op, mnemonic)
+    parts = op.parts
+    attrs = {key: value for key, value in parts.attrs.items() if "." not in key and key not in _BOOKKEEPING}
+    if extra := next((word for word in parts.keywords if word not in _KEYWORDS), None):
+        raise error("unsupported", f"ptoasm does not run `{op.name}` with `{extra}`", op.span.focus(extra))
+    if parts.literals and parts.literals[0] in parts.keywords.get("ins", ()):
+        attrs["axis"] = parts.literals[0]
+    if "no_tmp" in parts.keywords:
+        attrs["no_tmp"] = True
+    if op.syntax.is_generic:
+        values = _without_registers(op.operands(more=object))
+        segments = parts.attrs.get("operandSegmentSizes")
+        if mnemonic == "tmrgsort" and isinstance(segments, list) and segments[1:4:2] == [0, 0]:
+            attrs["no_tmp"] = True  # Neither a block length nor scratch: all the sources are lists.
+        form, roles = find_generic_form(mnemonic, list(map(operand_kind, values)), segments, attrs, op.span)
+        operands = dict(zip(roles, values))
+    else:
+        ins, outs = (
+            [op.value(name) for name in parts.keywords.get(side, ()) if str(name)[:1] == "%"]
+            for side in ("ins", "outs")
+        )
+        outs = _without_registers(outs)
+        form, roles = find_form(mnemonic, list(map(operand_kind, ins)), list(map(operand_kind, outs)), attrs, op.span)
+        operands = dict(zip(roles, ins + outs))
+    for operand in form.operands:
+        if operand.role is Role.INDEX and not getattr(operands[operand.name].type, "is_integer", False):
+            raise error("dtype", f"`{mnemonic}` takes its {operand.name} as an integer", op.span)
+    result = op.new_var(operands["src"].type.dtype) if form.returns_scalar else None  # type: ignore[union-attr]
+    op.emit(Instr(op.span, form, operands, resolve_attrs(form, attrs, op.span), result))
+    return result
+
+
+def _unknown(op: Op, mnemonic: str) -> PtoError:
+    span = op.span.focus(op.name)
+    known = [*op.reader.handlers, *(f"pto.{name}" for name, forms in TABLE.items() if forms[0].in_ir)]
+    if op.name.startswith("pto.") and (topic := out_of_scope(mnemonic)):
+        return error("unsupported", f"`{op.name}` belongs to {topic}, which ptoasm does not run", span)
+    if op.name.partition(".")[0] in _OTHER_DIALECTS:
+        return error("unsupported", f"ptoasm does not run `{op.name}`", span, nearest(op.name, known))
+    return error("name", f"there is no operation `{op.name}`", span, nearest(op.name, known))

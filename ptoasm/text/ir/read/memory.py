@@ -1,0 +1,215 @@
+"""Reads PTO IR's bookkeeping: tiles, views, pointers and local arrays."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from ptoasm.isa.tiles.scalar import LOAD, STORE
+from ptoasm.isa.tiles.transfer import VIEW_LAYOUTS
+from ptoasm.machine.dtypes import BOOL, INDEX, DType
+from ptoasm.machine.extents import MAX_RANK
+from ptoasm.machine.tiles import TileType
+from ptoasm.program.nodes import (
+    Act,
+    Alloc,
+    Apply,
+    ArrayType,
+    Binding,
+    Const,
+    Effect,
+    Expr,
+    Instr,
+    PointerType,
+    Var,
+    ViewType,
+    tile_type,
+)
+from ptoasm.program.scalars import apply, index
+from ptoasm.source.diagnostics import error, nearest
+from ptoasm.text.ir.read.reader import Handler, Op, zero_of
+
+
+def _allocation_operands(op: Op, kind: TileType) -> list[Expr | None]:
+    given = op.segments("addr", "valid_row", "valid_col")
+    address, rows, cols = (
+        op.integer(given[key][0]) if given.get(key) else None for key in ("addr", "valid_row", "valid_col")
+    )
+    return [address, rows if kind.valid_rows is None else None, cols if kind.valid_cols is None else None]
+
+
+def _alloc_tile(op: Op) -> Expr:
+    var = op.new_var(kind := op.result_type(TileType))
+    address, rows, cols = _allocation_operands(op, kind)
+    tagged = "pto.view_semantics" in op.parts.attrs
+    binding = Binding.AUTOMATIC if address is None else Binding.SUBVIEW if tagged else Binding.GIVEN
+    op.emit(Alloc(op.span, var, binding, address, rows, cols))
+    return var
+
+
+def _alloc_multi_tile(op: Op) -> Expr:
+    array = op.result_type(ArrayType)
+    if not isinstance(kind := array.element, TileType):
+        raise op.malformed("a `!pto.multi_tile_buf` type")
+    base, rows, cols = _allocation_operands(op, kind)
+    tiles = [Var(f"{op.new_var(array).name}[{n}]", kind) for n in range(array.length)]
+    for n, tile in enumerate(tiles):
+        address = base and apply("add", base, Const(n * kind.nbytes, base.type))  # type: ignore[arg-type]
+        op.emit(Alloc(op.span, tile, Binding.GIVEN if base else Binding.AUTOMATIC, address, rows, cols))
+    return Apply("array", tiles, array)
+
+
+def _declare_tile(op: Op) -> Expr:
+    var = op.new_var(op.result_type(TileType))
+    op.emit(Alloc(op.span, var, Binding.LATER))
+    return var
+
+
+def _element(op: Op, array: Expr, indices: list[Expr]) -> Expr:
+    for position in indices:
+        if not isinstance(array.type, ArrayType):
+            raise op.malformed("one index for each dimension of its array")
+        array = Apply("element", (array, position), array.type.element)
+    return array
+
+
+def _get_element(op: Op) -> Expr:
+    array, *indices = op.operands(ArrayType, int, more=int)
+    return _element(op, array, indices)
+
+
+def _set_element(op: Op) -> None:
+    array, *indices, last, value = op.operands(ArrayType, int, DType, more=DType)
+    row = _element(op, array, indices)
+    if _element(op, row, [last]).type is not value.type and "eventid" not in op.name:
+        raise error("dtype", f"the array does not hold {value.type}", op.span)
+    op.emit(Effect(op.span, Act.SET_ELEMENT, (row, last, value)))
+
+
+def _make_view(op: Op) -> Expr:
+    pointer, *sides = op.operands(PointerType, int, int, more=int)
+    if len(sides) % 2 or len(sides) > 2 * MAX_RANK:
+        raise op.malformed(f"as many strides as sizes, and at most {MAX_RANK} of each")
+    layout = op.parts.attrs.get("layout")
+    if layout not in (None, *VIEW_LAYOUTS):
+        raise error("name", f"there is no view layout `{layout}`", op.span, nearest(str(layout), VIEW_LAYOUTS))
+    return Apply("view", (pointer, *sides), ViewType(pointer.type.dtype, len(sides) // 2), layout)  # type: ignore[union-attr]
+
+
+def _partition(op: Op) -> Expr:
+    given = op.segments("source", "offsets", "sizes")
+    view = op.value(op.parts.values[0] if op.parts.values else "%", ViewType)
+    assert isinstance(view.type, ViewType)
+    offsets, sizes = ([op.integer(name) for name in given.get(key, ())] for key in ("offsets", "sizes"))
+    if not len(offsets) == len(sizes) == view.type.rank:
+        raise op.malformed(f"{view.type.rank} offsets and {view.type.rank} sizes, one for each dimension of its view")
+    return Apply("partition", (view, *offsets, *sizes), view.type)
+
+
+def _subview(op: Op) -> Expr:
+    if "offsets" in op.parts.keywords:
+        return _partition(op)
+    parent, row, col, *valid = op.operands(TileType, int, int, more=int)
+    sizes: Any = op.parts.keywords.get("sizes") or op.parts.attrs.get("sizes")
+    if (
+        len(valid) not in (0, 2)
+        or not isinstance(sizes, list)
+        or [type(size) for size in sizes] != [int, int]
+        or min(sizes) < 1
+    ):
+        raise op.malformed("`%tile[%row, %col] sizes [rows, cols]`, and perhaps `valid [%rows, %cols]`")
+    stated = op.result_type(TileType) if op.parts.yields else None
+    kind = (stated or tile_type(parent))._replace(rows=sizes[0], cols=sizes[1])
+    if stated is None:
+        kind = kind._replace(valid_rows=None if valid else sizes[0], valid_cols=None if valid else sizes[1])
+    rows, cols = valid or (
+        index(size if fixed is None else fixed) for size, fixed in zip(sizes, (kind.valid_rows, kind.valid_cols))
+    )
+    return Apply("subview", (parent, row, col, rows, cols), kind)
+
+
+def _reshape(op: Op) -> Expr:
+    (tile,), kind = op.operands(TileType), op.result_type(TileType)
+    source = tile_type(tile)
+    if kind.space is not source.space or kind.nbytes > source.nbytes:
+        raise error(
+            "shape", f"`{op.name}` gives the same bytes another type, so {source} cannot become {kind}", op.span
+        )
+    return Apply("reshape", (tile,), kind)
+
+
+def _effect(act: Act, kinds: tuple[Any, ...], op: Op) -> Expr | None:
+    args = op.operands(*kinds)
+    op.emit(Effect(op.span, act, args))
+    return args[0] if act is Act.TASSIGN else None
+
+
+def _query(name: str, kinds: tuple[Any, ...], op: Op) -> Expr:
+    return Apply(name, op.operands(*kinds), INDEX)
+
+
+def _addptr(op: Op) -> Expr:
+    args = op.operands(PointerType, int)
+    return Apply("addptr", args, args[0].type)
+
+
+def _one_element(pointer: Expr, offset: Expr) -> Expr:
+    assert isinstance(pointer.type, PointerType)
+    return Apply("at", (pointer, offset), ViewType(pointer.type.dtype, 1))
+
+
+def _load(op: Op) -> Expr:
+    source = _one_element(*op.operands(PointerType, int))
+    var = op.new_var(source.type.dtype)  # type: ignore[union-attr]
+    op.emit(Instr(op.span, LOAD, {"src": source}, var=var))
+    return var
+
+
+def _store(op: Op) -> None:
+    if op.syntax.is_generic and op.name == "pto.store_scalar":
+        pointer, offset, value = op.operands(PointerType, int, DType)
+    else:
+        value, pointer, offset = op.operands(DType, PointerType, int)
+    op.emit(Instr(op.span, STORE, {"scalar": value, "dst": _one_element(pointer, offset)}))
+
+
+def _print(op: Op) -> None:
+    text = op.parts.attrs.get("format") or next(iter(op.parts.literals), "")
+    op.emit(Effect(op.span, Act.PRINT, op.operands(DType), format=str(text)))
+
+
+def _trap(op: Op) -> None:
+    op.emit(Effect(op.span, Act.ASSERT, (Const(0, BOOL),), message="the kernel traps"))
+
+
+HANDLERS: dict[str, Handler] = {
+    "pto.alloc_tile": _alloc_tile,
+    "pto.alloc_multi_tile": _alloc_multi_tile,
+    "pto.multi_tile_get": _get_element,
+    "pto.declare_tile": _declare_tile,
+    "pto.copy_tile_descriptor": lambda op: Apply("reshape", args := op.operands(TileType), args[0].type),
+    "pto.subview": _subview,
+    "pto.treshape": _reshape,
+    "pto.bitcast": _reshape,
+    "pto.tassign": partial(_effect, Act.TASSIGN, (TileType, int)),
+    "pto.set_validshape": partial(_effect, Act.SET_VALIDSHAPE, (TileType, int, int)),
+    "pto.tget_scale_addr": partial(_effect, Act.TGET_SCALE_ADDR, (TileType, TileType)),
+    "pto.get_validshape": lambda op: [_query(name, (TileType,), op) for name in ("valid_rows", "valid_cols")],
+    "pto.tile_valid_rows": partial(_query, "valid_rows", (TileType,)),
+    "pto.tile_valid_cols": partial(_query, "valid_cols", (TileType,)),
+    "pto.make_tensor_view": _make_view,
+    "pto.partition_view": _partition,
+    "pto.get_tensor_view_dim": partial(_query, "dim", (ViewType, int)),
+    "pto.get_tensor_view_stride": partial(_query, "stride", (ViewType, int)),
+    "pto.addptr": _addptr,
+    "pto.castptr": lambda op: Apply("addptr", (*op.operands(PointerType), index(0)), op.result_type(PointerType)),
+    **dict.fromkeys(("pto.load", "pto.load_scalar"), _load),
+    **dict.fromkeys(("pto.store", "pto.store_scalar"), _store),
+    **dict.fromkeys(
+        ("pto.declare_local_array", "pto.declare_eventid_array"), lambda op: zero_of(op.result_type(ArrayType))
+    ),
+    **dict.fromkeys(("pto.local_array_get", "pto.eventid_array_get"), _get_element),
+    **dict.fromkeys(("pto.local_array_set", "pto.eventid_array_set"), _set_element),
+    "pto.print": _print,
+    "pto.trap": _trap,
+}

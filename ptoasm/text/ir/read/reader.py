@@ -1,0 +1,317 @@
+"""Turns one entry of a PTO IR module into a program: names, regions and calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from ptoasm.machine.dtypes import DType
+from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind, Target
+from ptoasm.machine.tiles import TileType
+from ptoasm.program.nodes import (
+    Apply,
+    ArrayType,
+    Const,
+    Expr,
+    Let,
+    OpaqueType,
+    PointerType,
+    Program,
+    Scope,
+    Stmt,
+    Type,
+    Var,
+    ViewType,
+    variables,
+)
+from ptoasm.program.scalars import as_type, index
+from ptoasm.source import limits
+from ptoasm.source.diagnostics import Diagnostic, PtoError, error, nearest
+from ptoasm.source.text import Span
+from ptoasm.text.ir.module import Entry, Function, Module, entry_name
+from ptoasm.text.ir.read.arguments import Parameters, noted_constants
+from ptoasm.text.ir.read.arguments import constant_value as constant_value
+from ptoasm.text.ir.read.instructions import read_instruction
+from ptoasm.text.ir.syntax import Operation, Parts
+from ptoasm.text.mlir_types import read_type
+
+TERMINATORS = ("return", "func.return", "scf.yield", "scf.condition")
+_KIND_NAMES = {DType: "a scalar", TileType: "a tile", ViewType: "a view", PointerType: "a pointer"}
+
+
+class Skipped(Exception):
+    """An operand comes from an operation that was already reported."""
+
+
+class Op:
+    """The operation being read, with its operands resolved."""
+
+    __slots__ = ("args", "name", "parts", "reader", "span", "syntax")
+
+    def __init__(self, reader: Reader, syntax: Operation, span: Span) -> None:
+        self.reader, self.syntax, self.span, self.name = reader, syntax, span, syntax.name
+        self.parts = Parts(syntax, span, reader.module.aliases)
+
+    def malformed(self, what: str) -> PtoError:
+        return error("syntax", f"`{self.name}` needs {what}", self.span)
+
+    def value(self, name: Any, kind: Any = object) -> Expr:
+        if not isinstance(name, str):
+            return index(int(name)) if isinstance(name, int) else self.value(str(name), kind)
+        found = self.reader.lookup(name, self.span)
+        if not isinstance(found.type, kind):
+            if isinstance(found.type, OpaqueType):
+                raise error(
+                    "unsupported", f"ptoasm cannot run `{self.name}` on a `{found.type.name}`", self.span.focus(name)
+                )
+            raise error(
+                "dtype",
+                f"`{self.name}` needs {_KIND_NAMES.get(kind, 'another kind of value')} here, which `{name}` is not",
+                self.span.focus(name),
+            )
+        return found
+
+    def integer(self, name: Any) -> Expr:
+        found = self.value(name, DType)
+        if not found.type.is_integer:  # type: ignore[union-attr]
+            raise error(
+                "dtype",
+                f"`{self.name}` needs an integer here, but `{name}` is {found.type}",
+                self.span.focus(str(name)),
+            )
+        return found
+
+    def operands(self, *kinds: Any, more: Any = None) -> list[Expr]:
+        """The operands, of these kinds (`int` for an integer), and with `more` any number of that kind after them."""
+        names = self.parts.values
+        if len(names) < len(kinds) or (more is None and len(names) > len(kinds)):
+            raise self.malformed(f"{len(kinds)} operand{'s' * (len(kinds) != 1)}, but has {len(names)}")
+        kinds += (more,) * (len(names) - len(kinds))
+        return [self.integer(name) if kind is int else self.value(name, kind) for name, kind in zip(names, kinds)]
+
+    def segments(self, *names: str) -> dict[str, list[Any]]:
+        """Optional operands: by keyword, or in the generic form by `operandSegmentSizes`."""
+        if not self.syntax.is_generic:
+            return self.parts.keywords
+        sizes, values = self.parts.attrs.get("operandSegmentSizes"), iter(self.parts.values)
+        if not isinstance(sizes, list) or not all(isinstance(size, int) for size in sizes):
+            sizes = [1] * len(names)
+        return {name: [value for _, value in zip(range(size), values)] for name, size in zip(names, sizes)}
+
+    def result_types(self) -> list[Type]:
+        texts = self.parts.yields or ([] if self.syntax.is_generic else self.parts.types[-1:])
+        return [self.reader.type(text, self.span) for text in texts]
+
+    def result_type(self, kind: Any = object) -> Any:
+        types = self.result_types()
+        if not types or not isinstance(types[0], kind):
+            raise self.malformed(f"the type of its result, which is {_KIND_NAMES.get(kind, 'missing')}")
+        return types[0]
+
+    def new_var(self, kind: Type) -> Var:
+        return Var(next(iter(self.syntax.result_names()), "%_"), kind)
+
+    def emit(self, statement: Stmt) -> None:
+        self.reader.body.append(statement)
+
+
+# A handler emits statements, and returns the values of the operation's results.
+Handler = Callable[[Op], Sequence[Expr] | Expr | None]
+
+
+class Reader:
+    def __init__(self, module: Module, target: Target, handlers: dict[str, Handler]) -> None:
+        self.module, self.target, self.handlers = module, target, handlers
+        self.names: dict[str, Expr | None] = {}
+        self.body: list[Stmt] = []
+        self.diagnostics: list[Diagnostic] = []
+        self.caller: Span | None = None
+        self.calls: list[str] = []
+        self.core: CoreKind | None = None
+        self.manual: set[CoreKind] = set()
+        self.queues: dict[Expr, Any] = {}
+        self._function_core: CoreKind | None = None
+        self._added: list[str] = []
+        self._depth = 0
+        self._count = 0
+
+    def read(self, entry: Entry) -> Program:
+        widest = max(entry, key=lambda function: len(function.parameters))
+        parameters = Parameters(self.target, self.body)
+        values = [parameters.read(parameter) for parameter in widest.parameters]
+        for function in entry:
+            with suppress(Skipped):
+                self.inline(function, values[: len(function.parameters)], function.span)
+        attrs = {key: value for function in entry for key, value in function.attrs.items() if type(value) is int}
+        notes = entry[0].attrs
+        if notes.get("ptoasm.sync") == "manual":
+            self.manual.update(CoreKind)
+        return Program(
+            str(notes.get("ptoasm.name", entry_name(entry))),
+            self.module.source,
+            "ir",
+            self.target,
+            parameters.arguments,
+            self.body,
+            cores=attrs.get("ptoasm.cores"),
+            constants=noted_constants(notes.get("ptoasm.constants")),
+            manual=frozenset(self.manual),
+            l0_slot=attrs.get("ptoasm.l0_slot", L0_SLOT_BYTES),
+            diagnostics=self.diagnostics,
+        )
+
+    def type(self, text: str, span: Span) -> Type:
+        return read_type(self.module.type_text(text, span), self.target, span)
+
+    def lookup(self, name: str, span: Span) -> Expr:
+        try:
+            found = self.names[name]
+        except KeyError:
+            other = name.removesuffix("#0") if "#" in name else f"{name}#0"
+            if other not in self.names:
+                raise error(
+                    "name", f"`{name}` is not defined here", span.focus(name), nearest(name, self.names)
+                ) from None
+            found = self.names[other]
+        if found is None:
+            raise Skipped
+        return found
+
+    def bind(self, name: str, value: Expr | None, span: Span) -> None:
+        if name in self.names:
+            raise error("name", f"`{name}` is defined twice", span.focus(name))
+        self.names[name] = value
+        self._added.append(name)
+
+    def mark_hand_synchronised(self) -> None:
+        self.manual.update([self._function_core] if self._function_core else CoreKind)
+
+    def inline(self, function: Function, values: list[Expr], span: Span) -> list[Expr]:
+        if function.name in self.calls:
+            raise error("unsupported", f"`{function.name}` calls itself", span)
+        if function.body is None:
+            raise error("unsupported", f"`{function.name}` is declared here but defined elsewhere", span)
+        if len(values) != len(function.parameters):
+            raise error(
+                "syntax", f"`{function.name}` takes {len(function.parameters)} arguments, not {len(values)}", span
+            )
+        for parameter, value in zip(function.parameters, values):
+            if (wanted := self.type(parameter.type, parameter.span)) != value.type:
+                raise error(
+                    "dtype",
+                    f"`{function.name}` takes `{parameter.name}` as {parameter.type if not isinstance(wanted, DType) else wanted}, but gets another type",
+                    span,
+                )
+        outer = self.names, self._added, self.caller, self.core, self._function_core
+        self.names, self._added = {}, []
+        self.caller = span if self.calls else None
+        self.core = function.core or self.core
+        self._function_core = self.core
+        self.calls.append(function.name)
+        try:
+            named = {parameter.name: value for parameter, value in zip(function.parameters, values)}
+            body, results = self.region(function.body, named, span)
+        finally:
+            self.calls.pop()
+            self.names, self._added, self.caller, self.core, self._function_core = outer
+        self.body.append(Scope(span, function.name, body, function.core))
+        return results
+
+    def region(
+        self, operations: list[Operation], parameters: dict[str, Expr] | list[Expr], span: Span
+    ) -> tuple[list[Stmt], list[Expr]]:
+        """A region's statements and the operands of its terminator. A list of `parameters` is named by its label."""
+        if self._depth >= limits.NESTING:
+            raise error("limit", f"regions and calls nest more than {limits.NESTING} deep", span)
+        outer, self.body, mark = self.body, [], len(self._added)
+        self._depth += 1
+        try:
+            labelled = bool(operations) and operations[0].written.type == "LABEL"
+            if label := next((o for o in operations[labelled:] if o.written.type == "LABEL"), None):
+                message = "ptoasm runs structured control flow only, and this label starts a second block"
+                raise error("unsupported", message, self.module.span(label))
+            if isinstance(parameters, list):
+                names = (
+                    [parameter.name for parameter in self.module.block_parameters(operations[0])] if labelled else []
+                )
+                if len(names) != len(parameters):
+                    raise error(
+                        "syntax",
+                        f"this region needs a label with {len(parameters)} arguments, as in `^bb0(%i: index):`",
+                        span,
+                    )
+                parameters = dict(zip(names, parameters))
+                for name, value in parameters.items():
+                    if type(value) is Var:
+                        value.name = name
+            for name, value in parameters.items():
+                self.bind(name, value, span)
+            results: list[Expr] = []
+            for operation in operations[labelled:]:
+                if operation.name in TERMINATORS:
+                    last = Op(self, operation, self.module.span(operation, self.caller))
+                    if operation is not operations[-1]:
+                        raise last.malformed("to be the last operation of its region")
+                    results = last.operands(more=object)
+                else:
+                    self._operation(operation)
+            return self.body, results
+        finally:
+            self._depth -= 1
+            self.body = outer
+            for name in self._added[mark:]:
+                del self.names[name]
+            del self._added[mark:]
+
+    def _operation(self, operation: Operation) -> None:
+        span = self.module.span(operation, self.caller)
+        self._count += 1
+        if self._count > limits.STATEMENTS:
+            raise error(
+                "limit", f"the kernel has more than {limits.STATEMENTS:,} operations once its calls are expanded", span
+            )
+        names = operation.result_names()
+        results: Sequence[Expr | None] = [None] * len(names)
+        try:
+            op = Op(self, operation, span)
+            made = (self.handlers.get(operation.name) or read_instruction)(op)
+            values = () if made is None else made if isinstance(made, list | tuple) else (made,)
+            if names and len(names) != len(values):
+                raise error("syntax", f"`{operation.name}` has {len(values)} results, but {len(names)} are named", span)
+            results = [self._kept(name, value, span) for name, value in zip(names, values)]
+        except Skipped:
+            pass
+        except PtoError as failure:
+            if failure.diagnostics[0].code == "limit":
+                raise
+            self.diagnostics += failure.diagnostics
+        for name, value in zip(names, results):
+            self.bind(name, value, span)
+
+    def _kept(self, name: str, value: Any, span: Span) -> Expr:
+        if type(value) is not Apply:
+            return value  # type: ignore[no-any-return]
+        var = Var(name, value.type)
+        self.body.append(Let(span, var, value))
+        return var
+
+
+def assign_all(span: Span, targets: Sequence[Var], values: Sequence[Expr]) -> list[Stmt]:
+    """Assigns all the variables at once, as a yield does."""
+    if len(targets) != len(values):
+        raise error("syntax", f"{len(targets)} values are expected here, but {len(values)} are given", span)
+    for target, value in zip(targets, values):
+        if target.type != value.type:
+            raise error("dtype", f"`{target.name}` is given a value of another type", span)
+    pairs = [(target, value) for target, value in zip(targets, values) if target is not value]
+    if not set(targets) & set(variables(value for _, value in pairs)):
+        return [Let(span, target, value) for target, value in pairs]
+    copies = [Let(span, Var(f"{target.name}_next", target.type), value) for target, value in pairs]
+    return [*copies, *(Let(span, target, copy.var) for (target, _), copy in zip(pairs, copies))]
+
+
+def zero_of(kind: DType | ArrayType) -> Expr:
+    if isinstance(kind, DType):
+        return Const(as_type(0, kind), kind)
+    return Apply("array", [zero_of(kind.element)] * kind.length, kind)

@@ -1,0 +1,133 @@
+"""Writes the entries of the instruction table, each in the syntax that the official compiler has for it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ptoasm.isa.call import Call, nominal
+from ptoasm.isa.entry import Attr, Operand, Role
+from ptoasm.isa.tiles.scalar import LOAD, STORE
+from ptoasm.machine.dtypes import F32, I32, I64, INDEX, DType
+from ptoasm.program.nodes import Instr
+from ptoasm.program.validate import name_of
+from ptoasm.text.ir.write.builder import Piece, Value, types_of
+from ptoasm.text.ir.write.memory import Pointer, Tile
+from ptoasm.text.ir.write.scalars import signless
+from ptoasm.text.ir.write.variables import Variables
+
+Operands = dict[str, Value]
+_COUNTS_TYPE = "vector<4xi16>"
+
+
+def _scalar_type(operand: Operand, given: DType, call: Call) -> DType:
+    if operand.name == "pre_quant":
+        return I64 if given.is_integer else F32
+    if operand.name in ("diagonal", "length") or call.op.name == "trandom":
+        return I32
+    if operand.role is Role.INDEX:
+        return INDEX
+    if call.op.name in ("tshls", "tshrs"):
+        return signless(call.dtype)
+    # There are no scalars of the 8-bit floats.
+    return F32 if call.dtype.is_float and call.dtype.size == 1 else call.dtype
+
+
+def _operand(out: Variables, statement: Instr, operand: Operand, call: Call) -> Value:
+    expression = statement.operands[operand.name]
+    if operand.is_global:
+        return out.partition(out.evaluate(expression), name_of(expression))
+    if operand.is_memory:
+        return out.handle(expression)
+    assert isinstance(expression.type, DType)
+    return out.scalar(expression, _scalar_type(operand, expression.type, call))
+
+
+def _attribute(attr: Attr, value: Any) -> str:
+    return f"{attr.name} = {attr.spelling.format(str(value).lower() if isinstance(value, bool) else value)}"
+
+
+def _braces(entries: list[str]) -> str:
+    return f" {{{', '.join(entries)}}}" if entries else ""
+
+
+def _typed(values: list[Value], between: str = "") -> list[Piece]:
+    return [values, f"{between} : {types_of(values)}"]
+
+
+def _sources(name: str, ins: Operands, inside: str, axis: str | None) -> list[Piece]:
+    """What stands in `ins(..)`. The fixpipe's operands follow the others, in another way for each instruction."""
+    if axis:
+        return [ins["src"], f',{inside} : {ins["src"].type_text}, "{axis}"']
+    joints = {
+        "tstore": {"fp": " fp ", "pre_quant": ", "},
+        "tmov": {"fp": ", ", "tmp": ", ", "pre_quant": ", "},
+        "textract": {"fp": " fp "},
+        "tinsert": {"fp": " fp ", "pre_quant": " pre_quant "},
+    }.get(name, {})
+    pieces = _typed([value for role, value in ins.items() if role not in joints], inside)
+    for role, joint in joints.items():
+        pieces += [joint, *_typed([ins[role]])] if role in ins else []
+    return pieces
+
+
+def _coalescing(statement: Instr, out: Variables) -> str:
+    """An index picks a row where the indices are one line, and not one for each element."""
+    indices, data = (
+        out.evaluate(statement.operands[role])
+        for role in ("indices", "dst" if statement.op.name == "mgather" else "src")
+    )
+    shape = (indices.rows, indices.cols) if type(indices) is Tile else (out.constant(1), *indices.sizes)[-2:]
+    return "row" if shape != (data.rows, data.cols) and any(side.constant == 1 for side in shape) else "elem"
+
+
+def _attributes(statement: Instr, call: Call, out: Variables) -> dict[str, Any]:
+    """Those that differ from their defaults, and those that the official compiler never infers."""
+    attrs = dict(statement.attrs)
+    if "coalesce" in call.attrs:
+        attrs.setdefault("coalesce", _coalescing(statement, out))
+    if "maskPattern" in attrs:
+        attrs["axis"] = call.attrs["axis"]
+    if "exhausted" in call.attrs:
+        attrs["exhausted"] = call.attrs["exhausted"]
+    return attrs
+
+
+def _write_element_access(out: Variables, statement: Instr) -> Value | None:
+    place: Pointer = out.evaluate(statement.operands["src" if statement.op is LOAD else "dst"])
+    base = out.base(place)
+    where: list[Piece] = [base, "[", place.offset, f"] : {base.type_text}, index"]
+    if statement.op is LOAD:
+        return out.value(out.effect("pto.load ", *where, f" -> {place.dtype.ir}"), place.dtype)
+    value = out.scalar(statement.operands["scalar"], place.dtype)
+    out.effect("pto.store ", value, ", ", *where, f", {place.dtype.ir}")
+    return None
+
+
+def write_instruction(out: Variables, statement: Instr) -> Value | None:
+    """Returns the scalar that the instruction gives, if any."""
+    form, name = statement.op, statement.op.name
+    if form in (LOAD, STORE):
+        return _write_element_access(out, statement)
+    if not form.in_ir or "counts" in statement.operands:
+        raise out.refusal(
+            f"PTO IR has no operation for this {'form of ' * (form.in_ir or 'index' in statement.operands)}`{name}`",
+            "only the C++ library has it; build it from other instructions",
+        )
+    call = nominal(form, out.census.flow.program.target, statement.attrs, statement.types())
+    given = {o: _operand(out, statement, o, call) for o in form.operands if o.name in statement.operands}
+    ins = {o.name: value for o, value in given.items() if not (o.is_destination or o.in_outs)}
+    outs = [value for o, value in given.items() if o.is_destination] + [v for o, v in given.items() if o.in_outs]
+    attrs = _attributes(statement, call, out)
+    axis, marker = attrs.pop("axis", None), ""
+    if "exhausted" in attrs:
+        attrs.pop("no_tmp", None)
+        marker = "" if "tmp" in ins else " no_tmp"
+        outs.append(out.pure(_COUNTS_TYPE, f"arith.constant dense<0> : {_COUNTS_TYPE}", name="counts"))
+    spelled = {attr: _attribute(attr, attrs[attr.name]) for attr in form.attrs if attr.name in attrs}
+    inside = [text for attr, text in spelled.items() if attr.inside_ins and (name != "tcolsum" or "tmp" in ins)]
+    head = [f"pto.{name} ins(", *_sources(name, ins, marker + _braces(inside), axis), ")"]
+    if form.returns_scalar:
+        return out.value(out.effect(*head, f" outs : {call.dtype.ir}"), call.dtype)
+    after = _braces([text for text in spelled.values() if text not in inside])
+    out.effect(*head, *([" outs(", *_typed(outs), ")"] if outs else []), after)
+    return None

@@ -1,0 +1,159 @@
+"""Writes one core's end of the queues between a cube and its vector cores."""
+
+from __future__ import annotations
+
+from ptoasm.machine.dtypes import F32, I32
+from ptoasm.machine.targets import A3, CoreKind, Space
+from ptoasm.machine.tiles import Layout, TileType
+from ptoasm.program.nodes import Act, Effect, Expr, tile_type
+from ptoasm.program.validate import name_of
+from ptoasm.text.ir.write.builder import Piece, Value
+from ptoasm.text.ir.write.memory import Pointer, Tensor, Tile, View
+from ptoasm.text.ir.write.variables import Variables
+
+# Each direction's name, with the core that receives and the space of its ring, in the order of their bits.
+_WAYS = (("c2v", CoreKind.VECTOR, Space.VEC), ("v2c", CoreKind.CUBE, Space.MAT))
+# The fixpipe's conversions by the accumulator's type and the popped tile's: without a scale, and with one.
+_CONVERSIONS = {"f32 f16": "f32_f16", "f32 bf16": "f32_bf16"}
+_SCALED_CONVERSIONS = {
+    "i32 i8": "req8",
+    "i32 ui8": "req8",
+    "i32 f16": "deqf16",
+    "i32 bf16": "qs322bf16_pre",
+    "f32 i8": "qf322b8_pre",
+    "f32 ui8": "qf322b8_pre",
+    "f32 f16": "qf322f16_pre",
+    "f32 bf16": "qf322bf16_pre",
+    "f32 hif8": "qf322hif8_pre",
+    "f32 f8E4M3FN": "qf322fp8_pre",
+}
+
+
+class Queues:
+    """`peer` is the name of the other half's function."""
+
+    def __init__(self, out: Variables, core: CoreKind, peer: str | None) -> None:
+        self.out, self.core, self.peer = out, core, peer
+        self.own, self.other = ("aic", "aiv") if core is CoreKind.CUBE else ("aiv", "aic")
+        self.slot_views: dict[int, Tensor] = {}
+        self.popped_slots: dict[int, Value] = {}
+
+    def write(self, effect: Effect) -> None:
+        if self.peer is None:
+            raise self.out.refusal(
+                "a queue joins a cube and a vector half, and this kernel has only one",
+                "put the two ends in `section cube` and `section vector`",
+            )
+        getattr(self, f"_{effect.act}")(effect)
+
+    def _uses(self, init: Effect, act: Act) -> list[Expr]:
+        effects = (s for s in self.out.census.flow.statements if type(s) is Effect and s.act is act and s.args)
+        return [effect.args[0] for effect in effects if effect.attrs["queue"] == init.attrs["queue"]]
+
+    def _epilogue(self, init: Effect) -> str:
+        """What the fixpipe does to an accumulator on its way into the queue."""
+        pushed, popped = (
+            next((use.type for use in self._uses(init, act) if getattr(use.type, "space", None) is space), None)
+            for act, space in ((Act.PUSH, Space.ACC), (Act.POP, Space.VEC))
+        )
+        if not (isinstance(pushed, TileType) and isinstance(popped, TileType)):
+            return ""
+        types, scales = f"{pushed.dtype} {popped.dtype}", self._uses(init, Act.SET_QUANT)
+        quant = (_SCALED_CONVERSIONS if scales else _CONVERSIONS).get(types, "no_convert")
+        if quant == "no_convert" and (scales or pushed.dtype is not popped.dtype):
+            raise self.out.refusal(f"a queue cannot turn {pushed.dtype} into {popped.dtype} in this way on a chip")
+        if quant == "no_convert" and not init.attrs["relu"]:
+            return ""
+        quant += "" if not scales else "_vec" if isinstance(scales[0].type, TileType) else "_scalar"
+        layout = popped.layout if popped.layout in (Layout.DN, Layout.NZ) else Layout.ND
+        words = f"layout = nz2{layout}, quant = {quant}, relu = {'normal_relu' if init.attrs['relu'] else 'no_relu'}"
+        return f", acc_push_epilogue = #pto.acc_push_epilogue<{words}>"
+
+    def _local_ring(self, effect: Effect, bit: int, slots: int) -> Value:
+        out, (way, receiver, space) = self.out, _WAYS[bit]
+        if not effect.attrs["directions"] >> bit & 1:
+            return out.constant(0, I32)
+        name = f'name = "{way}_{effect.attrs["queue"]}"'
+        if receiver is not self.core:
+            return out.pure(I32, f"pto.import_reserved_buffer {{{name}, peer_func = @{self.peer}}} -> i32", name=way)
+        if (base := out.scalar(effect.args[bit]).constant) is None:
+            raise out.refusal("PTO IR needs the address of a queue's slots as a constant")
+        place = f"size = {slots * effect.attrs['slot_size']}, location = #pto.address_space<{space}>"
+        return out.pure(I32, f"pto.reserve_buffer {{{name}, {place}, auto = false, base = {base}}} -> i32", name=way)
+
+    def _init_queue(self, effect: Effect) -> None:
+        out, attrs = self.out, effect.attrs
+        on_a3, ring = out.census.flow.program.target is A3, out.evaluate(effect.args[2]) if effect.args[2:] else None
+        head = f"id = {attrs['queue']}, dir_mask = {attrs['directions']}, slot_size = {attrs['slot_size']}"
+        head += f", slot_num = {attrs['slots']}"
+        operands: list[Piece] = []
+        takes_tiles = any(isinstance(use.type, TileType) for use in self._uses(effect, Act.PUSH))
+        if type(ring) is View and not takes_tiles:
+            start = out.element(ring, [out.constant(0)] * len(ring.sizes))
+            tensor = self.slot_views[attrs["queue"]] = ring.whole._replace(pointer=start, sizes=ring.sizes)
+            view = out.tensor_view(tensor, name_of(effect.args[2]), static=True)
+            operands = ["gm_slot_tensor = ", view, f" : {view.type_text}"]
+        else:
+            if on_a3:
+                if ring is None:
+                    raise out.refusal("on a3 a queue passes through global memory", "give it a `ring` there")
+                start = ring if type(ring) is Pointer else out.element(ring, [out.constant(0)] * len(ring.sizes))
+                operands = ["gm_slot_buffer = ", pointer := out.pointer(start), f" : {pointer.type_text}, "]
+                head += f", local_slot_num = {attrs['local_slots']}"
+            down, up = (self._local_ring(effect, bit, attrs["local_slots" if on_a3 else "slots"]) for bit in (0, 1))
+            operands += ["c2v_consumer_buf = ", down, " : i32, v2c_consumer_buf = ", up, " : i32"]
+        if epilogue := self._epilogue(effect):
+            head += f", nosplit = true{epilogue}"
+        out.effect(f"pto.{self.own}_initialize_pipe {{{head}}} (", *operands, ")")
+
+    @staticmethod
+    def _use(effect: Effect) -> str:
+        return f" {{id = {effect.attrs['queue']}, split = {effect.attrs['split']}}}"
+
+    def _take_slot(self, name: str, effect: Effect) -> Value:
+        out, tensor = self.out, self.slot_views.get(effect.attrs["queue"])
+        assert effect.var
+        if tensor is None:
+            raise out.refusal("a queue of views needs its ring as a view of global memory")
+        text = out.tensor_type(tensor, static=True)
+        slot = out.value(out.effect(f"pto.{name}_{self.other}{self._use(effect)} -> {text}"), text, effect.var.name)
+        out.meanings[effect.var] = out.whole(tensor._replace(pointer=None, handle=slot))
+        return slot
+
+    def _claim(self, effect: Effect) -> None:
+        self._take_slot("talloc_to", effect)
+
+    def _push(self, effect: Effect) -> None:
+        out, (entry,) = self.out, effect.args
+        value = (
+            out.handle(entry) if isinstance(entry.type, TileType) else out.tensor_view(out.evaluate(entry).whole, "")
+        )
+        out.effect(f"pto.tpush_to_{self.other}(", value, f" : {value.type_text}){self._use(effect)}")
+
+    def _pop(self, effect: Effect) -> None:
+        out = self.out
+        if not effect.args:
+            self.popped_slots[effect.attrs["queue"]] = self._take_slot("tpop_from", effect)
+            return
+        entry, *given = effect.args
+        kind = tile_type(entry)
+        rows, cols = out.valid_sizes(kind, *given)
+        is_open = bool(given or out.census.flow.roots(entry) & out.census.resized)
+        sizes: list[Piece] = ["(", (rows, cols), ")"] if is_open else []
+        valid = (None, None) if is_open else (rows.constant, cols.constant)
+        text = out.tile_type(kind._replace(valid_rows=valid[0], valid_cols=valid[1]))
+        pop = out.effect(f"pto.tpop_from_{self.other}", *sizes, f"{self._use(effect)} -> {text}")
+        popped = Tile(kind, None, rows, cols, handle=out.value(pop, text, name_of(entry)))
+        out.change(entry, lambda _: popped)
+
+    def _free(self, effect: Effect) -> None:
+        slot = self.popped_slots.get(effect.attrs["queue"])
+        entry: list[Piece] = ["(", slot, f" : {slot.type_text})"] if slot else []
+        self.out.effect(f"pto.tfree_from_{self.other}", *entry, self._use(effect))
+
+    def _set_quant(self, effect: Effect) -> None:
+        (scale,) = effect.args
+        is_tile = isinstance(scale.type, TileType)
+        value = self.out.handle(scale) if is_tile else self.out.scalar(scale, F32)
+        name = f"pto.set_quant_{'vector' if is_tile else 'scalar'}("
+        self.out.effect(name, value, f" : {value.type_text}) {{id = {effect.attrs['queue']}}}")

@@ -1,0 +1,132 @@
+"""How a program uses its variables, as far as writing it in single-assignment form depends on that."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from enum import IntEnum, auto
+
+from ptoasm.analysis.dependence import Flow
+from ptoasm.machine.tiles import TileType
+from ptoasm.program.nodes import Act, Alloc, Apply, Const, Effect, Expr, Instr, Let, Scope, Stmt, Var, tile_type, walk
+
+_TILE_VIEWS = ("subview", "reshape")
+
+
+class Static(IntEnum):
+    """Which valid sizes of a tile go into its type. The official compiler refuses static sizes that differ between
+    operands, though the chip takes them, and for a few instructions it takes no others."""
+
+    WHOLE = auto()
+    NONE = auto()
+    KNOWN = auto()
+
+
+def _fits_by_valid_sizes(statement: Instr) -> bool:
+    """Whether it is a product whose tiles' shapes do not chain. Where a valid size is open, the shape counts."""
+    if not statement.op.name.startswith(("tmatmul", "tgemv")):
+        return False
+    a, b, dst = (tile_type(statement.operands[name]) for name in ("a", "b", "dst"))
+    return (a.rows, a.cols, b.cols) != (dst.rows, b.rows, dst.cols)
+
+
+class Census:
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        self.assignments = Counter(statement.var for statement in flow.statements if statement.var)
+        self.order = {var: number for number, var in enumerate(self.assignments)}
+        changes = [(s.act, s.changed) for s in flow.statements if type(s) is Effect and s.changed is not None]
+        self.changed = {root for _, tile in changes for root in flow.roots(tile)}
+        self.resized = {root for act, tile in changes if act is Act.SET_VALIDSHAPE for root in flow.roots(tile)}
+        self.allocs = {statement.var: statement for statement in flow.statements if type(statement) is Alloc}
+        # Each MX scale tile's data tile.
+        self.scaled = {
+            s.args[1]: s.args[0] for s in flow.statements if type(s) is Effect and s.act is Act.TGET_SCALE_ADDR
+        }
+        # Tiles whose bytes go by several names in the IR. None of those is kept while another is in use, because a
+        # name that outlives a write under another reads as an overlap.
+        self.shared: set[Var] = set()
+        # The variables that are given one tile after another.
+        self.copies: set[Var] = set()
+        # The variables that are a view of a tile or another name for it.
+        self.derived: set[Var] = set()
+        self._assigned: dict[Stmt, dict[Var, bool]] = {}
+        self._static: dict[Var, Static] = {}
+        for statement in flow.statements:
+            if type(statement) is Instr:
+                self._note_sizes(statement)
+            for expression in statement.inputs():
+                self._note(expression)
+            if type(statement) is Let and isinstance(statement.var.type, TileType):
+                self.derived.add(statement.var)
+                if self.assignments[statement.var] > 1:
+                    self.shared |= flow.roots(statement.var)
+                    if getattr(statement.value, "op", "") not in _TILE_VIEWS:
+                        self.copies.add(statement.var)
+        # Subviews whose valid sizes never change. The compiler wants such sizes in the type, so no loop may hide them.
+        self.same_sized = self._find_same_sized() - {tile for _, tile in changes}
+        # Those of the copies that can be a number which picks one of these tiles, and so see every change to it.
+        self.choices = self._find_choices()
+        self.copies -= self.choices.keys()
+        self.changed.update(*self.choices.values())
+
+    def _find_same_sized(self) -> set[Var]:
+        sizes: dict[Var, set[tuple[int, ...]]] = defaultdict(set)
+        for let in self.flow.statements:
+            if type(let) is Let and let.var in self.derived:
+                valid = let.value.args[3:] if type(let.value) is Apply and let.value.op == "subview" else ()
+                sizes[let.var].add(tuple(size.value for size in valid if type(size) is Const))
+        return {var for var, (first, *others) in sizes.items() if len(first) == 2 and not others}
+
+    def _find_choices(self) -> dict[Var, tuple[Var, ...]]:
+        flow = self.flow
+        lets = (s for s in flow.statements if type(s) is Let and getattr(s.value, "op", "") in _TILE_VIEWS)
+        nested = walk(s for s in flow.statements if type(s) is not Scope and s.bodies()) if self.copies else ()
+        unfit = {root for let in lets for root in flow.roots(let.var)} | {s.var for s in nested if type(s) is Alloc}
+        choices = {}
+        for var in self.copies:
+            tiles = sorted(flow.roots(var) & self.allocs.keys(), key=self.order.__getitem__)
+            if self.changed.intersection(tiles) and unfit.isdisjoint(tiles) and self.order[tiles[-1]] < self.order[var]:
+                choices[var] = tuple(tiles)
+        return choices
+
+    def _note(self, expression: Expr) -> None:
+        if type(expression) is Apply:
+            if isinstance(expression.type, TileType):
+                roots = self.flow.roots(expression)
+                self.shared |= roots & self.changed if expression.op == "subview" else roots
+            for arg in expression.args:
+                self._note(arg)
+
+    def _note_sizes(self, statement: Instr) -> None:
+        operands = (operand for operand in statement.op.operands if operand.name in statement.operands)
+        tiles = {o: tile for o in operands if isinstance((tile := statement.operands[o.name]).type, TileType)}
+        alike = [tile for operand, tile in tiles.items() if operand.aligned or operand.name == "dst"]
+        if statement.op.name == "tquant.mx" or _fits_by_valid_sizes(statement):
+            self._static.update({root: Static.KNOWN for tile in tiles.values() for root in self.flow.roots(tile)})
+        elif statement.op.result and len({tile_type(tile)[2:4] for tile in alike}) > 1:
+            for root in set().union(*map(self.flow.roots, alike)):
+                self._static.setdefault(root, Static.NONE)
+
+    def static(self, tile: Expr) -> Static:
+        return max((self._static.get(root, Static.WHOLE) for root in self.flow.roots(tile)), default=Static.WHOLE)
+
+    def stale_after(self, changed: Expr) -> set[Var]:
+        """The variables that hold a copy of a tile, which changing it in place makes out of date."""
+        roots = self.flow.roots(changed)
+        copies = {other for other in self.copies if self.flow.roots(other) & roots}
+        return (copies | roots if changed in copies else copies) - {changed}
+
+    def assigned(self, statement: Stmt) -> dict[Var, bool]:
+        """What a statement may change, each with whether more than a tile's valid region is at stake."""
+        if statement not in self._assigned:
+            found = self._assigned[statement] = {statement.var: True} if statement.var else {}
+            if type(statement) is Effect and (tile := statement.changed) and isinstance(tile.type, TileType):
+                touched = self.flow.roots(tile) | ({tile} if type(tile) is Var else set())
+                stale = self.stale_after(tile)
+                for var in sorted(touched | stale, key=self.order.__getitem__):
+                    if isinstance(var.type, TileType):
+                        found[var] = var in stale or statement.act is not Act.SET_VALIDSHAPE
+            for inner in (inner for body in statement.bodies() for inner in body):
+                for var, is_whole in self.assigned(inner).items():
+                    found[var] = is_whole or found.get(var, False)
+        return self._assigned[statement]

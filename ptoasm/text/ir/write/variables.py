@@ -1,0 +1,336 @@
+"""What each variable of a program stands for at the statement being printed, and the value of an expression."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ptoasm.machine.dtypes import I64, INDEX, DType
+from ptoasm.machine.tiles import TileType, grid_of
+from ptoasm.program.nodes import (
+    CORE_IDENTITY,
+    Apply,
+    ArrayType,
+    Binding,
+    Const,
+    Expr,
+    PointerType,
+    Var,
+    ViewType,
+    tile_type,
+)
+from ptoasm.program.scalars import OPERATIONS
+from ptoasm.program.validate import name_of
+from ptoasm.source.diagnostics import PtoError, error
+from ptoasm.text.ir.write.builder import Unspeakable, Value
+from ptoasm.text.ir.write.memory import Memory, Pick, Pointer, Row, Tensor, Tile, Unlike, View, combine, lost
+from ptoasm.text.ir.write.tile_usage import Census
+
+
+def _cells(kind: Any) -> tuple[int, DType]:
+    """How many scalars a local array holds, and their type there."""
+    if isinstance(kind, ArrayType):
+        inner, dtype = _cells(kind.element)
+        return kind.length * inner, dtype
+    return 1, I64 if kind is INDEX else kind
+
+
+class Variables(Memory):
+    def __init__(self, census: Census, aliases: dict[TileType, str]) -> None:
+        super().__init__(aliases)
+        self.census = census
+        # For a variable that an earlier trip of a loop may have given its first value: a function, see `shaped`.
+        self.meanings: dict[Var, Any] = {}
+        # The IR's latest names for shared tiles, each with the tiles that it may stand for.
+        self.recent: dict[Tile, tuple[Value, set[Var]]] = {}
+
+    def refusal(self, message: str, help: str | None = None) -> PtoError:
+        return error("unsupported", message, self.span, help)
+
+    def meaning(self, var: Var) -> Any:
+        meaning = self.meanings.get(var)
+        if meaning is not None and not callable(meaning):
+            return meaning
+        if not isinstance(var.type, DType):
+            raise error("value", f"`{var.name}` has no value here", self.span)
+        return self.shaped(meaning, self.constant(0, var.type))
+
+    def shaped(self, meaning: Any, like: Any) -> Any:
+        """A variable's meaning; where it has none yet, any description that is made `like` this one."""
+        if meaning is None:
+            return combine(self._placeholder, like)
+        return meaning(like) if callable(meaning) else meaning
+
+    def _placeholder(self, like: Value) -> Value:
+        if like.is_outermost:
+            return like
+        if isinstance(like.type, DType):
+            return self.constant(0, like.type)
+        return Unspeakable(like.type, self.refusal("PTO IR cannot carry what is made in here to its later uses"))
+
+    def scalar(self, expression: Expr, to: DType | None = None) -> Value:
+        value: Value = self.evaluate(expression)
+        return self.cast(value, to) if to else value
+
+    def indices(self, expressions: Any) -> tuple[Value, ...]:
+        return tuple(self.scalar(expression, INDEX) for expression in expressions)
+
+    def evaluate(self, expression: Expr) -> Any:
+        return self._read(self.reference(expression))
+
+    def reference(self, expression: Expr) -> Any:
+        """As `evaluate`, but a tile that may still change stays its variable."""
+        if isinstance(expression, Const):
+            return self.constant(expression.value, expression.type)
+        if isinstance(expression, Var):
+            meaning = self.meaning(expression)
+            is_changing = type(meaning) is Tile and self.census.flow.roots(expression) & self.census.changed
+            return expression if is_changing and self.census.assignments[expression] == 1 else meaning
+        if expression.op in OPERATIONS and isinstance(expression.type, DType):
+            return self.compute(expression.op, *map(self.scalar, expression.args), to=expression.type)
+        if expression.op in CORE_IDENTITY:
+            value = self.pure(I64, f"pto.get_{expression.op}", name=expression.op)
+            value.is_never_negative = True
+            return self.cast(value, expression.type)  # type: ignore[arg-type]
+        return getattr(self, f"_{expression.op}")(expression, *expression.args)
+
+    def held_by(self, var: Var, expression: Expr) -> Any:
+        """What a variable means once it is given an expression."""
+        if tiles := self.census.choices.get(var):
+            return Pick(self._number(self.reference(expression), tiles), tiles)
+        return self.reference(expression) if self.census.assignments[var] == 1 else self.evaluate(expression)
+
+    def _number(self, reference: Any, tiles: tuple[Var, ...]) -> Value:
+        if type(reference) is Pick:
+            return self.choose(reference.selector, [self._number(option, tiles) for option in reference.options])
+        if type(reference) is not Var:
+            raise self.refusal("PTO IR cannot follow this tile from one variable to the next")
+        return self.constant(tiles.index(reference))
+
+    def _read(self, reference: Any) -> Any:
+        if type(reference) is Var:
+            return self._read(self.meaning(reference))
+        if type(reference) is not Pick:
+            return reference
+        try:
+            return combine(lambda *each: self.choose(reference.selector, each), *map(self._read, reference.options))
+        except Unlike:
+            raise self.refusal("PTO IR cannot choose at run time between things that are made so differently") from None
+
+    # Tiles
+
+    def named(self, var: Var, tile: Any) -> Any:
+        """Gives a tile that has just been made or changed the name under which the IR uses it from here on."""
+        if type(tile) is not Tile or tile.handle or tile.address is None or tile.parent:
+            return tile
+        if var in self.census.shared or var in self.census.derived:
+            return tile
+        return tile._replace(handle=self._allocate(tile, var))
+
+    def _allocate(self, tile: Tile, origin: Expr) -> Value:
+        allocs = (self.census.allocs.get(root) for root in self.census.flow.roots(origin))
+        is_subview = any(alloc and alloc.binding is Binding.SUBVIEW for alloc in allocs)
+        return self.allocate(tile, name_of(origin), self.census.static(origin), is_subview=is_subview)
+
+    def handle(self, expression: Expr, tile: Tile | None = None) -> Value:
+        tile = tile or self.evaluate(expression)
+        assert tile
+        if tile.handle:
+            return tile.handle
+        if tile.parent:
+            return self.subview(tile, self.handle(expression, tile.parent), name_of(expression))
+        if tile.address is None:
+            raise self.refusal(f"PTO IR cannot carry the popped tile `{name_of(expression)}` out of its loop or branch")
+        if tile not in self.recent:
+            roots = self.census.flow.roots(expression)
+            self.recent = {other: entry for other, entry in self.recent.items() if not entry[1] & roots}
+            self.recent[tile] = self._allocate(tile, expression), roots
+        return self.recent[tile][0]
+
+    def change(self, expression: Expr, altered: Callable[[Tile], Tile]) -> None:
+        """Changes a tile in place."""
+        is_itself = type(expression) is Var and type(self.meaning(expression)) is Tile
+        self._change(expression if is_itself else self.reference(expression), altered)
+        for other in self.census.stale_after(expression):
+            if type(tile := self.meanings.get(other)) is Tile:
+                failure = self.refusal(f"PTO IR cannot show this change in `{other.name}`, which is the same tile")
+                self.meanings[other] = lost(tile, failure)
+
+    def _change(self, reference: Any, altered: Callable[[Tile], Tile]) -> None:
+        if type(reference) is Var:
+            self.meanings[reference] = self.named(reference, altered(self._read(reference)))
+        elif type(reference) is Pick:
+            for number, option in enumerate(reference.options):
+                self._change(option, partial(self._perhaps, self.is_option(reference.selector, number), altered))
+        else:
+            raise self.refusal("PTO IR cannot change a tile that is reached in this way")
+
+    def _perhaps(self, condition: Value, altered: Callable[[Tile], Tile], tile: Tile) -> Tile:
+        if tile.address is None:
+            raise self.refusal("PTO IR cannot choose at run time between popped tiles")
+        return combine(partial(self.select, condition), altered(tile), tile)  # type: ignore[no-any-return]
+
+    def resize(self, tile: Tile, rows: Value, cols: Value) -> Tile:
+        if tile.address is None and tile.handle:
+            self.effect("pto.set_validshape ", (tile.handle, rows, cols), f" : {tile.handle.type_text}")
+            return tile._replace(rows=rows, cols=cols)
+        return tile if (rows, cols) == (tile.rows, tile.cols) else tile._replace(rows=rows, cols=cols, handle=None)
+
+    def move(self, tile: Tile, address: Value) -> Tile:
+        if tile.parent:
+            return tile._replace(parent=self.move(tile.parent, address), corner=(self.constant(0),) * 2)
+        return tile if address is tile.address else tile._replace(address=address, handle=None)
+
+    def address(self, tile: Tile) -> Value:
+        if tile.parent is None:
+            if tile.address is None:
+                raise self.refusal("PTO IR has no way to tell the address of a popped tile")
+            return tile.address
+        kind, address = tile.parent.kind, self.address(tile.parent)
+        grid = grid_of(kind, tile.parent.rows.constant or kind.rows, tile.parent.cols.constant or kind.cols)
+        steps = (grid.height, grid.cell_down, grid.down), (grid.width, grid.cell_across, grid.across)
+        for at, (cell, between, within) in zip(tile.corner, steps):
+            for op, step in (("div", between), ("rem", within)):
+                count = self.compute(op, at, self.constant(cell))
+                address = self.compute(
+                    "add", address, self.compute("mul", count, self.constant(step * kind.dtype.size))
+                )
+        return address
+
+    def valid_sizes(self, kind: TileType, rows: Expr | None = None, cols: Expr | None = None) -> tuple[Value, Value]:
+        """Those that are given, and else those of the type."""
+        sides = (rows, kind.valid_rows, kind.rows), (cols, kind.valid_cols, kind.cols)
+        down, across = (
+            self.scalar(given, INDEX) if given else self.constant(side if valid is None else valid)
+            for given, valid, side in sides
+        )
+        return down, across
+
+    def _subview(self, node: Apply, whole: Expr, *numbers: Expr) -> Tile:
+        parent: Tile = self.evaluate(whole)
+        *corner, rows, cols = self.indices(numbers)
+        if parent.parent:
+            parent, corner = parent.parent, [self.compute("add", a, b) for a, b in zip(parent.corner, corner)]
+        return Tile(tile_type(node), None, rows, cols, parent, tuple(corner))
+
+    def _reshape(self, node: Apply, whole: Expr, *valid: Expr) -> Tile:
+        source: Tile = self.evaluate(whole)
+        kind = tile_type(node)
+        if not valid and kind == source.kind:
+            return source
+        follows = not valid and (kind.rows, kind.cols, None) == (source.kind.rows, source.kind.cols, kind.valid_rows)
+        rows, cols = (source.rows, source.cols) if follows else self.valid_sizes(kind, *valid)
+        if (source.parent or source).address:
+            return Tile(kind, self.address(source), rows, cols)
+        is_static = (
+            None not in (rows.constant, cols.constant) and not self.census.flow.roots(node) & self.census.resized
+        )
+        sizes = (rows.constant, cols.constant) if is_static else (None, None)
+        text, handle = self.tile_type(kind._replace(valid_rows=sizes[0], valid_cols=sizes[1])), self.handle(whole)
+        view = self.value(self.add("pto.treshape ", handle, f" : {handle.type_text} -> {text}"), text, name_of(whole))
+        tile = Tile(kind, None, rows, cols, handle=view)
+        return tile if is_static else self.resize(tile, rows, cols)
+
+    def _valid_rows(self, node: Apply, tile: Expr) -> Any:
+        return self.evaluate(tile).rows
+
+    def _valid_cols(self, node: Apply, tile: Expr) -> Any:
+        return self.evaluate(tile).cols
+
+    def _address(self, node: Apply, tile: Expr) -> Value:
+        return self.cast(self.address(self.evaluate(tile)), node.type)  # type: ignore[arg-type]
+
+    def _select(self, node: Apply, condition: Expr, chosen: Expr, otherwise: Expr) -> Any:
+        return self._pick(self.scalar(condition), (self.reference(otherwise), self.reference(chosen)))
+
+    @staticmethod
+    def _pick(selector: Value, options: tuple[Any, ...]) -> Any:
+        is_known = selector.constant is not None and 0 <= selector.constant < len(options)
+        return options[selector.constant] if is_known else Pick(selector, options)
+
+    # Arrays
+
+    def _array(self, node: Apply, *elements: Expr) -> Any:
+        if isinstance(elements[0].type, TileType):
+            return tuple(map(self.reference, elements))
+        count, dtype = _cells(node.type)
+        text = f"!pto.local_array<{count}x{dtype.ir}>"
+        array = self.value(self.add(f"pto.declare_local_array -> {text}"), text)
+        pending, position = list(reversed(elements)), 0
+        while pending:
+            if type(element := pending.pop()) is Apply and element.op == "array":
+                pending += reversed(element.args)
+            else:
+                self.set_cell(Row(array, self.constant(position)), element)
+                position += 1
+        return Row(array, self.constant(0))
+
+    def cell(self, array: Expr, position: Expr) -> Row:
+        assert isinstance(array.type, ArrayType)
+        row: Row = self.evaluate(array)
+        offset = self.compute("mul", self.scalar(position, INDEX), self.constant(_cells(array.type.element)[0]))
+        return row._replace(start=self.compute("add", row.start, offset))
+
+    def set_cell(self, cell: Row, expression: Expr) -> None:
+        value = self.scalar(expression, _cells(expression.type)[1])
+        self.effect(
+            "pto.local_array_set ",
+            cell.array,
+            "[",
+            cell.start,
+            "], ",
+            value,
+            f" : {cell.array.type}, {value.type_text}",
+        )
+
+    def _element(self, node: Apply, array: Expr, position: Expr) -> Any:
+        if isinstance(node.type, TileType):
+            return self._pick(self.scalar(position, INDEX), self.reference(array))
+        cell = self.cell(array, position)
+        if not isinstance(node.type, DType):
+            return cell
+        dtype = _cells(node.type)[1]
+        get = self.add("pto.local_array_get ", cell.array, "[", cell.start, f"] : {cell.array.type} -> {dtype.ir}")
+        return self.cast(self.value(get, dtype), node.type)
+
+    # Global memory
+
+    def _addptr(self, node: Apply, base: Expr, count: Expr) -> Pointer:
+        assert isinstance(node.type, PointerType)
+        pointer: Pointer = self.evaluate(base)
+        if pointer.dtype.size != node.type.dtype.size and pointer.offset.constant != 0:
+            pointer = Pointer(self.pointer(pointer), self.constant(0), pointer.dtype)
+        return Pointer(pointer.base, self.compute("add", pointer.offset, self.scalar(count, INDEX)), node.type.dtype)
+
+    def _length(self, node: Apply, pointer: Expr) -> Value:
+        (buffer,) = self.census.flow.roots(pointer)
+        return self.lengths[buffer]
+
+    def _view(self, node: Apply, base: Expr, *sides: Expr) -> View:
+        assert isinstance(node.type, ViewType)
+        sizes, strides = self.indices(sides[: node.type.rank]), self.indices(sides[node.type.rank :])
+        tensor = Tensor(self.evaluate(base), sizes, strides, node.layout, node.type.dtype)
+        # Made here, it serves every later use.
+        self.tensor_view(tensor, name_of(base))
+        return self.whole(tensor)
+
+    def _partition(self, node: Apply, whole: Expr, *numbers: Expr) -> View:
+        view: View = self.evaluate(whole)
+        rank = len(view.sizes)
+        offsets = (self.compute("add", a, b) for a, b in zip(view.offsets, self.indices(numbers[:rank])))
+        return View(view.whole, tuple(offsets), self.indices(numbers[rank:]))
+
+    def _at(self, node: Apply, whole: Expr, *numbers: Expr) -> Pointer:
+        base, indices = self.evaluate(whole), self.indices(numbers)
+        if type(base) is Pointer:
+            return base._replace(offset=self.compute("add", base.offset, indices[0]))
+        if base.whole.pointer is None:
+            raise self.refusal("PTO IR cannot reach single elements of a queue's slot")
+        return self.element(base, indices)
+
+    def _dim(self, node: Apply, view: Expr, axis: Expr) -> Any:
+        return self._read(self._pick(self.scalar(axis, INDEX), self.evaluate(view).sizes))
+
+    def _stride(self, node: Apply, view: Expr, axis: Expr) -> Any:
+        return self._read(self._pick(self.scalar(axis, INDEX), self.evaluate(view).whole.strides))
