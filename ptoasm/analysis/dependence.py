@@ -6,28 +6,22 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
+from ptoasm.isa.effects.queues import CLAIM, POP
 from ptoasm.isa.entry import Role
 from ptoasm.machine.dtypes import DType, Shared
-from ptoasm.program.nodes import (
-    Act,
-    Alloc,
-    Apply,
-    Argument,
+from ptoasm.program.expressions import (
+    Choose,
     Const,
-    Effect,
     Expr,
-    For,
-    If,
-    Instr,
-    Let,
-    Program,
-    Stmt,
+    Identity,
+    MakeArray,
+    MakeView,
+    Partition,
     Var,
-    While,
-    variables,
-    walk,
 )
-from ptoasm.program.scalars import risky_operands
+from ptoasm.program.kernel import Argument, Program
+from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Stmt, While
+from ptoasm.program.traversal import is_effect, risky_operands, subexpressions, variables, walk
 
 # Origins are bits of a mask. Each scalar argument and each buffer that scalars are loaded from has one more.
 BLOCK = 1
@@ -56,7 +50,7 @@ class Flow(Shared):
         """The allocated tiles, arrays or buffer arguments whose memory an expression may refer to."""
         if type(expression) is Var:
             return self._roots[expression]
-        if type(expression) is not Apply or isinstance(expression.type, DType):
+        if isinstance(expression.type, DType):
             return set()
         return set().union(*(self.roots(arg) for arg in expression.args if not isinstance(arg.type, DType)))
 
@@ -70,11 +64,11 @@ class Flow(Shared):
                 self._roots[statement.var].add(statement.var)
             elif type(statement) is Let and not isinstance(statement.var.type, DType):
                 copies.append((statement.var, statement.value))
-                if type(statement.value) is Apply and statement.value.op == "array":
+                if type(statement.value) is MakeArray:
                     self._roots[statement.var].add(statement.var)
-            elif type(statement) is Effect and statement.act is Act.INIT_QUEUE:
-                rings += statement.args[2:]
-            elif type(statement) is Effect and statement.var and statement.act in (Act.CLAIM, Act.POP):
+            elif type(statement) is Effect and "ring" in statement.operands:
+                rings.append(statement.operands["ring"])
+            elif is_effect(statement, CLAIM, POP) and statement.var:
                 copies += [(statement.var, ring) for ring in rings]
         growing = True
         while growing:
@@ -180,8 +174,8 @@ class Flow(Shared):
             return self._risks(statement) | self.origins(
                 operands[o.name] for o in statement.op.operands if o.name in operands and o.role is not Role.SCALAR
             )
-        if type(statement) is Effect and statement.act in (Act.PRINT, Act.SET_QUANT, Act.SET_ELEMENT):
-            return self._risks(statement) | self.origins(statement.args[1:2])
+        if type(statement) is Effect:
+            return self._risks(statement) | self.origins(statement.steering_inputs())
         return self.origins(statement.inputs())
 
     def _risks(self, statement: Stmt) -> int:
@@ -226,8 +220,10 @@ def _origins(expressions: Iterable[Expr], masks: dict[Var, int]) -> int:
     for expression in expressions:
         if type(expression) is Var:
             mask |= masks.get(expression, 0)
-        elif type(expression) is Apply:
-            mask |= _origins(expression.args, masks) | _IDENTITY.get(expression.op, 0)
+        elif type(expression) is Identity:
+            mask |= _IDENTITY.get(expression.word, 0)
+        elif expression.args:
+            mask |= _origins(expression.args, masks)
     return mask
 
 
@@ -240,15 +236,14 @@ def is_early(loop: For | While, counter: int, trips: int) -> bool:
 
 def sizes_in(expressions: Iterable[Expr]) -> Iterator[Expr]:
     """The sizes and strides of the views that the expressions make, and what chooses between two views."""
-    for expression in expressions:
-        if type(expression) is Apply:
-            if expression.op == "view":
-                yield from expression.args[1:]
-            elif expression.op == "partition":
-                yield from expression.args[1 + len(expression.args) // 2 :]
-            elif expression.op == "select" and not isinstance(expression.type, DType):
-                yield expression.args[0]
-            yield from sizes_in(expression.args)
+    for node in subexpressions(expressions):
+        match node:
+            case MakeView():
+                yield from (*node.sizes, *node.strides)
+            case Partition():
+                yield from node.sizes
+            case Choose():
+                yield node.condition
 
 
 def needed_by(flow: Flow, kept: set[Stmt], noted: Mapping[Stmt, Sequence[Expr]]) -> set[Stmt]:

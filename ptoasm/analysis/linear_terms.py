@@ -10,8 +10,9 @@ from math import gcd
 from typing import NamedTuple
 
 from ptoasm.analysis.ranges import Bounds, Range, is_wide
-from ptoasm.program.nodes import CORE_IDENTITY, Apply, Const, Expr, Var, variables
-from ptoasm.program.scalars import OPERATIONS, index
+from ptoasm.machine.dtypes import INDEX
+from ptoasm.program.expressions import Apply, Const, Expr, Identity, Var, index
+from ptoasm.program.traversal import variables
 
 
 @dataclass(eq=False)
@@ -114,34 +115,36 @@ class Scalars:
             return self.held(node, time).term
         if type(node) is Const and node.type.is_integer:
             return Term(int(node.value))
-        if type(node) is not Apply or not (node.op in OPERATIONS or node.op in CORE_IDENTITY):
+        if type(node) is Identity:
+            return self._result(node, [])
+        if type(node) is not Apply:
             return self._unknown(node)
         args = [self.term(arg, time) for arg in node.args]
-        if node.op in OPERATIONS and OPERATIONS[node.op].domain and (args[1].parts or args[1].constant <= 0):
+        if node.op.can_fail and (args[1].parts or args[1].constant <= 0):
             return self._unknown(node)
         linear = self._linear(node, args) if is_wide(node.type) else None
         return linear if linear and len(linear.parts) <= _MOST_PARTS else self._result(node, args)
 
     def _linear(self, node: Apply, args: list[Term]) -> Term | None:
-        match node.op, args:
+        match node.op.name, args:
             case "add" | "sub", [a, b]:
-                return a.plus(b, 1 if node.op == "add" else -1)
+                return a.plus(b, 1 if node.op.name == "add" else -1)
             case "mul", [a, b] if not (a.parts and b.parts):
                 return ZERO.plus(a, b.constant) if a.parts else ZERO.plus(b, a.constant)
             case "shl", [a, b] if b.constant < 32:
                 return ZERO.plus(a, 1 << b.constant)
-            case "cast" | "castu", [a] if is_wide(node.args[0].type) and (node.op == "cast" or a.range[0] >= 0):
+            case "cast" | "castu", [a] if is_wide(node.args[0].type) and (node.op.name == "cast" or a.range[0] >= 0):
                 return a
             case "select", [condition, a, b] if not (a.parts or b.parts):
-                bit = Apply("select", (node.args[0], index(1), index(0)), index(0).type)
+                bit = Apply(node.op, (node.args[0], index(1), index(0)), INDEX)
                 return b.plus(self._result(bit, [condition, Term(1), ZERO]), a.constant - b.constant)
         return None
 
-    def _result(self, node: Apply, args: list[Term]) -> Term:
+    def _result(self, node: Apply | Identity, args: list[Term]) -> Term:
         """One unknown for all the places that apply this operation to these values."""
-        key = (node.op, node.type, *args)
+        key = (node.signature, *args)
         if key not in self._results:
-            self._results[key] = self._unknown(node, _congruence(node.op, args) if is_wide(node.type) else None)
+            self._results[key] = self._unknown(node, _congruence(node.word, args) if is_wide(node.type) else None)
         return self._results[key]
 
 

@@ -16,26 +16,14 @@ from typing import Any, NamedTuple
 from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.valid_regions import Operands, Size, Symbol, TileOperand, ValidRegions, ViewOperand, identity
 from ptoasm.isa.call import ABSENT, Call, nominal
+from ptoasm.isa.effects.bindings import SET_ELEMENT, SET_VALIDSHAPE
+from ptoasm.isa.effects.queues import SET_QUANT
 from ptoasm.isa.entry import Operand
 from ptoasm.machine.targets import CoreKind, Space
 from ptoasm.machine.tiles import Layout, Pad, Tile, TileType, Window
-from ptoasm.program.nodes import (
-    Act,
-    Alloc,
-    Apply,
-    Effect,
-    Expr,
-    For,
-    If,
-    Instr,
-    Let,
-    Scope,
-    Stmt,
-    Var,
-    While,
-    tile_type,
-    walk,
-)
+from ptoasm.program.expressions import Address, Expr, Var, tile_type
+from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Scope, Stmt, While
+from ptoasm.program.traversal import subexpressions, walk
 
 # The first position and the last.
 Stretch = tuple[int, int]
@@ -187,14 +175,11 @@ class Liveness:
     def _reached_otherwise(self, body: list[Stmt], core: CoreKind | None) -> Iterator[Var]:
         """Tiles that another core touches, whose address is taken, or that a queue keeps for its later pushes."""
         for statement in body:
-            pending = list(statement.inputs())
-            while pending:
-                if type(node := pending.pop()) is Apply:
-                    pending += node.args
-                    if node.op == "address":
-                        yield from self._roots(node.args[0])
+            for node in subexpressions(statement.inputs()):
+                if type(node) is Address:
+                    yield from self._roots(node.tile)
             if isinstance(statement, Instr | Effect):
-                is_kept = type(statement) is Effect and statement.act is Act.SET_QUANT
+                is_kept = type(statement) is Effect and statement.op is SET_QUANT
                 for root in self._touched(statement):
                     if is_kept or (core and (tile_type(root).space is Space.VEC) == (core is CoreKind.CUBE)):
                         yield root
@@ -202,7 +187,7 @@ class Liveness:
                 yield from self._reached_otherwise(inner, statement.core or core if type(statement) is Scope else core)
 
     def _touched(self, statement: Instr | Effect) -> set[Var]:
-        if type(statement) is Effect and statement.act is Act.SET_VALIDSHAPE:
+        if type(statement) is Effect and statement.op is SET_VALIDSHAPE:
             return set()
         return {root for value in statement.inputs() if type(value.type) is TileType for root in self._roots(value)}
 
@@ -236,8 +221,8 @@ class Liveness:
         for statement in self._flow.statements:
             if type(statement) is Let and assignments[statement.var] > 1:
                 found |= self._roots(statement.var)
-            elif type(statement) is Effect and statement.act is Act.SET_ELEMENT:
-                found |= self._roots(statement.args[2])
+            elif type(statement) is Effect and statement.op is SET_ELEMENT:
+                found |= self._roots(statement.operands["value"])
             if statement in self._accesses:
                 found |= self._accesses[statement].touched - assigned
             assigned.add(statement.var)

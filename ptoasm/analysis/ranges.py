@@ -7,7 +7,9 @@ from math import inf
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.machine.dtypes import BOOL, DType
-from ptoasm.program.nodes import Alloc, Apply, Const, Expr, For, Let, Stmt, Var, variables
+from ptoasm.program.expressions import Address, Apply, Const, Expr, Identity, ValidSize, Var
+from ptoasm.program.statements import Alloc, For, Let, Stmt
+from ptoasm.program.traversal import variables
 
 Range = tuple[float, float]
 ANY: Range = (-inf, inf)
@@ -58,8 +60,8 @@ class Bounds:
 
     def fixed_address(self, expression: Expr) -> Expr:
         """The constant that `address(tile)` stands for, or else the expression as it is."""
-        if type(expression) is Apply and expression.op == "address":
-            address = self._addresses.get(expression.args[0])  # type: ignore[arg-type]
+        if type(expression) is Address:
+            address = self._addresses.get(expression.tile)  # type: ignore[arg-type]
             return address if type(address) is Const else expression
         return expression
 
@@ -69,11 +71,13 @@ class Bounds:
             return expression.value, expression.value
         if type(expression) is Var and is_wide(expression.type):
             return self.ranges.get(expression, ANY)
+        if isinstance(expression, Identity | ValidSize):
+            return 0, inf
         if type(expression) is not Apply or not is_wide(expression.type):
             return ANY
-        if expression.op == "castu" and expression.args[0].type is BOOL:
+        if expression.op.name == "castu" and expression.args[0].type is BOOL:
             return 0, 1
-        return _applied(expression.op, *map(self.of, expression.args))
+        return _applied(expression.op.name, *map(self.of, expression.args))
 
 
 def _applied(op: str, a: Range = ANY, b: Range = ANY, c: Range = ANY, *rest: Range) -> Range:
@@ -106,6 +110,4 @@ def _applied(op: str, a: Range = ANY, b: Range = ANY, c: Range = ANY, *rest: Ran
             return a
         case "castu" if a[0] >= 0:
             return a
-        case "block_idx" | "block_num" | "subblock_idx" | "subblock_num" | "valid_rows" | "valid_cols":
-            return 0, inf
     return ANY

@@ -8,28 +8,26 @@ from math import prod
 from typing import Any, NamedTuple, NoReturn
 
 from ptoasm.analysis.dependence import Flow
+from ptoasm.isa.scalars import OPERATIONS
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import (
-    CORE_IDENTITY,
-    Act,
-    Alloc,
+from ptoasm.program.expressions import (
     Apply,
     Const,
-    Effect,
     Expr,
-    For,
-    If,
-    Instr,
-    Let,
-    Stmt,
+    Identity,
+    MakeView,
+    Partition,
+    Reshape,
+    Subview,
+    ValidSize,
     Var,
-    ViewType,
-    While,
+    scalar_type,
     tile_type,
-    walk,
 )
-from ptoasm.program.scalars import OPERATIONS, scalar_type
+from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Stmt, While
+from ptoasm.program.traversal import walk
+from ptoasm.program.types import ViewType
 
 # The operations by which one tile's valid sizes follow from another's. They are folded when their operands are known.
 _FOLDED = ("min", "mul", "ceil_div")
@@ -154,14 +152,12 @@ class ValidRegions:
         if type(expression) is Var:
             known = self._known.get(expression)
             return self._set(expression, Symbol(self._position)) if known is None else known  # type: ignore[no-any-return]
-        assert type(expression) is Apply
-        op = expression.op
-        if op in ("valid_rows", "valid_cols"):
-            return self._valid(self._handle(expression.args[0]))[op == "valid_cols"]
-        if op not in OPERATIONS and op not in CORE_IDENTITY:
+        if type(expression) is ValidSize:
+            return self._valid(self._handle(expression.tile))[expression.axis]
+        if not isinstance(expression, Apply | Identity):
             return Symbol(self._position)
-        args = tuple(map(self.size, expression.args))
-        if op == "cast" and _widens(expression):
+        op, args = expression.word, tuple(map(self.size, expression.args))
+        if type(expression) is Apply and op == "cast" and _widens(expression):
             return args[0]
         if op in _FOLDED and all(type(arg) is int and 0 < arg < 1 << 15 for arg in args):
             return int(OPERATIONS[op].function(*args))
@@ -182,16 +178,16 @@ class ValidRegions:
         kind = tile_type(tile)
         if type(tile) is Var and (known := self._allocated.get(tile) or self._known.get(tile)):
             return known
-        if type(tile) is Apply and tile.op == "subview":
+        if type(tile) is Subview:
             return self._subview(tile)
-        if type(tile) is Apply and tile.op == "reshape":
+        if type(tile) is Reshape:
             return self._reshape(tile)
         handle = self._new_handle(tile, Handle(None, kind, is_choice=True))
         return self._set(tile, handle) if type(tile) is Var else handle
 
-    def _subview(self, tile: Apply) -> Handle:
-        parent = self._handle(tile.args[0])
-        row, col, rows, cols = map(self.size, tile.args[1:])
+    def _subview(self, tile: Subview) -> Handle:
+        parent = self._handle(tile.tile)
+        row, col, rows, cols = map(self.size, (*tile.corner, *tile.valid))
         corner = None
         if parent.corner and type(row) is int and type(col) is int and parent.frame.dtype is tile_type(tile).dtype:
             corner = parent.corner[0] + row, parent.corner[1] + col
@@ -199,8 +195,8 @@ class ValidRegions:
         self._set(handle, (rows, cols))
         return handle
 
-    def _reshape(self, tile: Apply) -> Handle:
-        source, *valid = tile.args
+    def _reshape(self, tile: Reshape) -> Handle:
+        source, valid = tile.tile, tile.valid
         parent, kind, old = self._handle(source), tile_type(tile), tile_type(source)
         handle = self._new_handle(tile, Handle(parent.root if parent.corner == (0, 0) else None, kind))
         if not valid and kind == old:
@@ -239,14 +235,12 @@ class ValidRegions:
         if isinstance(value.type, TileType):
             handle = self._handle(value)
             return TileOperand(handle, *self._valid(handle))
-        if type(value) is Apply and value.op in ("view", "partition"):
-            rank = len(value.args) // 2
-            sizes = value.args[1 : 1 + rank] if value.op == "view" else value.args[1 + rank :]
-            return ViewOperand(tuple(map(self.size, sizes)))
+        if isinstance(value, MakeView | Partition):
+            return ViewOperand(tuple(map(self.size, value.sizes)))
         return self.size(value)
 
     def _resize(self, effect: Effect) -> None:
-        tile, *sizes = effect.args
+        tile, *sizes = effect.inputs()
         handle, valid = self._handle(tile), tuple(map(self.size, sizes))
         self._forget(self._same_tiles(tile, handle))
         self._set(handle, valid or None)
@@ -294,4 +288,4 @@ def _widens(cast: Apply) -> bool:
 
 def _resized(effect: Effect) -> Expr | None:
     """The tile whose valid region an effect sets."""
-    return effect.changed if effect.act in (Act.SET_VALIDSHAPE, Act.POP) else None
+    return effect.changed if effect.op.resizes else None

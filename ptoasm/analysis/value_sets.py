@@ -10,9 +10,10 @@ from math import prod
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.ranges import Bounds
+from ptoasm.isa.scalars import as_type, exact_function
 from ptoasm.machine.dtypes import BOOL
-from ptoasm.program.nodes import Alloc, Apply, Binding, Const, Expr, For, Let, Stmt, Var
-from ptoasm.program.scalars import OPERATIONS, as_type, exact_function, scalar_type
+from ptoasm.program.expressions import Address, Apply, Const, Expr, Identity, Var, scalar_type
+from ptoasm.program.statements import Alloc, Binding, For, Let, Stmt
 
 # None stands for more values than `_MOST`, or for values that are not known.
 Values = Set[int] | None
@@ -37,14 +38,14 @@ class ValueSets:
                 self._assignments[statement.var].append(statement)
 
     def of(self, expression: Expr) -> Values:
-        if type(expression) is Apply and expression.op == "address" and self._is_placed(expression.args[0]):
+        if type(expression) is Address and self._is_placed(expression.tile):
             return set()
         expression = self._bounds.fixed_address(expression)
         if not scalar_type(expression).is_integer:
             return None
         if type(expression) is Const:
             return {expression.value}
-        found = self._of_variable(expression) if type(expression) is Var else self._of_operation(expression)  # type: ignore[arg-type]
+        found = self._of_variable(expression) if type(expression) is Var else self._of_operation(expression)
         if found is not None:
             return found
         low, high = (0, 1) if expression.type is BOOL else self._bounds.of(expression)
@@ -82,10 +83,10 @@ class ValueSets:
             return None
         return _union([set(range(start, int(stop), step)) for start in starts])
 
-    def _of_operation(self, node: Apply) -> Values:
-        if node.op == "subblock_idx":
+    def _of_operation(self, node: Expr) -> Values:
+        if type(node) is Identity and node.word == "subblock_idx":
             return {0, 1}
-        if node.op not in OPERATIONS:
+        if type(node) is not Apply:
             return None
         operands = [values for arg in node.args if (values := self.of(arg)) is not None]
         if len(operands) < len(node.args) or prod(map(len, operands)) > _MOST:

@@ -13,7 +13,7 @@ from ptoasm.passes.for_ptoas import adapt, refused_types
 from ptoasm.passes.insert_flags.insertion import insert_flags
 from ptoasm.passes.split_cores import divide, needs_dividing
 from ptoasm.passes.tile_arguments import store_after_last_write
-from ptoasm.program.nodes import Program
+from ptoasm.program.kernel import Program
 from ptoasm.run.results import in_order
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, Findings, Label, PtoError, usage_error

@@ -16,7 +16,7 @@ import numpy as np
 from ptoasm.analysis.dependence import Flow
 from ptoasm.api.tolerance import default_atol, default_rtol
 from ptoasm.machine.dtypes import DTYPES, Array, DType
-from ptoasm.program.nodes import Program
+from ptoasm.program.kernel import Program
 from ptoasm.run import array_files
 from ptoasm.run.global_memory import GlobalMemory
 from ptoasm.source.diagnostics import Diagnostic, UsageError, nearest, usage_error

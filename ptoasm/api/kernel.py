@@ -16,7 +16,9 @@ from ptoasm.check.walk import Plans
 from ptoasm.machine.memory import ARENA_BYTES
 from ptoasm.machine.targets import TARGETS
 from ptoasm.passes import placement
-from ptoasm.program.nodes import Alloc, Argument, Program, tile_type
+from ptoasm.program.expressions import tile_type
+from ptoasm.program.kernel import Argument, Program
+from ptoasm.program.statements import Alloc
 from ptoasm.program.validate import validate
 from ptoasm.run.inputs import Inputs, bind
 from ptoasm.run.results import Report, Result, in_order, memory_map

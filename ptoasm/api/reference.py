@@ -4,12 +4,24 @@ from __future__ import annotations
 
 from ptoasm import isa
 from ptoasm.isa import statements
+from ptoasm.isa.effects.table import EFFECTS, FAMILIES
 from ptoasm.isa.match import MNEMONICS, out_of_scope
 from ptoasm.isa.reference import Description, describe
 from ptoasm.isa.statements import Statement
 from ptoasm.source.diagnostics import nearest, usage_error
 
-_STATEMENTS = {statement.names.split()[0]: statement for family in statements.FAMILIES.values() for statement in family}
+
+def _statement_families() -> dict[str, list[Statement]]:
+    families = {title: list(family) for title, family in statements.FAMILIES.items()}
+    for entry in EFFECTS.values():
+        if entry.has_mnemonic:
+            families.setdefault(entry.family.partition(".")[0], []).append(statements.of_effect(entry))
+    titles = (str(module.__doc__).partition(".")[0] for module in FAMILIES)
+    return {title: families[title] for title in titles}
+
+
+_FAMILIES = _statement_families()
+_STATEMENTS = {statement.names.split()[0]: statement for family in _FAMILIES.values() for statement in family}
 
 
 def _key(written: str) -> str:
@@ -31,7 +43,7 @@ def contents() -> dict[str, list[str]]:
         families.setdefault(forms[0].family, []).append(name)
     return {
         **{title.partition(".")[0]: sorted(names) for title, names in families.items() if names},
-        **{title: [entry.names.split()[0] for entry in family] for title, family in statements.FAMILIES.items()},
+        **{title: [entry.names.split()[0] for entry in family] for title, family in _FAMILIES.items()},
     }
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from ptoasm.analysis.dependence import Flow
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import Program
+from ptoasm.program.kernel import Program
 from ptoasm.source.diagnostics import nearest, usage_error
 
 

@@ -13,7 +13,7 @@ from ptoasm.analysis.dependence import Flow
 from ptoasm.machine.dtypes import Array, DType
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import Instr
+from ptoasm.program.statements import Instr
 
 # By the name of the coarsest type that a kernel rounds to.
 RTOL = {"f32": 1e-4, "f16": 2e-3, "bf16": 1.6e-2}

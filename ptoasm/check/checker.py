@@ -12,7 +12,8 @@ from ptoasm.check.walk import Plans, Walk
 from ptoasm.engine.launch import Launch
 from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.dtypes import Array
-from ptoasm.program.nodes import Argument, Var
+from ptoasm.program.expressions import Var
+from ptoasm.program.kernel import Argument
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Findings
 

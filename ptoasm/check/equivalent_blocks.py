@@ -20,10 +20,13 @@ from ptoasm.engine.scheduler import Machine
 from ptoasm.engine.steps.instructions import Site
 from ptoasm.engine.values import Loops, View
 from ptoasm.isa.call import Call
+from ptoasm.isa.effects.entry import Reach
+from ptoasm.isa.effects.queues import CLAIM, POP
 from ptoasm.isa.entry import Role
 from ptoasm.machine.dtypes import INDEX, DType
-from ptoasm.program.nodes import Act, Apply, Effect, Expr, For, Instr, Let, Stmt, While
-from ptoasm.program.scalars import apply, index, risky_operands
+from ptoasm.program.expressions import AddPointer, At, Expr, Partition, ValidSize, apply, index
+from ptoasm.program.statements import Effect, For, Instr, Let, Stmt, While
+from ptoasm.program.traversal import effects, risky_operands, subexpressions
 from ptoasm.source.diagnostics import Findings
 
 # Where no two of the first few blocks are alike, outlines only add to the work.
@@ -32,13 +35,10 @@ MISSES_TO_GIVE_UP = 4
 
 def _shaping(expression: Expr) -> Iterator[Expr]:
     """The scalars that decide which tile or view an expression is, but for where in global memory it starts."""
-    if type(expression) is not Apply:
-        return
-    first = {"partition": 1 + len(expression.args) // 2, "at": len(expression.args), "addptr": 2}.get(expression.op, 0)
-    for position, arg in enumerate(expression.args):
-        if position >= first and isinstance(arg.type, DType) and not isinstance(expression.type, DType):
-            yield arg
-        yield from _shaping(arg)
+    for node in subexpressions([expression]):
+        if not isinstance(node, At | AddPointer) and not isinstance(node.type, DType):
+            args = node.sizes if type(node) is Partition else node.args
+            yield from (arg for arg in args if isinstance(arg.type, DType))
 
 
 def _decisions(statement: Stmt) -> Iterator[Expr]:
@@ -50,8 +50,9 @@ def _decisions(statement: Stmt) -> Iterator[Expr]:
         yield apply("max", apply("ceil_div", apply("sub", stop, start), step), index(0))
     elif type(statement) is Instr:
         yield from (statement.operands[o.name] for o in statement.op.operands if o.role is Role.INDEX)
-    elif type(statement) is not Let and not (type(statement) is Effect and statement.act in (Act.PRINT, Act.SET_QUANT)):
-        yield from (value for value in statement.inputs() if isinstance(value.type, DType))
+    elif type(statement) is not Let:
+        inputs = statement.steering_inputs() if type(statement) is Effect else statement.inputs()
+        yield from (value for value in inputs if isinstance(value.type, DType))
 
 
 def outline_code(flow: Flow) -> Lowered | None:
@@ -59,14 +60,12 @@ def outline_code(flow: Flow) -> Lowered | None:
     noted = {}
     for statement in flow.statements:
         # A tile's valid size is itself the outcome of decisions that are noted.
-        made = (
-            value for value in _decisions(statement) if getattr(value, "op", "") not in ("valid_rows", "valid_cols")
-        )
+        made = (value for value in _decisions(statement) if type(value) is not ValidSize)
         if differing := [value for value in made if flow.origins([value]) & BLOCK]:
             noted[statement] = differing
     needed = needed_by(flow, {statement for statement, _ in flow.global_operands()}, noted)
-    waits = any(type(s) is Effect and s.act in (Act.POP, Act.CLAIM) for s in needed)
-    meets = any(type(s) is Effect and s.act is Act.SYNCALL for s in flow.statements)
+    waits = bool(effects(needed, POP, CLAIM))
+    meets = any(effect.op.reach is Reach.LAUNCH for effect in effects(flow.statements))
     if waits or meets or any(type(statement) is While for statement in noted):
         return None
     return Lowered(flow, flags=False, only=needed, noted=noted)

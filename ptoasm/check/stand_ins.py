@@ -6,9 +6,13 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ptoasm.analysis.dependence import TILE_DATA, Flow, sizes_in
+from ptoasm.isa.effects.bindings import SET_VALIDSHAPE
+from ptoasm.isa.scalars import as_type
 from ptoasm.machine.targets import EVENT_IDS
-from ptoasm.program.nodes import Act, Alloc, Apply, Argument, Const, Effect, Expr, For, Var
-from ptoasm.program.scalars import OPERATIONS, as_type
+from ptoasm.program.expressions import Apply, Const, Expr, MakeView, Partition, Var
+from ptoasm.program.kernel import Argument
+from ptoasm.program.statements import Alloc, For
+from ptoasm.program.traversal import is_effect, subexpressions
 
 TENSOR_SIZES = (128, 16, 1)
 # For a size that only bounds accesses, and so makes no work.
@@ -23,13 +27,6 @@ class Guess(NamedTuple):
     scalars: dict[Var, int | float]
     # What a load gives where there is no data.
     loaded: int
-
-
-def _applications(expressions: Iterable[Expr]) -> Iterator[Apply]:
-    for expression in expressions:
-        if type(expression) is Apply:
-            yield expression
-            yield from _applications(expression.args)
 
 
 def _guess(unknown: list[Argument], values: Iterable[int], loaded: int) -> Guess:
@@ -64,14 +61,14 @@ def harmless(flow: Flow, unknown: list[Argument]) -> Iterator[Guess]:
             starts.append(statement.start)
         elif type(statement) is Alloc:
             counts += [size for size in (statement.rows, statement.cols) if size]
-        elif type(statement) is Effect and statement.act is Act.SET_VALIDSHAPE:
-            counts += statement.args[1:]
-        for node in _applications(statement.inputs()):
-            if node.op == "view":
-                tensor_sizes += node.args[1:]
-            elif node.op == "partition":
+        elif is_effect(statement, SET_VALIDSHAPE):
+            counts += [statement.operands["rows"], statement.operands["cols"]]
+        for node in subexpressions(statement.inputs()):
+            if type(node) is MakeView:
+                tensor_sizes += [*node.sizes, *node.strides]
+            elif type(node) is Partition:
                 counts += sizes_in([node])
-            elif "div" in node.op or "rem" in node.op:
+            elif type(node) is Apply and node.op.divides:
                 counts.append(node.args[1])
     sizing, counting = (flow.origins(tensor_sizes), flow.origins(counts) & ~flow.origins(starts)) if unknown else (0, 0)
     bits = [flow.bits[argument.var] for argument in unknown]
@@ -108,18 +105,19 @@ def telling(flow: Flow, unknown: list[Argument], base: Guess) -> list[Guess]:
     for statement in flow.statements:
         if type(statement) is For and type(statement.step) is Const:
             scales.append((flow.origins((statement.start, statement.stop)), abs(statement.step.value)))
-        for node in _applications(statement.inputs()):
-            if "rem" in node.op and type(turn := node.args[-1]) is Const and turn.value <= EVENT_IDS:
+        for node in subexpressions(statement.inputs()):
+            if type(node) is not Apply:
+                continue
+            if node.op.is_remainder and type(turn := node.args[-1]) is Const and turn.value <= EVENT_IDS:
                 turns.append(int(turn.value))
             if (
-                node.op in OPERATIONS
-                and type(constant := node.args[-1]) is Const
+                type(constant := node.args[-1]) is Const
                 and constant.type.is_integer
                 and 3 < constant.value <= LONGEST_TRIAL
             ):
-                if "div" in node.op:
+                if node.op.is_quotient:
                     scales.append((flow.origins(node.args), constant.value))
-                elif OPERATIONS[node.op].compares:
+                elif node.op.compares:
                     thresholds.append((flow.origins(node.args), constant.value))
 
     def unit(mask: int) -> int:

@@ -14,12 +14,13 @@ from ptoasm.engine.core import Block
 from ptoasm.engine.launch import Launch
 from ptoasm.engine.lowering import Lowered
 from ptoasm.engine.scheduler import SLICE, Machine
-from ptoasm.engine.steps.sync import LOCAL
 from ptoasm.engine.values import View
+from ptoasm.isa.effects.entry import Reach
 from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.targets import PIPES, Space
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import Effect, Instr, Var
+from ptoasm.program.expressions import Var
+from ptoasm.program.statements import Effect, Instr
 
 
 class Plans:
@@ -42,7 +43,7 @@ class Plans:
             return self.full
         statements = self.flow.statements
         kept = {s for s in statements if type(s) is Instr or (s.var and isinstance(s.var.type, TileType))}
-        kept |= {s for s in statements if type(s) is Effect and s.act not in LOCAL}
+        kept |= {s for s in statements if type(s) is Effect and s.op.reach is not Reach.PIPES}
         return Lowered(self.flow, flags=False, only=needed_by(self.flow, kept, {}))
 
     @cached_property

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ptoasm.api.kernel import Options
-from ptoasm.program.nodes import Program
+from ptoasm.program.kernel import Program
 from ptoasm.run import array_files
 from ptoasm.run.inputs import find_argument
 from ptoasm.source import limits

@@ -19,7 +19,7 @@ from ptoasm.isa.entry import Role
 from ptoasm.machine.dtypes import Array, widen
 from ptoasm.machine.regions import Region
 from ptoasm.machine.tiles import Tile, TileType
-from ptoasm.program.nodes import ArrayType
+from ptoasm.program.types import ArrayType
 from ptoasm.source.diagnostics import Moment, PtoError, usage_error
 
 

@@ -17,7 +17,7 @@ from ptoasm.machine.extents import Extent
 from ptoasm.machine.memory import ARENA_BYTES
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import Window
-from ptoasm.program.nodes import Var, tile_type
+from ptoasm.program.expressions import Var, tile_type
 
 
 class Touched(NamedTuple):

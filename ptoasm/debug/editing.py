@@ -13,10 +13,11 @@ from ptoasm.debug.stepping import SteppedCore
 from ptoasm.debug.timeline import Timeline
 from ptoasm.debug.tracking import Write, tracker_of
 from ptoasm.engine.values import Loops
+from ptoasm.isa.scalars import as_type, exact_function
 from ptoasm.machine.buffers import PanelCache
 from ptoasm.machine.dtypes import Array, DType
-from ptoasm.program.nodes import Apply, Const, Expr, For, Var
-from ptoasm.program.scalars import OPERATIONS, as_type, exact_function, scalar_type
+from ptoasm.program.expressions import Apply, Const, Expr, Identity, Var, scalar_type
+from ptoasm.program.statements import For
 from ptoasm.source.diagnostics import usage_error
 
 
@@ -68,11 +69,10 @@ def _bound(core: SteppedCore, expression: Expr, counter: Var) -> Any:
         return expression.value
     if type(expression) is Var:
         return core.registers[core.code.slots[expression]]
-    assert type(expression) is Apply
-    if expression.op not in OPERATIONS:
-        if expression.args:
-            raise usage_error("unsupported", f"`{counter.name}` cannot be set: its loop's bounds are not plain scalars")
-        return Names(core, lambda name: np.zeros(0)).value(expression.op)
+    if type(expression) is Identity:
+        return Names(core, lambda name: np.zeros(0)).value(expression.word)
+    if type(expression) is not Apply:
+        raise usage_error("unsupported", f"`{counter.name}` cannot be set: its loop's bounds are not plain scalars")
     function = exact_function(expression.op, scalar_type(expression.args[-1]), scalar_type(expression))
     return as_type(function(*(_bound(core, arg, counter) for arg in expression.args)), scalar_type(expression))
 

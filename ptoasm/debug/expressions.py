@@ -13,9 +13,9 @@ import numpy as np
 from ptoasm.debug.names import Names, Stored
 from ptoasm.debug.stepping import SteppedCore
 from ptoasm.debug.stops import bare
+from ptoasm.isa.scalars import OPERATIONS, meaningless
 from ptoasm.machine.dtypes import widen
-from ptoasm.program.nodes import Var
-from ptoasm.program.scalars import OPERATIONS, meaningless
+from ptoasm.program.expressions import Var
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import UsageError, nearest, usage_error
 from ptoasm.source.text import Source, Span

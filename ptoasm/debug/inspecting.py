@@ -15,7 +15,7 @@ from ptoasm.engine.deadlock import Stall, blocker, stalls
 from ptoasm.engine.pipes import Channel
 from ptoasm.machine.dtypes import Array, DType
 from ptoasm.machine.targets import CORE_PIPES, Pipe, Space
-from ptoasm.program.nodes import Stmt
+from ptoasm.program.statements import Stmt
 from ptoasm.source.diagnostics import size_text, usage_error
 
 

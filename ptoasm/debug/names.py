@@ -19,7 +19,9 @@ from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.dtypes import Array, DType
 from ptoasm.machine.panels import Panel
 from ptoasm.machine.targets import CoreKind, Space
-from ptoasm.program.nodes import Argument, Scope, Stmt, Var
+from ptoasm.program.expressions import Var
+from ptoasm.program.kernel import Argument
+from ptoasm.program.statements import Scope, Stmt
 from ptoasm.source.diagnostics import UsageError, nearest, usage_error
 
 # A buffer argument as it is now, by name.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from ptoasm.program.nodes import Scope
+from ptoasm.program.statements import Scope
 
 _DEFINITION = r"(?:(?i:\.macro)\s+%?|func\.func\s+(?:\w+\s+)?@){}\s*\("
 

@@ -17,7 +17,7 @@ from ptoasm.debug.stepping import SteppedCore, stepped
 from ptoasm.debug.stops import Stop
 from ptoasm.debug.timeline import START, Timeline
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import ArrayType
+from ptoasm.program.types import ArrayType
 from ptoasm.source.diagnostics import Diagnostic, Moment, plural, usage_error
 
 FOR_EVER = sys.maxsize

@@ -12,7 +12,9 @@ from ptoasm.isa.call import nominal
 from ptoasm.machine.dtypes import DType, Shared
 from ptoasm.machine.targets import Pipe, Target
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import Act, Alloc, Effect, For, Instr, Let, Program, Scope, Stmt, Var, While
+from ptoasm.program.expressions import Var
+from ptoasm.program.kernel import Program
+from ptoasm.program.statements import Alloc, Effect, For, Instr, Let, Scope, Stmt, While
 from ptoasm.source.text import Span
 
 
@@ -28,11 +30,7 @@ class Stop(Shared):
 
     @property
     def mnemonics(self) -> set[str]:
-        return {
-            name
-            for s in self.statements
-            for name in ([s.op.name] if type(s) is Instr else [s.act.value] if type(s) is Effect else [])
-        }
+        return {s.op.name for s in self.statements if isinstance(s, Instr | Effect)}
 
     @property
     def skippable(self) -> Stmt | None:
@@ -43,12 +41,9 @@ class Stop(Shared):
         for s in reversed(self.statements):
             if type(s) is Instr:
                 return nominal(s.op, target, s.attrs, s.types()).pipe
-            if type(s) is Effect and (pipe := s.attrs.get(_PIPE_ATTRIBUTE.get(s.act, "pipe"))) is not None:
-                return Pipe(pipe)
+            if type(s) is Effect and s.pipe is not None:
+                return s.pipe
         return Pipe.S
-
-
-_PIPE_ATTRIBUTE = {Act.SET_FLAG: "source", Act.WAIT_FLAG: "target"}
 
 
 def is_frame(statement: Stmt) -> bool:

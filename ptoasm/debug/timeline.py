@@ -22,7 +22,8 @@ from ptoasm.engine.launch import Launch
 from ptoasm.engine.scheduler import Machine
 from ptoasm.machine.buffers import Buffer, PanelCache
 from ptoasm.machine.dtypes import Array, Shared
-from ptoasm.program.nodes import Alloc, tile_type
+from ptoasm.program.expressions import tile_type
+from ptoasm.program.statements import Alloc
 from ptoasm.source.diagnostics import Diagnostic, Moment
 
 START = 1

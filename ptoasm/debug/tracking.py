@@ -17,7 +17,7 @@ from ptoasm.isa.entry import Role
 from ptoasm.machine.regions import Region
 from ptoasm.machine.targets import Pipe, Space
 from ptoasm.machine.tiles import Tile
-from ptoasm.program.nodes import Var
+from ptoasm.program.expressions import Var
 from ptoasm.source.text import Span
 
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.targets import CoreKind
-from ptoasm.program.nodes import Stmt, Var
+from ptoasm.program.expressions import Var
+from ptoasm.program.statements import Stmt
 
 if TYPE_CHECKING:
     from ptoasm.engine.core import Core

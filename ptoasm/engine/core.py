@@ -12,7 +12,7 @@ from ptoasm.engine.values import Loops, View
 from ptoasm.isa.call import Access
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import CoreKind, Pipe, Space
-from ptoasm.program.nodes import Stmt
+from ptoasm.program.statements import Stmt
 from ptoasm.source.diagnostics import Diagnostic
 
 if TYPE_CHECKING:

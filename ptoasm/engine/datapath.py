@@ -18,7 +18,7 @@ from ptoasm.machine.memory import ARENA_BYTES, Memory
 from ptoasm.machine.panels import Panel
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import Tile, Window
-from ptoasm.program.nodes import Var
+from ptoasm.program.expressions import Var
 
 if TYPE_CHECKING:
     from ptoasm.engine.core import Core

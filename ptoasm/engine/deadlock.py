@@ -8,8 +8,10 @@ from ptoasm.engine import partners, pipes
 from ptoasm.engine.core import Core
 from ptoasm.engine.pipes import Channel, Wait
 from ptoasm.engine.values import loop_text
+from ptoasm.isa.effects.flags import WAIT_FLAG
+from ptoasm.isa.effects.queues import CLAIM, PUSH
 from ptoasm.machine.targets import Pipe
-from ptoasm.program.nodes import Act, Effect, Stmt
+from ptoasm.program.statements import Effect, Stmt
 from ptoasm.source.diagnostics import Diagnostic, Label
 
 
@@ -92,7 +94,7 @@ def _describe(chain: list[tuple[Stall, Stmt | None]]) -> Diagnostic:
         "deadlock", f"{stall.who} waits for ever for {channel.name}", statement.span, "this wait never ends"
     )
     in_cycle = len(chain) > 1 or needed is not None
-    if statement.act is Act.WAIT_FLAG:
+    if statement.op is WAIT_FLAG:
         flag = next(key for key, other in poster.flags.items() if other is channel)
         others, found.help = partners.for_flag(poster, flag)
         found.help = found.help or (
@@ -104,7 +106,7 @@ def _describe(chain: list[tuple[Stall, Stmt | None]]) -> Diagnostic:
         others = partners.for_other_core(poster, statement)
         found.help = (
             "let the other half pop as often as this one pushes, and `tfree` each slot after its last use"
-            if statement.act in (Act.PUSH, Act.CLAIM)
+            if statement.op in (PUSH, CLAIM)
             else "let one side go first"
             if in_cycle
             else "make both sides signal, push and pop equally often"

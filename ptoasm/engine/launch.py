@@ -11,7 +11,8 @@ from ptoasm.engine.values import Loops, loop_text
 from ptoasm.machine.buffers import Buffer, PanelCache
 from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import Instr, Stmt, Var
+from ptoasm.program.expressions import Var
+from ptoasm.program.statements import Instr, Stmt
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, Findings, Label, Moment
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,34 +13,21 @@ from ptoasm.engine.steps import scalars as scalar_steps
 from ptoasm.engine.steps import sync as sync_steps
 from ptoasm.engine.steps import tiles as tile_steps
 from ptoasm.engine.steps import views as view_steps
+from ptoasm.engine.steps.effects import ADDERS
 from ptoasm.engine.steps.instructions import Site, instruction_step
 from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Call
+from ptoasm.isa.effects.entry import Reach
 from ptoasm.isa.tiles.scalar import PRINT
 from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.targets import Pipe
-from ptoasm.program.nodes import (
-    Act,
-    Alloc,
-    Apply,
-    Binding,
-    Const,
-    Effect,
-    Expr,
-    For,
-    If,
-    Instr,
-    Let,
-    Scope,
-    Stmt,
-    Var,
-    While,
-)
-from ptoasm.program.validate import name_of
+from ptoasm.program.expressions import Computed, Const, Expr, Operation, Var
+from ptoasm.program.statements import Alloc, Binding, Effect, For, If, Instr, Let, Scope, Stmt, While
+from ptoasm.program.traversal import effects
 from ptoasm.source.diagnostics import Diagnostic
 from ptoasm.source.text import Span
 
-MAKERS = {**scalar_steps.MAKERS, **view_steps.MAKERS, **tile_steps.MAKERS}
+MAKERS = scalar_steps.MAKERS | view_steps.MAKERS | tile_steps.MAKERS
 # A `while` that a made-up value keeps going is left after this many trips.
 GUESSED_TRIPS = 256
 # A `while` cannot be refused on entry, so each trip counts as this many steps: an endless one then ends in seconds.
@@ -67,9 +53,7 @@ class Lowered(Shared):
         by_kind = {code.kind: _Lowering(flow, code, only, noted or {}).lower() for code in codes}
         self.notes_decisions = bool(noted)
         self.codes = [by_kind[kind] for kind in kinds]
-        self.meets = any(
-            type(s) is Effect and s.act is Act.SYNCALL for code in by_kind.values() for s in code.statements
-        )
+        self.meets = any(e.op.reach is Reach.LAUNCH for code in by_kind.values() for e in effects(code.statements))
 
 
 class _PrintSite(Site):
@@ -142,20 +126,18 @@ class _Lowering:
             if key not in self.constants:
                 self.constants[key] = self.code.register(expression.value)
             return self.constants[key]
-        if type(expression) is Apply:
-            return self.compute(expression, statement, None)
-        return self.nothing
+        return self.nothing if expression is None else self.compute(expression, statement, None)
 
-    def compute(self, node: Apply, statement: Stmt, var: Var | None) -> int:
+    def compute(self, node: Operation, statement: Stmt, var: Var | None) -> int:
         args = [self.value(arg, statement) for arg in node.args]
         out = self.define(var) if var else self.code.register()
         self.code.add(
-            MAKERS[node.op](scalar_steps.Job(node, args, out, self.code.following, statement, var)), statement
+            MAKERS[type(node)](scalar_steps.Job(node, args, out, self.code.following, statement, var)), statement
         )
         return out
 
     def let(self, statement: Let) -> None:
-        if type(statement.value) is Apply:
+        if isinstance(statement.value, Computed):
             self.compute(statement.value, statement, statement.var)
         else:
             source = self.value(statement.value, statement)
@@ -183,17 +165,12 @@ class _Lowering:
             sync_steps.add_barrier(self.code, statement, Pipe.ALL)
 
     def effect(self, effect: Effect) -> None:
-        if effect.act is Act.CACHE_INVALID or (effect.act in sync_steps.LOCAL and not self.code.synchronised):
+        if (effect.op.reach is Reach.PIPES and not self.code.synchronised) or not effect.runs_on(self.code.kind):
             return
-        if effect.act in (Act.SET_FLAG, Act.WAIT_FLAG) and Pipe.ALL in effect.attrs.values():
-            return  # It has no meaning, as `validate` has said.
-        args = [self.value(arg, effect) for arg in effect.args]
+        operands = {name: self.value(value, effect) for name, value in effect.operands.items()}
         if effect.var:
             self.define(effect.var)
-        if effect.act in _SIMPLE_EFFECTS:
-            self.code.add(_SIMPLE_EFFECTS[effect.act](effect, args, self.code.following), effect)
-        else:
-            _ADDERS[effect.act](self.code, effect, args)
+        ADDERS[effect.op](self.code, effect, operands)
 
     def scope(self, statement: Scope) -> None:
         if statement.core in (None, self.code.kind):
@@ -332,50 +309,6 @@ def _guard(var: Var, register: int, statement: Stmt, then: int) -> Step:
     return step
 
 
-def _assert(effect: Effect, args: list[int], then: int) -> Step:
-    def step(core: Core, r: Registers) -> int:
-        if not r[args[0]]:
-            core.launch.fault(core, effect, Diagnostic("assert", effect.attrs["message"], effect.span))
-            raise Halt
-        return then
-
-    return step
-
-
-def _set_element(effect: Effect, args: list[int], then: int) -> Step:
-    array, position, value = args
-
-    def step(core: Core, r: Registers) -> int:
-        r[array][scalar_steps.checked_index(core, effect, name_of(effect.args[0]), r[array], r[position])] = r[value]
-        return then
-
-    return step
-
-
-def _print(effect: Effect, args: list[int], then: int) -> Step:
-    def step(core: Core, r: Registers) -> int:
-        if core.data:
-            text, count = re.subn(
-                r"%[-+ #0]*\d*(\.\d+)?l*[a-zA-Z]",
-                f"{r[args[0]] + 0:.9g}" if isinstance(r[args[0]], float) else str(r[args[0]] + 0),
-                effect.attrs["format"],
-                count=1,
-            )
-            core.print(effect, (text if count else f"{text} {r[args[0]]}").rstrip("\n"))
-        return then
-
-    return step
-
-
-_SIMPLE_EFFECTS: dict[Act, Callable[[Effect, list[int], int], Step]] = {
-    Act.SET_VALIDSHAPE: tile_steps.set_validshape,
-    Act.TASSIGN: tile_steps.tassign,
-    Act.TGET_SCALE_ADDR: tile_steps.scale_address,
-    Act.SET_ELEMENT: _set_element,
-    Act.ASSERT: _assert,
-    Act.PRINT: _print,
-}
-_ADDERS = {**sync_steps.LOCAL, **sync_steps.ACROSS, **queue_steps.ADDERS}
 _LOWERERS: dict[type[Stmt], Callable[[_Lowering, Any], None]] = {
     Let: _Lowering.let,
     Alloc: _Lowering.alloc,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ptoasm.engine.values import Loops, TileRef
 from ptoasm.isa.call import Call
 from ptoasm.machine.targets import Pipe
-from ptoasm.program.nodes import Stmt
+from ptoasm.program.statements import Stmt
 
 if TYPE_CHECKING:
     from ptoasm.engine.core import Core

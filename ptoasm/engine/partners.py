@@ -3,8 +3,14 @@
 from __future__ import annotations
 
 from ptoasm.engine.core import Core
+from ptoasm.isa.effects.entry import EffectEntry
+from ptoasm.isa.effects.flags import SET_FLAG, WAIT_FLAG
+from ptoasm.isa.effects.queues import FREE, POP, PUSH
+from ptoasm.isa.effects.signals import SET_SIGNAL, WAIT_SIGNAL
 from ptoasm.machine.targets import Pipe
-from ptoasm.program.nodes import Act, Const, Effect
+from ptoasm.program.expressions import Const
+from ptoasm.program.statements import Effect
+from ptoasm.program.traversal import effects
 from ptoasm.source.diagnostics import Label
 
 # Source pipe, target pipe and id. An id of None is one that the kernel computes.
@@ -12,12 +18,12 @@ Flag = tuple[Pipe, Pipe, int | None]
 MOST_SHOWN = 4
 
 
-def _effects(core: Core, act: Act) -> list[Effect]:
-    return [s for s in dict.fromkeys(core.code.statements) if type(s) is Effect and s.act is act]
+def _effects(core: Core, entry: EffectEntry) -> list[Effect]:
+    return effects(dict.fromkeys(core.code.statements), entry)
 
 
 def _number(effect: Effect) -> int | None:
-    number = effect.args[0]
+    number = effect.operands["id"]
     return number.value if type(number) is Const else None
 
 
@@ -32,11 +38,11 @@ def _differences(one: Flag, other: Flag) -> int:
 
 
 def sets_of(core: Core, flag: Flag) -> list[Effect]:
-    return [effect for effect in _effects(core, Act.SET_FLAG) if not _differences(_flag(effect), flag)]
+    return [effect for effect in _effects(core, SET_FLAG) if not _differences(_flag(effect), flag)]
 
 
-def labels(effects: list[Effect], text: str) -> list[Label]:
-    return [Label(effect.span, text) for effect in effects[:MOST_SHOWN]]
+def labels(shown: list[Effect], text: str) -> list[Label]:
+    return [Label(effect.span, text) for effect in shown[:MOST_SHOWN]]
 
 
 def for_flag(core: Core, flag: Flag) -> tuple[list[Label], str | None]:
@@ -47,8 +53,8 @@ def for_flag(core: Core, flag: Flag) -> tuple[list[Label], str | None]:
         if foreign := sets_of(other, flag):
             help = "a flag cannot cross from one core to another; use a signal or a queue"
             return labels(foreign, f"this sets the flag of {other.label}"), help
-    awaited = {_flag(effect) for effect in _effects(core, Act.WAIT_FLAG)}
-    for effect in _effects(core, Act.SET_FLAG):
+    awaited = {_flag(effect) for effect in _effects(core, WAIT_FLAG)}
+    for effect in _effects(core, SET_FLAG):
         source, target, number = near = _flag(effect)
         if _differences(near, flag) == 1 and all(_differences(near, other) for other in awaited):
             name = f"{source.name} -> {target.name}" + f", id {number}" * (number is not None)
@@ -59,14 +65,14 @@ def for_flag(core: Core, flag: Flag) -> tuple[list[Label], str | None]:
 
 def for_other_core(poster: Core, wait: Effect) -> list[Label]:
     """Where the other half signals, pushes or frees what a wait needs."""
-    if wait.act is Act.WAIT_SIGNAL:
-        signals = _effects(poster, Act.SET_SIGNAL)
+    if wait.op is WAIT_SIGNAL:
+        signals = _effects(poster, SET_SIGNAL)
         same = [effect for effect in signals if _number(effect) in (None, _number(wait))]
         return labels(same, "it is given here") or labels(signals, "this gives a signal with another id")
 
-    def on_queue(act: Act) -> list[Effect]:
-        return [effect for effect in _effects(poster, act) if effect.attrs["queue"] == wait.attrs.get("queue")]
+    def on_queue(entry: EffectEntry) -> list[Effect]:
+        return [effect for effect in _effects(poster, entry) if effect.attrs["queue"] == wait.attrs.get("queue")]
 
-    if wait.act is Act.POP:
-        return labels(on_queue(Act.PUSH), "slots are filled here")
-    return labels(on_queue(Act.POP), "slots are taken here") + labels(on_queue(Act.FREE), "slots are freed here")
+    if wait.op is POP:
+        return labels(on_queue(PUSH), "slots are filled here")
+    return labels(on_queue(POP), "slots are taken here") + labels(on_queue(FREE), "slots are freed here")

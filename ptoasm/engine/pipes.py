@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ptoasm.engine.core import Core
 from ptoasm.engine.values import Loops
 from ptoasm.machine.targets import PIPES, Pipe
-from ptoasm.program.nodes import Stmt
+from ptoasm.program.statements import Stmt
 
 S = Pipe.S
 

@@ -7,7 +7,8 @@ from typing import Any
 from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.extents import Extent
 from ptoasm.machine.tiles import Tile
-from ptoasm.program.nodes import For, Var, While
+from ptoasm.program.expressions import Var
+from ptoasm.program.statements import For, While
 
 # The address of a tile that waits for its `tassign`.
 UNBOUND = -1 << 40

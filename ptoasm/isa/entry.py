@@ -211,7 +211,8 @@ TABLE: dict[str, list[Instruction]] = {}
 Body = TypeVar("Body", bound=Callable[..., Any])
 
 
-def _family() -> str:
+def defining_family() -> str:
+    """The first line of the docstring of the module that is being imported."""
     frame = sys._getframe()
     while frame.f_code.co_name != "<module>" and frame.f_back:
         frame = frame.f_back
@@ -219,7 +220,7 @@ def _family() -> str:
 
 
 def define(name: str, body: Callable[..., Any], summary: str, operands: Sequence[Operand], **facts: Any) -> Instruction:
-    entry = Instruction(name, body, summary, tuple(operands), family=_family(), **facts)
+    entry = Instruction(name, body, summary, tuple(operands), family=defining_family(), **facts)
     TABLE.setdefault(name, []).append(entry)
     return entry
 

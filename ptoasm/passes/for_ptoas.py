@@ -7,14 +7,18 @@ from collections.abc import Iterator
 from ptoasm.analysis.dependence import Flow
 from ptoasm.isa import TABLE
 from ptoasm.isa.call import Call, nominal
+from ptoasm.isa.effects.bindings import SET_VALIDSHAPE
+from ptoasm.isa.effects.flags import BARRIER
 from ptoasm.isa.entry import Instruction
 from ptoasm.isa.operands import one_row, shaped_like
 from ptoasm.isa.tiles.sort import RUN
-from ptoasm.machine.dtypes import BF16, F16, F32, I8, I32, I64, INDEX, UI8, UI32, UI64, DType
+from ptoasm.machine.dtypes import BF16, F16, F32, I8, I32, I64, UI8, UI32, UI64, DType
 from ptoasm.machine.targets import A3, A5, REPEAT_BYTES, Pipe, Space, Target
 from ptoasm.machine.tiles import TileType, align_up, usual_tile
-from ptoasm.program.nodes import Act, Alloc, Apply, Binding, Effect, Expr, Instr, Program, Stmt, Var, tile_type
-from ptoasm.program.scalars import apply, index
+from ptoasm.program.expressions import Expr, Subview, ValidSize, Var, apply, index, tile_type
+from ptoasm.program.kernel import Program
+from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Stmt
+from ptoasm.program.traversal import effects
 from ptoasm.program.validate import validate
 from ptoasm.source.diagnostics import Diagnostic
 
@@ -70,10 +74,9 @@ def _cut_to_one_shape(source: Expr, target: Expr) -> list[Expr]:
     shape = min(kind.rows for kind in kinds), min(kind.cols for kind in kinds)
 
     def cut(tile: Expr, kind: TileType) -> Expr:
-        sides = zip(("valid_rows", "valid_cols"), shape)
-        valid = (apply("min", Apply(name, (tile,), INDEX), index(side)) for name, side in sides)
+        valid = [apply("min", ValidSize(tile, axis), index(side)) for axis, side in enumerate(shape)]
         part = kind._replace(rows=shape[0], cols=shape[1], valid_rows=None, valid_cols=None)
-        return tile if (kind.rows, kind.cols) == shape else Apply("subview", (tile, index(0), index(0), *valid), part)
+        return tile if (kind.rows, kind.cols) == shape else Subview(tile, (index(0), index(0)), valid, part)
 
     is_packed = any(kind.dtype.lanes > 1 for kind in kinds)
     return [source, target] if is_packed else list(map(cut, (source, target), kinds))
@@ -83,8 +86,8 @@ class _Adapter:
     def __init__(self, flow: Flow) -> None:
         self.flow, self.program = flow, flow.program
         self.allocs: list[Stmt] = []
-        resizes = (s for s in flow.statements if type(s) is Effect and s.act is Act.SET_VALIDSHAPE)
-        self.resized = {root for effect in resizes for root in flow.roots(effect.args[0])}
+        resizes = effects(flow.statements, SET_VALIDSHAPE)
+        self.resized = {root for effect in resizes for root in flow.roots(effect.operands["tile"])}
 
     def _scratch(self, statement: Instr, call: Call) -> TileType | None:
         """The scratch that the compiler wants at level 3."""
@@ -113,7 +116,7 @@ class _Adapter:
     def _barrier(self, statement: Instr, pipe: Pipe) -> Iterator[Stmt]:
         """It keeps a kernel that orders its own pipes right."""
         if self.program.manual and self.program.target is A3:
-            yield Effect(statement.span, Act.BARRIER, pipe=pipe)
+            yield Effect(statement.span, BARRIER, pipe=pipe)
 
     def forms_of(self, statement: Instr) -> Iterator[Stmt]:
         span, name, operands = statement.span, statement.op.name, statement.operands

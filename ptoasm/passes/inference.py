@@ -3,64 +3,49 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from ptoasm.analysis.dependence import Flow
+from ptoasm.isa.effects.bindings import SET_VALIDSHAPE, TASSIGN
+from ptoasm.isa.effects.queues import POP
 from ptoasm.passes.tile_arguments import load_before_first_use
-from ptoasm.program.nodes import (
-    Act,
-    Alloc,
-    Apply,
-    Binding,
-    Effect,
-    Expr,
-    Instr,
-    Let,
-    Program,
-    Stmt,
-    Var,
-    variables,
-    walk,
-)
+from ptoasm.program.expressions import Expr, Reshape, Var, tile_type
+from ptoasm.program.kernel import Program
+from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Let, Stmt
+from ptoasm.program.traversal import effects, variables, walk
 
 
 def settle(program: Program, filled: dict[Var, Expr], inferred: set[Var]) -> None:
     """Marks the tiles that `tassign` binds, drops needless following, fills tile arguments and joins accumulators."""
     flow = Flow(program)
-    effects = [statement for statement in flow.statements if type(statement) is Effect]
-    bound = {
-        root
-        for effect in effects
-        if effect.act in (Act.TASSIGN, Act.POP) and effect.args
-        for root in flow.roots(effect.args[0])
-    }
+    binders = effects(flow.statements, TASSIGN, POP)
+    bound = {root for effect in binders if effect.changed for root in flow.roots(effect.changed)}
     for statement in flow.statements:
         if type(statement) is Alloc and statement.binding is Binding.AUTOMATIC and statement.var in bound:
             statement.binding = Binding.LATER
-    _drop_needless_following(flow, effects)
+    _drop_needless_following(flow)
     for tile, view in filled.items():
         load_before_first_use(flow, tile, view)
     _accumulate_in_place(program, flow, inferred)
 
 
-def _drop_needless_following(flow: Flow, effects: list[Effect]) -> None:
-    resizes = [effect for effect in effects if effect.act is Act.SET_VALIDSHAPE]
-    sized_pops = [effect for effect in effects if effect.act is Act.POP and len(effect.args) == 3]
-    by_hand = {root for effect in resizes if not effect.attrs for root in flow.roots(effect.args[0])}
-    followers = [effect for effect in resizes if effect.attrs and effect.args[0] not in by_hand]
-    varying = by_hand | {root for effect in sized_pops for root in flow.roots(effect.args[0])}
+def _drop_needless_following(flow: Flow) -> None:
+    def tiles_of(resizes: Iterable[Effect]) -> set[Var]:
+        return {root for effect in resizes for root in flow.roots(effect.operands["tile"])}
+
+    resizes = effects(flow.statements, SET_VALIDSHAPE)
+    added = {effect for effect in resizes if effect.attrs["follows"]}
+    by_hand = tiles_of(effect for effect in resizes if effect not in added)
+    followers = [effect for effect in resizes if effect in added and effect.changed not in by_hand]
+    varying = by_hand | tiles_of(pop for pop in effects(flow.statements, POP) if "rows" in pop.operands)
     count = -1
     while count != len(varying):
         count = len(varying)
         for effect in followers:
-            if not effect.attrs["same_at_first"] or any(
-                flow.roots(var) & varying for var in variables(effect.args[1:])
-            ):
-                varying |= flow.roots(effect.args[0])
-    needless = {effect for effect in resizes if effect.attrs} - {
-        effect for effect in followers if effect.args[0] in varying
-    }
-    discard(flow.program.body, needless)
+            sources = variables(effect.operands[side] for side in ("rows", "cols"))
+            if not effect.attrs["same_at_first"] or any(flow.roots(var) & varying for var in sources):
+                varying |= tiles_of([effect])
+    discard(flow.program.body, added - {effect for effect in followers if effect.changed in varying})
 
 
 def _bodies(body: list[Stmt]) -> list[list[Stmt]]:
@@ -94,7 +79,7 @@ def _accumulate_in_place(program: Program, flow: Flow, inferred: set[Var]) -> No
             # In a loop, each trip must make `old` afresh.
             is_fresh = next((use for use in uses[old] if type(use) is Instr), None) in here
             if is_fresh and new.type == old.type and uses[old][-1] is product is uses[new][0]:
-                ahead[product] = [Let(product.span, new, Apply("reshape", (old,), new.type))]
+                ahead[product] = [Let(product.span, new, Reshape(old, tile_type(new)))]
                 joined.add(new)
         body[:] = [made for statement in body for made in (*ahead.get(statement, ()), statement)]
     discard(program.body, {made for made in flow.statements if type(made) is Alloc and made.var in joined})

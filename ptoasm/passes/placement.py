@@ -8,11 +8,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from ptoasm.analysis.dependence import SUBBLOCK, Flow
+from ptoasm.isa.effects.bindings import TASSIGN
 from ptoasm.machine.dtypes import I64
 from ptoasm.machine.targets import A3, Space, planned_alignment
 from ptoasm.machine.tiles import TileType, align_up
-from ptoasm.program.nodes import Act, Alloc, Binding, Const, Effect, Expr, Instr, Stmt, Var, tile_type
-from ptoasm.program.validate import name_of
+from ptoasm.program.expressions import Const, Expr, Var, name_of, tile_type
+from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Stmt
 from ptoasm.source.diagnostics import Diagnostic, size_text
 
 if TYPE_CHECKING:
@@ -68,8 +69,8 @@ def _given_addresses(flow: Flow) -> Iterator[_Given]:
     for statement in flow.statements:
         if type(statement) is Alloc and statement.binding is Binding.GIVEN and statement.address:
             yield _Given(statement, statement.var, statement.address)
-        elif type(statement) is Effect and statement.act is Act.TASSIGN:
-            yield _Given(statement, *statement.args)
+        elif type(statement) is Effect and statement.op is TASSIGN:
+            yield _Given(statement, *statement.inputs())
 
 
 class _Placer:

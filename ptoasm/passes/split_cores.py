@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from copy import copy
 from dataclasses import replace
 
 from ptoasm.analysis.dependence import SUBBLOCK, TILE_DATA, Flow
-from ptoasm.machine.dtypes import INDEX
+from ptoasm.isa.effects.bindings import PRINT_SCALAR
+from ptoasm.isa.effects.signals import SET_SIGNAL, SYNCALL, WAIT_SIGNAL
 from ptoasm.machine.targets import CoreKind, Pipe, Space
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import Act, Apply, Effect, For, If, Instr, Program, Scope, Stmt, While, walk
-from ptoasm.program.scalars import apply, index
+from ptoasm.program.expressions import Identity, apply, index
+from ptoasm.program.kernel import Program
+from ptoasm.program.statements import Effect, For, If, Instr, Scope, Stmt, While
+from ptoasm.program.traversal import is_effect, walk
 from ptoasm.source.diagnostics import error
 
 # For the hand-over to each core: the signal, the giver's pipe that sets it, and the taker's pipe that waits.
@@ -69,7 +71,7 @@ class _Dealer:
                 raise error("unsupported", message, cube.span, f"{_BY_HAND}, and pass it through global memory")
             return CoreKind.VECTOR
         stores = type(statement) is Instr and not statement.var
-        prints = type(statement) is Effect and statement.act is Act.PRINT
+        prints = is_effect(statement, PRINT_SCALAR)
         return core or (CoreKind.VECTOR if stores or prints else None)
 
     def _first_core(self, body: list[Stmt]) -> CoreKind | None:
@@ -78,8 +80,8 @@ class _Dealer:
     def _hand_over(self, body: list[Stmt], core: CoreKind | None, at: Stmt) -> None:
         if core and core is not self.turn:
             number, giving, taking = _HAND_OVER[core]
-            for kind, act, pipe in ((self.turn, Act.SET_SIGNAL, giving), (core, Act.WAIT_SIGNAL, taking)):
-                self._section(body, kind, at).append(Effect(at.span, act, (index(number),), pipe=pipe, intra=False))
+            for kind, entry, pipe in ((self.turn, SET_SIGNAL, giving), (core, WAIT_SIGNAL, taking)):
+                self._section(body, kind, at).append(Effect(at.span, entry, pipe=pipe, id=index(number)))
             self.turn = core
 
     @staticmethod
@@ -92,7 +94,7 @@ class _Dealer:
         section = self._section(body, core, statement)
         if core is CoreKind.VECTOR:
             if not (section and type(section[-1]) is If):
-                section.append(If(statement.span, apply("eq", Apply("subblock_idx", (), INDEX), index(0)), [], []))
+                section.append(If(statement.span, apply("eq", Identity("subblock_idx"), index(0)), [], []))
             section = section[-1].bodies()[0]
         section.append(statement)
 
@@ -107,16 +109,16 @@ class _Dealer:
             elif isinstance(statement, For | While | If):
                 self._hand_over(dealt, self._first_core([statement]), statement)
                 dealt.append(self._nested(statement))
-            elif type(statement) is Effect and statement.act is Act.SYNCALL:
-                dealt.append(Effect(statement.span, Act.SYNCALL, cores="mix"))
-            elif not (type(statement) is Effect and statement.act in (Act.SET_SIGNAL, Act.WAIT_SIGNAL)):
+            elif is_effect(statement, SYNCALL):
+                dealt.append(Effect(statement.span, SYNCALL, cores="mix"))
+            elif not is_effect(statement, SET_SIGNAL, WAIT_SIGNAL):
                 dealt.append(statement)
         return dealt
 
     def _nested(self, statement: For | While | If) -> Stmt:
         """Each body gives the turn back to the core that had it, so it does not matter how often the body runs."""
-        nested, turn = copy(statement), self.turn
-        for field in {For: ("body",), While: ("head", "body"), If: ("then", "otherwise")}[type(statement)]:
-            setattr(nested, field, inner := self.body(getattr(statement, field)))
-            self._hand_over(inner, turn, statement)
-        return nested
+        bodies, turn = [], self.turn
+        for body in statement.bodies():
+            bodies.append(self.body(body))
+            self._hand_over(bodies[-1], turn, statement)
+        return statement.with_bodies(bodies)

@@ -6,10 +6,13 @@ from collections.abc import Callable
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.isa import TABLE
-from ptoasm.machine.dtypes import INDEX
+from ptoasm.isa.effects.flags import BARRIER
+from ptoasm.isa.effects.signals import SYNCALL
 from ptoasm.machine.targets import CoreKind, Pipe
-from ptoasm.program.nodes import Act, Apply, Effect, Expr, If, Instr, Program, Scope, Stmt, Var, walk
-from ptoasm.program.scalars import apply, index
+from ptoasm.program.expressions import Expr, Identity, Var, apply, index
+from ptoasm.program.kernel import Program
+from ptoasm.program.statements import Effect, If, Instr, Scope, Stmt
+from ptoasm.program.traversal import walk
 from ptoasm.source.text import Span
 
 
@@ -63,13 +66,13 @@ def _on_first_core(program: Program, store: Instr) -> list[Stmt]:
     guarded: Stmt = store
     for name, count in counts.items():
         if count > 1:
-            guarded = If(store.span, apply("eq", Apply(name, (), INDEX), index(0)), [guarded], [])
-    return [store] if guarded is store else [Effect(store.span, Act.SYNCALL, cores="aiv_only"), guarded]
+            guarded = If(store.span, apply("eq", Identity(name), index(0)), [guarded], [])
+    return [store] if guarded is store else [Effect(store.span, SYNCALL, cores="aiv_only"), guarded]
 
 
 def _barrier(program: Program, span: Span) -> list[Stmt]:
     """What orders an added transfer in a kernel that orders its own pipes."""
-    return [Effect(span, Act.BARRIER, pipe=Pipe.ALL)] if program.manual else []
+    return [Effect(span, BARRIER, pipe=Pipe.ALL)] if program.manual else []
 
 
 def _unconditional_place(body: list[Stmt], wanted: Stmt) -> tuple[list[Stmt], int]:

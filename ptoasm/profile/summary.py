@@ -10,7 +10,7 @@ import numpy as np
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import CLOCK_HZ, Pipe
 from ptoasm.profile.timer import Timer, Track
-from ptoasm.program.nodes import Program
+from ptoasm.program.kernel import Program
 from ptoasm.source.text import Span
 
 # In the order in which data passes through them.

@@ -13,7 +13,7 @@ from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Call
 from ptoasm.isa.cost import SYNC_CYCLES, Cost
 from ptoasm.machine.targets import PIPES, Pipe
-from ptoasm.program.nodes import Stmt
+from ptoasm.program.statements import Stmt
 
 # Only a trace needs the single waits, and it has no room for more.
 MOST_WAITS_KEPT = 100_000

@@ -11,7 +11,7 @@ from typing import Any
 from ptoasm.profile.summary import PIPE_ORDER, half_name, microseconds
 from ptoasm.profile.timer import MOST_WAITS_KEPT, Timer, Track, Wait
 from ptoasm.profile.timing import TRACE_ROOM, Timing, size_in_trace
-from ptoasm.program.nodes import Stmt
+from ptoasm.program.statements import Stmt
 from ptoasm.source.diagnostics import plural
 
 Event = dict[str, Any]

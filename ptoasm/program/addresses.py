@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ptoasm.machine.targets import BLOCK_BYTES, CPU, Space, Target, planned_alignment
 from ptoasm.machine.tiles import Layout, TileType, align_up
-from ptoasm.program.nodes import Program
+from ptoasm.program.kernel import Program
 from ptoasm.source.diagnostics import Diagnostic, size_text
 from ptoasm.source.text import Span
 

@@ -6,33 +6,15 @@ import re
 from collections.abc import Iterator, Mapping
 
 from ptoasm.isa.call import nominal, type_faults
+from ptoasm.isa.effects.entry import Use
 from ptoasm.isa.entry import Fault
-from ptoasm.machine.targets import A5, CORE_PIPES, CPU, EVENT_IDS, CoreKind, Pipe
+from ptoasm.machine.targets import CORE_PIPES, CPU, CoreKind
 from ptoasm.program import addresses
-from ptoasm.program.nodes import (
-    Act,
-    Alloc,
-    Apply,
-    Binding,
-    Const,
-    Effect,
-    Expr,
-    Instr,
-    Program,
-    Scope,
-    Stmt,
-    Var,
-    tile_type,
-)
-from ptoasm.source.diagnostics import Diagnostic
+from ptoasm.program.expressions import Const, name_of, tile_type
+from ptoasm.program.kernel import Program
+from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Scope, Stmt
+from ptoasm.source.diagnostics import Diagnostic, PtoError
 from ptoasm.source.text import Span
-
-
-def name_of(expression: Expr) -> str:
-    """What the user calls an operand."""
-    while type(expression) is Apply and expression.args:
-        expression = expression.args[0]
-    return expression.name if type(expression) is Var else "the scalar"
 
 
 def point_at(statement: Instr, operand: str | None) -> Span:
@@ -98,43 +80,23 @@ def _allocation(statement: Alloc, program: Program) -> Iterator[Diagnostic]:
         yield from addresses.address_faults(name, kind, statement.address.value, program.target, statement.span)
 
 
-def id_fault(effect: Effect, what: str, number: int, count: int) -> Diagnostic:
-    return Diagnostic("flag", f"there is no {what} {number}", effect.span, help=f"they go from 0 to {count - 1}")
+def describe_effect(fault: Fault, span: Span) -> Diagnostic:
+    """The diagnostic for a fault of the effect at `span`."""
+    return Diagnostic(fault.code, fault.message, span, severity=fault.severity, help=fault.help)
+
+
+def accepted(effect: Effect) -> Effect:
+    """The effect that a reader has made. It is an error if its entry refuses the attributes."""
+    if fault := effect.op.refusal(effect.attrs):
+        raise PtoError(describe_effect(fault, effect.span))
+    return effect
 
 
 def _effect(effect: Effect, program: Program, core: CoreKind) -> Iterator[Diagnostic]:
-    if effect.act is Act.TASSIGN and type(address := effect.args[1]) is Const:
-        tile = effect.args[0]
-        yield from addresses.address_faults(name_of(tile), tile_type(tile), address.value, program.target, effect.span)
-    elif effect.act in (Act.SET_FLAG, Act.WAIT_FLAG):
-        pipes = (effect.attrs["source"], effect.attrs["target"])
-        lacking = [pipe for pipe in pipes if pipe not in CORE_PIPES[core]]
-        if type(number := effect.args[0]) is Const and not 0 <= number.value < EVENT_IDS:
-            yield id_fault(effect, "event id", number.value, EVENT_IDS)
-        elif Pipe.ALL in pipes:
-            yield Diagnostic(
-                "flag",
-                "a flag joins two pipes, and ALL is not a pipe",
-                effect.span,
-                help="name one pipe, or use a barrier",
-            )
-        elif pipes[0] is pipes[1]:
-            yield Diagnostic(
-                "flag",
-                f"this flag goes from {pipes[0].name} to itself",
-                effect.span,
-                severity="warning",
-                help=f"a barrier on {pipes[0].name} orders one pipe",
-            )
-        elif lacking:
-            yield Diagnostic("flag", f"a {core} core has no pipe {lacking[0].name}", effect.span, severity="warning")
-    elif effect.act is Act.BARRIER and effect.attrs["pipe"] is Pipe.V and program.target is A5:
-        yield Diagnostic(
-            "flag",
-            "a5 orders vector instructions itself, and its backend may refuse a barrier on V",
-            effect.span,
-            severity="warning",
-            help="delete the barrier",
+    constants = {name: value.value for name, value in effect.operands.items() if type(value) is Const}
+    for fault in effect.op.rules(Use({**effect.attrs, **constants}, program.target, core)):
+        yield describe_effect(fault, effect.span)
+    if (tile := effect.changed) and "address" in constants:
+        yield from addresses.address_faults(
+            name_of(tile), tile_type(tile), constants["address"], program.target, effect.span
         )
-    elif effect.act in (Act.GET_BUF, Act.RLS_BUF) and program.target not in (A5, CPU):
-        yield Diagnostic("flag", "buffer ids exist only on a5", effect.span, help="use `set_flag` and `wait_flag`")

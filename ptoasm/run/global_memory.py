@@ -11,7 +11,8 @@ from ptoasm.machine.buffers import UNWRITTEN, Buffer, zeroed_bytes
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.extents import row_major
 from ptoasm.machine.tiles import align_up
-from ptoasm.program.nodes import Argument, Instr, Program
+from ptoasm.program.kernel import Argument, Program
+from ptoasm.program.statements import Instr
 from ptoasm.run import fill
 from ptoasm.run.inputs import Inputs
 from ptoasm.source.diagnostics import PtoError, error, size_text

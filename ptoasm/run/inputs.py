@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from ptoasm.isa.scalars import as_type
 from ptoasm.machine.dtypes import Array
-from ptoasm.program.nodes import Argument, Program, Var
-from ptoasm.program.scalars import as_type
+from ptoasm.program.expressions import Var
+from ptoasm.program.kernel import Argument, Program
 from ptoasm.run import array_files
 from ptoasm.run.fill import RECIPES
 from ptoasm.source.diagnostics import Diagnostic, nearest, usage_error

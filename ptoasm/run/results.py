@@ -17,7 +17,9 @@ from ptoasm.machine.dtypes import Array
 from ptoasm.machine.panels import Panel
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import Tile, TileType
-from ptoasm.program.nodes import Alloc, Apply, Binding, Const, Effect, Program, Var, tile_type
+from ptoasm.program.expressions import Const, TileView, Var, tile_type
+from ptoasm.program.kernel import Program
+from ptoasm.program.statements import Alloc, Binding, Effect
 from ptoasm.run.global_memory import GlobalMemory
 from ptoasm.source.diagnostics import Diagnostic, nearest, usage_error
 from ptoasm.source.text import Span
@@ -46,7 +48,7 @@ def undisturbed_tiles(flow: Flow, launch: Launch) -> set[tuple[TileType, int]]:
     """The tiles that share no bytes with another, and that never move, change size or lend their bytes to a view."""
     changed = [s.changed for s in flow.statements if type(s) is Effect and s.changed is not None]
     inputs = (value for s in flow.statements for value in s.inputs())
-    views = [value for value in inputs if type(value) is Apply and value.op in ("subview", "reshape")]
+    views = [value for value in inputs if isinstance(value, TileView)]
     restless = set().union(*map(flow.roots, (*changed, *views)))
     tiles = memory_map(flow, launch)
     alone = set()

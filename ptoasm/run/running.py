@@ -17,8 +17,8 @@ from ptoasm.check.walk import Walk
 from ptoasm.engine.core import Block
 from ptoasm.engine.scheduler import SLICE, Machine
 from ptoasm.machine.buffers import Buffer
-from ptoasm.program.nodes import Instr
-from ptoasm.program.validate import name_of
+from ptoasm.program.expressions import name_of
+from ptoasm.program.statements import Instr
 from ptoasm.run import workers
 from ptoasm.run.global_memory import GlobalMemory, declared_memory, too_much_memory
 from ptoasm.run.inputs import Inputs

@@ -8,7 +8,7 @@ from functools import lru_cache
 from ptoasm.machine.dtypes import DTYPES, DType
 from ptoasm.machine.targets import TILE_SPACES, Pipe, Space, Target
 from ptoasm.machine.tiles import Layout, Pad, TileType, usual_tile
-from ptoasm.program.nodes import ArrayType, OpaqueType, PointerType, Type, ViewType
+from ptoasm.program.types import ArrayType, OpaqueType, PointerType, Type, ViewType
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import error, nearest
 from ptoasm.source.text import Span

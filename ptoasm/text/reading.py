@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ptoasm.machine.targets import A3, CoreKind, Target
-from ptoasm.program.nodes import Program
+from ptoasm.program.kernel import Program
 from ptoasm.source.diagnostics import Diagnostic, PtoError, error, usage_error
 from ptoasm.source.text import Source, Span
 

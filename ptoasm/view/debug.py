@@ -20,8 +20,8 @@ from ptoasm.debug.tracking import Act
 from ptoasm.engine.values import loop_text
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import Space
-from ptoasm.program.nodes import Instr, Scope
-from ptoasm.program.validate import name_of
+from ptoasm.program.expressions import name_of
+from ptoasm.program.statements import Instr, Scope
 from ptoasm.source.diagnostics import plural
 from ptoasm.source.rendering import Line, cells, harmless, lay_out
 from ptoasm.source.text import Source, Span

@@ -6,7 +6,8 @@ from support.kernels import ROOT, cli, kernel
 from ptoasm.api.reference import article, contents
 from ptoasm.isa import TABLE
 from ptoasm.isa.examples import example_of
-from ptoasm.program.nodes import Instr, walk
+from ptoasm.program.statements import Instr
+from ptoasm.program.traversal import walk
 from ptoasm.text.assembly.read import lines as assembly_lines
 from ptoasm.text.ir.read import effects, memory, scalars
 from ptoasm.view.reference import article_lines

@@ -10,9 +10,13 @@ from support.kernels import PROGRAMS, kernel
 from ptoasm.analysis.dependence import Flow
 from ptoasm.check import checker
 from ptoasm.check.walk import Plans
+from ptoasm.isa.effects.flags import BARRIER, SET_FLAG, WAIT_FLAG
+from ptoasm.isa.effects.queues import FREE
 from ptoasm.machine.targets import CoreKind, Pipe
 from ptoasm.passes.insert_flags.insertion import insert_flags
-from ptoasm.program.nodes import Act, Const, Effect, walk
+from ptoasm.program import traversal
+from ptoasm.program.expressions import Const
+from ptoasm.program.traversal import walk
 from ptoasm.program.validate import validate
 from ptoasm.run.inputs import bind
 
@@ -30,16 +34,16 @@ def faults(program, **arguments):
     return [fault.message for fault in found if fault.code in SYNC_CODES]
 
 
-def effects(program, act):
-    return [s for s in walk(program.body) if type(s) is Effect and s.act is act]
+def effects(program, entry):
+    return traversal.effects(walk(program.body), entry)
 
 
 def routes(program):
-    return [f"{s.attrs['source'].name}>{s.attrs['target'].name}" for s in effects(program, Act.WAIT_FLAG)]
+    return [f"{s.attrs['source'].name}>{s.attrs['target'].name}" for s in effects(program, WAIT_FLAG)]
 
 
 def barriers(program):
-    return [effect.attrs["pipe"].name for effect in effects(program, Act.BARRIER)]
+    return [effect.attrs["pipe"].name for effect in effects(program, BARRIER)]
 
 
 HEAD = """
@@ -176,7 +180,7 @@ def test_only_a3_needs_a_barrier_between_vector_instructions(arch, expected):
 )
 def test_each_slot_of_a_ping_pong_has_its_own_id(body):
     program = on_a3(f"for i in 0 .. n {{\n{body}\n}}\n")
-    (by_slot,) = [wait for wait in effects(program, Act.WAIT_FLAG) if type(wait.args[0]) is not Const]
+    (by_slot,) = [wait for wait in effects(program, WAIT_FLAG) if type(wait.operands["id"]) is not Const]
     assert by_slot.attrs == {"source": Pipe.V, "target": Pipe.MTE2}
     assert faults(program) == []
 
@@ -187,7 +191,7 @@ def test_more_flags_than_ids():
     text += "".join(f"t{k} = tload x\n" for k in range(count))
     text += "".join(f"t{k} = texp t{k}\ntstore t{k}, x\n" for k in range(count))
     program = synced(text + "}\n")
-    assert {flag.args[0].value for flag in effects(program, Act.SET_FLAG)} == set(range(8))
+    assert {flag.operands["id"].value for flag in effects(program, SET_FLAG)} == set(range(8))
     assert faults(program) == []
 
 
@@ -197,7 +201,7 @@ def test_flags_of_a_kernel_forced_to_auto_are_replaced_and_the_original_is_kept(
     before = list(walk(forced.program.body))
     program = insert_flags(forced.flow)
     assert list(walk(forced.program.body)) == before and not forced.program.manual
-    assert not any(re.match("set_flag", flag.span.text) for flag in effects(program, Act.SET_FLAG))
+    assert not any(re.match("set_flag", flag.span.text) for flag in effects(program, SET_FLAG))
     assert faults(program) == []
 
 
@@ -326,8 +330,8 @@ def test_the_checker_objects_to_these_kernels_without_flags(arch):
 def test_a_slot_is_freed_only_after_its_last_use():
     program = synced(queued("tstore popped, z[8 * subblock_idx, 0]", "a5"))
     statements = list(walk(program.body))
-    before = statements[statements.index(effects(program, Act.FREE)[0]) - 1]
-    assert (before.act, before.attrs) == (Act.WAIT_FLAG, {"source": Pipe.MTE3, "target": Pipe.V})
+    before = statements[statements.index(effects(program, FREE)[0]) - 1]
+    assert (before.op, before.attrs) == (WAIT_FLAG, {"source": Pipe.MTE3, "target": Pipe.V})
 
 
 def test_a_half_that_is_manual_keeps_its_flags():

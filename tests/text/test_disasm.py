@@ -11,7 +11,7 @@ from support.kernels import PROGRAMS, cli, cli_json, codes, kernel, source
 import ptoasm
 from ptoasm.api.disassemble import disassemble
 from ptoasm.api.kernel import Options
-from ptoasm.program.scalars import OPERATIONS
+from ptoasm.isa.scalars import OPERATIONS
 from ptoasm.text.assembly.write.printer import print_assembly
 
 PRELUDE = """

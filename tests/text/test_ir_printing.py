@@ -12,8 +12,8 @@ from support.kernels import findings, kernel
 from ptoasm import PtoError
 from ptoasm.isa import TABLE
 from ptoasm.isa.examples import example_of
+from ptoasm.isa.scalars import as_type
 from ptoasm.machine.dtypes import BF16, F16, F32
-from ptoasm.program.scalars import as_type
 from ptoasm.text.ir.write.scalars import number_text
 
 compiler = pytest.fixture(running_compiler, scope="module", name="compiler")

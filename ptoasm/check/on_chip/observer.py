@@ -20,7 +20,8 @@ from ptoasm.isa.entry import Role
 from ptoasm.isa.rules import leaves_tile
 from ptoasm.machine.regions import Region, byte_range, shifted
 from ptoasm.machine.targets import PIPES, Pipe, Space
-from ptoasm.program.nodes import Stmt, Var
+from ptoasm.program.expressions import Var
+from ptoasm.program.statements import Stmt
 
 # An access to a buffer that the kernel writes, with the instruction and what its pipe knew.
 GlobalAccess = tuple[View, Transfer, Stamp, Clock]

@@ -12,11 +12,14 @@ from ptoasm.engine.core import Core
 from ptoasm.engine.launch import Launch
 from ptoasm.engine.values import TileRef
 from ptoasm.isa.call import Access
+from ptoasm.isa.effects.queues import POP
 from ptoasm.isa.entry import Role
 from ptoasm.machine.regions import Region, byte_range
 from ptoasm.machine.targets import HIDDEN_SCRATCH_START, Space, planned_alignment
 from ptoasm.machine.tiles import Layout, TileType, align_up
-from ptoasm.program.nodes import Act, Alloc, Apply, Const, Effect, Expr, Instr, Let, Stmt, Var, tile_type
+from ptoasm.program.expressions import Const, Expr, MakeArray, Var, tile_type
+from ptoasm.program.statements import Alloc, Effect, Instr, Let, Stmt
+from ptoasm.program.traversal import is_effect
 from ptoasm.source.diagnostics import Diagnostic, Label, plural
 
 # Owners that are no tile: an instruction's scratch, and a write whose tile is unknown here.
@@ -99,7 +102,7 @@ def are_concurrent_slots(core: Core, first: Side, second: Side) -> bool:
 
 def _uses_of_array(flow: Flow, tile: Var | None) -> list[int]:
     """The positions of the instructions that use the array which holds this tile; none if it is in no array."""
-    arrays = (s.value for s in flow.statements if type(s) is Let and type(s.value) is Apply and s.value.op == "array")
+    arrays = (s.value for s in flow.statements if type(s) is Let and type(s.value) is MakeArray)
     slots = {slot for array in arrays if tile in array.args for slot in array.args}
     return [
         position
@@ -146,9 +149,9 @@ def _bindings(flow: Flow) -> Iterator[tuple[Var, int | None]]:
     for statement in flow.statements:
         if type(statement) is Alloc and statement.address is not None:
             tiles, address = {statement.var}, statement.address
-        elif type(statement) is Effect and statement.changed is not None and statement.act is not Act.SET_VALIDSHAPE:
+        elif type(statement) is Effect and statement.changed is not None and statement.op.binds:
             tiles = flow.roots(statement.changed)
-            address = statement.args[1] if statement.act is Act.TASSIGN else statement.changed
+            address = statement.operands.get("address", statement.changed)
         else:
             continue
         yield from ((tile, address.value if type(address) is Const else None) for tile in tiles)
@@ -236,8 +239,8 @@ def _writers(flow: Flow, space: Space, region: Region | None = None) -> Iterator
         targets: Sequence[Expr] = ()
         if type(statement) is Instr:
             targets = [value for name, value in statement.operands.items() if statement.op.operand(name).writes]
-        elif type(statement) is Effect and statement.act is Act.POP:
-            targets = statement.args[:1]
+        elif is_effect(statement, POP) and statement.changed:
+            targets = [statement.changed]
         if any(flow.roots(value) & near for value in targets):
             yield statement
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from ptoasm.engine.launch import Launch
+from ptoasm.isa.effects.flags import SET_FLAG, WAIT_FLAG
 from ptoasm.machine.targets import EVENT_IDS, Pipe
-from ptoasm.program.nodes import Act, Const, Effect
+from ptoasm.program.expressions import Const
+from ptoasm.program.traversal import effects
 from ptoasm.source.diagnostics import Insertion
 from ptoasm.source.text import Span
 
 
 def free_id(launch: Launch, source: Pipe, target: Pipe, seen: set[int], pending: set[int]) -> int | None:
     """An id for a set that is waited for at once: one that the kernel never uses, or else one with no token waiting."""
-    flags = [s for s in launch.flow.statements if type(s) is Effect and s.act in (Act.SET_FLAG, Act.WAIT_FLAG)]
-    ids = [flag.args[0] for flag in flags if (flag.attrs["source"], flag.attrs["target"]) == (source, target)]
+    flags = effects(launch.flow.statements, SET_FLAG, WAIT_FLAG)
+    ids = [flag.operands["id"] for flag in flags if (flag.attrs["source"], flag.attrs["target"]) == (source, target)]
     used = seen | {number.value for number in ids if type(number) is Const}
     # Computed ids count up from 0, and this walk may not have seen them all.
     order = list(range(EVENT_IDS))[:: 1 if all(type(number) is Const for number in ids) else -1]

@@ -12,7 +12,8 @@ from ptoasm.engine.values import loop_text
 from ptoasm.isa.call import HIDDEN
 from ptoasm.isa.entry import Role
 from ptoasm.machine.targets import REPEAT_BYTES, Pipe
-from ptoasm.program.nodes import Stmt, Var
+from ptoasm.program.expressions import Var
+from ptoasm.program.statements import Stmt
 from ptoasm.program.validate import point_at
 from ptoasm.source.diagnostics import Diagnostic, Label, Moment, Severity
 from ptoasm.source.text import Span

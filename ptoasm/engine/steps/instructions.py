@@ -12,11 +12,12 @@ from ptoasm.engine.steps.views import fetcher
 from ptoasm.engine.values import UNBOUND, Loops, TileRef, View
 from ptoasm.isa.call import ABSENT, Call, Transfer, plan, type_faults
 from ptoasm.isa.entry import Fault, Role
+from ptoasm.isa.scalars import as_type
 from ptoasm.machine.dtypes import DType, Shared
 from ptoasm.machine.targets import Target
-from ptoasm.program.nodes import Instr, Stmt, Var
-from ptoasm.program.scalars import as_type, scalar_type
-from ptoasm.program.validate import describe, name_of, point_at
+from ptoasm.program.expressions import Var, name_of, scalar_type
+from ptoasm.program.statements import Instr, Stmt
+from ptoasm.program.validate import describe, point_at
 from ptoasm.source.diagnostics import Diagnostic
 
 

@@ -12,17 +12,28 @@ from typing import Any
 from ptoasm.engine import pipes
 from ptoasm.engine.code import Code, Registers, Step
 from ptoasm.engine.core import STALLED, Core, Halt
+from ptoasm.engine.steps.effects import Operands, lowers
 from ptoasm.engine.steps.instructions import Site, issue
-from ptoasm.engine.steps.sync import Adder, between, peers
+from ptoasm.engine.steps.sync import between, peers
 from ptoasm.engine.steps.tiles import fitted, note_address
 from ptoasm.engine.values import Loops, TileRef, View
 from ptoasm.isa.call import Call
 from ptoasm.isa.effects import parcels
+from ptoasm.isa.effects.queues import (
+    CLAIM,
+    FREE,
+    INIT_QUEUE,
+    POP,
+    PUSH,
+    SET_QUANT,
+    consuming_pipe,
+    producing_pipe,
+    slots_address,
+)
 from ptoasm.machine.extents import extent
 from ptoasm.machine.targets import A3, A5, CoreKind, Pipe, Target
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.handover import consuming_pipe, producing_pipe
-from ptoasm.program.nodes import Act, Effect, Instr
+from ptoasm.program.statements import Effect, Instr
 from ptoasm.source.diagnostics import Diagnostic, Label, plural, size_text
 
 
@@ -52,22 +63,24 @@ def _ring(core: Core, effect: Effect) -> Ring:
     return ring
 
 
-def _init(code: Code, effect: Effect, args: list[int]) -> None:
+@lowers(INIT_QUEUE)
+def _init(code: Code, effect: Effect, operands: Operands) -> None:
     then = code.following
 
     def step(core: Core, r: Registers) -> int:
-        base = r[args[core.kind is CoreKind.CUBE]]
-        core.rings[effect.attrs["queue"]] = Ring(effect, base, r[args[2]] if args[2:] else None)
+        base = r[operands[slots_address(core.kind)]]
+        core.rings[effect.attrs["queue"]] = Ring(effect, base, r[operands["ring"]] if "ring" in operands else None)
         return then
 
     code.add(step, effect)
 
 
-def _set_quant(code: Code, effect: Effect, args: list[int]) -> None:
+@lowers(SET_QUANT)
+def _set_quant(code: Code, effect: Effect, operands: Operands) -> None:
     then = code.following
 
     def step(core: Core, r: Registers) -> int:
-        _ring(core, effect).scale = r[args[0]]
+        _ring(core, effect).scale = r[operands["scale"]]
         return then
 
     code.add(step, effect)
@@ -135,8 +148,10 @@ def _too_large(core: Core, effect: Effect, ring: Ring, kind: TileType) -> None:
         )
 
 
-def _push(code: Code, effect: Effect, args: list[int]) -> None:
-    pipe, is_tile = producing_pipe(code.kind, effect), isinstance(effect.args[0].type, TileType)
+@lowers(PUSH)
+def _push(code: Code, effect: Effect, operands: Operands) -> None:
+    pushed = effect.operands["tile"]
+    pipe, is_tile = producing_pipe(code.kind, pushed.type), isinstance(pushed.type, TileType)
     if is_tile:
         _add_wait(code, effect, "a free slot", pipe)
     then = code.following
@@ -150,9 +165,9 @@ def _push(code: Code, effect: Effect, args: list[int]) -> None:
             extra = None if scale is None else "fp" if type(scale) is TileRef else "pre_quant"
             key = (extra, core.launch.program.target)
             if key not in sites:
-                operands = {"src": effect.args[0], **({extra: getattr(scale, "var", effect.args[0])} if extra else {})}
-                sites[key] = _PushSite(Instr(effect.span, parcels.PUSH, operands), key[1], effect)
-            values = (r[args[0]], scale, scale)
+                sources = {"src": pushed, **({extra: getattr(scale, "var", pushed)} if extra else {})}
+                sites[key] = _PushSite(Instr(effect.span, parcels.PUSH, sources), key[1], effect)
+            values = (r[operands["tile"]], scale, scale)
             if not sites[key].unbound(core, values):
                 issue(core, sites[key], sites[key].plan(values), values)
             ring.pushed += 1
@@ -182,7 +197,7 @@ def _slot_view(core: Core, effect: Effect, ring: Ring, count: int) -> View:
 def _slot_view_step(effect: Effect, out: int, then: int) -> Step:
     def step(core: Core, r: Registers) -> int:
         ring = _ring(core, effect)
-        claims = effect.act is Act.CLAIM
+        claims = effect.op is CLAIM
         r[out] = _slot_view(core, effect, ring, ring.pushed if claims else ring.popped)
         ring.pushed += claims
         ring.popped += not claims
@@ -192,13 +207,15 @@ def _slot_view_step(effect: Effect, out: int, then: int) -> Step:
     return step
 
 
-def _claim(code: Code, effect: Effect, args: list[int]) -> None:
+@lowers(CLAIM)
+def _claim(code: Code, effect: Effect, operands: Operands) -> None:
     assert effect.var
     _add_wait(code, effect, "a free slot", Pipe.S)
     code.add(_slot_view_step(effect, code.slot(effect.var), code.following), effect)
 
 
-def _pop(code: Code, effect: Effect, args: list[int]) -> None:
+@lowers(POP)
+def _pop(code: Code, effect: Effect, operands: Operands) -> None:
     _add_wait(code, effect, "a filled slot", Pipe.S if effect.var else consuming_pipe(code.kind, A5))
     then = code.following
     if effect.var:
@@ -207,11 +224,12 @@ def _pop(code: Code, effect: Effect, args: list[int]) -> None:
     sites: dict[Target, Site] = {}
 
     def step(core: Core, r: Registers) -> int:
-        ring, ref, target = _ring(core, effect), r[args[0]], core.launch.program.target
+        ring, ref, target = _ring(core, effect), r[operands["tile"]], core.launch.program.target
         kind = ref.shape.type
         _too_large(core, effect, ring, kind)
         slot = ring.popped % (ring.effect.attrs["local_slots"] if target is A3 else ring.slots)
-        sizes = (r[args[1]], r[args[2]]) if args[1:] else (kind.valid_rows or kind.rows, kind.valid_cols or kind.cols)
+        given = [r[operands[side]] for side in ("rows", "cols") if side in operands]
+        sizes = given or (kind.valid_rows or kind.rows, kind.valid_cols or kind.cols)
         ref.shape = ref.shape.moved(ring.base + slot * ring.slot_size).resized(
             *fitted(core, effect, ref.var.name, kind, *sizes)
         )
@@ -220,7 +238,9 @@ def _pop(code: Code, effect: Effect, args: list[int]) -> None:
         site = sites.get(target) or sites.setdefault(
             target,
             _PopSite(
-                Instr(effect.span, parcels.POP, {"parcel": effect.args[0], "dst": effect.args[0]}), target, effect
+                Instr(effect.span, parcels.POP, dict.fromkeys(("parcel", "dst"), effect.operands["tile"])),
+                target,
+                effect,
             ),
         )
         call = site.plan((None, ref))
@@ -240,7 +260,8 @@ def _pop(code: Code, effect: Effect, args: list[int]) -> None:
     code.add(step, effect)
 
 
-def _free(code: Code, effect: Effect, args: list[int]) -> None:
+@lowers(FREE)
+def _free(code: Code, effect: Effect, operands: Operands) -> None:
     then = code.following
 
     def step(core: Core, r: Registers) -> int:
@@ -288,13 +309,3 @@ def _leftover_pushes(producer: Core) -> None:
             message = f"this queue still has {plural(left, 'slot')} filled when the kernel ends"
             pops = [Label(end.last_pop.span, "it is popped here") for end in ends[:1] if end.last_pop]
             _warn(producer, ring.last_push, message, "pop as often as the other half pushes", *pops)
-
-
-ADDERS: dict[Act, Adder] = {
-    Act.INIT_QUEUE: _init,
-    Act.SET_QUANT: _set_quant,
-    Act.PUSH: _push,
-    Act.CLAIM: _claim,
-    Act.POP: _pop,
-    Act.FREE: _free,
-}

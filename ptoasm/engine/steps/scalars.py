@@ -1,22 +1,27 @@
-"""Steps that compute scalars and pick from arrays."""
+"""Steps that compute, test and print scalars, and that use arrays."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from ptoasm.engine.code import Registers, Step
-from ptoasm.engine.core import Core
-from ptoasm.program.nodes import Apply, Stmt, Var
-from ptoasm.program.scalars import OPERATIONS, as_type, exact_function, meaningless, scalar_type
-from ptoasm.program.validate import name_of
+from ptoasm.engine.code import Code, Registers, Step
+from ptoasm.engine.core import Core, Halt
+from ptoasm.engine.steps.effects import Operands, lowers
+from ptoasm.isa.effects.bindings import ASSERT, PRINT_SCALAR, SET_ELEMENT, TRAP
+from ptoasm.isa.scalars import as_type, exact_function, meaningless
+from ptoasm.program.expressions import Apply, Choose, Computed, Element, Identity, MakeArray, Var, name_of, scalar_type
+from ptoasm.program.statements import Effect, Stmt
 from ptoasm.source.diagnostics import Diagnostic
 
+Node = TypeVar("Node", bound=Computed)
 
-class Job(NamedTuple):
+
+class Job(NamedTuple, Generic[Node]):
     """An operation to make a step of: its arguments' registers, its result's, and the step to go on with."""
 
-    node: Apply
+    node: Node
     args: list[int]
     out: int
     then: int
@@ -25,8 +30,14 @@ class Job(NamedTuple):
     var: Var | None
 
 
-def arithmetic(job: Job) -> Step:
+# A function that makes the step for one kind of operation.
+Maker = Callable[[Any], Step]
+
+
+def arithmetic(job: Job[Apply]) -> Step:
     node, args, out, then, statement, _ = job
+    if node.op.name == "select":
+        return _select(job)
     kind = scalar_type(node)
     function = exact_function(node.op, scalar_type(node.args[-1]), kind)
     low, high, wrap = kind.low, kind.high, kind.wrap
@@ -60,13 +71,13 @@ def arithmetic(job: Job) -> Step:
 
     if not kind.is_integer or not scalar_type(node.args[-1]).is_integer:
         return general
-    return integers if len(args) == 2 else integer_cast if node.op == "cast" else general
+    return integers if len(args) == 2 else integer_cast if node.op.name == "cast" else general
 
 
-def computed(function: Callable[..., Any]) -> Callable[[Job], Step]:
+def computed(function: Callable[..., Any]) -> Maker:
     """The step for an operation that is `function(core, *arguments)` and cannot fail."""
 
-    def make(job: Job) -> Step:
+    def make(job: Job[Any]) -> Step:
         _, args, out, then, *_ = job
 
         def step(core: Core, r: Registers) -> int:
@@ -88,7 +99,7 @@ def checked_index(core: Core, statement: Stmt, name: str, items: Any, position: 
     return 0
 
 
-def _element(job: Job) -> Step:
+def _element(job: Job[Element]) -> Step:
     node, (array, position), out, then, statement, _ = job
 
     def step(core: Core, r: Registers) -> int:
@@ -99,7 +110,7 @@ def _element(job: Job) -> Step:
     return step
 
 
-def _select(job: Job) -> Step:
+def _select(job: Job[Any]) -> Step:
     _, (condition, first, second), out, then, *_ = job
 
     def step(core: Core, r: Registers) -> int:
@@ -117,13 +128,56 @@ def copy(source: int, out: int, then: int) -> Step:
     return step
 
 
-MAKERS: dict[str, Callable[[Job], Step]] = {
-    **dict.fromkeys(OPERATIONS, arithmetic),
-    "select": _select,
-    "element": _element,
-    "array": computed(lambda core, *items: list(items)),
-    "block_idx": computed(lambda core: core.block.index),
-    "block_num": computed(lambda core: core.launch.blocks),
-    "subblock_idx": computed(lambda core: core.subblock),
-    "subblock_num": computed(lambda core: max(1, len(core.block.cores) - 1) if core.index else 1),
+_IDENTITIES: dict[str, Callable[[Any], int]] = {
+    "block_idx": lambda core: core.block.index,
+    "block_num": lambda core: core.launch.blocks,
+    "subblock_idx": lambda core: core.subblock,
+    "subblock_num": lambda core: max(1, len(core.block.cores) - 1) if core.index else 1,
 }
+
+MAKERS: dict[type[Computed], Maker] = {
+    Apply: arithmetic,
+    Choose: _select,
+    Element: _element,
+    MakeArray: computed(lambda core, *items: list(items)),
+    Identity: lambda job: computed(_IDENTITIES[job.node.word])(job),
+}
+
+
+@lowers(ASSERT, TRAP)
+def _assert(code: Code, effect: Effect, operands: Operands) -> None:
+    condition, then = operands.get("condition"), code.following
+    message = effect.attrs.get("message", "the kernel traps")
+
+    def step(core: Core, r: Registers) -> int:
+        if condition is None or not r[condition]:
+            core.launch.fault(core, effect, Diagnostic("assert", message, effect.span))
+            raise Halt
+        return then
+
+    code.add(step, effect)
+
+
+@lowers(SET_ELEMENT)
+def _set_element(code: Code, effect: Effect, operands: Operands) -> None:
+    (array, position, value), name, then = operands.values(), name_of(effect.operands["array"]), code.following
+
+    def step(core: Core, r: Registers) -> int:
+        r[array][checked_index(core, effect, name, r[array], r[position])] = r[value]
+        return then
+
+    code.add(step, effect)
+
+
+@lowers(PRINT_SCALAR)
+def _print(code: Code, effect: Effect, operands: Operands) -> None:
+    value, then = operands["value"], code.following
+
+    def step(core: Core, r: Registers) -> int:
+        if core.data:
+            number = f"{r[value] + 0:.9g}" if isinstance(r[value], float) else str(r[value] + 0)
+            text, count = re.subn(r"%[-+ #0]*\d*(\.\d+)?l*[a-zA-Z]", number, effect.attrs["format"], count=1)
+            core.print(effect, (text if count else f"{text} {r[value]}").rstrip("\n"))
+        return then
+
+    code.add(step, effect)

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from ptoasm.engine import partners, pipes
 from ptoasm.engine.code import Code, Registers
 from ptoasm.engine.core import STALLED, Core
 from ptoasm.engine.pipes import Channel
+from ptoasm.engine.steps.effects import Operands, lowers
 from ptoasm.engine.values import loop_text
+from ptoasm.isa.effects.entry import bad_id
+from ptoasm.isa.effects.flags import BARRIER, CACHE_INVALID, FENCE, GET_BUF, RLS_BUF, SET_FLAG, WAIT_FLAG
+from ptoasm.isa.effects.signals import SET_SIGNAL, SYNCALL, WAIT_SIGNAL
 from ptoasm.machine.targets import A5, BUFFER_IDS, EVENT_IDS, SIGNAL_IDS, CoreKind, Pipe
-from ptoasm.program.handover import attends
-from ptoasm.program.nodes import Act, Effect, Stmt
-from ptoasm.program.validate import id_fault
+from ptoasm.program.statements import Effect, Stmt
+from ptoasm.program.validate import describe_effect
 from ptoasm.source.diagnostics import Diagnostic, Label
 
 
 def _bad_id(core: Core, effect: Effect, what: str, number: int, count: int) -> None:
     if not 0 <= number < count and core.launch.is_news("id", effect):
-        core.launch.fault(core, effect, id_fault(effect, what, number, count))
+        core.launch.fault(core, effect, describe_effect(bad_id(what, number, count), effect.span))
 
 
 def _flag_channel(core: Core, effect: Effect, number: int) -> Channel:
@@ -30,8 +32,11 @@ def _flag_channel(core: Core, effect: Effect, number: int) -> Channel:
     )
 
 
-def _set_flag(code: Code, effect: Effect, args: list[int]) -> None:
-    source, target, (event,), then = effect.attrs["source"], effect.attrs["target"], args, code.following
+@lowers(SET_FLAG)
+def _set_flag(code: Code, effect: Effect, operands: Operands) -> None:
+    source, target, event, then = effect.attrs["source"], effect.attrs["target"], operands["id"], code.following
+    if Pipe.ALL in (source, target):
+        return  # It has no meaning, as `validate` has said.
     post = pipes.post
 
     def step(core: Core, r: Registers) -> int:
@@ -65,8 +70,11 @@ def _set_twice(core: Core, effect: Effect, channel: Channel) -> None:
         core.launch.fault(core, effect, found, despite_guesses=True)
 
 
-def _wait_flag(code: Code, effect: Effect, args: list[int]) -> None:
-    source, target, (event,), then = effect.attrs["source"], effect.attrs["target"], args, code.following
+@lowers(WAIT_FLAG)
+def _wait_flag(code: Code, effect: Effect, operands: Operands) -> None:
+    source, target, event, then = effect.attrs["source"], effect.attrs["target"], operands["id"], code.following
+    if Pipe.ALL in (source, target):
+        return  # It has no meaning, as `validate` has said.
     on_scalar = target is Pipe.S
 
     def step(core: Core, r: Registers) -> int:
@@ -129,8 +137,24 @@ def add_barrier(code: Code, statement: Stmt, *held: Pipe) -> None:
         code.add(on_all if Pipe.ALL in held else on_some, statement)
 
 
-def _buffer_id(code: Code, effect: Effect, args: list[int]) -> None:
-    pipe, gets, (number,), then = effect.attrs["pipe"], effect.act is Act.GET_BUF, args, code.following
+@lowers(BARRIER)
+def _barrier(code: Code, effect: Effect, operands: Operands) -> None:
+    add_barrier(code, effect, effect.attrs["pipe"])
+
+
+@lowers(FENCE)
+def _fence(code: Code, effect: Effect, operands: Operands) -> None:
+    add_barrier(code, effect, Pipe.MTE2, Pipe.MTE3, Pipe.FIX)
+
+
+@lowers(CACHE_INVALID)
+def _cache_invalid(code: Code, effect: Effect, operands: Operands) -> None:
+    """Adds no step, because the model has no cache."""
+
+
+@lowers(GET_BUF, RLS_BUF)
+def _buffer_id(code: Code, effect: Effect, operands: Operands) -> None:
+    pipe, gets, number, then = effect.attrs["pipe"], effect.op is GET_BUF, operands["id"], code.following
 
     def step(core: Core, r: Registers) -> int:
         _bad_id(core, effect, "buffer id", r[number], BUFFER_IDS)
@@ -178,8 +202,9 @@ def peers(core: Core) -> list[Core]:
     return cores[:1] if core.index or len(cores) == 1 else cores[1:]
 
 
-def _signal(code: Code, effect: Effect, args: list[int]) -> None:
-    sets, (number,), then = effect.act is Act.SET_SIGNAL, args, code.following
+@lowers(SET_SIGNAL, WAIT_SIGNAL)
+def _signal(code: Code, effect: Effect, operands: Operands) -> None:
+    sets, number, then = effect.op is SET_SIGNAL, operands["id"], code.following
     own_pipe = effect.attrs["pipe"] if code.synchronised else Pipe.S
 
     def step(core: Core, r: Registers) -> int:
@@ -200,10 +225,9 @@ def _signal(code: Code, effect: Effect, args: list[int]) -> None:
     code.add(step, effect)
 
 
-def _syncall(code: Code, effect: Effect, args: list[int]) -> None:
+@lowers(SYNCALL)
+def _syncall(code: Code, effect: Effect, operands: Operands) -> None:
     cores = effect.attrs["cores"]
-    if not attends(code.kind, effect):
-        return
     add_barrier(code, effect, Pipe.ALL)
     waits, then = code.following, code.following + 1
 
@@ -218,7 +242,7 @@ def _syncall(code: Code, effect: Effect, args: list[int]) -> None:
 
     def leave(core: Core, r: Registers) -> int:
         tokens = meeting(core)
-        if len(tokens) < core.launch.blocks * sum(attends(other.kind, effect) for other in core.block.cores):
+        if len(tokens) < core.launch.blocks * sum(effect.runs_on(other.kind) for other in core.block.cores):
             return STALLED
         core.meetings[cores] = core.meetings.get(cores, 0) + 1
         if core.block.observer:
@@ -227,17 +251,3 @@ def _syncall(code: Code, effect: Effect, args: list[int]) -> None:
 
     code.add(arrive, effect)
     code.add(leave, effect)
-
-
-Adder = Callable[[Code, Effect, list[int]], None]
-
-# Those that order the pipes of one core, and are left out where it runs in program order.
-LOCAL: dict[Act, Adder] = {
-    Act.SET_FLAG: _set_flag,
-    Act.WAIT_FLAG: _wait_flag,
-    Act.BARRIER: lambda code, effect, args: add_barrier(code, effect, effect.attrs["pipe"]),
-    Act.FENCE: lambda code, effect, args: add_barrier(code, effect, Pipe.MTE2, Pipe.MTE3, Pipe.FIX),
-    Act.GET_BUF: _buffer_id,
-    Act.RLS_BUF: _buffer_id,
-}
-ACROSS: dict[Act, Adder] = {Act.SET_SIGNAL: _signal, Act.WAIT_SIGNAL: _signal, Act.SYNCALL: _syncall}

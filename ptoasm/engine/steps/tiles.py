@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-from ptoasm.engine.code import Registers, Step
+from ptoasm.engine.code import Code, Registers, Step
 from ptoasm.engine.core import Core
-from ptoasm.engine.steps.scalars import Job, computed
+from ptoasm.engine.steps.effects import Operands, lowers
+from ptoasm.engine.steps.scalars import Job, Maker, computed
 from ptoasm.engine.values import UNBOUND, TileRef
+from ptoasm.isa.effects.bindings import SET_VALIDSHAPE, TASSIGN, TGET_SCALE_ADDR
 from ptoasm.machine.targets import MX_ADDRESS_RATIO
 from ptoasm.machine.tiles import Tile, TileType, place
 from ptoasm.program.addresses import address_faults, valid_fault
-from ptoasm.program.nodes import Alloc, Binding, Const, Effect, Stmt, Var, tile_type
-from ptoasm.program.validate import name_of
+from ptoasm.program.expressions import Address, Computed, Const, Reshape, Subview, ValidSize, Var, name_of, tile_type
+from ptoasm.program.statements import Alloc, Binding, Effect, Stmt
 from ptoasm.source.diagnostics import Diagnostic
 
 
@@ -72,8 +72,9 @@ def allocate(alloc: Alloc, address: int, rows: int, cols: int, out: int, then: i
     return constant
 
 
-def set_validshape(effect: Effect, args: list[int], then: int) -> Step:
-    tile, rows, cols = args
+@lowers(SET_VALIDSHAPE)
+def _set_validshape(code: Code, effect: Effect, operands: Operands) -> None:
+    (tile, rows, cols), then = operands.values(), code.following
     known: dict[tuple[Tile, int, int], Tile] = {}
 
     def step(core: Core, r: Registers) -> int:
@@ -88,29 +89,31 @@ def set_validshape(effect: Effect, args: list[int], then: int) -> Step:
         ref.shape = resized
         return then
 
-    return step
+    code.add(step, effect)
 
 
 def rebind(core: Core, statement: Stmt, ref: TileRef, address: int, *, check: bool) -> None:
-    """At a new address it is a new tile."""
+    """Moves a tile to an address. If that is another one, what was written under the tile's name is forgotten."""
     if address != ref.shape.address:
         ref.shape, ref.written = ref.shape.moved(address), {}
         note_address(core, statement, ref.var, ref.shape, check=check)
 
 
-def tassign(effect: Effect, args: list[int], then: int) -> Step:
-    tile, address = args
-    check = type(effect.args[1]) is not Const
+@lowers(TASSIGN)
+def _tassign(code: Code, effect: Effect, operands: Operands) -> None:
+    (tile, address), then = operands.values(), code.following
+    check = type(effect.operands["address"]) is not Const
 
     def step(core: Core, r: Registers) -> int:
         rebind(core, effect, r[tile], r[address], check=check)
         return then
 
-    return step
+    code.add(step, effect)
 
 
-def scale_address(effect: Effect, args: list[int], then: int) -> Step:
-    data, scale = args
+@lowers(TGET_SCALE_ADDR)
+def _scale_address(code: Code, effect: Effect, operands: Operands) -> None:
+    (data, scale), then = operands.values(), code.following
 
     def step(core: Core, r: Registers) -> int:
         # A scale tile that ptoasm placed counts as lying there from the start, as under the official planner.
@@ -118,10 +121,10 @@ def scale_address(effect: Effect, args: list[int], then: int) -> Step:
             rebind(core, effect, r[scale], r[data].shape.address // MX_ADDRESS_RATIO, check=True)
         return then
 
-    return step
+    code.add(step, effect)
 
 
-def _subview(job: Job) -> Step:
+def _subview(job: Job[Subview]) -> Step:
     node, (parent, row_at, col_at, rows_at, cols_at), out, then, statement, var = job
     kind, name = tile_type(node), name_of(node)
     known: dict[tuple[object, ...], Tile] = {}
@@ -148,7 +151,7 @@ def _subview(job: Job) -> Step:
     return step
 
 
-def _reshape(job: Job) -> Step:
+def _reshape(job: Job[Reshape]) -> Step:
     kind, var = tile_type(job.node), job.var
     known: dict[tuple[object, ...], Tile] = {}
 
@@ -169,30 +172,23 @@ def _reshape(job: Job) -> Step:
     return computed(reshape)(job)
 
 
-def _valid_rows(job: Job) -> Step:
-    _, (tile,), out, then, *_ = job
+def _valid_size(job: Job[ValidSize]) -> Step:
+    node, (tile,), out, then, *_ = job
 
-    def step(core: Core, r: Registers) -> int:
+    def rows(core: Core, r: Registers) -> int:
         r[out] = r[tile].shape.rows
         return then
 
-    return step
-
-
-def _valid_cols(job: Job) -> Step:
-    _, (tile,), out, then, *_ = job
-
-    def step(core: Core, r: Registers) -> int:
+    def cols(core: Core, r: Registers) -> int:
         r[out] = r[tile].shape.cols
         return then
 
-    return step
+    return cols if node.axis else rows
 
 
-MAKERS: dict[str, Callable[[Job], Step]] = {
-    "subview": _subview,
-    "reshape": _reshape,
-    "valid_rows": _valid_rows,
-    "valid_cols": _valid_cols,
-    "address": computed(lambda core, ref: ref.shape.address),
+MAKERS: dict[type[Computed], Maker] = {
+    Subview: _subview,
+    Reshape: _reshape,
+    ValidSize: _valid_size,
+    Address: computed(lambda core, ref: ref.shape.address),
 }

@@ -8,10 +8,10 @@ from typing import Any
 
 from ptoasm.engine.code import Registers, Step
 from ptoasm.engine.core import Core
-from ptoasm.engine.steps.scalars import Job, checked_index, computed
+from ptoasm.engine.steps.scalars import Job, Maker, checked_index, computed
 from ptoasm.engine.values import View
 from ptoasm.machine.extents import Extent, extent
-from ptoasm.program.validate import name_of
+from ptoasm.program.expressions import AddPointer, At, Computed, Length, MakeView, Partition, ViewSide, name_of
 
 # The length of a buffer that has none yet.
 OPEN_LENGTH = 1 << 40
@@ -23,13 +23,13 @@ def fetcher(registers: Sequence[int]) -> Callable[[Registers], tuple[Any, ...]]:
     return itemgetter(*registers) if len(registers) > 1 else lambda r: (r[registers[0]],)
 
 
-def _addptr(job: Job) -> Step:
-    size = job.node.type.dtype.size  # type: ignore[union-attr]
+def _addptr(job: Job[AddPointer]) -> Step:
+    size = job.node.type.dtype.size
     return computed(lambda core, pointer, count: View(pointer.buffer, pointer.offset + count * size, None))(job)
 
 
-def _view(job: Job) -> Step:
-    dtype, rank, layout = job.node.type.dtype, len(job.args) // 2, job.node.layout  # type: ignore[union-attr]
+def _view(job: Job[MakeView]) -> Step:
+    (dtype, rank), layout = job.node.type, job.node.layout
 
     def view(core: Core, pointer: View, *sides: int) -> View:
         shape = extent(dtype, sides[:rank], sides[rank:], layout)
@@ -55,9 +55,9 @@ def _outside(name: str, whole: Extent, offsets: Sequence[int], sizes: Sequence[i
     return None
 
 
-def _partition(job: Job) -> Step:
+def _partition(job: Job[Partition]) -> Step:
     node, (parent, *rest), out, then, *_ = job
-    rank, name = len(rest) // 2, name_of(node)
+    rank, name = node.type.rank, name_of(node)
     get_offsets, get_sizes = fetcher(rest[:rank]), fetcher(rest[rank:])
 
     def general(core: Core, r: Registers) -> int:
@@ -105,8 +105,8 @@ def _partition(job: Job) -> Step:
     return matrix
 
 
-def _at(job: Job) -> Step:
-    dtype, name = job.node.type.dtype, name_of(job.node)  # type: ignore[union-attr]
+def _at(job: Job[At]) -> Step:
+    dtype, name = job.node.type.dtype, name_of(job.node)
     one = extent(dtype, (1,), (1,), None)
 
     def element(core: Core, base: View, *indices: int) -> View:
@@ -119,19 +119,18 @@ def _at(job: Job) -> Step:
     return computed(element)(job)
 
 
-def _side(field: str) -> Callable[[Job], Step]:
-    def make(job: Job) -> Step:
-        def side(core: Core, view: View, axis: int) -> int:
-            sides: tuple[int, ...] = getattr(view.shape, field)
-            size = sides[checked_index(core, job.statement, f"the {field} of the view", sides, axis)]
-            if size != OPEN_LENGTH or view.buffer.size is not None:
-                return size
-            view.buffer.reach = max(view.buffer.reach, MADE_UP_LENGTH * view.buffer.dtype.size)
-            return MADE_UP_LENGTH
+def _side(job: Job[ViewSide]) -> Step:
+    what = "sizes" if job.node.word == "dim" else "strides"
 
-        return computed(side)(job)
+    def side(core: Core, view: View, axis: int) -> int:
+        sides: tuple[int, ...] = view.shape.sizes if what == "sizes" else view.shape.strides
+        size = sides[checked_index(core, job.statement, f"the {what} of the view", sides, axis)]
+        if size != OPEN_LENGTH or view.buffer.size is not None:
+            return size
+        view.buffer.reach = max(view.buffer.reach, MADE_UP_LENGTH * view.buffer.dtype.size)
+        return MADE_UP_LENGTH
 
-    return make
+    return computed(side)(job)
 
 
 def _length(core: Core, pointer: View) -> int:
@@ -139,12 +138,11 @@ def _length(core: Core, pointer: View) -> int:
     return OPEN_LENGTH if buffer.size is None else buffer.size // buffer.dtype.size
 
 
-MAKERS: dict[str, Callable[[Job], Step]] = {
-    "addptr": _addptr,
-    "view": _view,
-    "partition": _partition,
-    "at": _at,
-    "dim": _side("sizes"),
-    "stride": _side("strides"),
-    "length": computed(_length),
+MAKERS: dict[type[Computed], Maker] = {
+    AddPointer: _addptr,
+    MakeView: _view,
+    Partition: _partition,
+    At: _at,
+    ViewSide: _side,
+    Length: computed(_length),
 }

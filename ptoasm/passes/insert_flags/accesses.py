@@ -11,12 +11,15 @@ from typing import Any, NamedTuple
 from ptoasm.analysis.dependence import Flow
 from ptoasm.isa.call import Attrs, nominal
 from ptoasm.isa.effects import parcels
+from ptoasm.isa.effects.entry import Handover
+from ptoasm.isa.effects.queues import FREE, INIT_QUEUE, POP, PUSH, SET_QUANT, consuming_pipe, producing_pipe
 from ptoasm.isa.entry import Instruction
 from ptoasm.machine.targets import A3, A5, HIDDEN_SCRATCH_START, CoreKind, Pipe, Space, Target
 from ptoasm.machine.tiles import TileType
 from ptoasm.passes.insert_flags.byte_ranges import ANYWHERE, Place, Places
-from ptoasm.program.handover import consuming_pipe, producing_pipe
-from ptoasm.program.nodes import Act, Effect, Expr, Instr, Scope, Stmt, tile_type
+from ptoasm.program.expressions import Expr, tile_type
+from ptoasm.program.statements import Effect, Instr, Stmt
+from ptoasm.program.traversal import all_run_by, effects
 
 # A memory that every instruction reads, so that a signal can be ordered against them all.
 _ALL_WORK = "all work"
@@ -41,22 +44,6 @@ class Use(NamedTuple):
     place: Place = ANYWHERE
 
 
-def run_by(core: CoreKind, body: list[Stmt]) -> Iterator[Stmt]:
-    """The statements of a body that a kind of core runs, with sections and expanded macros laid out flat."""
-    for statement in body:
-        if type(statement) is not Scope:
-            yield statement
-        elif statement.core in (None, core):
-            yield from run_by(core, statement.body)
-
-
-def all_run_by(core: CoreKind, body: list[Stmt]) -> Iterator[Stmt]:
-    for statement in run_by(core, body):
-        yield statement
-        for inner in statement.bodies():
-            yield from all_run_by(core, inner)
-
-
 @lru_cache(maxsize=4096)
 def _pipe(op: Instruction, target: Target, attrs: Attrs, types: tuple[Any, ...]) -> Pipe:
     return nominal(op, target, attrs, types).pipe
@@ -78,8 +65,8 @@ def shared_memories(flow: Flow) -> list[Hashable]:
             for value in statement.inputs() if type(statement) is Instr else ():
                 touched[-1].update(dict.fromkeys(_memories(flow, value)))
     both = [m for m in touched[0] if m in touched[1] and (isinstance(m, Space) or m in flow.written_buffers)]
-    queues = (s for s in flow.statements if type(s) is Effect and s.act is Act.INIT_QUEUE)
-    rings = [memory for effect in queues for ring in effect.args[2:] for memory in _memories(flow, ring)]
+    queues = (effect.operands for effect in effects(flow.statements, INIT_QUEUE))
+    rings = [memory for operands in queues if "ring" in operands for memory in _memories(flow, operands["ring"])]
     return list(dict.fromkeys([*both, *rings]))
 
 
@@ -87,11 +74,11 @@ class Uses:
     def __init__(self, flow: Flow, core: CoreKind, statements: list[Stmt], places: Places) -> None:
         self.flow, self.core, self.places, self.target = flow, core, places, flow.program.target
         self._freeing_pipe = consuming_pipe(core, self.target)
-        effects = [statement for statement in statements if type(statement) is Effect]
-        self._signals = any(effect.act in (Act.SET_SIGNAL, Act.WAIT_SIGNAL) for effect in effects)
-        self._scales = [e for e in effects if e.act is Act.SET_QUANT and isinstance(e.args[0].type, TileType)]
-        self._popped = {(e.attrs["queue"], tile_type(e.args[0]).memory): None for e in effects if _pops_tile(e)}
-        self._shared = shared_memories(flow) if any(effect.act is Act.INIT_QUEUE for effect in effects) else []
+        self._signals = any(effect.op.handover for effect in effects(statements))
+        self._scales = [e for e in effects(statements, SET_QUANT) if isinstance(e.operands["scale"].type, TileType)]
+        pops = effects(statements, POP)
+        self._popped = {(pop.attrs["queue"], tile_type(pop.changed).memory): None for pop in pops if pop.changed}
+        self._shared = shared_memories(flow) if effects(statements, INIT_QUEUE) else []
 
     def of(self, statement: Instr | Effect) -> list[Use]:
         uses = list(self._instruction(statement) if isinstance(statement, Instr) else self._effect(statement))
@@ -111,27 +98,27 @@ class Uses:
 
     def _effect(self, effect: Effect) -> Iterator[Use]:
         """A wait that stalls S needs no use: everything after it follows it anyway."""
-        if effect.act is Act.SET_SIGNAL:
-            yield Use(effect.attrs["pipe"], _ALL_WORK, Way.RELEASE)
-        elif effect.act is Act.WAIT_SIGNAL and self.target is A5:
-            yield Use(effect.attrs["pipe"], _ALL_WORK, Way.ACQUIRE)
-        elif effect.act is Act.PUSH:
+        if effect.op.handover is Handover.RELEASE:
+            yield Use(effect.pipe or Pipe.S, _ALL_WORK, Way.RELEASE)
+        elif effect.op.handover is Handover.ACQUIRE and self.target is A5:
+            yield Use(effect.pipe or Pipe.S, _ALL_WORK, Way.ACQUIRE)
+        elif effect.op is PUSH:
             yield from self._push(effect)
-        elif _pops_tile(effect):
-            tile = effect.args[0]
+        elif effect.op is POP and (tile := effect.changed):
             yield from self._instruction(Instr(effect.span, parcels.POP, {"dst": tile}))
             yield from self._handover(self._freeing_pipe, Way.RELEASE if self.target is A3 else Way.ACQUIRE)
-        elif effect.act is Act.FREE:
+        elif effect.op is FREE:
             rings = [memory for number, memory in self._popped if number == effect.attrs["queue"]]
             if not (rings and self.target is A3):
                 yield from (Use(self._freeing_pipe, memory, Way.RELEASE, self.places.ring(effect)) for memory in rings)
                 yield from self._handover(self._freeing_pipe, Way.RELEASE)
 
     def _push(self, effect: Effect) -> Iterator[Use]:
-        pipe = producing_pipe(self.core, effect)
-        if isinstance(effect.args[0].type, TileType):
-            yield from self._instruction(Instr(effect.span, parcels.PUSH, {"src": effect.args[0]}))
-            for scale in (e.args[0] for e in self._scales if e.attrs["queue"] == effect.attrs["queue"]):
+        pushed = effect.operands["tile"]
+        pipe = producing_pipe(self.core, pushed.type)
+        if isinstance(pushed.type, TileType):
+            yield from self._instruction(Instr(effect.span, parcels.PUSH, {"src": pushed}))
+            for scale in (e.operands["scale"] for e in self._scales if e.attrs["queue"] == effect.attrs["queue"]):
                 yield Use(pipe, tile_type(scale).memory, Way.READ, self.places.anywhere_for(scale))
             if self.target is not A3:
                 yield from self._handover(pipe, Way.ACQUIRE)
@@ -141,7 +128,3 @@ class Uses:
         yield from (Use(pipe, memory, way) for memory in self._shared)
         if self._signals:
             yield Use(pipe, _ALL_WORK, way)
-
-
-def _pops_tile(effect: Effect) -> bool:
-    return effect.act is Act.POP and not effect.var

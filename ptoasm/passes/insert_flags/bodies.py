@@ -11,10 +11,11 @@ from ptoasm.analysis.ranges import Bounds
 from ptoasm.isa.tiles.scalar import PRINT
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import CoreKind
-from ptoasm.passes.insert_flags.accesses import Use, Uses, all_run_by, run_by
+from ptoasm.passes.insert_flags.accesses import Use, Uses
 from ptoasm.passes.insert_flags.byte_ranges import Places, bound_by
-from ptoasm.program.handover import attends
-from ptoasm.program.nodes import Act, Alloc, Effect, For, If, Instr, Let, Stmt, Var, While
+from ptoasm.program.expressions import Var
+from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Stmt, While
+from ptoasm.program.traversal import all_run_by, run_by
 
 
 @dataclass(eq=False)
@@ -81,8 +82,8 @@ class Outline:
     def _simple(self, item: Item, statement: Stmt) -> None:
         if type(statement) is Alloc or bound_by(statement):
             self.places.bind(statement)
-        if type(statement) is Effect and statement.act is Act.SYNCALL:
-            item.drains = attends(self.core, statement)
+        if type(statement) is Effect and statement.op.drains:
+            item.drains = statement.runs_on(self.core)
         elif type(statement) is Instr and statement.op.name == PRINT.name:
             item.drains = True
         elif isinstance(statement, Instr | Effect):

@@ -11,11 +11,12 @@ from typing import NamedTuple
 from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.linear_terms import Scalars, Term, differ
 from ptoasm.analysis.ranges import ANY, Range
-from ptoasm.machine.dtypes import INDEX
+from ptoasm.isa.effects.queues import INIT_QUEUE, POP, slots_address
 from ptoasm.machine.targets import A3, EVENT_IDS, CoreKind
 from ptoasm.machine.tiles import Grid, Tile, TileType, grid_of
-from ptoasm.program.nodes import Act, Alloc, Apply, Effect, Expr, Stmt, Var, tile_type
-from ptoasm.program.scalars import index
+from ptoasm.program.expressions import Choose, Element, Expr, MakeArray, Reshape, Subview, Var, apply, index, tile_type
+from ptoasm.program.statements import Alloc, Effect, Stmt
+from ptoasm.program.traversal import effects, is_effect
 
 # More ranges than this are taken as one, from the first byte to the last.
 _MOST_RANGES = 16
@@ -108,9 +109,8 @@ class Places:
         self._ever: dict[Var, list[Range]] = defaultdict(list)
         # Tiles that are bound under another name, so that it is not known when.
         self._untracked: set[Var] = set()
-        for statement in statements:
-            if type(statement) is Effect and statement.act is Act.INIT_QUEUE:
-                self._rings[statement.attrs["queue"]].append(statement)
+        for ring in effects(statements, INIT_QUEUE):
+            self._rings[ring.attrs["queue"]].append(ring)
         for statement in statements:
             if tile := bound_by(statement):
                 for root in flow.roots(tile):
@@ -121,7 +121,7 @@ class Places:
 
     def _given(self, statement: Stmt, kind: TileType) -> Place:
         """Where a statement may put a tile, whenever it runs."""
-        if type(statement) is Effect and statement.act is Act.POP:
+        if is_effect(statement, POP):
             return self.ring(statement, _length(kind))
         if not (address := _address(statement)):
             return ANYWHERE
@@ -132,7 +132,7 @@ class Places:
         """The core's own slots of a queue, for tiles of `length` bytes."""
         ranges = []
         for ring in self._rings[effect.attrs["queue"]]:
-            low, high = self.scalars.bounds.of(ring.args[self.core is CoreKind.CUBE])
+            low, high = self.scalars.bounds.of(ring.operands[slots_address(self.core)])
             count, size = (
                 ring.attrs["local_slots" if self.flow.program.target is A3 else "slots"],
                 ring.attrs["slot_size"],
@@ -171,33 +171,36 @@ class Places:
         return Place(tuple(place.ranges[0] for place in places), ref.slot, ref.spelling, grid)
 
     def ref(self, node: Expr) -> Ref:
-        if type(node) is not Apply:
-            return self.refs.get(node)  # type: ignore[arg-type]
-        if node.op == "array":
-            return [self.ref(arg) for arg in node.args]
-        if node.op in ("subview", "reshape"):
-            return (self._subview if node.op == "subview" else self._reshape)(node, self.of(node.args[0]))
-        if node.op == "select":
-            number = Apply("select", (node.args[0], index(0), index(1)), INDEX)
-            return _Pick([self.ref(arg) for arg in node.args[1:]], self.scalars.term(number), number)
-        if node.op == "element" and type(choices := self.ref(node.args[0])) is list:
-            slot = self.scalars.term(node.args[1])
-            is_fixed = not slot.parts and 0 <= slot.constant < len(choices)
-            return choices[slot.constant] if is_fixed else _Pick(choices, slot, node.args[1])
+        match node:
+            case Var():
+                return self.refs.get(node)
+            case MakeArray():
+                return [self.ref(arg) for arg in node.args]
+            case Subview():
+                return self._subview(node, self.of(node.tile))
+            case Reshape():
+                return self._reshape(node, self.of(node.tile))
+            case Choose():
+                number = apply("select", node.condition, index(0), index(1))
+                return _Pick([self.ref(node.chosen), self.ref(node.otherwise)], self.scalars.term(number), number)
+            case Element() if type(choices := self.ref(node.array)) is list:
+                slot = self.scalars.term(node.position)
+                is_fixed = not slot.parts and 0 <= slot.constant < len(choices)
+                return choices[slot.constant] if is_fixed else _Pick(choices, slot, node.position)
         return None
 
-    def _reshape(self, node: Apply, parent: Place) -> Place:
-        kind, source = tile_type(node), tile_type(node.args[0])
-        if kind == source and len(node.args) == 1:
+    def _reshape(self, node: Reshape, parent: Place) -> Place:
+        kind, source = node.type, tile_type(node.tile)
+        if kind == source and not node.valid:
             return parent
         more = max(0, _length(kind) - source.nbytes)
         ranges = tuple((low, low + _length(kind) if parent.grid else high + more) for low, high in parent.ranges)
         exact = parent.grid and not kind.compact
         return Place(ranges, parent.slot, parent.spelling, _own_grid(kind) if exact else None)
 
-    def _subview(self, node: Apply, parent: Place) -> Place:
+    def _subview(self, node: Subview, parent: Place) -> Place:
         kind, grid = tile_type(node), parent.grid
-        row, col = (self.scalars.term(arg) for arg in node.args[1:3])
+        row, col = (self.scalars.term(arg) for arg in node.corner)
         if grid and not (row.parts or col.parts) and (row.constant % grid.height, col.constant % grid.width) == (0, 0):
             start, length = grid.offset(row.constant, col.constant) * kind.dtype.size, _length(kind, grid)
             ranges = tuple((low + start, min(high, low + start + length)) for low, high in parent.ranges)
@@ -214,11 +217,10 @@ def bound_by(statement: Stmt) -> Expr | None:
     """The tile to which a statement gives an address."""
     if type(statement) is Alloc:
         return statement.var if statement.address else None
-    binds = type(statement) is Effect and statement.act in (Act.TASSIGN, Act.POP, Act.TGET_SCALE_ADDR)
-    return statement.changed if binds else None  # type: ignore[attr-defined]
+    return statement.changed if type(statement) is Effect and statement.op.binds else None
 
 
 def _address(statement: Stmt) -> Expr | None:
     if type(statement) is Effect:
-        return statement.args[1] if statement.act is Act.TASSIGN else None
+        return statement.operands.get("address")
     return statement.address if type(statement) is Alloc else None

@@ -10,7 +10,7 @@ from ptoasm.machine.targets import CoreKind
 from ptoasm.passes.insert_flags.bodies import Outline
 from ptoasm.passes.insert_flags.ordering import Ordering
 from ptoasm.passes.insert_flags.rewriting import Additions, Rewriter
-from ptoasm.program.nodes import Program
+from ptoasm.program.kernel import Program
 from ptoasm.source.text import Span
 
 

@@ -17,7 +17,7 @@ from ptoasm.machine.targets import A3, PIPES, Pipe, Target
 from ptoasm.passes.insert_flags.accesses import Use, Way
 from ptoasm.passes.insert_flags.bodies import Body
 from ptoasm.passes.insert_flags.byte_ranges import ANYWHERE, Place
-from ptoasm.program.nodes import Expr
+from ptoasm.program.expressions import Expr
 
 # A use is taken to conflict with whatever lies this many unordered uses back, which keeps the search linear.
 _REACH = 128

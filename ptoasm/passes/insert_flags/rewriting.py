@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from copy import copy
 from enum import IntEnum, auto
 
+from ptoasm.isa.effects.entry import EffectEntry
+from ptoasm.isa.effects.flags import BARRIER, SET_FLAG, WAIT_FLAG
 from ptoasm.machine.dtypes import INDEX
 from ptoasm.machine.targets import CoreKind, Pipe
 from ptoasm.passes.insert_flags.bodies import Item
 from ptoasm.passes.insert_flags.event_ids import SPARE_ID, Grant, grant_ids
 from ptoasm.passes.insert_flags.ordering import Flag, Ordering
-from ptoasm.program.nodes import FLAG_ACTS, Act, Effect, Expr, For, If, Scope, Stmt, While
-from ptoasm.program.scalars import apply, index
+from ptoasm.program.expressions import Expr, apply, index
+from ptoasm.program.statements import Effect, Scope, Stmt
 from ptoasm.source.text import Span
-
-_BODIES = {For: ("body",), While: ("head", "body"), If: ("then", "otherwise"), Scope: ("body",)}
 
 
 class Stage(IntEnum):
@@ -42,7 +42,7 @@ class Additions:
                 for flag in flags:
                     self._add_flag(flag, grants.get(flag))
                 for pipe in barriers:
-                    self._add(item, Stage.BARRIER, Effect(item.statement.span, Act.BARRIER, pipe=pipe))
+                    self._add(item, Stage.BARRIER, Effect(item.statement.span, BARRIER, pipe=pipe))
         for ordering in orderings:
             # Leaving a `while` cuts its last trip short; the flags of that trip are seen through.
             body = ordering.body
@@ -59,21 +59,21 @@ class Additions:
         self._added[item.statement].append((stage, effect))
 
     def _add_flag(self, flag: Flag, grant: Grant | None) -> None:
-        def add(item: Item, stage: Stage, act: Act, event: Expr) -> None:
-            self._add(item, stage, Effect(item.statement.span, act, (event,), source=flag.source, target=flag.target))
+        def add(item: Item, stage: Stage, entry: EffectEntry, event: Expr) -> None:
+            self._add(item, stage, Effect(item.statement.span, entry, source=flag.source, target=flag.target, id=event))
 
         producer, consumer = flag.body.items[flag.after], flag.body.items[flag.before]
         if grant is None:
-            add(consumer, Stage.WAIT, Act.SET_FLAG, index(SPARE_ID))
-            add(consumer, Stage.WAIT, Act.WAIT_FLAG, index(SPARE_ID))
+            add(consumer, Stage.WAIT, SET_FLAG, index(SPARE_ID))
+            add(consumer, Stage.WAIT, WAIT_FLAG, index(SPARE_ID))
             return
         at_wait, at_set = _events(flag, grant)
-        add(consumer, Stage.WAIT, Act.WAIT_FLAG, at_wait)
-        add(producer, Stage.SET, Act.SET_FLAG, at_set)
+        add(consumer, Stage.WAIT, WAIT_FLAG, at_wait)
+        add(producer, Stage.SET, SET_FLAG, at_set)
         if grant.loop:
             for number in range(grant.first, grant.first + grant.width):
-                add(grant.loop, Stage.FIRST_SET, Act.SET_FLAG, index(number))
-                add(grant.loop, Stage.LAST_WAIT, Act.WAIT_FLAG, index(number))
+                add(grant.loop, Stage.FIRST_SET, SET_FLAG, index(number))
+                add(grant.loop, Stage.LAST_WAIT, WAIT_FLAG, index(number))
 
 
 def _events(flag: Flag, grant: Grant) -> Iterator[Expr]:
@@ -105,15 +105,13 @@ class Rewriter:
         rewritten: list[Stmt] = []
         for statement in statements:
             rewritten += self._around(statement, section, [stage for stage in Stage if stage < Stage.STATEMENT])
-            if type(statement) is Effect and statement.act in (*FLAG_ACTS, Act.BARRIER):
+            if type(statement) is Effect and statement.op.superseded:
                 for core in [section] if section else self.cores:
                     if core not in self.additions:
                         rewritten += self.only_on(core, [copy(statement)], section)
             else:
-                rewritten.append(twin := copy(statement))
                 inner = statement.core or section if type(statement) is Scope else section
-                for name in _BODIES.get(type(statement), ()):
-                    setattr(twin, name, self.body(getattr(statement, name), inner))
+                rewritten.append(statement.with_bodies([self.body(body, inner) for body in statement.bodies()]))
             rewritten += self._around(statement, section, [stage for stage in Stage if stage > Stage.STATEMENT])
         return rewritten
 
@@ -124,7 +122,7 @@ class Rewriter:
     def finish(self, body: list[Stmt], span: Span) -> None:
         """Ends each synchronised core with a barrier on all pipes, inside its section if nothing follows that."""
         for core in self.additions:
-            barrier: list[Stmt] = [Effect(span, Act.BARRIER, pipe=Pipe.ALL)]
+            barrier: list[Stmt] = [Effect(span, BARRIER, pipe=Pipe.ALL)]
             last = next((s for s in reversed(body) if type(s) is not Scope or s.core in (None, core)), None)
             if type(last) is Scope and last.core:
                 last.body += barrier

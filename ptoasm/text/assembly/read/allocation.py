@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from lark import Token, Tree
 
 from ptoasm.machine.tiles import Layout, Pad, TileType
-from ptoasm.program.nodes import Alloc, Apply, ArrayType, Binding, Const, Expr, Let, Var
-from ptoasm.program.scalars import apply, index
+from ptoasm.program.expressions import Const, Expr, MakeArray, Var, apply, index
+from ptoasm.program.statements import Alloc, Binding, Let
+from ptoasm.program.types import ArrayType
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import error, nearest
 from ptoasm.source.text import Span
@@ -112,7 +113,7 @@ def declare_tiles(
     for tile, (binding, address) in zip(tiles, places):
         body.append(Alloc(span, tile, Binding.SUBVIEW if is_alias else binding, address, rows, cols))
     if isinstance(made, TileArray):
-        body.append(Let(span, made.var, Apply("array", tiles, made.var.type)))
+        body.append(Let(span, made.var, MakeArray(tiles)))
 
 
 def tile(reader: Reader, span: Span, frame: Frame, token: Token, count: Node | None, stated: Any, *more: Node) -> None:

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 
+from ptoasm.isa.scalars import OPERATIONS, exact_function, meaningless
 from ptoasm.machine.dtypes import BOOL, F32, F64, INDEX
-from ptoasm.program.nodes import Const, Expr
-from ptoasm.program.scalars import OPERATIONS, apply, exact_function, index, meaningless, scalar_type
+from ptoasm.program.expressions import Const, Expr, apply, index, scalar_type
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
@@ -62,7 +62,7 @@ def _folded(name: str, operands: list[Const], span: Span) -> Const:
     try:
         if name in ("divf", "remf") and not numbers[1]:
             raise ZeroDivisionError
-        exact = exact_function(name, kind, kind)(*numbers)
+        exact = exact_function(OPERATIONS[name], kind, kind)(*numbers)
     except ArithmeticError as failure:
         raise error("value", meaningless(failure), span) from None
     if math.isnan(exact) and not any(map(math.isnan, numbers)):

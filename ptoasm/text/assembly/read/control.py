@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from lark import Token
 
 from ptoasm.machine.dtypes import INDEX
-from ptoasm.program.nodes import Const, For, If, Scope, Var, While
-from ptoasm.program.scalars import index
+from ptoasm.program.expressions import Const, Var, index
+from ptoasm.program.statements import For, If, Scope, While
 from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
 from ptoasm.text.assembly.read.arithmetic import truth

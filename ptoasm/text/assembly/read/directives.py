@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from lark import Token
 
+from ptoasm.isa.scalars import as_type
 from ptoasm.machine.dtypes import F64, INDEX
 from ptoasm.machine.extents import MAX_RANK
 from ptoasm.machine.targets import TARGETS, CoreKind
-from ptoasm.program.nodes import Apply, ArrayType, Const, Expr, Let, Var
-from ptoasm.program.scalars import apply, as_type, index
+from ptoasm.program.expressions import Const, Expr, MakeArray, Var, apply, index
+from ptoasm.program.statements import Let
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, PtoError, UsageError, error, nearest, usage_error
 from ptoasm.source.files import read_source
@@ -109,7 +110,7 @@ def array(reader: Reader, span: Span, frame: Frame, token: Token, tensor: Node) 
     reader.count_work(prod(sizes), span)
     zeros: Expr = Const(as_type(0, dtype), dtype)
     for size in reversed(sizes):
-        zeros = Apply("array", [zeros] * size, ArrayType(zeros.type, size))
+        zeros = MakeArray([zeros] * size)
     frame.declare(name := plain_name(token), var := Var(name, zeros.type), frame.span(token))
     reader.body.append(Let(span, var, zeros))
 

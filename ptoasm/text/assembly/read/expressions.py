@@ -13,8 +13,9 @@ from ptoasm.isa.tiles.scalar import LOAD
 from ptoasm.machine.dtypes import BOOL, F64, INDEX, DType
 from ptoasm.machine.targets import TILE_SPACES, Space, Target
 from ptoasm.machine.tiles import TileType, place, usual_tile
-from ptoasm.program.nodes import Apply, ArrayType, Const, Expr, If, Instr, Let, Stmt, Var, ViewType, tile_type
-from ptoasm.program.scalars import apply, index, scalar_type
+from ptoasm.program.expressions import At, Const, Element, Expr, Var, apply, index, scalar_type, tile_type
+from ptoasm.program.statements import If, Instr, Let, Stmt
+from ptoasm.program.types import ArrayType
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import error, nearest, plural
 from ptoasm.source.text import Span
@@ -41,7 +42,7 @@ _EVENT = re.compile(r"EVENT_ID(\d{1,9})", re.I)
 
 
 def describe(value: Entity | Expr) -> str:
-    if isinstance(value, Const | Var | Apply):
+    if isinstance(value, Expr):
         return {TileType: "a tile", ArrayType: "an array"}.get(type(value.type), "a scalar")
     return {Tensor: "a tensor", TileArray: "an array of tiles", Macro: "a macro"}.get(type(value), "a name")
 
@@ -200,15 +201,15 @@ class Expressions:
     def element_of_tensor(self, tensor: Tensor, nodes: Any, span: Span, frame: Frame) -> Expr:
         indices = self.indices(tensor.view.name, nodes, len(tensor.sizes), span, frame)
         base = tensor.pointer if tensor.is_open and tensor.pointer else tensor.view
-        return Apply("at", (base, *indices), ViewType(tensor.dtype, 1))
+        return At(base, indices)
 
-    def element_of_array(self, array: Expr, nodes: Any, span: Span, frame: Frame) -> Apply:
+    def element_of_array(self, array: Expr, nodes: Any, span: Span, frame: Frame) -> Element:
         rank, kind = 0, array.type
         while isinstance(kind, ArrayType):
             rank, kind = rank + 1, kind.element
         for position in self.indices(span.text.partition("[")[0], nodes, rank, span, frame):
-            array = Apply("element", (array, position), array.type.element)  # type: ignore[union-attr, arg-type]
-        assert type(array) is Apply
+            array = Element(array, position)
+        assert type(array) is Element
         return array
 
     def offset_in_tile(self, tile: Expr, nodes: Any, span: Span, frame: Frame) -> Expr:
@@ -250,7 +251,7 @@ class Expressions:
         if isinstance(base, TileArray):
             (position,) = self.indices(token, nodes, 1, span, frame)
             if type(position) is not Const:
-                return Apply("element", (base.var, position), base.tiles[0].type)
+                return Element(base.var, position)
             if not 0 <= position.value < len(base.tiles):
                 raise error(
                     "bounds",

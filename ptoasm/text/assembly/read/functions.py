@@ -9,9 +9,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lark import Token
 
+from ptoasm.isa.scalars import OPERATIONS
 from ptoasm.machine.dtypes import BOOL, DTYPES, F32, F64, INDEX, DType
-from ptoasm.program.nodes import CORE_IDENTITY, Apply, Const, Expr, tile_type
-from ptoasm.program.scalars import OPERATIONS, apply, scalar_type
+from ptoasm.program.expressions import (
+    CORE_IDENTITY,
+    Address,
+    Const,
+    Expr,
+    Identity,
+    ValidSize,
+    ViewSide,
+    apply,
+    scalar_type,
+    tile_type,
+)
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import error, nearest, plural
 from ptoasm.source.text import Span
@@ -28,7 +39,7 @@ BUILT_IN: dict[str, Expr] = {
     "nan": Const(math.nan, F64),
     "true": Const(1, BOOL),
     "false": Const(0, BOOL),
-    **{name: Apply(name, (), INDEX) for name in CORE_IDENTITY},
+    **{name: Identity(name) for name in CORE_IDENTITY},
 }
 
 
@@ -98,7 +109,8 @@ def _bytes_of(reader: Expressions, node: Any, frame: Frame) -> int:
 
 
 def _of_tile(reader: Expressions, use: Use) -> Expr:
-    return Apply(use.name, (reader.tile(use.nodes[0], use.frame),), INDEX)
+    tile = reader.tile(use.nodes[0], use.frame)
+    return Address(tile) if use.name == "address" else ValidSize(tile, int(use.name == "valid_cols"))
 
 
 def _of_tensor(reader: Expressions, use: Use) -> Expr:
@@ -108,7 +120,7 @@ def _of_tensor(reader: Expressions, use: Use) -> Expr:
     axis = reader.integer(use.nodes[1], use.frame)
     if use.name == "dim" and type(axis) is Const and 0 <= axis.value < len(tensor.sizes):
         return size_along(tensor, axis.value)
-    return Apply(use.name, (tensor.view, axis), INDEX)
+    return ViewSide(use.name, tensor.view, axis)
 
 
 # Each function's number of arguments, and its reader.

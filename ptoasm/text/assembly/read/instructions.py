@@ -14,8 +14,8 @@ from ptoasm.isa.rules import ROW_MAJOR
 from ptoasm.machine.dtypes import F32, F64
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import Layout, TileType, usual_tile
-from ptoasm.program.nodes import Apply, Expr, Instr, Var, ViewType, tile_type
-from ptoasm.program.scalars import apply, index
+from ptoasm.program.expressions import At, Computed, Expr, Partition, Var, ViewSide, apply, index, tile_type
+from ptoasm.program.statements import Instr
 from ptoasm.source.diagnostics import Diagnostic, error
 from ptoasm.source.text import Span
 from ptoasm.text.assembly.read import tiles
@@ -84,7 +84,7 @@ def read_instruction(reader: Reader, line: Line) -> None:
     operands: dict[str, Any] = dict(zip(roles, sources))
     _check_signature(reader, line, sources)
     for position, (role, target) in enumerate(zip(roles[len(sources) :], outs)):
-        known = isinstance(target, Corner | Var | Apply)
+        known = isinstance(target, Corner | Var | Computed)
         operands[role] = target if known else _destination(reader, line, form, operands, target, position)
     _line_up_views(reader, form, operands, span)
     statement = Instr(span, form, _columns_as_rows(form, operands), resolve_attrs(form, attrs, span))
@@ -240,13 +240,10 @@ def _line_up_views(reader: Reader, form: Instruction, operands: dict[str, Any], 
                 )
             operands[role] = tiles.corner(view, offsets, tile)
         elif form.name.endswith("_scalar"):
-            operands[role] = Apply("at", (view, *offsets), ViewType(view.type.dtype, 1))  # type: ignore[union-attr]
+            operands[role] = At(view, offsets)
         else:
-            rest = [
-                apply("sub", Apply("dim", (view, index(axis)), offset.type), offset)
-                for axis, offset in enumerate(offsets)
-            ]
-            operands[role] = view if value.offsets is None else Apply("partition", (view, *offsets, *rest), view.type)
+            rest = [apply("sub", ViewSide("dim", view, index(axis)), offset) for axis, offset in enumerate(offsets)]
+            operands[role] = view if value.offsets is None else Partition(view, offsets, rest)
 
 
 def _columns_as_rows(form: Instruction, operands: dict[str, Expr]) -> dict[str, Expr]:

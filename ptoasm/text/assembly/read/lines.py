@@ -10,10 +10,11 @@ from lark import Token
 from ptoasm.isa import TABLE
 from ptoasm.isa.match import MNEMONICS, out_of_scope
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import Scope, Var
+from ptoasm.program.expressions import Var
+from ptoasm.program.statements import Scope
 from ptoasm.source.diagnostics import error, nearest, plural
 from ptoasm.source.text import Span
-from ptoasm.text.assembly.read import effects, queues
+from ptoasm.text.assembly.read import effects, queues, tile_views
 from ptoasm.text.assembly.read.allocation import declare_destination
 from ptoasm.text.assembly.read.instructions import Line, read_instruction
 from ptoasm.text.assembly.read.scopes import Failed, Frame, Macro, Passed, Skipped, declared_below
@@ -23,7 +24,7 @@ from ptoasm.text.assembly.syntax import Node
 if TYPE_CHECKING:
     from ptoasm.text.assembly.read.reader import Reader
 
-HANDLERS = {**effects.HANDLERS, **queues.HANDLERS}
+HANDLERS = {**effects.HANDLERS, **queues.HANDLERS, **tile_views.HANDLERS}
 
 
 def _call(reader: Reader, span: Span, frame: Frame, token: Token, *operands: Any) -> None:

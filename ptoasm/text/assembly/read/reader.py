@@ -8,25 +8,14 @@ from typing import Any
 
 from lark import Token
 
+from ptoasm.isa.effects.bindings import ASSERT
 from ptoasm.machine.targets import CPU, L0_SLOT_BYTES, CoreKind, Target
 from ptoasm.machine.tiles import TileType
 from ptoasm.passes.inference import discard, settle
-from ptoasm.program.nodes import (
-    FLAG_ACTS,
-    Act,
-    Alloc,
-    Apply,
-    Argument,
-    Binding,
-    Effect,
-    Expr,
-    Let,
-    Program,
-    Scope,
-    Stmt,
-    Var,
-    walk,
-)
+from ptoasm.program.expressions import Expr, Subview, TileView, Var
+from ptoasm.program.kernel import Argument, Program
+from ptoasm.program.statements import Alloc, Binding, Effect, Let, Scope, Stmt
+from ptoasm.program.traversal import effects, walk
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, PtoError, UsageError, error
 from ptoasm.source.text import Source, Span
@@ -120,7 +109,7 @@ class Reader(Expressions):
         for name in self.defines:
             if name not in self.constants and not isinstance(frame.names.get(name), Failed):
                 raise unknown_define(name, self)
-        has_flags = any(type(statement) is Effect and statement.act in FLAG_ACTS for statement in walk(body))
+        has_flags = any(effect.op.by_hand for effect in effects(walk(body)))
         manual = frozenset(CoreKind if (sync == "manual" if sync else has_flags) else ())
         name, core = self.settings.get("kernel", (Path(source.path).stem, None))
         body = self.prologue + ([Scope(Span(source, 0, 0), name, body, core)] if core else body)
@@ -205,12 +194,12 @@ class Reader(Expressions):
                 if (tile := self.tile(node, frame)) not in self.inferred:
                     span = frame.span(node)
                     raise error("name", f"`{span.text}` is not declared yet", span, "move this line further down")
-                effect.args = (tile, *effect.args)
+                effect.operands = {"tile": tile, **effect.operands}
             except Skipped:
                 continue
             except PtoError as failure:
                 self._report(failure, effect.span)
-        discard(body, {effect for effect in self.early_bindings if len(effect.args) == 1})
+        discard(body, {effect for effect in self.early_bindings if effect.changed is None})
 
     def new_tile(self, name: str, kind: TileType, span: Span, frame: Frame | None = None) -> Var:
         tile = Var(name, kind)
@@ -226,7 +215,7 @@ class Reader(Expressions):
             name in frame.names or not (type(found) is Var and (found in self.inferred or found in self.variables))
         )
 
-    def name_tile_view(self, target: Node, value: Apply, span: Span, frame: Frame) -> None:
+    def name_tile_view(self, target: Node, value: TileView, span: Span, frame: Frame) -> None:
         target, frame = unwrap(target, frame)
         if getattr(target, "data", None) != "name":
             raise error("syntax", "a view of a tile needs a name of its own", span)
@@ -234,7 +223,7 @@ class Reader(Expressions):
         var = frame.names.get(name)
         if frame.is_free(name) or not (type(var) is Var and var in self._parents and var.type == value.type):
             frame.declare(name, var := Var(name, value.type), frame.span(target))
-        self._parents[var] = value.args[0] if value.op == "subview" else var
+        self._parents[var] = value.tile if type(value) is Subview else var
         self.body.append(Let(span, var, value))
 
     def pitch_of(self, tile: Expr) -> tuple[int, int]:
@@ -262,7 +251,7 @@ class Reader(Expressions):
 
     def _read_assertion(self, span: Span, frame: Frame, node: Node, message: Token | None) -> None:
         text = f"`{frame.span(node).text}` does not hold" if message is None else string_value(message)
-        self.body.append(Effect(span, Act.ASSERT, (truth(self.scalar(node, frame)),), message=text))
+        self.body.append(Effect(span, ASSERT, condition=truth(self.scalar(node, frame)), message=text))
 
 
 def _head_span(node: Node, frame: Frame) -> Span:

@@ -13,7 +13,8 @@ from lark import Token
 
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import CoreKind
-from ptoasm.program.nodes import Const, Expr, Var, ViewType
+from ptoasm.program.expressions import Const, Expr, Var
+from ptoasm.program.types import ViewType
 from ptoasm.source.diagnostics import Diagnostic, Label, PtoError, error, nearest
 from ptoasm.source.text import Source, Span
 from ptoasm.text.assembly.syntax import Node, plain_name

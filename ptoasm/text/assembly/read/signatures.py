@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from lark import Token
 
 from ptoasm.machine.targets import Space
-from ptoasm.program.nodes import Expr, tile_type
+from ptoasm.program.expressions import Expr, tile_type
 from ptoasm.source.diagnostics import error
 from ptoasm.text.assembly.read.scopes import Frame
 from ptoasm.text.assembly.syntax import Node

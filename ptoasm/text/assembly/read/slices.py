@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ptoasm.machine.dtypes import INDEX
-from ptoasm.program.nodes import Apply, Const, Expr, Let, Var
-from ptoasm.program.scalars import apply, index
+from ptoasm.program.expressions import Apply, Const, Expr, Partition, Var, ViewSide, apply, index
+from ptoasm.program.statements import Let
 from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
 from ptoasm.text.assembly.read.scopes import Frame, Tensor
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 
 def size_along(tensor: Tensor, axis: int) -> Expr:
     known = tensor.sizes[axis]
-    return Apply("dim", (tensor.view, index(axis)), INDEX) if known is None else index(known)
+    return ViewSide("dim", tensor.view, index(axis)) if known is None else index(known)
 
 
 def _start_and_size(reader: Expressions, tensor: Tensor, axis: int, node: Any, frame: Frame) -> tuple[Expr, Expr]:
@@ -30,7 +29,7 @@ def _start_and_size(reader: Expressions, tensor: Tensor, axis: int, node: Any, f
     if first is None:
         return index(0), stop
     # `r : r + 16` has a constant size, which the checker can then rely on.
-    if type(stop) is Apply and stop.op == "add" and stop.args[0] is first:
+    if type(stop) is Apply and stop.op.name == "add" and stop.args[0] is first:
         return first, stop.args[1]
     return first, apply("sub", stop, first)
 
@@ -42,5 +41,5 @@ def read_slice(reader: Expressions, tensor: Tensor, nodes: Any, span: Span, fram
     if any(size is not None and size < 0 for size in known):
         raise error("shape", "this slice ends before it starts", span)
     part = Var(tensor.view.name, tensor.view.type)
-    reader.body.append(Let(span, part, Apply("partition", (tensor.view, *offsets, *sizes), part.type)))
+    reader.body.append(Let(span, part, Partition(tensor.view, offsets, sizes)))
     return Tensor(part, None, known, tensor.argument)

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from lark import Token, Tree
 
+from ptoasm.isa.scalars import as_type
 from ptoasm.machine.dtypes import INDEX, DType
 from ptoasm.machine.extents import MAX_RANK, extent, row_major
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import Apply, Argument, Const, Expr, Let, PointerType, Var, ViewType
-from ptoasm.program.scalars import apply, as_type, index
+from ptoasm.program.expressions import AddPointer, Const, Expr, Length, MakeView, Var, apply, index
+from ptoasm.program.kernel import Argument
+from ptoasm.program.statements import Let
+from ptoasm.program.types import PointerType, ViewType
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, error, plural
 from ptoasm.source.text import Span
@@ -46,14 +49,11 @@ def _rank(sizes: list[Any], transposed: bool, span: Span) -> None:
         raise error("shape", "`dn` swaps the last two dimensions, but there is only one", span)
 
 
-def _tensor(
-    name: str, pointer: Expr, sides: list[Expr], layout: str | None, span: Span, argument: str
-) -> tuple[Tensor, Let]:
-    """`sides` are the sizes and then the strides."""
-    assert isinstance(pointer.type, PointerType)
-    var = Var(name, ViewType(pointer.type.dtype, rank := len(sides) // 2))
-    known = tuple(size.value if type(size) is Const else None for size in sides[:rank])
-    return Tensor(var, pointer, known, argument), Let(span, var, Apply("view", (pointer, *sides), var.type, layout))
+def _tensor(name: str, view: MakeView, span: Span, argument: str) -> tuple[Tensor, Let]:
+    """A tensor of that name, and the statement that makes its view."""
+    var = Var(name, view.type)
+    known = tuple(size.value if type(size) is Const else None for size in view.sizes)
+    return Tensor(var, view.pointer, known, argument), Let(span, var, view)
 
 
 def _is_open(sizes: list[Node], span: Span) -> bool:
@@ -74,12 +74,10 @@ def _add_argument(reader: Reader, argument: Argument, frame: Frame) -> None:
 
 def _buffer(reader: Reader, argument: Argument, frame: Frame) -> Tensor:
     _add_argument(reader, argument, frame)
-    sizes: list[Expr] = (
-        list(map(index, argument.shape)) if argument.shape else [Apply("length", (argument.var,), INDEX)]
-    )
+    sizes: list[Expr] = list(map(index, argument.shape)) if argument.shape else [Length(argument.var)]
     layout = "dn" if argument.transposed else None
-    sides = [*sizes, *usual_strides(sizes, argument.transposed)]
-    tensor, view = _tensor(argument.name, argument.var, sides, layout, argument.span, argument.name)
+    whole = MakeView(argument.var, sizes, usual_strides(sizes, argument.transposed), layout)
+    tensor, view = _tensor(argument.name, whole, argument.span, argument.name)
     reader.prologue.append(view)
     if not argument.shape:
         reader.spare.add(view)
@@ -166,8 +164,8 @@ def view(
     pointer = base.pointer
     if offset is not None or dtype is not base.dtype or pointer in reader.variables:
         pointer = Var(name, PointerType(dtype))
-        reader.body.append(Let(span, pointer, Apply("addptr", (base.pointer, start), pointer.type)))
-    made, statement = _tensor(name, pointer, [*sizes, *strides], layout, span, base.argument)
+        reader.body.append(Let(span, pointer, AddPointer(base.pointer, start, dtype)))
+    made, statement = _tensor(name, MakeView(pointer, sizes, strides, layout), span, base.argument)
     frame.declare(name, made._replace(is_open=is_open), frame.span(token))
     reader.body.append(statement)
     if is_open:

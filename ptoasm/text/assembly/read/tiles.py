@@ -7,13 +7,14 @@ from fractions import Fraction
 from functools import partial, reduce
 from math import ceil
 
+from ptoasm.isa.effects.bindings import SET_VALIDSHAPE
 from ptoasm.isa.entry import Result
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import Space, Target
 from ptoasm.machine.tiles import Layout, TileType, usual_tile
 from ptoasm.program.addresses import shape_problem
-from ptoasm.program.nodes import Act, Apply, Effect, Expr, Var, tile_type
-from ptoasm.program.scalars import apply, index
+from ptoasm.program.expressions import Expr, Partition, Reshape, ValidSize, Var, apply, index, tile_type
+from ptoasm.program.statements import Effect
 from ptoasm.source.text import Span
 
 
@@ -80,7 +81,7 @@ def following(span: Span, tile: Var, result: Result, operands: dict[str, Expr]) 
         size: Expr = index(1)
         if side:
             deciding = [operands[name] for name in result.deciding(side)]
-            each: list[Expr] = [Apply(("valid_rows", "valid_cols")[side[1]], (one,), size.type) for one in deciding]
+            each: list[Expr] = [ValidSize(one, side[1]) for one in deciding]
             size = reduce(partial(apply, "max"), each)
             for name, factor in (("mul", share.numerator), ("ceil_div", share.denominator)):
                 size = apply(name, size, index(factor)) if factor > 1 else size
@@ -90,7 +91,7 @@ def following(span: Span, tile: Var, result: Result, operands: dict[str, Expr]) 
     sources = [tile_type(operands[name]) for side in (result.rows, result.cols) for name in result.deciding(side)]
     computed = any(None in (source.valid_rows, source.valid_cols) for source in sources)
     same = not computed and with_valid_region_of_sources(kind, result, operands) == kind
-    return Effect(span, Act.SET_VALIDSHAPE, (tile, *sizes), follows=True, same_at_first=same)
+    return Effect(span, SET_VALIDSHAPE, tile=tile, rows=sizes[0], cols=sizes[1], follows=True, same_at_first=same)
 
 
 def as_row(column: Expr) -> Expr:
@@ -99,15 +100,14 @@ def as_row(column: Expr) -> Expr:
     row = kind._replace(
         rows=1, cols=kind.rows, valid_rows=kind.valid_cols, valid_cols=kind.valid_rows, layout=Layout.ND
     )
-    sizes = (Apply(name, (column,), index(0).type) for name in ("valid_cols", "valid_rows"))
-    return Apply("reshape", (column, *sizes), row)
+    return Reshape(column, row, (ValidSize(column, 1), ValidSize(column, 0)))
 
 
 def corner(view: Var, offsets: list[Expr], tile: Expr) -> Expr:
     """The part of a tensor that starts at `offsets` and is as large as the tile's valid region."""
-    rows, cols = (Apply(name, (tile,), index(0).type) for name in ("valid_rows", "valid_cols"))
+    rows, cols = ValidSize(tile, 0), ValidSize(tile, 1)
     is_column = tile_type(tile).cols == 1
     sizes: list[Expr] = (
         [rows if is_column else cols] if len(offsets) == 1 else [*[index(1)] * (len(offsets) - 2), rows, cols]
     )
-    return Apply("partition", (view, *offsets, *sizes), view.type)
+    return Partition(view, offsets, sizes)

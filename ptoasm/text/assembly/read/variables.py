@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any
 from lark import Token
 
 from ptoasm.isa import TABLE
+from ptoasm.isa.effects.bindings import SET_ELEMENT
 from ptoasm.isa.tiles.scalar import STORE
 from ptoasm.machine.dtypes import F32, DType
 from ptoasm.machine.tiles import TileType
 from ptoasm.passes.inference import discard
-from ptoasm.program.nodes import Act, ArrayType, Const, Effect, Expr, Instr, Let, Stmt, Type, Var, variables, walk
-from ptoasm.program.scalars import apply, scalar_type
+from ptoasm.program.expressions import Const, Expr, Var, apply, scalar_type
+from ptoasm.program.statements import Effect, Instr, Let, Stmt
+from ptoasm.program.traversal import variables, walk
+from ptoasm.program.types import ArrayType, Type
 from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
 from ptoasm.text.assembly.read.arithmetic import widened
@@ -109,9 +112,8 @@ def _store_element(
         reader.body.append(Instr(span, TABLE["tsetval"][0], {"offset": offset, "scalar": value, "dst": base}))
     elif not isinstance(base, TileArray) and isinstance(base.type, ArrayType):
         element = reader.element_of_array(base, indices, span, frame)
-        reader.body.append(
-            Effect(span, Act.SET_ELEMENT, (*element.args, apply("cast", value, to=scalar_type(element))))
-        )
+        value = apply("cast", value, to=scalar_type(element))
+        reader.body.append(Effect(span, SET_ELEMENT, array=element.array, position=element.position, value=value))
     else:
         raise error("dtype", f"`{token}` is {describe(base)}, which has no elements to set", frame.span(token))
 

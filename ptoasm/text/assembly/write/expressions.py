@@ -10,8 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ptoasm.machine.dtypes import BOOL, DTYPES, F32, F64, INDEX, DType
-from ptoasm.program.nodes import CORE_IDENTITY, Apply, Const, Expr, Var
-from ptoasm.program.scalars import OPERATIONS, scalar_type
+from ptoasm.program.expressions import Apply, At, Computed, Const, Element, Expr, Identity, Partition, Var, scalar_type
 from ptoasm.source.diagnostics import error
 from ptoasm.text.assembly.write.names import Names
 from ptoasm.text.assembly.write.ranges import Ranges
@@ -86,8 +85,8 @@ class ExpressionPrinter:
 
     def indexed(self, base: Expr, indices: Iterable[Expr]) -> str:
         """`base[indices]`; where base is itself an element, its index goes in front."""
-        if type(base) is Apply and base.op == "element":
-            return self.indexed(base.args[0], [base.args[1], *indices])
+        if type(base) is Element:
+            return self.indexed(base.array, [base.position, *indices])
         name = self(base)
         return f"{name[:-1]}, {self.listed(indices)}]" if name.endswith("]") else f"{name}[{self.listed(indices)}]"
 
@@ -108,24 +107,26 @@ class ExpressionPrinter:
             return Text(text, Binds.SIGN if text[0] == "-" else Binds.ATOM)
         if node.type is F64:
             raise error("unsupported", "assembly computes with f32 scalars, so it cannot say this kernel's f64 ones")
-        if type(node) is Var:
-            return Text(self.names[node])
-        assert type(node) is Apply
-        if node.op in OPERATIONS:
-            return self._operation(node)
-        if node.op in CORE_IDENTITY:
-            return Text(self.names.built_in(node.op))
-        if node.op in ("element", "at"):
-            return Text(self.indexed(node.args[0], node.args[1:]))
-        if node.op == "partition":
-            return self._slice(node)
-        return _call("len" if node.op == "length" else node.op, *map(self._text, node.args))
+        match node:
+            case Var():
+                return Text(self.names[node])
+            case Apply():
+                return self._operation(node)
+            case Identity():
+                return Text(self.names.built_in(node.word))
+            case Element():
+                return Text(self.indexed(node.array, [node.position]))
+            case At():
+                return Text(self.indexed(node.base, node.indices))
+            case Partition():
+                return self._slice(node)
+        assert isinstance(node, Computed)
+        return _call(node.word, *map(self._text, node.args))
 
-    def _slice(self, node: Apply) -> Text:
-        view, *sides = node.args
-        rank, parts = len(sides) // 2, []
-        for axis, (start, size) in enumerate(zip(sides[:rank], sides[rank:])):
-            if type(size) is Const and size.value == 1 and axis < rank - 1:
+    def _slice(self, node: Partition) -> Text:
+        view, parts = node.view, []
+        for axis, (start, size) in enumerate(zip(node.offsets, node.sizes)):
+            if type(size) is Const and size.value == 1 and axis < node.type.rank - 1:
                 parts.append(self(start))
             elif type(start) is Const and type(size) is Const and size.value >= 0:
                 parts.append(f"{start.value}:{start.value + size.value}")
@@ -134,25 +135,25 @@ class ExpressionPrinter:
         return Text(f"{self(view)}[{', '.join(parts)}]")
 
     def _operation(self, node: Apply) -> Text:
-        kind, source, known = scalar_type(node), scalar_type(node.args[-1]), OPERATIONS[node.op]
+        kind, source, known = scalar_type(node), scalar_type(node.args[-1]), node.op
         args = [self._text(arg) for arg in node.args]
         if known.unsigned and (source.bits < 64 or kind.is_float):
             args = [
                 text if self.ranges.of(arg)[0] >= 0 else _call(_unsigned(source), text)
                 for arg, text in zip(node.args, args)
             ]
-        if node.op in ("cast", "castu"):
+        if known.name in ("cast", "castu"):
             if kind.is_float and source.kind == "u" and source.bits == 64:
                 args = [_call(source.name, args[0])]
             return _call({INDEX: "int", F32: "float"}.get(kind, kind.name), args[0])
-        if node.op == "bitcast":
+        if known.name == "bitcast":
             return _call("bitcast", _call(source.name, args[0]), Text(kind.name))
-        if source is BOOL and node.op in ("and", "or"):
-            return _infix(node.op, *args)
-        if source is BOOL and node.op == "xor":
+        if source is BOOL and known.name in ("and", "or"):
+            return _infix(known.name, *args)
+        if source is BOOL and known.name == "xor":
             flips = type(node.args[1]) is Const and node.args[1].value
             return Text(f"not {args[0].within(Binds.SIGN)}", Binds.NOT) if flips else _infix("!=", *args)
-        if node.op == "neg":
+        if known.name == "neg":
             exact = Text(f"-{args[0].within(Binds.ATOM)}", Binds.SIGN)
         else:
             assert known.symbol

@@ -10,31 +10,31 @@ from typing import NamedTuple
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import CoreKind
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import (
+from ptoasm.program.expressions import (
+    AddPointer,
+    Address,
     Apply,
-    ArrayType,
+    Computed,
     Const,
-    Effect,
+    Element,
     Expr,
-    For,
-    If,
-    Instr,
-    Let,
-    PointerType,
-    Program,
-    Scope,
-    Stmt,
+    MakeArray,
+    MakeView,
+    Partition,
+    ValidSize,
     Var,
-    While,
-    variables,
+    apply,
 )
-from ptoasm.program.scalars import OPERATIONS, apply
+from ptoasm.program.kernel import Program
+from ptoasm.program.statements import Effect, For, If, Instr, Let, Scope, Stmt, While
+from ptoasm.program.traversal import variables
+from ptoasm.program.types import ArrayType, PointerType
 from ptoasm.text.assembly.write.ranges import Ranges
 
 # A value with more characters than about this keeps its own line.
 LONGEST_INLINED = 48
 # These read what an effect can change.
-_READING_STATE = ("element", "valid_rows", "valid_cols", "address")
+_READING_STATE = (Element, ValidSize, Address)
 # A variable, or None for all that effects change in place.
 Changing = Var | None
 
@@ -86,21 +86,21 @@ class Folding:
         """The expression as it is to be printed."""
         if type(expression) is Var:
             return self._values.get(expression, expression)
-        if type(expression) is not Apply or expression.op == "array":
+        if isinstance(expression, Const | Var | MakeArray):
             return expression
         args = [self.resolve(arg) for arg in expression.args]
-        if expression.op in OPERATIONS and isinstance(expression.type, DType):
-            return self.ranges.simplified(apply(expression.op, *args, to=expression.type))
-        return Apply(expression.op, args, expression.type, expression.layout)
+        if type(expression) is Apply:
+            return self.ranges.simplified(apply(expression.op.name, *args, to=expression.type))
+        return expression.with_args(args)
 
     def is_fixed(self, var: Var) -> bool:
         return len(self._changes[var]) <= 1
 
     def changing(self, expression: Expr) -> set[Changing]:
         """What the expression reads that may change before it is used."""
-        if type(expression) is not Apply:
+        if not expression.args:
             return {expression} if type(expression) is Var and not self.is_fixed(expression) else set()
-        reads_state = expression.op in _READING_STATE and isinstance(expression.type, DType)
+        reads_state = isinstance(expression, _READING_STATE) and isinstance(expression.type, DType)
         return set[Changing]([None] if reads_state else []).union(*map(self.changing, expression.args))
 
     def _survey(self, body: list[Stmt], loop: Stmt | None) -> None:
@@ -127,8 +127,8 @@ class Folding:
         """Drops the values that nothing uses, but for a pointer's first view, which gives its buffer a shape."""
         first_views: dict[Expr, Stmt] = {}
         for statement in self.statements:
-            if type(statement) is Let and type(statement.value) is Apply and statement.value.op == "view":
-                first_views.setdefault(statement.value.args[0], statement)
+            if type(statement) is Let and type(statement.value) is MakeView:
+                first_views.setdefault(statement.value.pointer, statement)
         kept = set(first_views.values())
         for statement in reversed(self.statements):
             if type(statement) is Let and self.from_compiler and statement not in kept:
@@ -166,17 +166,20 @@ class Folding:
 
     def _is_worth_inlining(self, let: Let, value: Expr) -> bool:
         var, users, bare = let.var, self.users[let.var], self.ranges.bare(value)
-        op = bare.op if type(bare) is Apply else None
-        if op == "addptr" or isinstance(var.type, PointerType):
-            return op is None or (op == "addptr" and [_operation(user) for user in users] == ["view"])
-        if op == "partition":
+        is_plain = isinstance(bare, Const | Var)
+        if isinstance(var.type, PointerType):
+            makes_one_view = len(users) == 1 and type(users[0]) is Let and type(users[0].value) is MakeView
+            return is_plain or (type(bare) is AddPointer and makes_one_view)
+        if type(bare) is Partition:
             return all(type(user) is Instr for user in users) and (len(users) == 1 or self.from_compiler)
         if not self.from_compiler:
             return False
-        if op is None:
+        if is_plain:
             is_better_name = not is_numbered(var) and type(bare) is Var and len(var.name) < len(bare.name)
             return not (is_better_name and len(users) > 1 and isinstance(var.type, DType))
-        if not isinstance(var.type, DType) and not (op == "element" and isinstance(var.type, ArrayType | TileType)):
+        if not isinstance(var.type, DType) and not (
+            type(bare) is Element and isinstance(var.type, ArrayType | TileType)
+        ):
             return False
         # What is computed outside a loop stays there.
         same_loop = len(users) == 1 and self._places[users[0]].loop is self._places[let].loop
@@ -196,11 +199,7 @@ class Folding:
 
     def _length(self, expression: Expr) -> int:
         bare = self.ranges.bare(expression)
-        if type(bare) is Apply:
-            return len(bare.op) + 1 + sum(map(self._length, bare.args))
+        if isinstance(bare, Computed):
+            return len(bare.word) + 1 + sum(map(self._length, bare.args))
         # A compiler's long names would otherwise leave each of their sums on a line of its own.
         return min(len(bare.name), 16) if type(bare) is Var else 3
-
-
-def _operation(statement: Stmt) -> str | None:
-    return statement.value.op if type(statement) is Let and type(statement.value) is Apply else None

@@ -7,7 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from ptoasm.machine.targets import CoreKind
-from ptoasm.program.nodes import Program, Var
+from ptoasm.program.expressions import Var
+from ptoasm.program.kernel import Program
 from ptoasm.text.assembly.read.allocation import BINDINGS
 from ptoasm.text.assembly.read.functions import BUILT_IN
 

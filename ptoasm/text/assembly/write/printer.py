@@ -7,31 +7,17 @@ from typing import Any
 
 from ptoasm.analysis.dependence import BLOCK_COUNT, Flow
 from ptoasm.isa.call import nominal
+from ptoasm.isa.effects.queues import POP
 from ptoasm.isa.entry import Role
 from ptoasm.isa.tiles.scalar import LOAD, STORE
-from ptoasm.machine.dtypes import F64, INDEX, DType
+from ptoasm.machine.dtypes import F64, INDEX
 from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import (
-    FLAG_ACTS,
-    Act,
-    Alloc,
-    Apply,
-    ArrayType,
-    Binding,
-    Effect,
-    Expr,
-    For,
-    If,
-    Instr,
-    Let,
-    Program,
-    Scope,
-    Stmt,
-    Var,
-    ViewType,
-    While,
-)
+from ptoasm.program.expressions import AddPointer, Choose, Expr, MakeArray, MakeView, Partition, Reshape, Subview, Var
+from ptoasm.program.kernel import Program
+from ptoasm.program.statements import Alloc, Binding, Effect, For, If, Instr, Let, Scope, Stmt, While
+from ptoasm.program.traversal import effects
+from ptoasm.program.types import ArrayType, ViewType
 from ptoasm.source.rendering import harmless_lines
 from ptoasm.text.assembly.write.effects import effect_text
 from ptoasm.text.assembly.write.expressions import ExpressionPrinter
@@ -95,7 +81,27 @@ class _Printer:
             if type(statement) is Alloc and self._can_wait(statement, siblings):
                 self.waiting[statement.var] = statement
             elif statement not in self.folding.dropped:
-                getattr(self, f"_{type(statement).__name__.lower()}")(statement)
+                self._statement(statement)
+
+    def _statement(self, statement: Stmt) -> None:
+        match statement:
+            case Let():
+                self._let(statement)
+            case Alloc():
+                self._alloc(statement)
+            case Instr():
+                self._instr(statement)
+            case Effect():
+                self._effect(statement)
+            case For():
+                self._for(statement)
+            case While():
+                self._while(statement)
+            case If():
+                self._if(statement)
+            case _:
+                assert isinstance(statement, Scope)
+                self._scope(statement)
 
     def block(self, head: str, body: list[Stmt], *, repeats: bool = False, joined: bool = False) -> None:
         """With `joined` the head follows the last block's closing brace."""
@@ -143,20 +149,21 @@ class _Printer:
 
     def _let(self, let: Let) -> None:
         value, var = self.value(let.value), let.var
-        op = value.op if type(value) is Apply else None
-        if op is None or type(value) is not Apply or isinstance(var.type, DType) or op in ("element", "partition"):
-            self.emit(f"let {self.names[var]} = {self.text(value)}")
-        elif op == "select":
-            condition, first, second = value.args
-            self._if(If(let.span, condition, [Let(let.span, var, first)], [Let(let.span, var, second)]))
-        elif op == "array":
-            self._array(var, value)
-        elif isinstance(var.type, TileType):
-            self.emit(f"{self.names[var]} = {self.tiles.view(value)}")
-        elif line := self.tensors.view(let, value):
-            self.emit(line)
+        match value:
+            case Choose():
+                sides: list[list[Stmt]] = [[Let(let.span, var, side)] for side in (value.chosen, value.otherwise)]
+                self._if(If(let.span, value.condition, *sides))
+            case MakeArray():
+                self._array(var, value)
+            case Subview() | Reshape():
+                self.emit(f"{self.names[var]} = {self.tiles.view(value)}")
+            case AddPointer() | MakeView():
+                if line := self.tensors.view(let, value):
+                    self.emit(line)
+            case _:
+                self.emit(f"let {self.names[var]} = {self.text(value)}")
 
-    def _array(self, var: Var, value: Apply) -> None:
+    def _array(self, var: Var, value: MakeArray) -> None:
         name, kind, sizes = self.names[var], var.type, []
         while isinstance(kind, ArrayType):
             sizes.append(str(kind.length))
@@ -175,12 +182,12 @@ class _Printer:
 
     def _can_wait(self, alloc: Alloc, siblings: set[Stmt]) -> bool:
         first = next(iter(self.folding.users[alloc.var]), None)
-        if type(first) is Let and type(first.value) is Apply and first.value.op == "array":
+        if type(first) is Let and type(first.value) is MakeArray:
             return True
         if not self.folding.from_compiler or first not in siblings:
             return False
         if type(first) is Effect:
-            return first.act is Act.POP and alloc.binding is Binding.LATER and not alloc.inputs()
+            return first.op is POP and alloc.binding is Binding.LATER and not alloc.inputs()
         return (
             type(first) is Instr
             and (alloc.address is not None or self.loops > 0)
@@ -205,7 +212,8 @@ class _Printer:
         self.emit(line)
 
     def _effect(self, effect: Effect) -> None:
-        self._emit_declaring(effect_text(effect, list(map(self.value, effect.args)), self.text), effect)
+        operands = {name: self.value(value) for name, value in effect.operands.items()}
+        self._emit_declaring(effect_text(effect, operands, self.text), effect)
 
     def _instr(self, statement: Instr) -> None:
         op, result = statement.op, statement.var and self.folding.loaded_into.get(statement.var, statement.var)
@@ -236,11 +244,11 @@ class _Printer:
         return words
 
     def _operand(self, value: Expr, statement: Instr) -> str:
-        if type(value) is Apply and value.op == "reshape":
+        if type(value) is Reshape:
             # The reader itself makes this row of a column.
-            return self.text(value.args[0])
-        if type(value) is Apply and value.op == "partition" and statement in self.corners:
-            return self.text.indexed(value.args[0], value.args[1 : 1 + len(value.args) // 2])
+            return self.text(value.tile)
+        if type(value) is Partition and statement in self.corners:
+            return self.text.indexed(value.view, value.offsets)
         if (
             isinstance(value.type, ViewType)
             and type(value) is Var
@@ -273,7 +281,7 @@ def _settings(printer: _Printer, only: CoreKind | None) -> Iterator[str]:
     elif program.cores not in (None, 1):
         yield f".cores {program.cores}"
     kinds = set(program.core_kinds)
-    has_flags = any(type(statement) is Effect and statement.act in FLAG_ACTS for statement in statements)
+    has_flags = any(effect.op.by_hand for effect in effects(statements))
     if (manual := kinds & program.manual) != (kinds if has_flags else set()):
         yield ".sync auto" if not manual else ".sync manual" if manual == kinds else f".sync manual {manual.pop()}"
     if program.l0_slot != L0_SLOT_BYTES:

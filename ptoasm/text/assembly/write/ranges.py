@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from ptoasm.machine.dtypes import F32, DType
-from ptoasm.program.nodes import CORE_IDENTITY, Apply, Const, Expr, Var
-from ptoasm.program.scalars import OPERATIONS, scalar_type
+from ptoasm.program.expressions import Apply, Const, Expr, Identity, Var, scalar_type
 from ptoasm.source import limits
 
 # The least value and the greatest.
 Range = tuple[int, int]
-# The operand that leaves the other as it is.
-_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1}
 
 
 def _is_integer(expression: Expr) -> bool:
@@ -36,6 +33,7 @@ class Ranges:
         if expression not in self._known:
             kind = scalar_type(expression)
             found = self._unwrapped(expression) if type(expression) is Apply else None
+            found = (0, limits.CORES) if type(expression) is Identity else found
             self._known[expression] = found if found and _fits(found, kind) else (kind.low, kind.high)
         return self._known[expression]
 
@@ -46,7 +44,7 @@ class Ranges:
 
     def bare(self, expression: Expr) -> Expr:
         """The expression without the casts that keep its value."""
-        while type(expression) is Apply and expression.op in ("cast", "castu"):
+        while type(expression) is Apply and expression.op.name in ("cast", "castu"):
             source = scalar_type(expression.args[0])
             widens = source.is_narrow_float and expression.type is F32
             if not (widens or (_is_integer(expression) and not self.may_wrap(expression))):
@@ -59,32 +57,30 @@ class Ranges:
         if type(node) is not Apply or len(node.args) != 2 or not _is_integer(node):
             return node
         a, b = node.args
-        for kept, other in ((a, b), (b, a))[: 1 if node.op in ("sub", "div") else 2]:
+        for kept, other in ((a, b), (b, a))[: 2 if node.op.commutes else 1]:
             if type(other) is Const and (
-                other.value == _NEUTRAL.get(node.op)
-                or (node.op == "max" and self.of(kept)[0] >= other.value)
-                or (node.op == "min" and self.of(kept)[1] <= other.value)
+                other.value == node.op.neutral
+                or (node.op.name == "max" and self.of(kept)[0] >= other.value)
+                or (node.op.name == "min" and self.of(kept)[1] <= other.value)
             ):
                 return kept
         return node
 
     def _unwrapped(self, node: Apply) -> Range | None:
-        if node.op in CORE_IDENTITY:
-            return 0, limits.CORES
-        if node.op not in OPERATIONS or OPERATIONS[node.op].compares:
+        if node.op.compares:
             return scalar_type(node).low, scalar_type(node).high
         if not all(map(_is_integer, node.args)):
             return None
         a, b = (self.of(arg) for arg in (node.args * 2)[-2:])
-        if OPERATIONS[node.op].unsigned and min(a[0], b[0]) < 0:
+        if node.op.unsigned and min(a[0], b[0]) < 0:
             return None
-        match node.op:
+        match node.op.name:
             case "cast" | "castu":
                 return a
             case "div" | "divu" | "floor_div" | "ceil_div" | "ceil_divu" if b[0] <= 0:
                 return None
             case "add" | "sub" | "mul" | "min" | "max" | "div" | "divu" | "floor_div" | "ceil_div" | "ceil_divu":
-                corners = [OPERATIONS[node.op].function(x, y) for x in a for y in b]
+                corners = [node.op.function(x, y) for x in a for y in b]
                 return min(corners), max(corners)
             case "rem" | "remu":
                 most = max(abs(b[0]), abs(b[1]), 1) - 1

@@ -5,28 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 
 from ptoasm.analysis.dependence import Flow
-from ptoasm.machine.dtypes import INDEX
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import (
-    Act,
-    Alloc,
-    Apply,
-    Const,
-    Effect,
-    Expr,
-    For,
-    Instr,
-    Let,
-    Stmt,
-    Var,
-    While,
-    tile_type,
-    walk,
-)
+from ptoasm.program.expressions import Computed, Const, Expr, MakeView, Partition, TileView, ValidSize, Var, tile_type
+from ptoasm.program.statements import Alloc, Effect, For, Instr, Let, Stmt, While
+from ptoasm.program.traversal import walk
 from ptoasm.text.assembly.read.allocation import valid_sizes
 from ptoasm.text.assembly.write.inlining import Folding
-
-_RESIZING = (Act.SET_VALIDSHAPE, Act.POP)
 
 
 class Regions:
@@ -41,7 +25,7 @@ class Regions:
         # Values that are certainly equal have one number.
         self._numbers: dict[Hashable, int] = {}
         self._numbered: dict[Var, int] = {}
-        self._views: dict[Expr, Apply] = {}
+        self._views: dict[Expr, MakeView] = {}
         self._follow(flow.program.body)
 
     def _number(self, expression: Expr) -> int:
@@ -52,7 +36,7 @@ class Regions:
         if type(node) is Const:
             key = node.value
         elif not self._folding.changing(node):
-            key = (node.op, node.type, *map(self._number, node.args)) if type(node) is Apply else node
+            key = (node.signature, *map(self._number, node.args)) if isinstance(node, Computed) else node
         return self._numbers.setdefault(key, len(self._numbers))
 
     def _set(self, tile: Expr, sizes: Iterable[Expr]) -> None:
@@ -78,24 +62,24 @@ class Regions:
     def _define(self, var: Var, value: Expr) -> None:
         if not isinstance(var.type, TileType):
             self._numbered[var] = self._number(value)
-            if type(value) is Apply and value.op == "view":
+            if type(value) is MakeView:
                 self._views[var] = value
-        elif type(value) is Apply and value.op in ("subview", "reshape"):
+        elif isinstance(value, TileView):
             self._own.add(var)
-            if len(value.args) > 1:
-                self._set(var, value.args[-2:])
-            elif None not in (var.type.valid_rows, var.type.valid_cols) and var.type != value.args[0].type:
+            if value.valid:
+                self._set(var, value.valid)
+            elif None not in (var.type.valid_rows, var.type.valid_cols) and var.type != value.tile.type:
                 self._set(var, valid_sizes(var.type))
 
     def _resize(self, effect: Effect) -> None:
         self._forget_resized(effect)
-        if effect.act in _RESIZING and effect.args and (tile := self._folding.resolve(effect.args[0])) in self._own:
-            self._set(tile, effect.args[1:] or valid_sizes(tile_type(tile)))
+        if effect.op.resizes and effect.changed and (tile := self._folding.resolve(effect.changed)) in self._own:
+            self._set(tile, effect.inputs()[1:] or valid_sizes(tile_type(tile)))
 
     def _forget_resized(self, statement: Stmt) -> None:
         for inner in walk([statement]):
-            if type(inner) is Effect and inner.act in _RESIZING and inner.args:
-                tile = self._folding.resolve(inner.args[0])
+            if type(inner) is Effect and inner.op.resizes and inner.changed:
+                tile = self._folding.resolve(inner.changed)
                 roots = self._flow.roots(tile)
                 stale = [tile] if tile in self._own else [t for t in self._valid if self._flow.roots(t) & roots]
                 for known in stale:
@@ -109,10 +93,9 @@ class Regions:
             return False
         tile, view = sides if isinstance(sides[0].type, TileType) else sides[::-1]
         view = self._views.get(view, view)
-        if type(view) is not Apply or view.op not in ("view", "partition") or not isinstance(tile.type, TileType):
+        if not isinstance(view, MakeView | Partition) or not isinstance(tile.type, TileType):
             return False
-        rank, kind = len(view.args) // 2, tile.type
-        sizes = view.args[1 : 1 + rank] if view.op == "view" else view.args[1 + rank :]
+        sizes, kind = view.sizes, tile.type
         if len(sizes) == 1:
             axes = [0] if kind.cols == 1 else [1] if 1 in (kind.rows, kind.valid_rows) else []
         else:
@@ -120,11 +103,11 @@ class Regions:
         return bool(axes) and all(self._is_valid_size(size, tile, axis) for size, axis in zip(sizes[-2:], axes))
 
     def _is_valid_size(self, size: Expr, tile: Expr, axis: int) -> bool:
-        asked = Apply(("valid_rows", "valid_cols")[axis], (tile,), INDEX)
+        asked = ValidSize(tile, axis)
         return _is_same(size, asked) or (tile in self._valid and self._valid[tile][axis] == self._number(size))
 
 
 def _is_same(a: Expr, b: Expr) -> bool:
-    if type(a) is Apply and type(b) is Apply:
-        return (a.op, a.type, len(a.args)) == (b.op, b.type, len(b.args)) and all(map(_is_same, a.args, b.args))
+    if isinstance(a, Computed) and isinstance(b, Computed):
+        return a.signature == b.signature and all(map(_is_same, a.args, b.args))
     return a.value == b.value if type(a) is Const and type(b) is Const else a is b

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.machine.tiles import Layout
-from ptoasm.program.nodes import Apply, Argument, Const, Expr, Instr, Let, PointerType, Var, ViewType
-from ptoasm.program.scalars import index
+from ptoasm.program.expressions import AddPointer, At, Const, Expr, Length, MakeView, Var, index
+from ptoasm.program.kernel import Argument
+from ptoasm.program.statements import Instr, Let
 from ptoasm.text.assembly.read.tensors import usual_strides
 from ptoasm.text.assembly.write.expressions import ExpressionPrinter
 from ptoasm.text.assembly.write.inlining import Folding
@@ -49,10 +50,10 @@ class TensorPrinter:
 
     def with_flat_pointer(self, value: Expr) -> Expr:
         """A pointer, or an element of one, in a form that has one dimension and no end."""
-        if type(value) is Apply and value.op == "at":
-            base, *indices = value.args
+        if type(value) is At:
+            base = value.base
             is_list = base in self._arguments and len(self._arguments[base].shape or ()) == 1
-            return value if is_list else Apply("at", (self.with_flat_pointer(base), *indices), value.type)
+            return value if is_list else At(self.with_flat_pointer(base), value.indices)
         if value not in self._arguments or not self._arguments[value].shape:
             return value
         if value not in self._flat:
@@ -63,16 +64,14 @@ class TensorPrinter:
             names.core = core
         return self._flat[value]
 
-    def view(self, let: Let, node: Apply) -> str | None:
+    def view(self, let: Let, node: AddPointer | MakeView) -> str | None:
         """The line for a new pointer or view; none for a view that is just its argument."""
-        text, pointer = self._text, node if node.op == "addptr" else node.args[0]
-        assert isinstance(node.type, PointerType | ViewType)
-        base, offset = pointer.args if type(pointer) is Apply else (pointer, index(0))
+        text, pointer = self._text, node if isinstance(node, AddPointer) else node.pointer
+        base, offset = (pointer.pointer, pointer.count) if type(pointer) is AddPointer else (pointer, index(0))
         over = text(base) + ("" if type(offset) is Const and not offset.value else f" offset {text(offset)}")
-        if node.op == "addptr":
+        if isinstance(node, AddPointer):
             return f".view {text(let.var)} : {node.type.dtype}[?] = {over}"
-        rank = len(node.args) // 2
-        sizes, strides = node.args[1 : 1 + rank], node.args[1 + rank :]
+        rank, sizes, strides = node.type.rank, node.sizes, node.strides
         layout = self._stated_layout(let, node, strides)
         usual = map(self._folding.resolve, usual_strides(list(sizes), layout == "dn" and rank > 1))
         steps = "" if (listed := text.listed(strides)) == text.listed(usual) else f" strides [{listed}]"
@@ -81,7 +80,7 @@ class TensorPrinter:
             return None
         return f".view {text(let.var)} : {node.type.dtype}[{text.listed(sizes)}]{f' {layout}' * bool(layout)} = {over}{steps}"
 
-    def _stated_layout(self, let: Let, node: Apply, strides: Sequence[Expr]) -> str | None:
+    def _stated_layout(self, let: Let, node: MakeView, strides: Sequence[Expr]) -> str | None:
         """The layout, unless it is `nd` and would be taken for that anyway."""
         is_plain = type(strides[-1]) is Const and strides[-1].value == 1
         is_ambiguous = len(strides) > 2 and self._flow.roots(let.var) & self._column_wise
@@ -91,5 +90,5 @@ class TensorPrinter:
         argument = self._arguments.get(pointer)
         if argument is None or layout != ("dn" if argument.transposed else None):
             return False
-        known = tuple(size.value if type(size) is Const else getattr(size, "op", None) for size in sizes)
-        return known == (argument.shape or ("length",))
+        known = tuple(size.value if type(size) is Const else type(size) for size in sizes)
+        return known == (argument.shape or (Length,))

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ptoasm.machine.targets import Target
 from ptoasm.machine.tiles import TileType, usual_tile
-from ptoasm.program.nodes import Alloc, Apply, Binding, Expr, tile_type
-from ptoasm.program.scalars import apply, index
+from ptoasm.program.expressions import Expr, Subview, TileView, apply, index, tile_type
+from ptoasm.program.statements import Alloc, Binding
 from ptoasm.text.assembly.read.allocation import BINDINGS, valid_sizes
 from ptoasm.text.assembly.write.expressions import ExpressionPrinter
 from ptoasm.text.assembly.write.inlining import Folding
@@ -41,19 +41,19 @@ class TilePrinter:
             place = _BINDING_WORDS[first.binding]
         return f"{kind}{braces(options)}{f' @ {place}' * bool(place)}"
 
-    def view(self, node: Apply) -> str:
+    def view(self, node: TileView) -> str:
         """What follows the `=` of a `subview` or a `treshape`."""
-        parent, kind = node.args[0], tile_type(node)
+        parent, kind = node.tile, node.type
         source = tile_type(parent)
-        if node.op == "subview":
-            options = self._options(kind, source, node.args[3:])
-            return f"subview {self._text.indexed(parent, node.args[1:3])} : {kind}{braces(options)}"
+        if type(node) is Subview:
+            options = self._options(kind, source, node.valid)
+            return f"subview {self._text.indexed(parent, node.corner)} : {kind}{braces(options)}"
         same_shape = (kind.rows, kind.cols) == (source.rows, source.cols)
         head = f"{'bitcast' if same_shape and kind.dtype is not source.dtype else 'treshape'} {self._text(parent)}"
-        if kind == source and len(node.args) == 1:
+        if kind == source and not node.valid:
             return head
-        inherits = same_shape and kind.valid_rows is None and len(node.args) == 1
-        options = self._options(kind, self._usual(kind), () if inherits else node.args[1:] or valid_sizes(kind))
+        inherits = same_shape and kind.valid_rows is None and not node.valid
+        options = self._options(kind, self._usual(kind), () if inherits else node.valid or valid_sizes(kind))
         return f"{head} : {kind}{braces([*options, *['valid = [?, ?]'] * inherits])}"
 
     def _usual(self, kind: TileType) -> TileType:

@@ -6,22 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ptoasm.machine.dtypes import INDEX, DType
+from ptoasm.isa.scalars import as_type
+from ptoasm.machine.dtypes import DType
 from ptoasm.machine.extents import row_major
 from ptoasm.machine.targets import Target
-from ptoasm.program.nodes import (
-    CORE_IDENTITY,
-    Apply,
-    Argument,
-    Expr,
-    Let,
-    OpaqueType,
-    PointerType,
-    Stmt,
-    Var,
-    ViewType,
-)
-from ptoasm.program.scalars import as_type, index
+from ptoasm.program.expressions import CORE_IDENTITY, Expr, Length, MakeView, Var, ViewSide, index
+from ptoasm.program.kernel import Argument
+from ptoasm.program.statements import Let, Stmt
+from ptoasm.program.types import OpaqueType, PointerType, ViewType
 from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
 from ptoasm.text.ir.module import Parameter
@@ -46,10 +38,8 @@ class Parameters:
             return Var(parameter.name, kind)
         for buffer in self.arguments:
             if buffer.is_buffer and buffer.name == attrs.get("ptoasm.length_of"):
-                whole = Apply(
-                    "view", (buffer.var, Apply("length", (buffer.var,), INDEX), index(1)), ViewType(buffer.dtype, 1)
-                )
-                return self._made(parameter, Apply("dim", (whole, index(0)), INDEX))
+                whole = MakeView(buffer.var, [Length(buffer.var)], [index(1)])
+                return self._made(parameter, ViewSide("dim", whole, index(0)))
         if not isinstance(kind, DType | PointerType | ViewType):
             message = f"a kernel's arguments are pointers and scalars, and `{parameter.name}` is neither"
             raise error("unsupported", message, span)
@@ -58,11 +48,11 @@ class Parameters:
         self.arguments.append(argument)
         if isinstance(kind, ViewType):
             argument.shape = sizes = _sizes_of_view(parameter)
-            return self._made(parameter, Apply("view", [argument.var, *map(index, (*sizes, *row_major(sizes)))], kind))
+            return self._made(parameter, MakeView(argument.var, [*map(index, sizes)], [*map(index, row_major(sizes))]))
         (_describe_scalar if isinstance(kind, DType) else _describe_buffer)(argument, parameter)
         return argument.var
 
-    def _made(self, parameter: Parameter, value: Apply) -> Var:
+    def _made(self, parameter: Parameter, value: Expr) -> Var:
         var = Var(parameter.name, value.type)
         self.body.append(Let(parameter.span, var, value))
         return var

@@ -9,11 +9,9 @@ from ptoasm.isa.entry import Role
 from ptoasm.isa.match import SCALAR, VIEW, find_form, find_generic_form, out_of_scope, resolve_attrs, tile_in
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import (
-    Expr,
-    Instr,
-    ViewType,
-)
+from ptoasm.program.expressions import Expr
+from ptoasm.program.statements import Instr
+from ptoasm.program.types import ViewType
 from ptoasm.source.diagnostics import PtoError, error, nearest
 from ptoasm.text.ir.read.arguments import VECTOR_REGISTER
 

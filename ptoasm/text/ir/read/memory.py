@@ -5,27 +5,33 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from ptoasm.isa.effects.bindings import SET_ELEMENT
 from ptoasm.isa.tiles.scalar import LOAD, STORE
 from ptoasm.isa.tiles.transfer import VIEW_LAYOUTS
-from ptoasm.machine.dtypes import BOOL, INDEX, DType
+from ptoasm.machine.dtypes import DType
 from ptoasm.machine.extents import MAX_RANK
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import (
-    Act,
-    Alloc,
-    Apply,
-    ArrayType,
-    Binding,
+from ptoasm.program.expressions import (
+    AddPointer,
+    At,
     Const,
-    Effect,
+    Element,
     Expr,
-    Instr,
-    PointerType,
+    MakeArray,
+    MakeView,
+    Partition,
+    Reshape,
+    Subview,
+    ValidSize,
     Var,
-    ViewType,
+    ViewSide,
+    apply,
+    element_type,
+    index,
     tile_type,
 )
-from ptoasm.program.scalars import apply, index
+from ptoasm.program.statements import Alloc, Binding, Effect, Instr
+from ptoasm.program.types import ArrayType, PointerType, ViewType
 from ptoasm.source.diagnostics import error, nearest
 from ptoasm.text.ir.read.reader import Handler, Op, zero_of
 
@@ -56,7 +62,7 @@ def _alloc_multi_tile(op: Op) -> Expr:
     for n, tile in enumerate(tiles):
         address = base and apply("add", base, Const(n * kind.nbytes, base.type))  # type: ignore[arg-type]
         op.emit(Alloc(op.span, tile, Binding.GIVEN if base else Binding.AUTOMATIC, address, rows, cols))
-    return Apply("array", tiles, array)
+    return MakeArray(tiles)
 
 
 def _declare_tile(op: Op) -> Expr:
@@ -69,7 +75,7 @@ def _element(op: Op, array: Expr, indices: list[Expr]) -> Expr:
     for position in indices:
         if not isinstance(array.type, ArrayType):
             raise op.malformed("one index for each dimension of its array")
-        array = Apply("element", (array, position), array.type.element)
+        array = Element(array, position)
     return array
 
 
@@ -83,7 +89,7 @@ def _set_element(op: Op) -> None:
     row = _element(op, array, indices)
     if _element(op, row, [last]).type is not value.type and "eventid" not in op.name:
         raise error("dtype", f"the array does not hold {value.type}", op.span)
-    op.emit(Effect(op.span, Act.SET_ELEMENT, (row, last, value)))
+    op.emit(Effect(op.span, SET_ELEMENT, array=row, position=last, value=value))
 
 
 def _make_view(op: Op) -> Expr:
@@ -93,7 +99,8 @@ def _make_view(op: Op) -> Expr:
     layout = op.parts.attrs.get("layout")
     if layout not in (None, *VIEW_LAYOUTS):
         raise error("name", f"there is no view layout `{layout}`", op.span, nearest(str(layout), VIEW_LAYOUTS))
-    return Apply("view", (pointer, *sides), ViewType(pointer.type.dtype, len(sides) // 2), layout)  # type: ignore[union-attr]
+    rank = len(sides) // 2
+    return MakeView(pointer, sides[:rank], sides[rank:], layout)
 
 
 def _partition(op: Op) -> Expr:
@@ -103,7 +110,7 @@ def _partition(op: Op) -> Expr:
     offsets, sizes = ([op.integer(name) for name in given.get(key, ())] for key in ("offsets", "sizes"))
     if not len(offsets) == len(sizes) == view.type.rank:
         raise op.malformed(f"{view.type.rank} offsets and {view.type.rank} sizes, one for each dimension of its view")
-    return Apply("partition", (view, *offsets, *sizes), view.type)
+    return Partition(view, offsets, sizes)
 
 
 def _subview(op: Op) -> Expr:
@@ -125,7 +132,7 @@ def _subview(op: Op) -> Expr:
     rows, cols = valid or (
         index(size if fixed is None else fixed) for size, fixed in zip(sizes, (kind.valid_rows, kind.valid_cols))
     )
-    return Apply("subview", (parent, row, col, rows, cols), kind)
+    return Subview(parent, (row, col), (rows, cols), kind)
 
 
 def _reshape(op: Op) -> Expr:
@@ -135,32 +142,31 @@ def _reshape(op: Op) -> Expr:
         raise error(
             "shape", f"`{op.name}` gives the same bytes another type, so {source} cannot become {kind}", op.span
         )
-    return Apply("reshape", (tile,), kind)
+    return Reshape(tile, kind)
 
 
-def _effect(act: Act, kinds: tuple[Any, ...], op: Op) -> Expr | None:
-    args = op.operands(*kinds)
-    op.emit(Effect(op.span, act, args))
-    return args[0] if act is Act.TASSIGN else None
+def _copy_descriptor(op: Op) -> Expr:
+    (tile,) = op.operands(TileType)
+    return Reshape(tile, tile_type(tile))
 
 
-def _query(name: str, kinds: tuple[Any, ...], op: Op) -> Expr:
-    return Apply(name, op.operands(*kinds), INDEX)
+def _valid_size(axis: int, op: Op) -> Expr:
+    return ValidSize(op.operands(TileType)[0], axis)
+
+
+def _view_side(word: str, op: Op) -> Expr:
+    view, axis = op.operands(ViewType, int)
+    return ViewSide(word, view, axis)
 
 
 def _addptr(op: Op) -> Expr:
-    args = op.operands(PointerType, int)
-    return Apply("addptr", args, args[0].type)
-
-
-def _one_element(pointer: Expr, offset: Expr) -> Expr:
-    assert isinstance(pointer.type, PointerType)
-    return Apply("at", (pointer, offset), ViewType(pointer.type.dtype, 1))
+    pointer, count = op.operands(PointerType, int)
+    return AddPointer(pointer, count, element_type(pointer))
 
 
 def _load(op: Op) -> Expr:
-    source = _one_element(*op.operands(PointerType, int))
-    var = op.new_var(source.type.dtype)  # type: ignore[union-attr]
+    pointer, offset = op.operands(PointerType, int)
+    source, var = At(pointer, [offset]), op.new_var(element_type(pointer))
     op.emit(Instr(op.span, LOAD, {"src": source}, var=var))
     return var
 
@@ -170,16 +176,7 @@ def _store(op: Op) -> None:
         pointer, offset, value = op.operands(PointerType, int, DType)
     else:
         value, pointer, offset = op.operands(DType, PointerType, int)
-    op.emit(Instr(op.span, STORE, {"scalar": value, "dst": _one_element(pointer, offset)}))
-
-
-def _print(op: Op) -> None:
-    text = op.parts.attrs.get("format") or next(iter(op.parts.literals), "")
-    op.emit(Effect(op.span, Act.PRINT, op.operands(DType), format=str(text)))
-
-
-def _trap(op: Op) -> None:
-    op.emit(Effect(op.span, Act.ASSERT, (Const(0, BOOL),), message="the kernel traps"))
+    op.emit(Instr(op.span, STORE, {"scalar": value, "dst": At(pointer, [offset])}))
 
 
 HANDLERS: dict[str, Handler] = {
@@ -187,22 +184,19 @@ HANDLERS: dict[str, Handler] = {
     "pto.alloc_multi_tile": _alloc_multi_tile,
     "pto.multi_tile_get": _get_element,
     "pto.declare_tile": _declare_tile,
-    "pto.copy_tile_descriptor": lambda op: Apply("reshape", args := op.operands(TileType), args[0].type),
+    "pto.copy_tile_descriptor": _copy_descriptor,
     "pto.subview": _subview,
     "pto.treshape": _reshape,
     "pto.bitcast": _reshape,
-    "pto.tassign": partial(_effect, Act.TASSIGN, (TileType, int)),
-    "pto.set_validshape": partial(_effect, Act.SET_VALIDSHAPE, (TileType, int, int)),
-    "pto.tget_scale_addr": partial(_effect, Act.TGET_SCALE_ADDR, (TileType, TileType)),
-    "pto.get_validshape": lambda op: [_query(name, (TileType,), op) for name in ("valid_rows", "valid_cols")],
-    "pto.tile_valid_rows": partial(_query, "valid_rows", (TileType,)),
-    "pto.tile_valid_cols": partial(_query, "valid_cols", (TileType,)),
+    "pto.get_validshape": lambda op: [_valid_size(axis, op) for axis in (0, 1)],
+    "pto.tile_valid_rows": partial(_valid_size, 0),
+    "pto.tile_valid_cols": partial(_valid_size, 1),
     "pto.make_tensor_view": _make_view,
     "pto.partition_view": _partition,
-    "pto.get_tensor_view_dim": partial(_query, "dim", (ViewType, int)),
-    "pto.get_tensor_view_stride": partial(_query, "stride", (ViewType, int)),
+    "pto.get_tensor_view_dim": partial(_view_side, "dim"),
+    "pto.get_tensor_view_stride": partial(_view_side, "stride"),
     "pto.addptr": _addptr,
-    "pto.castptr": lambda op: Apply("addptr", (*op.operands(PointerType), index(0)), op.result_type(PointerType)),
+    "pto.castptr": lambda op: AddPointer(op.operands(PointerType)[0], index(0), op.result_type(PointerType).dtype),
     **dict.fromkeys(("pto.load", "pto.load_scalar"), _load),
     **dict.fromkeys(("pto.store", "pto.store_scalar"), _store),
     **dict.fromkeys(
@@ -210,6 +204,4 @@ HANDLERS: dict[str, Handler] = {
     ),
     **dict.fromkeys(("pto.local_array_get", "pto.eventid_array_get"), _get_element),
     **dict.fromkeys(("pto.local_array_set", "pto.eventid_array_set"), _set_element),
-    "pto.print": _print,
-    "pto.trap": _trap,
 }

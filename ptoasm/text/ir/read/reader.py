@@ -6,26 +6,15 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from ptoasm.isa.scalars import as_type
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind, Target
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import (
-    Apply,
-    ArrayType,
-    Const,
-    Expr,
-    Let,
-    OpaqueType,
-    PointerType,
-    Program,
-    Scope,
-    Stmt,
-    Type,
-    Var,
-    ViewType,
-    variables,
-)
-from ptoasm.program.scalars import as_type, index
+from ptoasm.program.expressions import Const, Expr, MakeArray, Var, index
+from ptoasm.program.kernel import Program
+from ptoasm.program.statements import Let, Scope, Stmt
+from ptoasm.program.traversal import variables
+from ptoasm.program.types import ArrayType, OpaqueType, PointerType, Type, ViewType
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, PtoError, error, nearest
 from ptoasm.source.text import Span
@@ -290,8 +279,8 @@ class Reader:
             self.bind(name, value, span)
 
     def _kept(self, name: str, value: Any, span: Span) -> Expr:
-        if type(value) is not Apply:
-            return value  # type: ignore[no-any-return]
+        if isinstance(value, Const | Var):
+            return value
         var = Var(name, value.type)
         self.body.append(Let(span, var, value))
         return var
@@ -314,4 +303,4 @@ def assign_all(span: Span, targets: Sequence[Var], values: Sequence[Expr]) -> li
 def zero_of(kind: DType | ArrayType) -> Expr:
     if isinstance(kind, DType):
         return Const(as_type(0, kind), kind)
-    return Apply("array", [zero_of(kind.element)] * kind.length, kind)
+    return MakeArray([zero_of(kind.element)] * kind.length)

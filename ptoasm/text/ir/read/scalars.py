@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
+from ptoasm.isa.scalars import OPERATIONS
 from ptoasm.machine.dtypes import BOOL, I64, DType
 from ptoasm.machine.targets import CoreKind
-from ptoasm.program.nodes import CORE_IDENTITY, Apply, Const, Expr, For, If, Let, Scope, Stmt, Var, While
-from ptoasm.program.scalars import OPERATIONS, apply, scalar_type
+from ptoasm.program.expressions import CORE_IDENTITY, Choose, Const, Expr, Identity, Var, apply, scalar_type
+from ptoasm.program.statements import For, If, Let, Scope, Stmt, While
 from ptoasm.source.diagnostics import error, nearest
 from ptoasm.text.ir.read.reader import Handler, Op, assign_all, constant_value
 from ptoasm.text.ir.syntax import Operation, regions_of
@@ -68,9 +69,7 @@ def _select(op: Op) -> Expr:
     if first.type != second.type:
         raise error("dtype", "`arith.select` needs two values of one type", op.span)
     return (
-        apply("select", condition, first, second)
-        if isinstance(first.type, DType)
-        else Apply("select", (condition, first, second), first.type)
+        apply("select", condition, first, second) if isinstance(first.type, DType) else Choose(condition, first, second)
     )
 
 
@@ -194,7 +193,7 @@ def _call(op: Op) -> list[Expr]:
 
 
 def _identity(name: str, op: Op) -> Expr:
-    return Apply(name, (), I64)
+    return Identity(name, I64)
 
 
 HANDLERS: dict[str, Handler] = {

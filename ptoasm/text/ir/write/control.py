@@ -8,7 +8,8 @@ from typing import Any
 
 from ptoasm.machine.dtypes import INDEX
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import For, If, Stmt, Var, While
+from ptoasm.program.expressions import Var
+from ptoasm.program.statements import For, If, Stmt, While
 from ptoasm.text.ir.write.builder import Carried, Op, Value
 from ptoasm.text.ir.write.memory import Tile, Unlike, combine, lost
 from ptoasm.text.ir.write.variables import Variables

@@ -1,36 +1,34 @@
-"""Writes flags, barriers, signals and the other effects that need no queue."""
+"""Writes the effects that need no queue. Most are written as their entries spell them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from string import Formatter
 
-from ptoasm.machine.dtypes import BOOL, F32, I32, I64, INDEX
-from ptoasm.machine.targets import A5, EVENT_IDS, MX_ADDRESS_RATIO, Pipe
-from ptoasm.program.nodes import Act, Binding, Effect
-from ptoasm.text.ir.read.effects import OPERATION_PIPES
+from ptoasm.isa.effects.bindings import ASSERT, PRINT_SCALAR, SET_ELEMENT, SET_VALIDSHAPE, TASSIGN, TGET_SCALE_ADDR
+from ptoasm.isa.effects.entry import EffectEntry
+from ptoasm.machine.dtypes import BOOL, DTYPES, F32, I64, INDEX
+from ptoasm.machine.targets import MX_ADDRESS_RATIO, Pipe
+from ptoasm.program.statements import Binding, Effect
+from ptoasm.text.ir.spelling import OPERATION_PIPES
 from ptoasm.text.ir.write.builder import Piece, quoted
 from ptoasm.text.ir.write.variables import Variables
 
 Writer = Callable[[Variables, Effect], None]
 
 
-def _pipe(pipe: Pipe) -> str:
-    return f"<PIPE_{pipe.name}>"
-
-
 def _set_validshape(out: Variables, effect: Effect) -> None:
-    rows, cols = out.indices(effect.args[1:])
-    out.change(effect.args[0], lambda tile: out.resize(tile, rows, cols))
+    rows, cols = out.indices([effect.operands["rows"], effect.operands["cols"]])
+    out.change(effect.operands["tile"], lambda tile: out.resize(tile, rows, cols))
 
 
 def _tassign(out: Variables, effect: Effect) -> None:
-    address = out.scalar(effect.args[1], INDEX)
-    out.change(effect.args[0], lambda tile: out.move(tile, address))
+    address = out.scalar(effect.operands["address"], INDEX)
+    out.change(effect.operands["tile"], lambda tile: out.move(tile, address))
 
 
 def _scale_address(out: Variables, effect: Effect) -> None:
-    data, scale = effect.args
+    data, scale = effect.inputs()
     address = out.compute("div", out.address(out.evaluate(data)), out.constant(MX_ADDRESS_RATIO))
     is_placed = any(out.census.allocs[root].binding is Binding.AUTOMATIC for root in out.census.allocs.keys() & {scale})
     if is_placed and out.evaluate(scale).address is not address:
@@ -42,12 +40,12 @@ def _scale_address(out: Variables, effect: Effect) -> None:
 
 
 def _set_element(out: Variables, effect: Effect) -> None:
-    array, position, value = effect.args
+    array, position, value = effect.inputs()
     out.set_cell(out.cell(array, position), value)
 
 
 def _assert(out: Variables, effect: Effect) -> None:
-    fails = out.compute("xor", out.scalar(effect.args[0]), out.constant(1, BOOL))
+    fails = out.compute("xor", out.scalar(effect.operands["condition"]), out.constant(1, BOOL))
     if fails.constant is None:
         with out.region(out.add("scf.if ", fails)):
             out.effect("pto.trap")
@@ -56,64 +54,61 @@ def _assert(out: Variables, effect: Effect) -> None:
 
 
 def _print(out: Variables, effect: Effect) -> None:
-    value = out.scalar(effect.args[0])
+    value = out.scalar(effect.operands["value"])
     value = out.cast(value, F32 if value.dtype.is_float else I64 if value.type in (INDEX, BOOL) else value.dtype)
     out.effect(f"pto.print ins({quoted(effect.attrs['format'])}, ", value, f" : {value.type_text})")
 
 
-def _flag(out: Variables, effect: Effect) -> None:
-    number, pipes = (
-        out.scalar(effect.args[0], INDEX),
-        f"{_pipe(effect.attrs['source'])}, {_pipe(effect.attrs['target'])}",
-    )
-    if number.constant in range(EVENT_IDS):
-        out.effect(f"pto.{effect.act}[{pipes}, <EVENT_ID{number.constant}>]")
-    else:
-        out.effect(f"pto.{effect.act}_dyn[{pipes}, ", number, "]")
-
-
-def _buffer_id(out: Variables, effect: Effect) -> None:
-    pipe, number = effect.attrs["pipe"], out.scalar(effect.args[0], INDEX)
-    word = next((word for word, its_pipe in OPERATION_PIPES.items() if its_pipe is pipe), None)
+def _attribute(out: Variables, effect: Effect, name: str, form: str) -> str:
+    value = effect.attrs[name]
+    if form != "operation":
+        return value.name if isinstance(value, Pipe) else str(value)
+    word = next((word for word, pipe in OPERATION_PIPES.items() if pipe is value), None)
     if word is None:
-        raise out.refusal(f"PTO IR has no buffer ids on pipe {pipe.name}", "order that pipe with flags")
-    name, which = (f"{effect.act}_dyn", number) if number.constant is None else (effect.act, str(number.constant))
-    out.effect(f"pto.{name}[#pto.pipe_event_type<{word}>, ", which, f", {effect.attrs['mode']}]")
+        raise out.refusal(f"PTO IR has no `{effect.op.name}` on pipe {value.name}", "order that pipe with flags")
+    return word
 
 
-def _signal(out: Variables, effect: Effect) -> None:
-    verb, pipe, is_intra = (
-        "set" if effect.act is Act.SET_SIGNAL else "wait",
-        effect.attrs["pipe"],
-        effect.attrs["intra"],
-    )
-    on_a5 = out.census.flow.program.target is A5
-    if (on_a5 or is_intra) and (pipe is Pipe.M or (pipe is Pipe.S and not (on_a5 and is_intra))):
-        help = "use the pipe that moves the data: MTE1, MTE2, MTE3, FIX or V"
-        raise out.refusal(f"the official compiler has no such signal on pipe {pipe.name}", help)
-    number = out.scalar(effect.args[0], I32 if is_intra else INDEX)
-    which: list[Piece] = [number, " : i32" * is_intra] if number.constant is None else [str(number.constant)]
-    out.effect(f"pto.{f'{verb}_intra_block' if is_intra else f'sync.{verb}'} {_pipe(pipe)}, ", *which)
+def _pieces(out: Variables, effect: Effect, template: str) -> list[Piece] | None:
+    """A spelling's text with the effect's parts in it; None if it wants a literal for an operand that is none."""
+    pieces: list[Piece] = []
+    for text, name, form, _ in Formatter().parse(template):
+        pieces.append(text)
+        if name in effect.attrs:
+            pieces.append(_attribute(out, effect, name, form or ""))
+        elif name and form:
+            pieces.append(out.scalar(effect.operands[name], INDEX if form == "index" else DTYPES[form]))
+        elif name:
+            part = next(part for part in effect.op.operands if part.name == name)
+            number = out.scalar(effect.operands[name], INDEX).constant
+            if number is None or not part.least <= number <= part.most:
+                return None
+            pieces.append(str(number))
+    return pieces
 
 
-def _plain(text: str, out: Variables, effect: Effect) -> None:
-    out.effect(text.format(**{key: getattr(value, "name", value) for key, value in effect.attrs.items()}))
+def _as_spelled(out: Variables, effect: Effect) -> None:
+    entry = effect.op
+    if fault := entry.ptoas(effect.attrs, out.census.flow.program.target):
+        raise out.refusal(fault.message, fault.help)
+    for spelling in entry.ir:
+        fits = spelling.text is not None and entry.fits(spelling, effect.attrs)
+        if fits and (pieces := _pieces(out, effect, spelling.text or "")) is not None:
+            out.effect(f"pto.{spelling.name}", *pieces)
+            return
+    raise out.refusal(f"PTO IR has no operation for this `{entry.name}`")
 
 
-WRITERS: dict[Act, Writer] = {
-    Act.SET_VALIDSHAPE: _set_validshape,
-    Act.TASSIGN: _tassign,
-    Act.TGET_SCALE_ADDR: _scale_address,
-    Act.SET_ELEMENT: _set_element,
-    Act.ASSERT: _assert,
-    Act.PRINT: _print,
-    **dict.fromkeys((Act.SET_FLAG, Act.WAIT_FLAG), _flag),
-    **dict.fromkeys((Act.GET_BUF, Act.RLS_BUF), _buffer_id),
-    **dict.fromkeys((Act.SET_SIGNAL, Act.WAIT_SIGNAL), _signal),
-    Act.BARRIER: partial(_plain, "pto.barrier <PIPE_{pipe}>"),
-    Act.FENCE: partial(_plain, "pto.fence.barrier_all #pto.fence_scope<gm>"),
-    Act.CACHE_INVALID: partial(_plain, "pto.cmo.cacheinvalid all #pto.address_space<gm>"),
-    Act.SYNCALL: partial(
-        _plain, "pto.syncall() mode = #pto.sync_all_mode<hard>, core_type = #pto.sync_core_type<{cores}>"
-    ),
+# These become arithmetic on a tile's description, or several operations.
+_IRREGULAR: dict[EffectEntry, Writer] = {
+    SET_VALIDSHAPE: _set_validshape,
+    TASSIGN: _tassign,
+    TGET_SCALE_ADDR: _scale_address,
+    SET_ELEMENT: _set_element,
+    ASSERT: _assert,
+    PRINT_SCALAR: _print,
 }
+
+
+def write_effect(out: Variables, effect: Effect) -> None:
+    _IRREGULAR.get(effect.op, _as_spelled)(out, effect)

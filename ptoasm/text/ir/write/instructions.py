@@ -8,8 +8,8 @@ from ptoasm.isa.call import Call, nominal
 from ptoasm.isa.entry import Attr, Operand, Role
 from ptoasm.isa.tiles.scalar import LOAD, STORE
 from ptoasm.machine.dtypes import F32, I32, I64, INDEX, DType
-from ptoasm.program.nodes import Instr
-from ptoasm.program.validate import name_of
+from ptoasm.program.expressions import name_of
+from ptoasm.program.statements import Instr
 from ptoasm.text.ir.write.builder import Piece, Value, types_of
 from ptoasm.text.ir.write.memory import Pointer, Tile
 from ptoasm.text.ir.write.scalars import signless

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ptoasm.machine.dtypes import I64, DType
 from ptoasm.machine.tiles import Layout, Pad, TileType
-from ptoasm.program.nodes import Var
+from ptoasm.program.expressions import Var
 from ptoasm.source.diagnostics import PtoError
 from ptoasm.text.ir.write.builder import Piece, Unspeakable, Value
 from ptoasm.text.ir.write.scalars import Arithmetic

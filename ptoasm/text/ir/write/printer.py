@@ -8,30 +8,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ptoasm.analysis.dependence import Flow
+from ptoasm.isa.effects.entry import Reach
+from ptoasm.isa.effects.queues import INIT_QUEUE
 from ptoasm.machine.dtypes import F64, I64, INDEX, DType
 from ptoasm.machine.targets import A3, L0_SLOT_BYTES, MX_ADDRESS_RATIO, CoreKind
 from ptoasm.machine.tiles import TileType
 from ptoasm.passes.split_cores import lone_core
-from ptoasm.program.nodes import (
-    Act,
-    Alloc,
-    Argument,
-    Binding,
-    Const,
-    Effect,
-    For,
-    If,
-    Instr,
-    Let,
-    Program,
-    Scope,
-    Stmt,
-    While,
-    tile_type,
-)
+from ptoasm.program.expressions import Const, tile_type
+from ptoasm.program.kernel import Argument, Program
+from ptoasm.program.statements import Alloc, Binding, Effect, For, If, Instr, Let, Scope, Stmt, While
+from ptoasm.program.traversal import effects, is_effect
 from ptoasm.text.ir.write.builder import Line, Value, Writer, quoted, types_of
 from ptoasm.text.ir.write.control import write_for, write_if, write_while
-from ptoasm.text.ir.write.effects import WRITERS
+from ptoasm.text.ir.write.effects import write_effect
 from ptoasm.text.ir.write.instructions import write_instruction
 from ptoasm.text.ir.write.memory import Pointer, Tile, pointer_text, tile_text
 from ptoasm.text.ir.write.queues import Queues
@@ -40,7 +29,6 @@ from ptoasm.text.ir.write.tile_usage import Census
 from ptoasm.text.ir.write.variables import Variables
 
 HALF_SUFFIXES = {CoreKind.CUBE: "_aic", CoreKind.VECTOR: "_aiv"}
-_ACROSS_CORES = (Act.SET_SIGNAL, Act.WAIT_SIGNAL, Act.SYNCALL, Act.INIT_QUEUE)
 
 
 class _Core:
@@ -62,10 +50,10 @@ class _Core:
                     self._assign(statement, out.named(statement.var, self._tile(statement)))
                 case Instr():
                     self._assign(statement, write_instruction(out, statement))
-                case Effect() if statement.act in WRITERS:
-                    WRITERS[statement.act](out, statement)
-                case Effect():
+                case Effect() if "queue" in statement.attrs:
                     self.queues.write(statement)
+                case Effect():
+                    write_effect(out, statement)
                 case For():
                     write_for(out, statement, self.body)
                 case While():
@@ -136,8 +124,7 @@ class _Function:
         self.signals = Value(pointer_text(I64), "ffts")
         for value in (*self.parameters.values(), *self.out.lengths.values()):
             value.is_outermost = True
-        effects = (statement for statement in census.flow.statements if type(statement) is Effect)
-        if self.program.target is A3 and any(effect.act in _ACROSS_CORES for effect in effects):
+        if self.program.target is A3 and any(e.op.reach >= Reach.BLOCK for e in effects(census.flow.statements)):
             self.out.effect("pto.set_ffts ", self.signals, f" : {self.signals.type_text}")
 
     def write(self, kind: CoreKind, peer: str | None = None) -> None:
@@ -190,7 +177,7 @@ def _half_names(flow: Flow, name: str, taken: set[str]) -> dict[CoreKind, str] |
     """
     scopes = [s for s in flow.statements if type(s) is Scope and s.core]
     given = {s.core: _symbol(s.name) for s in scopes if s.name.removeprefix("section.") != s.core and s.name != name}
-    if given or any(type(s) is While or (type(s) is Effect and s.act is Act.INIT_QUEUE) for s in flow.statements):
+    if given or any(type(s) is While or is_effect(s, INIT_QUEUE) for s in flow.statements):
         names = {kind: given.get(kind, name + suffix) for kind, suffix in HALF_SUFFIXES.items()}
         are_free = len({name, *names.values()}) == 3 and taken.isdisjoint(names.values())
         return names if are_free else {k: name + s for k, s in HALF_SUFFIXES.items()}

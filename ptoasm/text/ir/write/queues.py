@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from ptoasm.isa.effects.entry import EffectEntry
+from ptoasm.isa.effects.queues import CLAIM, FREE, INIT_QUEUE, POP, PUSH, SET_QUANT, WAYS
 from ptoasm.machine.dtypes import F32, I32
 from ptoasm.machine.targets import A3, CoreKind, Space
 from ptoasm.machine.tiles import Layout, TileType
-from ptoasm.program.nodes import Act, Effect, Expr, tile_type
-from ptoasm.program.validate import name_of
+from ptoasm.program.expressions import Expr, name_of, tile_type
+from ptoasm.program.statements import Effect
+from ptoasm.program.traversal import effects
 from ptoasm.text.ir.write.builder import Piece, Value
 from ptoasm.text.ir.write.memory import Pointer, Tensor, Tile, View
 from ptoasm.text.ir.write.variables import Variables
@@ -44,21 +47,30 @@ class Queues:
                 "a queue joins a cube and a vector half, and this kernel has only one",
                 "put the two ends in `section cube` and `section vector`",
             )
-        getattr(self, f"_{effect.act}")(effect)
+        writers = {
+            INIT_QUEUE: self._init_queue,
+            CLAIM: self._claim,
+            PUSH: self._push,
+            POP: self._pop,
+            FREE: self._free,
+            SET_QUANT: self._set_quant,
+        }
+        writers[effect.op](effect)
 
-    def _uses(self, init: Effect, act: Act) -> list[Expr]:
-        effects = (s for s in self.out.census.flow.statements if type(s) is Effect and s.act is act and s.args)
-        return [effect.args[0] for effect in effects if effect.attrs["queue"] == init.attrs["queue"]]
+    def _uses(self, init: Effect, entry: EffectEntry) -> list[Expr]:
+        """The first operand of each effect of this kind on the queue."""
+        uses = (effect for effect in effects(self.out.census.flow.statements, entry) if effect.operands)
+        return [effect.inputs()[0] for effect in uses if effect.attrs["queue"] == init.attrs["queue"]]
 
     def _epilogue(self, init: Effect) -> str:
         """What the fixpipe does to an accumulator on its way into the queue."""
         pushed, popped = (
-            next((use.type for use in self._uses(init, act) if getattr(use.type, "space", None) is space), None)
-            for act, space in ((Act.PUSH, Space.ACC), (Act.POP, Space.VEC))
+            next((use.type for use in self._uses(init, entry) if getattr(use.type, "space", None) is space), None)
+            for entry, space in ((PUSH, Space.ACC), (POP, Space.VEC))
         )
         if not (isinstance(pushed, TileType) and isinstance(popped, TileType)):
             return ""
-        types, scales = f"{pushed.dtype} {popped.dtype}", self._uses(init, Act.SET_QUANT)
+        types, scales = f"{pushed.dtype} {popped.dtype}", self._uses(init, SET_QUANT)
         quant = (_SCALED_CONVERSIONS if scales else _CONVERSIONS).get(types, "no_convert")
         if quant == "no_convert" and (scales or pushed.dtype is not popped.dtype):
             raise self.out.refusal(f"a queue cannot turn {pushed.dtype} into {popped.dtype} in this way on a chip")
@@ -76,22 +88,25 @@ class Queues:
         name = f'name = "{way}_{effect.attrs["queue"]}"'
         if receiver is not self.core:
             return out.pure(I32, f"pto.import_reserved_buffer {{{name}, peer_func = @{self.peer}}} -> i32", name=way)
-        if (base := out.scalar(effect.args[bit]).constant) is None:
+        if (base := out.scalar(effect.operands[WAYS[bit]]).constant) is None:
             raise out.refusal("PTO IR needs the address of a queue's slots as a constant")
         place = f"size = {slots * effect.attrs['slot_size']}, location = #pto.address_space<{space}>"
         return out.pure(I32, f"pto.reserve_buffer {{{name}, {place}, auto = false, base = {base}}} -> i32", name=way)
 
     def _init_queue(self, effect: Effect) -> None:
         out, attrs = self.out, effect.attrs
-        on_a3, ring = out.census.flow.program.target is A3, out.evaluate(effect.args[2]) if effect.args[2:] else None
+        on_a3, ring = (
+            out.census.flow.program.target is A3,
+            out.evaluate(effect.operands["ring"]) if "ring" in effect.operands else None,
+        )
         head = f"id = {attrs['queue']}, dir_mask = {attrs['directions']}, slot_size = {attrs['slot_size']}"
         head += f", slot_num = {attrs['slots']}"
         operands: list[Piece] = []
-        takes_tiles = any(isinstance(use.type, TileType) for use in self._uses(effect, Act.PUSH))
+        takes_tiles = any(isinstance(use.type, TileType) for use in self._uses(effect, PUSH))
         if type(ring) is View and not takes_tiles:
             start = out.element(ring, [out.constant(0)] * len(ring.sizes))
             tensor = self.slot_views[attrs["queue"]] = ring.whole._replace(pointer=start, sizes=ring.sizes)
-            view = out.tensor_view(tensor, name_of(effect.args[2]), static=True)
+            view = out.tensor_view(tensor, name_of(effect.operands["ring"]), static=True)
             operands = ["gm_slot_tensor = ", view, f" : {view.type_text}"]
         else:
             if on_a3:
@@ -124,7 +139,7 @@ class Queues:
         self._take_slot("talloc_to", effect)
 
     def _push(self, effect: Effect) -> None:
-        out, (entry,) = self.out, effect.args
+        out, (entry,) = self.out, effect.inputs()
         value = (
             out.handle(entry) if isinstance(entry.type, TileType) else out.tensor_view(out.evaluate(entry).whole, "")
         )
@@ -132,10 +147,10 @@ class Queues:
 
     def _pop(self, effect: Effect) -> None:
         out = self.out
-        if not effect.args:
+        if not effect.operands:
             self.popped_slots[effect.attrs["queue"]] = self._take_slot("tpop_from", effect)
             return
-        entry, *given = effect.args
+        entry, *given = effect.inputs()
         kind = tile_type(entry)
         rows, cols = out.valid_sizes(kind, *given)
         is_open = bool(given or out.census.flow.roots(entry) & out.census.resized)
@@ -152,7 +167,7 @@ class Queues:
         self.out.effect(f"pto.tfree_from_{self.other}", *entry, self._use(effect))
 
     def _set_quant(self, effect: Effect) -> None:
-        (scale,) = effect.args
+        (scale,) = effect.inputs()
         is_tile = isinstance(scale.type, TileType)
         value = self.out.handle(scale) if is_tile else self.out.scalar(scale, F32)
         name = f"pto.set_quant_{'vector' if is_tile else 'scalar'}("

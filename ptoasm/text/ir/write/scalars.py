@@ -8,14 +8,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from ptoasm.isa.scalars import OPERATIONS, as_type
 from ptoasm.machine.dtypes import BOOL, DTYPES, F32, I32, I64, INDEX, DType
-from ptoasm.program.nodes import Const
-from ptoasm.program.scalars import OPERATIONS, apply, as_type
+from ptoasm.program.expressions import Const, apply
 from ptoasm.source.diagnostics import error
 from ptoasm.text.ir.write.builder import Builder, Unspeakable, Value
 
-# The right operand with which an integer operation changes nothing.
-_NEUTRAL = {"add": 0, "sub": 0, "shl": 0, "shr": 0, "or": 0, "xor": 0, "mul": 1, "div": 1}
 _KEEP_SIGN = ("add", "mul", "div", "rem", "floor_div", "ceil_div", "min", "max", "shl", "shr")
 
 
@@ -95,7 +93,7 @@ class Arithmetic(Builder):
             a, b = b, a
         if op == "mul" and b.constant == 0:
             return b
-        return a if op in _NEUTRAL and b.constant == _NEUTRAL[op] else None
+        return a if b.constant is not None and b.constant == OPERATIONS[op].neutral else None
 
     def _operation(self, op: str, args: Sequence[Value]) -> Value:
         kind, known = args[0].dtype, OPERATIONS[op]

@@ -6,10 +6,11 @@ from collections import Counter, defaultdict
 from enum import IntEnum, auto
 
 from ptoasm.analysis.dependence import Flow
+from ptoasm.isa.effects.bindings import SET_VALIDSHAPE, TGET_SCALE_ADDR
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.nodes import Act, Alloc, Apply, Const, Effect, Expr, Instr, Let, Scope, Stmt, Var, tile_type, walk
-
-_TILE_VIEWS = ("subview", "reshape")
+from ptoasm.program.expressions import Const, Expr, Subview, TileView, Var, tile_type
+from ptoasm.program.statements import Alloc, Effect, Instr, Let, Scope, Stmt
+from ptoasm.program.traversal import effects, subexpressions, walk
 
 
 class Static(IntEnum):
@@ -34,14 +35,12 @@ class Census:
         self.flow = flow
         self.assignments = Counter(statement.var for statement in flow.statements if statement.var)
         self.order = {var: number for number, var in enumerate(self.assignments)}
-        changes = [(s.act, s.changed) for s in flow.statements if type(s) is Effect and s.changed is not None]
+        changes = [(s.op, s.changed) for s in flow.statements if type(s) is Effect and s.changed is not None]
         self.changed = {root for _, tile in changes for root in flow.roots(tile)}
-        self.resized = {root for act, tile in changes if act is Act.SET_VALIDSHAPE for root in flow.roots(tile)}
+        self.resized = {root for op, tile in changes if op is SET_VALIDSHAPE for root in flow.roots(tile)}
         self.allocs = {statement.var: statement for statement in flow.statements if type(statement) is Alloc}
         # Each MX scale tile's data tile.
-        self.scaled = {
-            s.args[1]: s.args[0] for s in flow.statements if type(s) is Effect and s.act is Act.TGET_SCALE_ADDR
-        }
+        self.scaled = {s.operands["scales"]: s.operands["tile"] for s in effects(flow.statements, TGET_SCALE_ADDR)}
         # Tiles whose bytes go by several names in the IR. None of those is kept while another is in use, because a
         # name that outlives a write under another reads as an overlap.
         self.shared: set[Var] = set()
@@ -54,13 +53,13 @@ class Census:
         for statement in flow.statements:
             if type(statement) is Instr:
                 self._note_sizes(statement)
-            for expression in statement.inputs():
+            for expression in subexpressions(statement.inputs()):
                 self._note(expression)
             if type(statement) is Let and isinstance(statement.var.type, TileType):
                 self.derived.add(statement.var)
                 if self.assignments[statement.var] > 1:
                     self.shared |= flow.roots(statement.var)
-                    if getattr(statement.value, "op", "") not in _TILE_VIEWS:
+                    if not isinstance(statement.value, TileView):
                         self.copies.add(statement.var)
         # Subviews whose valid sizes never change. The compiler wants such sizes in the type, so no loop may hide them.
         self.same_sized = self._find_same_sized() - {tile for _, tile in changes}
@@ -73,13 +72,13 @@ class Census:
         sizes: dict[Var, set[tuple[int, ...]]] = defaultdict(set)
         for let in self.flow.statements:
             if type(let) is Let and let.var in self.derived:
-                valid = let.value.args[3:] if type(let.value) is Apply and let.value.op == "subview" else ()
+                valid = let.value.valid if type(let.value) is Subview else ()
                 sizes[let.var].add(tuple(size.value for size in valid if type(size) is Const))
         return {var for var, (first, *others) in sizes.items() if len(first) == 2 and not others}
 
     def _find_choices(self) -> dict[Var, tuple[Var, ...]]:
         flow = self.flow
-        lets = (s for s in flow.statements if type(s) is Let and getattr(s.value, "op", "") in _TILE_VIEWS)
+        lets = (s for s in flow.statements if type(s) is Let and isinstance(s.value, TileView))
         nested = walk(s for s in flow.statements if type(s) is not Scope and s.bodies()) if self.copies else ()
         unfit = {root for let in lets for root in flow.roots(let.var)} | {s.var for s in nested if type(s) is Alloc}
         choices = {}
@@ -90,12 +89,9 @@ class Census:
         return choices
 
     def _note(self, expression: Expr) -> None:
-        if type(expression) is Apply:
-            if isinstance(expression.type, TileType):
-                roots = self.flow.roots(expression)
-                self.shared |= roots & self.changed if expression.op == "subview" else roots
-            for arg in expression.args:
-                self._note(arg)
+        if expression.args and isinstance(expression.type, TileType):
+            roots = self.flow.roots(expression)
+            self.shared |= roots & self.changed if type(expression) is Subview else roots
 
     def _note_sizes(self, statement: Instr) -> None:
         operands = (operand for operand in statement.op.operands if operand.name in statement.operands)
@@ -125,7 +121,7 @@ class Census:
                 stale = self.stale_after(tile)
                 for var in sorted(touched | stale, key=self.order.__getitem__):
                     if isinstance(var.type, TileType):
-                        found[var] = var in stale or statement.act is not Act.SET_VALIDSHAPE
+                        found[var] = var in stale or statement.op is not SET_VALIDSHAPE
             for inner in (inner for body in statement.bodies() for inner in body):
                 for var, is_whole in self.assigned(inner).items():
                     found[var] = is_whole or found.get(var, False)

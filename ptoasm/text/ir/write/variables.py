@@ -4,24 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, assert_never
 
 from ptoasm.machine.dtypes import I64, INDEX, DType
 from ptoasm.machine.tiles import TileType, grid_of
-from ptoasm.program.nodes import (
-    CORE_IDENTITY,
+from ptoasm.program.expressions import (
+    AddPointer,
+    Address,
     Apply,
-    ArrayType,
-    Binding,
+    At,
+    Choose,
     Const,
+    Element,
     Expr,
-    PointerType,
+    Identity,
+    Length,
+    MakeArray,
+    MakeView,
+    Partition,
+    Reshape,
+    Subview,
+    ValidSize,
     Var,
-    ViewType,
+    ViewSide,
+    name_of,
     tile_type,
 )
-from ptoasm.program.scalars import OPERATIONS
-from ptoasm.program.validate import name_of
+from ptoasm.program.statements import Binding
+from ptoasm.program.types import ArrayType
 from ptoasm.source.diagnostics import PtoError, error
 from ptoasm.text.ir.write.builder import Unspeakable, Value
 from ptoasm.text.ir.write.memory import Memory, Pick, Pointer, Row, Tensor, Tile, Unlike, View, combine, lost
@@ -81,19 +91,50 @@ class Variables(Memory):
 
     def reference(self, expression: Expr) -> Any:
         """As `evaluate`, but a tile that may still change stays its variable."""
-        if isinstance(expression, Const):
-            return self.constant(expression.value, expression.type)
-        if isinstance(expression, Var):
-            meaning = self.meaning(expression)
-            is_changing = type(meaning) is Tile and self.census.flow.roots(expression) & self.census.changed
-            return expression if is_changing and self.census.assignments[expression] == 1 else meaning
-        if expression.op in OPERATIONS and isinstance(expression.type, DType):
-            return self.compute(expression.op, *map(self.scalar, expression.args), to=expression.type)
-        if expression.op in CORE_IDENTITY:
-            value = self.pure(I64, f"pto.get_{expression.op}", name=expression.op)
-            value.is_never_negative = True
-            return self.cast(value, expression.type)  # type: ignore[arg-type]
-        return getattr(self, f"_{expression.op}")(expression, *expression.args)
+        match expression:
+            case Const():
+                return self.constant(expression.value, expression.type)
+            case Var():
+                meaning = self.meaning(expression)
+                is_changing = type(meaning) is Tile and self.census.flow.roots(expression) & self.census.changed
+                return expression if is_changing and self.census.assignments[expression] == 1 else meaning
+            case Apply():
+                return self.compute(expression.op.name, *map(self.scalar, expression.args), to=expression.type)
+            case Identity():
+                value = self.pure(I64, f"pto.get_{expression.word}", name=expression.word)
+                value.is_never_negative = True
+                return self.cast(value, expression.type)
+            case Choose():
+                condition = self.scalar(expression.condition)
+                return self._pick(condition, (self.reference(expression.otherwise), self.reference(expression.chosen)))
+            case Subview():
+                return self._subview(expression)
+            case Reshape():
+                return self._reshape(expression)
+            case ValidSize():
+                tile = self.evaluate(expression.tile)
+                return tile.cols if expression.axis else tile.rows
+            case Address():
+                return self.cast(self.address(self.evaluate(expression.tile)), expression.type)
+            case MakeArray():
+                return self._array(expression)
+            case Element():
+                return self._element(expression)
+            case AddPointer():
+                return self._addptr(expression)
+            case Length():
+                (buffer,) = self.census.flow.roots(expression.pointer)
+                return self.lengths[buffer]
+            case MakeView():
+                return self._view(expression)
+            case Partition():
+                return self._partition(expression)
+            case At():
+                return self._at(expression)
+            case ViewSide():
+                axis, view = self.scalar(expression.axis, INDEX), self.evaluate(expression.view)
+                return self._read(self._pick(axis, view.sizes if expression.word == "dim" else view.whole.strides))
+        assert_never(expression)
 
     def held_by(self, var: Var, expression: Expr) -> Any:
         """What a variable means once it is given an expression."""
@@ -207,16 +248,16 @@ class Variables(Memory):
         )
         return down, across
 
-    def _subview(self, node: Apply, whole: Expr, *numbers: Expr) -> Tile:
-        parent: Tile = self.evaluate(whole)
-        *corner, rows, cols = self.indices(numbers)
+    def _subview(self, node: Subview) -> Tile:
+        parent: Tile = self.evaluate(node.tile)
+        corner, (rows, cols) = list(self.indices(node.corner)), self.indices(node.valid)
         if parent.parent:
             parent, corner = parent.parent, [self.compute("add", a, b) for a, b in zip(parent.corner, corner)]
         return Tile(tile_type(node), None, rows, cols, parent, tuple(corner))
 
-    def _reshape(self, node: Apply, whole: Expr, *valid: Expr) -> Tile:
+    def _reshape(self, node: Reshape) -> Tile:
+        whole, valid, kind = node.tile, node.valid, node.type
         source: Tile = self.evaluate(whole)
-        kind = tile_type(node)
         if not valid and kind == source.kind:
             return source
         follows = not valid and (kind.rows, kind.cols, None) == (source.kind.rows, source.kind.cols, kind.valid_rows)
@@ -232,18 +273,6 @@ class Variables(Memory):
         tile = Tile(kind, None, rows, cols, handle=view)
         return tile if is_static else self.resize(tile, rows, cols)
 
-    def _valid_rows(self, node: Apply, tile: Expr) -> Any:
-        return self.evaluate(tile).rows
-
-    def _valid_cols(self, node: Apply, tile: Expr) -> Any:
-        return self.evaluate(tile).cols
-
-    def _address(self, node: Apply, tile: Expr) -> Value:
-        return self.cast(self.address(self.evaluate(tile)), node.type)  # type: ignore[arg-type]
-
-    def _select(self, node: Apply, condition: Expr, chosen: Expr, otherwise: Expr) -> Any:
-        return self._pick(self.scalar(condition), (self.reference(otherwise), self.reference(chosen)))
-
     @staticmethod
     def _pick(selector: Value, options: tuple[Any, ...]) -> Any:
         is_known = selector.constant is not None and 0 <= selector.constant < len(options)
@@ -251,7 +280,8 @@ class Variables(Memory):
 
     # Arrays
 
-    def _array(self, node: Apply, *elements: Expr) -> Any:
+    def _array(self, node: MakeArray) -> Any:
+        elements = node.args
         if isinstance(elements[0].type, TileType):
             return tuple(map(self.reference, elements))
         count, dtype = _cells(node.type)
@@ -259,7 +289,7 @@ class Variables(Memory):
         array = self.value(self.add(f"pto.declare_local_array -> {text}"), text)
         pending, position = list(reversed(elements)), 0
         while pending:
-            if type(element := pending.pop()) is Apply and element.op == "array":
+            if type(element := pending.pop()) is MakeArray:
                 pending += reversed(element.args)
             else:
                 self.set_cell(Row(array, self.constant(position)), element)
@@ -284,7 +314,8 @@ class Variables(Memory):
             f" : {cell.array.type}, {value.type_text}",
         )
 
-    def _element(self, node: Apply, array: Expr, position: Expr) -> Any:
+    def _element(self, node: Element) -> Any:
+        array, position = node.array, node.position
         if isinstance(node.type, TileType):
             return self._pick(self.scalar(position, INDEX), self.reference(array))
         cell = self.cell(array, position)
@@ -296,41 +327,30 @@ class Variables(Memory):
 
     # Global memory
 
-    def _addptr(self, node: Apply, base: Expr, count: Expr) -> Pointer:
-        assert isinstance(node.type, PointerType)
-        pointer: Pointer = self.evaluate(base)
+    def _addptr(self, node: AddPointer) -> Pointer:
+        pointer: Pointer = self.evaluate(node.pointer)
         if pointer.dtype.size != node.type.dtype.size and pointer.offset.constant != 0:
             pointer = Pointer(self.pointer(pointer), self.constant(0), pointer.dtype)
-        return Pointer(pointer.base, self.compute("add", pointer.offset, self.scalar(count, INDEX)), node.type.dtype)
+        return Pointer(
+            pointer.base, self.compute("add", pointer.offset, self.scalar(node.count, INDEX)), node.type.dtype
+        )
 
-    def _length(self, node: Apply, pointer: Expr) -> Value:
-        (buffer,) = self.census.flow.roots(pointer)
-        return self.lengths[buffer]
-
-    def _view(self, node: Apply, base: Expr, *sides: Expr) -> View:
-        assert isinstance(node.type, ViewType)
-        sizes, strides = self.indices(sides[: node.type.rank]), self.indices(sides[node.type.rank :])
-        tensor = Tensor(self.evaluate(base), sizes, strides, node.layout, node.type.dtype)
+    def _view(self, node: MakeView) -> View:
+        sizes, strides = self.indices(node.sizes), self.indices(node.strides)
+        tensor = Tensor(self.evaluate(node.pointer), sizes, strides, node.layout, node.type.dtype)
         # Made here, it serves every later use.
-        self.tensor_view(tensor, name_of(base))
+        self.tensor_view(tensor, name_of(node))
         return self.whole(tensor)
 
-    def _partition(self, node: Apply, whole: Expr, *numbers: Expr) -> View:
-        view: View = self.evaluate(whole)
-        rank = len(view.sizes)
-        offsets = (self.compute("add", a, b) for a, b in zip(view.offsets, self.indices(numbers[:rank])))
-        return View(view.whole, tuple(offsets), self.indices(numbers[rank:]))
+    def _partition(self, node: Partition) -> View:
+        view: View = self.evaluate(node.view)
+        offsets = (self.compute("add", a, b) for a, b in zip(view.offsets, self.indices(node.offsets)))
+        return View(view.whole, tuple(offsets), self.indices(node.sizes))
 
-    def _at(self, node: Apply, whole: Expr, *numbers: Expr) -> Pointer:
-        base, indices = self.evaluate(whole), self.indices(numbers)
+    def _at(self, node: At) -> Pointer:
+        base, indices = self.evaluate(node.base), self.indices(node.indices)
         if type(base) is Pointer:
             return base._replace(offset=self.compute("add", base.offset, indices[0]))
         if base.whole.pointer is None:
             raise self.refusal("PTO IR cannot reach single elements of a queue's slot")
         return self.element(base, indices)
-
-    def _dim(self, node: Apply, view: Expr, axis: Expr) -> Any:
-        return self._read(self._pick(self.scalar(axis, INDEX), self.evaluate(view).sizes))
-
-    def _stride(self, node: Apply, view: Expr, axis: Expr) -> Any:
-        return self._read(self._pick(self.scalar(axis, INDEX), self.evaluate(view).whole.strides))

@@ -1,0 +1,25 @@
+"""The register of the functions that lower effects. Each adds the steps of one kind of effect to a core's code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from ptoasm.engine.code import Code
+from ptoasm.isa.effects.entry import EffectEntry
+from ptoasm.program.statements import Effect
+
+# The register that holds each of an effect's operands, by name.
+Operands = Mapping[str, int]
+Adder = Callable[[Code, Effect, Operands], None]
+
+ADDERS: dict[EffectEntry, Adder] = {}
+
+
+def lowers(*entries: EffectEntry) -> Callable[[Adder], Adder]:
+    """Registers a function as the one that adds the steps of these effects."""
+
+    def register(adder: Adder) -> Adder:
+        ADDERS.update(dict.fromkeys(entries, adder))
+        return adder
+
+    return register

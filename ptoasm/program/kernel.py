@@ -1,0 +1,86 @@
+"""A whole kernel: its arguments, its statements and its settings."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from pathlib import Path
+from typing import Literal
+
+from ptoasm.isa.effects.queues import POP, PUSH
+from ptoasm.machine.dtypes import DType, Shared
+from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind, Target
+from ptoasm.program.expressions import Var
+from ptoasm.program.statements import Scope, Stmt
+from ptoasm.program.traversal import effects, walk
+from ptoasm.program.types import PointerType
+from ptoasm.source.diagnostics import Diagnostic
+from ptoasm.source.text import Source, Span
+
+Direction = Literal["in", "out", "inout", "work"]
+
+
+@dataclass(eq=False)
+class Argument(Shared):
+    """A scalar, or a buffer if its variable is a pointer. `direction` and `shape` are None where the file is silent."""
+
+    var: Var
+    span: Span
+    direction: Direction | None = None
+    shape: tuple[int, ...] | None = None
+    transposed: bool = False
+    default: int | float | None = None
+    # The part of `CORE_IDENTITY` that the launcher passes here.
+    launcher: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.var.name.removeprefix("%")
+
+    @property
+    def is_buffer(self) -> bool:
+        return isinstance(self.var.type, PointerType)
+
+    @property
+    def nbytes(self) -> int | None:
+        return prod(self.shape) * self.dtype.size if self.shape else None
+
+    @property
+    def dtype(self) -> DType:
+        kind = self.var.type
+        return kind if isinstance(kind, DType) else kind.dtype  # type: ignore[union-attr]
+
+
+@dataclass(eq=False)
+class Program(Shared):
+    name: str
+    source: Source
+    language: Literal["assembly", "ir"]
+    target: Target
+    arguments: list[Argument]
+    body: list[Stmt]
+    # How many blocks run the kernel; None if nothing says.
+    cores: int | None = None
+    constants: dict[str, int | float] = field(default_factory=dict)
+    # The kinds of core whose pipes the kernel orders itself.
+    manual: frozenset[CoreKind] = frozenset()
+    l0_slot: int = L0_SLOT_BYTES
+    # The files that the source includes.
+    includes: list[Path] = field(default_factory=list)
+    # What reading the text found and could carry on from.
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+
+    @cached_property
+    def core_kinds(self) -> tuple[CoreKind, ...]:
+        """The cores of one block."""
+        statements = list(walk(self.body))
+        kinds = {statement.core for statement in statements if type(statement) is Scope}
+        if CoreKind.CUBE not in kinds:
+            return (CoreKind.VECTOR if CoreKind.VECTOR in kinds else CoreKind.UNIFIED,)
+        if CoreKind.VECTOR not in kinds:
+            return (CoreKind.CUBE,)
+        queued = effects(statements, PUSH, POP)
+        # On a5 a queue that is not split is served by one vector core.
+        alone = self.target.name == "a5" and queued and not any(effect.attrs["split"] for effect in queued)
+        return CoreKind.CUBE, *[CoreKind.VECTOR] * (1 if alone else 2)
