@@ -41,9 +41,8 @@ def help_for_missing(path: Path) -> str | None:
     name = path.name if path.suffix else f"{path.name}.pto"
     for folder in (path.parent, Path("programs"), Path("work"), Path(), Path(".."), Path("../programs")):
         if (folder / name).is_file():
-            return f"did you mean `{folder / name}`?" + " `ptoasm examples` lists the bundled programs" * (
-                name in programs()
-            )
+            bundled = " `ptoasm examples` lists the bundled programs" if name in programs() else ""
+            return f"did you mean `{folder / name}`?{bundled}"
     if name in programs():
         return f"it is a bundled program: `ptoasm examples work` copies it to `work/{name}`"
     close = get_close_matches(path.stem, [other.stem for other in path.parent.glob("*.pto")], n=1)

@@ -38,7 +38,7 @@ Progress = Callable[[float], None]
 
 @dataclass(frozen=True)
 class Options:
-    """What overrides a file."""
+    """The settings that override those in a kernel's file."""
 
     defines: Mapping[str, int | float] = field(default_factory=dict)
     arch: str | None = None
@@ -69,7 +69,10 @@ class Options:
 
 
 class Kernel:
-    """`diagnostics` holds what the text alone shows. Text that makes no kernel raises `PtoError`."""
+    """A kernel that has been read, validated and placed.
+
+    `diagnostics` holds what the text alone shows. Text that makes no kernel raises `PtoError`.
+    """
 
     def __init__(self, reading: Reading, options: Options) -> None:
         self.options = options
@@ -115,11 +118,14 @@ class Kernel:
         return [(kind, at) for walk in walks for (var, at), kind in walk.launch.addresses.items() if var not in placed]
 
     def demand_whole(self) -> None:
-        """Raises the kernel's own errors if a line had to be left out, ahead of any complaint that follows from that."""
+        """Raises the kernel's own errors if a line had to be left out, since later complaints would only follow from
+        that.
+        """
         if not self.is_whole:
             raise PtoError(*self.diagnostics)
 
     def setup(self, inputs: Inputs, max_steps: int = limits.STEPS, progress: Progress | None = None) -> Setup:
+        """What a walk of this kernel needs, for the given inputs."""
         given = frozenset([*inputs.data, *inputs.recipes])
         return Setup(self.plans, inputs.scalars, inputs.data, given, max_steps, progress or (lambda done: None))
 
@@ -195,9 +201,13 @@ class Kernel:
         **named: Any,
     ) -> Profile:
         """Estimates the time on a chip, without tile data. A fault raises `PtoError`."""
-        from ptoasm.api.profile import profile_kernel
+        from ptoasm.api.profile import profile_of
 
-        return profile_kernel(self, _by_name(arguments, named), max_steps=max_steps, progress=progress)
+        given, tell = _by_name(arguments, named), progress or (lambda done: None)
+        report = self.check(given, max_steps=max_steps, progress=lambda done: tell(done / 2))
+        if not report.ok:
+            raise PtoError(*report.diagnostics)
+        return profile_of(report, self.setup(bind(self.program, given), max_steps, lambda done: tell((1 + done) / 2)))
 
 
 def _by_name(arguments: Mapping[str, Any] | None, named: Mapping[str, Any]) -> dict[str, Any]:

@@ -23,7 +23,10 @@ def _lines(text: str) -> list[str]:
 
 
 def _as_saved(source: Source) -> str:
-    """The text with its own line ends and bytes, which a patch must match. A pipe cannot be read twice."""
+    """The text with its own line ends and bytes, which a patch must match.
+
+    Input from a pipe cannot be read twice, so there it is the text as first read.
+    """
     if not os.path.isfile(source.path):
         return source.text
     return Path(source.path).read_bytes().decode(errors="surrogateescape")
@@ -35,7 +38,7 @@ def _as_read(saved: str) -> str:
 
 
 def _insert(lines: list[str], fix: Insertion, separator: str) -> None:
-    """Keeps the file's own indentation and line ends."""
+    """Inserts a fix into the lines, with the file's own indentation and line ends."""
     number = fix.before.line - 1
     line = lines[number]
     # A byte order mark or bytes that are not UTF-8 make the saved line longer than the one that was read.
@@ -71,6 +74,7 @@ def patch(source: Source, options: Options, arguments: Mapping[str, Any], **how:
 def _diff(path: str, old: list[str], new: list[str]) -> str:
     # `patch` refuses absolute names, and takes a tab as the end of a name with spaces.
     name = os.path.relpath(path) if os.path.isabs(path) and Path(path).is_relative_to(Path.cwd()) else path
-    name += "\t" * (" " in name)
+    if " " in name:
+        name += "\t"
     lines = difflib.unified_diff(old, new, name, name)
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

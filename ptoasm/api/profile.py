@@ -1,33 +1,30 @@
-"""Profiles a kernel: checks it, times it, and sums up its slowest core."""
+"""The result of profiling: a kernel's estimated time, and the figures of its slowest block."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ptoasm.analysis.dependence import TILE_DATA
+from ptoasm.check.checker import Setup
 from ptoasm.machine.targets import PIPES
-from ptoasm.profile.summary import LineCost, PipeUse, Summary, microseconds
+from ptoasm.profile.summary import BlockSummary, LineCost, PipeUse, microseconds
 from ptoasm.profile.timing import Timing, time_kernel
 from ptoasm.profile.trace import Trace
-from ptoasm.run.inputs import bind
 from ptoasm.run.results import Report
-from ptoasm.source import limits
-from ptoasm.source.diagnostics import PtoError
-
-if TYPE_CHECKING:
-    from ptoasm.api.kernel import Kernel, Progress
 
 
 class Profile(Report):
-    """Times are estimates. Pipes, lines and stalls are those of the slowest core; bytes and operations of all cores."""
+    """A report with estimated times.
+
+    Pipes, lines and stalls are those of the slowest block; bytes and operations are those of all blocks.
+    """
 
     def __init__(self, report: Report, timing: Timing, made_up: dict[str, int | float]) -> None:
         super().__init__(report.program, report.diagnostics, report.cores, report.memory, report.stand_ins)
         assert timing.slowest
         self.timing = timing
-        self.summary = Summary(report.program, timing.slowest)
+        self.summary = BlockSummary(report.program, timing.slowest)
         self.slowest_core = timing.slowest.index
         self.time_us = microseconds(timing.slowest.cycles)
         self.core_times_us = list(map(microseconds, timing.cycles))
@@ -74,21 +71,10 @@ class Profile(Report):
         return Trace(self.timing).record()
 
 
-def profile_kernel(
-    kernel: Kernel,
-    arguments: Mapping[str, Any] | None = None,
-    *,
-    max_steps: int = limits.STEPS,
-    progress: Progress | None = None,
-) -> Profile:
-    """A fault of the kernel raises `PtoError`."""
-    tell = progress or (lambda done: None)
-    report = kernel.check(arguments, max_steps=max_steps, progress=lambda done: tell(done / 2))
-    if not report.ok:
-        raise PtoError(*report.diagnostics)
-    setup = kernel.setup(bind(kernel.program, arguments or {}), max_steps, lambda done: tell((1 + done) / 2))
+def profile_of(report: Report, setup: Setup) -> Profile:
+    """Times a kernel whose check gave this clean report."""
     timing = time_kernel(setup)
-    launch, flow = timing.launch, kernel.flow
+    launch, flow = timing.launch, setup.plans.flow
     steering = launch.made_up & flow.deciding
     made_up = {a.name: launch.scalars[a.var] for a in flow.arguments_in(steering) if not a.is_buffer}
     if steering & TILE_DATA or any(argument.is_buffer for argument in flow.arguments_in(steering)):

@@ -30,6 +30,8 @@ def declared_arrays(program: Program) -> dict[str, Array]:
 
 
 class Selection(NamedTuple):
+    """A tensor or tile that the user named, with the slices to take of it."""
+
     text: str
     name: str
     cut: tuple[int | slice, ...]
@@ -54,7 +56,7 @@ class Selection(NamedTuple):
 
 
 def select(text: str, names: list[str], *, slices: bool = True) -> Selection:
-    """A tile of an array has its index in its name: `t[1]`, or with a slice `t[1][0:4, 0:8]`."""
+    """Reads a name with optional slices. A tile of an array has its index in its name: `t[1]`, or `t[1][0:4, 0:8]`."""
     compact = "".join(text.split()).removeprefix("%")
     if compact in names:
         return Selection(text, compact, ())

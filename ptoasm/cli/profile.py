@@ -32,7 +32,6 @@ def profile(
     import json
 
     from ptoasm.api.kernel import open_kernel
-    from ptoasm.api.profile import profile_kernel
     from ptoasm.cli import outcome, parsing
     from ptoasm.run import array_files
     from ptoasm.view import profile as profile_view
@@ -46,7 +45,7 @@ def profile(
             array_files.check_writable(trace, parsing.input_paths(kernel.program, inputs), kinds=())
         given, limit = parsing.arguments(arg, inputs), parsing.step_limit(max_steps)
         with progress_bar(f"profiling {kernel.name}") as progress:
-            result = profile_kernel(kernel, given, max_steps=limit, progress=progress)
+            result = kernel.profile(given, max_steps=limit, progress=progress)
         written, closing = {}, []
         if trace:
             record = result.trace()

@@ -12,7 +12,7 @@ Array = NDArray[Any]
 
 
 class Shared:
-    """An immutable object, which every copy of a machine state shares."""
+    """An object that `copy.deepcopy` does not copy, so that all checkpoints of a run share it."""
 
     __slots__ = ()
 
@@ -21,9 +21,10 @@ class Shared:
 
 
 class DType(Shared):
-    """`kind` is f, i or u; or x for a format that NumPy cannot compute in, whose bytes are held as they are.
+    """An element or scalar type.
 
-    An element of an `x2` type is a byte with two `lanes`, and shapes count such elements.
+    `kind` is f, i or u; or x for a format that NumPy cannot compute in, whose bytes are held as they are. An element of
+    an `x2` type is a byte with two `lanes`, and shapes count such elements.
     """
 
     def __init__(self, name: str, kind: str, bits: int, storage: str, ir: str | None = None) -> None:

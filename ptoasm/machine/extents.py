@@ -13,7 +13,10 @@ MAX_RANK = 5
 
 
 class Extent(Shared):
-    """Sizes and strides in elements, without a position. A `layout` of None is left to inference."""
+    """The sizes and strides of a view, in elements and without a position.
+
+    A `layout` of None is left to inference.
+    """
 
     __slots__ = ("byte_strides", "dtype", "layout", "pattern", "sizes", "strides")
     space = Space.GM
@@ -38,7 +41,7 @@ class Extent(Shared):
         return not self.pattern.run
 
     def in_tile_order(self, layout: str) -> tuple[Extent, int, int]:
-        """The axes in the order that a tile's rows and then its columns run over them, and that tile's shape."""
+        """The order in which a tile's rows and then its columns run over the view's axes, and that tile's shape."""
         missing = MAX_RANK - len(self.sizes)
         sizes, strides = (1,) * missing + self.sizes, (0,) * missing + self.strides
         row_axes, col_axes = {"dn": ((3,), (0, 1, 2, 4)), "nz": ((2, 3), (0, 1, 4))}.get(layout, ((0, 1, 2, 3), (4,)))

@@ -13,7 +13,10 @@ _FP4_MAGNITUDES = {F4E2M1: (0, 0.5, 1, 1.5, 2, 3, 4, 6), F4E1M2: (0, 0.25, 0.5, 
 
 
 def _hif8_magnitude(code: int) -> float:
-    """A prefix gives the exponent's width. The exponent is a sign and a size whose leading 1 is implied."""
+    """The value of a HiFloat8 code without its sign.
+
+    A prefix gives the exponent's width. The exponent is a sign and a size whose leading 1 is implied.
+    """
     if code < 8:
         return 2.0 ** (code - 23) if code else 0.0
     width = code // 32 + 1 if code >= 32 else code // 16
@@ -55,7 +58,7 @@ def decode(stored: Array, dtype: DType, axis: int = -1) -> Array:
 
 
 def paired(codes: Array) -> Array:
-    """4-bit codes, two to a byte along the last axis. An odd one out is dropped."""
+    """Packs 4-bit codes two to a byte along the last axis. A last code without a partner is dropped."""
     nibbles = codes[..., : codes.shape[-1] // 2 * 2].astype(np.uint8) & 15
     pairs: Array = nibbles[..., ::2] | nibbles[..., 1::2] << 4
     return pairs

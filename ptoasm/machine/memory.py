@@ -17,9 +17,10 @@ ARENA_BYTES = 2 << 20
 
 
 class Memory:
-    """A space's bytes. A tile stored with `keeper` stays a panel, and is encoded only when something needs its bytes.
+    """The bytes of one on-chip space.
 
-    Arrays from `view` bypass the panels, so a space uses either `view` or `keeper`, never both.
+    A tile stored with `keeper` stays a panel, and is encoded only when something needs its bytes. Arrays from `view`
+    bypass the panels, so a space uses either `view` or `keeper`, never both.
     """
 
     def __init__(self) -> None:
@@ -107,7 +108,7 @@ class Memory:
         return self._rivals[window]
 
     def _release(self, window: Window, successor: Window) -> None:
-        """Stops keeping a window, leaving in the bytes whatever its successor will not overwrite."""
+        """Drops a window's panel, after encoding the part of it that the next write will not cover."""
         old, new = window.region, successor.region
         if not (new.solid and new.start <= old.start and old.end <= new.end and _fills_cells(successor)):
             self._encode(window)

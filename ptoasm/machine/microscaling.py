@@ -28,7 +28,7 @@ def shared_exponents(largest: Array, limit: float, *, round_up: bool) -> Array:
 
 
 def scales(exponents: Array) -> Array:
-    """What E8M0 bytes stand for, as f64."""
+    """The factors that E8M0 bytes stand for, as f64."""
     return np.where(exponents == NAN_EXPONENT, np.nan, np.ldexp(1.0, exponents.astype(np.int32) - BIAS))
 
 

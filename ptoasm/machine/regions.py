@@ -13,7 +13,10 @@ Steps = tuple[tuple[int, int], ...]
 
 
 class Pattern(Shared):
-    """A run of `run` bytes at `low`, repeated `count` times at `stride` for each of `steps`, smallest stride first."""
+    """A strided set of bytes, relative to some offset.
+
+    It is a run of `run` bytes at `low`, repeated `count` times at `stride` for each of `steps`, smallest stride first.
+    """
 
     __slots__ = ("high", "low", "run", "steps")
 
@@ -47,7 +50,10 @@ class Pattern(Shared):
 
 
 class Region(Shared):
-    """On-chip bytes. Bit n of `mask` stands for byte `start + n`. Equal regions are normally one object."""
+    """A set of on-chip bytes, in which bit n of `mask` stands for byte `start + n`.
+
+    Equal regions are normally one object.
+    """
 
     __slots__ = ("end", "mask", "solid", "start", "stride", "width")
 
@@ -65,7 +71,10 @@ class Region(Shared):
         return shifted(self.mask, self.start - origin)
 
     def interleaves(self, other: Region) -> bool:
-        """Whether each lies in the other's gaps, as two rows of an NZ tile do. It spares comparing long masks."""
+        """Whether each region lies in the other's gaps, as two rows of an NZ tile do.
+
+        This is much cheaper than comparing their masks.
+        """
         stride = self.stride
         return 0 < stride == other.stride and self.width <= (other.start - self.start) % stride <= stride - other.width
 
@@ -80,7 +89,7 @@ def shifted(mask: int, by: int) -> int:
 
 
 def byte_range(origin: int, mask: int) -> str:
-    """From the first to just past the last byte of a mask."""
+    """The addresses from the first to just past the last byte of a mask, as text."""
     return f"{origin + (mask & -mask).bit_length() - 1:#06x}..{origin + mask.bit_length():#06x}"
 
 

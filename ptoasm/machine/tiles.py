@@ -10,12 +10,14 @@ import numpy as np
 
 from ptoasm.machine.dtypes import F8E8M0, Array, DType, Shared
 from ptoasm.machine.regions import Pattern, Region, region
-from ptoasm.machine.targets import A3, BLOCK_BYTES, Space, Target
+from ptoasm.machine.targets import BLOCK_BYTES, Space, Target
 
 BOX_ROWS = 16
 
 
 class Layout(StrEnum):
+    """The order of a tile's elements in memory."""
+
     ND = "nd"
     DN = "dn"
     NZ = "nz"
@@ -25,6 +27,8 @@ class Layout(StrEnum):
 
 
 class Pad(StrEnum):
+    """The value that fills a tile outside its valid region."""
+
     NONE = "none"
     ZERO = "zero"
     MAX = "max"
@@ -40,7 +44,7 @@ def align_up(value: int, multiple: int) -> int:
 
 
 class TileType(NamedTuple):
-    """A valid size of None is given at run time."""
+    """The static type of a tile. A valid size of None is given at run time."""
 
     space: Space
     dtype: DType
@@ -66,7 +70,7 @@ class TileType(NamedTuple):
 
     @property
     def block_elements(self) -> int:
-        """C0: how many elements fill 32 bytes."""
+        """How many elements fill 32 bytes; the hardware manuals call this C0."""
         return BLOCK_BYTES // self.dtype.size
 
     @property
@@ -101,7 +105,7 @@ def usual_tile(space: Space, dtype: DType, rows: int, cols: int, target: Target)
     elif space is Space.MAT and rows > 1:
         layout = Layout.NZ
     elif space is Space.LEFT:
-        layout = Layout.ZZ if target is A3 else Layout.NZ
+        layout = Layout.ZZ if target.left_boxes_by_row else Layout.NZ
     elif space is Space.RIGHT:
         layout = Layout.ZN
     elif space is Space.ACC:

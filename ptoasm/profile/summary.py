@@ -1,4 +1,4 @@
-"""What one timed block comes to: each pipe's share, the dearest lines, the longest stalls and a timeline."""
+"""Sums up one timed block: each pipe's share, the costliest lines, the longest stalls and a timeline."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ import numpy as np
 
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import CLOCK_HZ, Pipe
+from ptoasm.machine.topology import Topology
 from ptoasm.profile.timer import Timer, Track
 from ptoasm.program.kernel import Program
 from ptoasm.source.text import Span
 
 # In the order in which data passes through them.
 PIPE_ORDER = (Pipe.MTE2, Pipe.MTE1, Pipe.M, Pipe.FIX, Pipe.V, Pipe.MTE3, Pipe.S)
-# A close-up spans this many runs of the dearest line of each pipe that matters.
+# A close-up spans this many runs of the costliest line of each pipe that matters.
 CLOSE_UP_RUNS = 4
 
 
@@ -23,13 +24,8 @@ def microseconds(cycles: float) -> float:
     return cycles / CLOCK_HZ * 1e6
 
 
-def half_name(program: Program, core: int) -> str:
-    """Empty where a block is one core."""
-    return "" if len(program.core_kinds) == 1 else f"vector {core - 1}" if core else "cube"
-
-
 class PipeUse(NamedTuple):
-    """`half` is `cube`, `vector 0` or `vector 1`, or empty where a block is one core."""
+    """How busy one pipe is. `half` is `cube`, `vector 0` or `vector 1`, or empty where a block is one core."""
 
     half: str
     pipe: Pipe
@@ -51,11 +47,14 @@ class LineCost(NamedTuple):
     source: str = ""
 
 
-class Summary:
+class BlockSummary:
+    """The figures of one timed block."""
+
     def __init__(self, program: Program, timer: Timer) -> None:
         self.program, self.timer, self.cycles = program, timer, timer.cycles
+        self.topology = Topology(program.core_kinds)
         self.tracks = {
-            track: PipeUse(half_name(program, track.core), pipe, self._share(track), len(track.kinds))
+            track: PipeUse(self.topology.half_name(track.core), pipe, self._share(track), len(track.kinds))
             for tracks in timer.tracks
             for pipe in PIPE_ORDER
             if (track := tracks[pipe]).kinds
@@ -84,7 +83,7 @@ class Summary:
         )
 
     def _use(self, track: Track) -> PipeUse:
-        return self.tracks.get(track) or PipeUse(half_name(self.program, track.core), track.pipe, 0, 0)
+        return self.tracks.get(track) or PipeUse(self.topology.half_name(track.core), track.pipe, 0, 0)
 
     def _source(self, source: Track, waiting: Track) -> str:
         if source not in self.timer.tracks[source.core]:
@@ -103,7 +102,7 @@ class Summary:
         return shares
 
     def close_up(self) -> tuple[float, float] | None:
-        """A few trips of the main loop, from the middle of the run; None if the whole run is hardly longer."""
+        """The cycles of a few trips of the main loop, from the middle of the run; None if the run is hardly longer."""
         busiest = max((use.busy for use in self.tracks.values()), default=0)
         runs = [
             max(self._costs(track), key=lambda cost: cost[1])[2]

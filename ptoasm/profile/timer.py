@@ -21,7 +21,7 @@ S, ALL = Pipe.S, Pipe.ALL
 
 
 class Work(NamedTuple):
-    """A statement with operands of one geometry."""
+    """A statement with operands of one geometry, and what it costs."""
 
     statement: Stmt
     name: str
@@ -29,7 +29,10 @@ class Work(NamedTuple):
 
 
 class Track:
-    """One pipe of one core. Instruction n keeps it busy from `starts[n]` to `ends[n]`, and is `works[kinds[n]]`."""
+    """The timeline of one pipe of one core.
+
+    Instruction n keeps it busy from `starts[n]` to `ends[n]`, and is `works[kinds[n]]`.
+    """
 
     __slots__ = ("core", "done", "ends", "free", "kinds", "pipe", "starts")
 
@@ -44,6 +47,7 @@ class Track:
 
     @property
     def drained(self) -> float:
+        """The cycle at which all of the pipe's work so far is done."""
         return max(self.free, self.done)
 
 
@@ -54,6 +58,8 @@ Wait = tuple[float, float, Track, Stmt, Token]
 
 
 class Timer(Observer):
+    """The observer that gives each instruction and wait of a block its time."""
+
     def __init__(self, block: Block) -> None:
         self.index = block.index
         self.tracks = [[Track(core.index, pipe) for pipe in PIPES] for core in block.cores]
@@ -99,7 +105,10 @@ class Timer(Observer):
             self._hold_back_issue(core, free)
 
     def _hold_back_issue(self, core: Core, until: float) -> None:
-        """S issues the other pipes' instructions; a pipe with a backlog has been given its next ones already."""
+        """Delays the other pipes while S is busy, since S issues their instructions.
+
+        A pipe with a backlog has been given its next ones already.
+        """
         for track in self.tracks[core.index]:
             if track.free < until and track.pipe not in core.backlog:
                 track.free = until

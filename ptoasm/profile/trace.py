@@ -8,7 +8,8 @@ from itertools import count
 from math import inf
 from typing import Any
 
-from ptoasm.profile.summary import PIPE_ORDER, half_name, microseconds
+from ptoasm.machine.topology import Topology
+from ptoasm.profile.summary import PIPE_ORDER, microseconds
 from ptoasm.profile.timer import MOST_WAITS_KEPT, Timer, Track, Wait
 from ptoasm.profile.timing import TRACE_ROOM, Timing, size_in_trace
 from ptoasm.program.statements import Stmt
@@ -19,12 +20,12 @@ _SOURCE_ROOM = 100
 
 
 def _stamp(cycles: float) -> float:
-    """Perfetto counts in nanoseconds."""
+    """A time in microseconds, rounded to the nanoseconds that Perfetto counts in."""
     return round(microseconds(cycles), 3)
 
 
 class Trace:
-    """`left_out` says in words what did not fit."""
+    """Builds the trace of a timing. `left_out` says in words what did not fit."""
 
     def __init__(self, timing: Timing, room: int = TRACE_ROOM) -> None:
         slowest = timing.slowest
@@ -65,7 +66,7 @@ class Trace:
         threads = {}
         for core, tracks in enumerate(timer.tracks):
             process = index * len(timer.tracks) + core + 1
-            name = f"core {index} {half_name(self.program, core)}".strip()
+            name = f"core {index} {Topology(self.program.core_kinds).half_name(core)}".strip()
             yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": name}}
             for position, pipe in enumerate(PIPE_ORDER):
                 if (track := tracks[pipe]).kinds or track in stalled:
@@ -92,7 +93,7 @@ class Trace:
         }
 
     def _wait(self, wait: Wait, threads: dict[Track, Event]) -> Iterator[Event]:
-        """An arrow leaves the last instruction before the set, and ends at the first one after the wait."""
+        """Adds a wait, with an arrow from the last instruction before its set to the first one after it."""
         end, start, track, statement, (_, source, finished) = wait
         if end > start:
             name = f"wait for {source.pipe.name}"

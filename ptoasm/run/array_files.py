@@ -1,4 +1,4 @@
-"""Arrays as users have them, in files or in memory, to and from a buffer's bytes."""
+"""Converts between users' arrays, in files or in memory, and a buffer's bytes."""
 
 from __future__ import annotations
 
@@ -152,7 +152,7 @@ def portable(array: Array) -> Array:
 
 
 def check_exists(path: Path) -> None:
-    """Refuses a file that is read only after the run, before any work is done."""
+    """Refuses a missing file now, so that no run is wasted on one that is read only afterwards."""
     if not path.is_file():
         raise usage_error("input", f"cannot read `{path}`: there is no such file")
 

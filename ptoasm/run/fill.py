@@ -1,4 +1,4 @@
-"""Data that is made up: `zeros`, `ones`, `iota` and `random`. An element depends on its position alone."""
+"""Recipes that fill a tensor: `zeros`, `ones`, `iota` and `random`. An element depends on its position alone."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def iota(out: Array, start: int) -> None:
 
 
 def seeded(seed: int, name: str, dtype: DType, integers_below: int = SMALL_INTEGERS) -> Recipe:
-    """Floats from -1 to 1. Integers are small, so that they do no harm as indices or sizes."""
+    """The `random` recipe: floats from -1 to 1, and integers so small that they do no harm as indices or sizes."""
 
     @cache
     def block(count: int) -> Array:
@@ -54,7 +54,7 @@ def seeded(seed: int, name: str, dtype: DType, integers_below: int = SMALL_INTEG
 
 
 class Filler:
-    """Makes a buffer's data up one period at a time, when it is first touched."""
+    """Fills a buffer by a recipe, one period at a time, when that period is first touched."""
 
     def __init__(self, elements: Array, recipe: Recipe) -> None:
         self.elements = elements

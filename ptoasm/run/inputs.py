@@ -22,6 +22,8 @@ from ptoasm.source.diagnostics import Diagnostic, nearest, usage_error
 
 @dataclass(eq=False)
 class Inputs:
+    """What the caller gave for a kernel's arguments, checked and converted."""
+
     scalars: dict[Var, int | float] = field(default_factory=dict)
     # Each given buffer's bytes in the order of memory, and the shape that it came in.
     data: dict[Var, Array] = field(default_factory=dict)
@@ -43,7 +45,7 @@ def find_argument(program: Program, name: str) -> Argument:
 
 
 def bind(program: Program, given: Mapping[str, Any]) -> Inputs:
-    """A buffer takes an array, the path of a `.npy` or `.bin` file, or the name of a recipe."""
+    """Checks and converts the given values. A buffer takes an array, the path of a file, or the name of a recipe."""
     inputs = Inputs()
     for name, value in given.items():
         argument = find_argument(program, name)
