@@ -5,8 +5,8 @@ import shlex
 import shutil
 from pathlib import Path
 
-from docs.test_docs import apply_change, blocks, run_python
 from support.kernels import PROGRAMS, ROOT, cli
+from support.pages import apply_change, blocks, run_python
 
 from ptoasm.cli.debug.commands import COMMANDS
 from ptoasm.debug.expressions import FUNCTION_NAMES

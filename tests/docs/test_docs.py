@@ -13,50 +13,19 @@ import shlex
 import shutil
 import subprocess
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 from support.kernels import PROGRAMS, ROOT, cli, cli_json
+from support.pages import FENCE, apply_change, blocks, run_python
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-# The other pages show long runs and debugger sessions, which the tests of their commands cover.
-FOLLOWED = (
-    "README",
-    "tutorial",
-    "commands",
-    "api",
-    "diagnostics",
-    "ir",
-    "machine",
-    "limits",
-    "profiling",
-    "assembler",
-    "language",
-    "programs",
-)
-FENCE = re.compile(r"^```(\w*)(.*)\n((?s:.*?))^```$", re.MULTILINE)
+# These show long runs, debugger sessions and extensions, which other tests cover.
+NOT_FOLLOWED = ("architecture", "debugging", "isa", "performance", "CHANGELOG")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-
-
-class Block(NamedTuple):
-    language: str
-    marks: dict
-    text: str
-
-
-def blocks(page):
-    found = FENCE.findall(page.read_text())
-    return [Block(kind, dict(mark.partition("=")[::2] for mark in rest.split()), text) for kind, rest, text in found]
 
 
 def faults(path):
     return {found["code"] for found in cli_json("check", path)["diagnostics"] if found["severity"] != "note"}
-
-
-def apply_change(path, change):
-    old, new = ("".join(line[1:] for line in change.splitlines(True) if line[0] != drop) for drop in "+-")
-    assert path.read_text().count(old) == 1
-    path.write_text(path.read_text().replace(old, new))
 
 
 def output_of(command):
@@ -78,14 +47,6 @@ def follow_session(session):
         assert re.fullmatch("".join(lines) + r"\n*", steady(output)), f"$ {command}\n{output}"
 
 
-def run_python(text, names):
-    known = set(names)
-    exec(text, names)
-    for name in names.keys() - known:
-        if name.startswith("test_"):
-            names[name]()
-
-
 @each_page
 def test_examples(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -99,7 +60,7 @@ def test_examples(page, tmp_path, monkeypatch):
             if named or block.language == "mlir":
                 kernel, bad = path, block.marks.get("bad")
                 assert faults(path) if bad == "" else faults(path) == {bad} - {None}, block.text
-        elif page.stem not in FOLLOWED:
+        elif page.stem in NOT_FOLLOWED:
             continue
         elif block.language == "diff":
             apply_change(kernel, block.text)
