@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from ptoasm.engine.steps.instructions import Site
 from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Call
-from ptoasm.machine.targets import A3, PIPES, Pipe, Target
+from ptoasm.machine.pipe_order import keeps_order
+from ptoasm.machine.targets import PIPES, Pipe, Target
 
 ALWAYS = 1 << 62
 # A clock's last entry counts the `syncall`s that lie behind it.
@@ -50,7 +51,7 @@ class Lane:
         self.index = core * len(PIPES) + pipe
         self.tick = 0
         self.clock: Clock = [0] * (cores * len(PIPES) + 1)
-        if pipe in (Pipe.S, Pipe.M) or (pipe is Pipe.V and target is not A3):
+        if keeps_order(target, pipe):
             self.clock[self.index] = ALWAYS
 
     def token(self) -> Clock:

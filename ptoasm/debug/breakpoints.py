@@ -9,7 +9,7 @@ import numpy as np
 
 from ptoasm.debug.changes import Touched, in_memory, live_view, touched
 from ptoasm.debug.expressions import Expression
-from ptoasm.debug.names import Names, Stored, Tensors, owner_of
+from ptoasm.debug.names import Names, Stored, Tensors
 from ptoasm.debug.stepping import SteppedCore, stepped
 from ptoasm.debug.stops import Stop, bare
 from ptoasm.debug.timeline import Probe
@@ -137,7 +137,7 @@ class TileWatch(Point):
                     if (
                         type(ref) is TileRef
                         and ref.shape.type.memory is access.space
-                        and owner_of(holder, access.space) is core.owner_of(access)
+                        and holder.owner_of(access.space) is core.owner_of(access.space, access.vector_core)
                         and (writer.origin is ref.origin or ref.origin not in holder.code.automatic)
                         and self._touches(ref.shape, access.region)
                     ):

@@ -85,7 +85,10 @@ def touched(core: Core, done: Executed, *, written: bool, whole: bool = False) -
         if in_memory(access.window) and (access.operand.is_destination or not written):
             ref = done.values[access.slot]
             window = _around(access.window, ref) if whole else access.window
-            tile, read = window.tile, partial(_read_tile, core.owner_of(access), window, ref.var)
+            tile, read = (
+                window.tile,
+                partial(_read_tile, core.owner_of(access.space, access.vector_core), window, ref.var),
+            )
             found.append(Touched(done.name(access.slot), tile.space, tile.dtype, ref.origin, read, tile.type.pad_value))
     for transfer in done.call.transfers:
         view = done.values[transfer.slot]

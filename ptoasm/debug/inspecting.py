@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptoasm.debug.names import Stored, owner_of, writes_to
+from ptoasm.debug.names import Stored, writes_to
 from ptoasm.debug.timeline import Timeline
 from ptoasm.debug.tracking import Act, Executed, Write, holds, tracker_of
 from ptoasm.engine.core import Core
@@ -54,7 +54,7 @@ class Holding(NamedTuple):
 def holdings(core: Core, space: Space) -> list[Holding]:
     taken = 0
     masks: dict[tuple[str, int], tuple[int, Write]] = {}
-    for write in tracker_of(core).writes(owner_of(core, space), space):
+    for write in tracker_of(core).writes(core.owner_of(space), space):
         if left := write.region.mask_at(0) & ~taken:
             key = (write.name, write.tile.address if write.tile else 0)
             mask, newest = masks.get(key, (0, write))
@@ -64,7 +64,7 @@ def holdings(core: Core, space: Space) -> list[Holding]:
 
 
 def raw_memory(core: Core, space: Space, address: int, dtype: DType, count: int) -> Array:
-    owner, capacity = owner_of(core, space), core.launch.program.target.capacity.get(space, 0)
+    owner, capacity = core.owner_of(space), core.launch.program.target.capacity.get(space, 0)
     if not 0 <= address <= capacity - dtype.size:
         raise usage_error("bounds", f"{address:#x} is outside {space.buffer}, which has {size_text(capacity)}")
     assert owner.data
@@ -81,7 +81,7 @@ def raw_tensor(tensor: Array, address: int, dtype: DType, count: int) -> Array:
 
 def elements_at(core: Core, space: Space, addresses: range) -> Iterator[str]:
     """For each address the element that was last written there, or nothing."""
-    writes = tracker_of(core).writes(owner_of(core, space), space)
+    writes = tracker_of(core).writes(core.owner_of(space), space)
     layouts: dict[object, Array] = {}
     for address in addresses:
         write = next((write for write in writes if holds(write.region, address)), None)

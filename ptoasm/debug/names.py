@@ -18,7 +18,6 @@ from ptoasm.engine.values import TileRef, View
 from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.dtypes import Array, DType
 from ptoasm.machine.panels import Panel
-from ptoasm.machine.targets import CoreKind, Space
 from ptoasm.program.expressions import Var
 from ptoasm.program.kernel import Argument
 from ptoasm.program.statements import Scope, Stmt
@@ -76,14 +75,6 @@ class Stored(NamedTuple):
         return chosen
 
 
-def owner_of(core: Core, space: Space) -> Core:
-    """The core whose memory a space means to this one."""
-    cores = core.block.cores
-    if space is not Space.VEC:
-        return cores[0]
-    return cores[min(1, len(cores) - 1)] if core.kind is CoreKind.CUBE else core
-
-
 def no_value(name: str) -> UsageError:
     return usage_error("value", f"`{name}` has no value yet")
 
@@ -107,11 +98,8 @@ class Names:
 
     def _fixed(self) -> dict[str, Any]:
         core = self.core
-        vectors = max(1, len(core.block.cores) - 1)
-        identity = {"block_idx": core.block.index, "block_num": core.launch.blocks}
-        identity |= {"subblock_idx": core.subblock, "subblock_num": vectors}
         scalars = {bare(var.name): value for var, value in core.launch.scalars.items()}
-        return {**_LITERALS, **identity, **self.program.constants, **scalars}
+        return {**_LITERALS, **core.identity, **self.program.constants, **scalars}
 
     def known(self) -> list[str]:
         """The names of all halves."""
@@ -197,7 +185,7 @@ def _caller(core: SteppedCore, var: Var) -> Any:
 
 def tile_now(core: Core, ref: TileRef) -> Stored:
     tile, name = ref.shape, ref.var.name
-    owner = owner_of(core, tile.space)
+    owner = core.owner_of(tile.space)
     if not in_memory(tile.valid):
         if not tile.valid.is_empty:
             raise no_value(name)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ptoasm.check.on_chip.observer import Watcher
-from ptoasm.engine.core import Block, Core, core_label
+from ptoasm.engine.core import Block, Core
 from ptoasm.engine.launch import Launch
 from ptoasm.engine.observer import Observer
 from ptoasm.engine.steps.instructions import Site
@@ -59,7 +59,7 @@ class Executed(NamedTuple):
     issued: int
 
     def act(self, launch: Launch) -> Act:
-        label = core_label(launch, self.block, self.core)
+        label = launch.core_label(self.block, self.core)
         span = self.site.origin.span
         return Act(self.order, self.position, self.call.op.name, span, self.call.pipe, self.loops, label)
 
@@ -108,7 +108,11 @@ class Tracker(Observer):
         found = [write for index, where, write in self.edits if (index, where) == (owner.index, space)]
         for core in self.block.cores:
             for done in self.executed(core):
-                accesses = [a for a in reversed(done.call.writes) if a.space is space and core.owner_of(a) is owner]
+                accesses = [
+                    a
+                    for a in reversed(done.call.writes)
+                    if a.space is space and core.owner_of(space, a.vector_core) is owner
+                ]
                 found += [_write(done, access, core.launch) for access in accesses]
                 if done.call.hidden and core is owner and space is Space.VEC:
                     found.append(Write(done.act(core.launch), "", None, None, done.call.hidden, True))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ptoasm.machine.dtypes import Shared
-from ptoasm.machine.targets import CoreKind
+from ptoasm.machine.targets import CoreKind, Target
 from ptoasm.program.expressions import Var
 from ptoasm.program.statements import Stmt
 
@@ -19,7 +19,8 @@ Step = Callable[["Core", Registers], int]
 
 
 class Code(Shared):
-    def __init__(self, kind: CoreKind, synchronised: bool) -> None:
+    def __init__(self, target: Target, kind: CoreKind, synchronised: bool) -> None:
+        self.target = target
         self.kind = kind
         # Whether flags and barriers are run; if not, the core runs in program order.
         self.synchronised = synchronised

@@ -9,9 +9,8 @@ from ptoasm.engine.datapath import Datapath
 from ptoasm.engine.launch import Launch
 from ptoasm.engine.observer import Observer
 from ptoasm.engine.values import Loops, View
-from ptoasm.isa.call import Access
 from ptoasm.machine.dtypes import Array
-from ptoasm.machine.targets import CoreKind, Pipe, Space
+from ptoasm.machine.targets import Pipe, Space
 from ptoasm.program.statements import Stmt
 from ptoasm.source.diagnostics import Diagnostic
 
@@ -29,12 +28,6 @@ class Halt(Exception):
     """The block cannot go on; the reason has been reported."""
 
 
-def core_label(launch: Launch, block: int, core: int) -> str:
-    """How to tell a core from the others; empty if there are none."""
-    half = [f"vector {core - 1}" if core else "cube"] if len(launch.program.core_kinds) > 1 else []
-    return " ".join([f"core {block}"] * (launch.blocks > 1) + half)
-
-
 class Core:
     def __init__(self, block: Block, index: int, code: Code) -> None:
         launch = block.launch
@@ -43,20 +36,26 @@ class Core:
         self.index = index
         self.kind = code.kind
         self.code = code
-        self.subblock = max(0, index - 1)
+        self.subblock = launch.topology.subblock_idx(index)
         self.pc = 0
         self.loops: Loops = None
         self.issued = 0
         self.ended = False
         self.registers: list[Any] = list(code.registers)
-        identity = {"block_idx": block.index, "block_num": launch.blocks, "subblock_idx": self.subblock}
+        # The numbers by which a kernel tells where it runs, by their names in the language.
+        self.identity = {
+            "block_idx": block.index,
+            "block_num": launch.blocks,
+            "subblock_idx": self.subblock,
+            "subblock_num": launch.topology.subblock_num(index),
+        }
         for argument in launch.program.arguments:
             if (register := code.slots.get(argument.var)) is not None:
                 buffer = launch.buffers.get(argument.var)
                 self.registers[register] = (
                     View(buffer, 0, None)
                     if buffer
-                    else launch.scalars.get(argument.var, identity.get(argument.launcher or ""))
+                    else launch.scalars.get(argument.var, self.identity.get(argument.launcher or ""))
                 )
         # The queue of each pipe that is held up; the wait that holds it is first.
         self.backlog: dict[Pipe, deque[Any]] = {}
@@ -73,7 +72,12 @@ class Core:
 
     @property
     def label(self) -> str:
-        return core_label(self.launch, self.block.index, self.index)
+        return self.launch.core_label(self.block.index, self.index)
+
+    @property
+    def peers(self) -> list[Core]:
+        """The other half of the block."""
+        return [self.block.cores[other] for other in self.launch.topology.peers(self.index)]
 
     @property
     def statement(self) -> Stmt:
@@ -87,12 +91,9 @@ class Core:
             message = f"only the first {MOST_PRINTS:,} prints of a core are kept"
             self.launch.fault(self, statement, Diagnostic("limit", message, statement.span, severity="warning"))
 
-    def owner_of(self, access: Access) -> Core:
-        """The core whose memory an access means: the cube reaches into UB, and a vector core into L1."""
-        cores = self.block.cores
-        if access.space is not Space.VEC:
-            return cores[0]
-        return cores[min(1 + access.vector_core, len(cores) - 1)] if self.kind is CoreKind.CUBE else self
+    def owner_of(self, space: Space, vector_core: int = 0) -> Core:
+        """The core whose memory a space means to this one: the cube reaches into UB, and a vector core into L1."""
+        return self.block.cores[self.launch.topology.owner(self.index, space, vector_core)]
 
     def run(self, budget: int) -> int:
         """Takes steps until the core stalls, ends or has used the budget. Returns how many."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ptoasm.isa.call import Access, Call
+from ptoasm.isa.call import Call
 from ptoasm.isa.entry import Fault, Form, Operand, Role
 from ptoasm.machine.dtypes import Array, DType, widen
 from ptoasm.machine.extents import Extent
@@ -66,7 +66,7 @@ class Datapath:
         target = next((access for access in call.writes if access.window is window), None)
         if vector_core is None:
             vector_core = target.vector_core if target else 0
-        data = self.core.owner_of(Access(call.op.operands[0], 0, window, vector_core)).data
+        data = self.core.owner_of(window.tile.type.memory, vector_core).data
         assert data
         return data.memories[window.tile.type.memory]
 

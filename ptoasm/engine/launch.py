@@ -49,8 +49,12 @@ class Launch(Shared):
 
     def __post_init__(self) -> None:
         self.program = self.flow.program
+        self.topology = self.program.topology
         self.reported: set[Any] = set()
         self._races: dict[Any, Diagnostic] = {}
+
+    def core_label(self, block: int, core: int) -> str:
+        return self.topology.label(core, block, self.blocks)
 
     def guesses_behind(self, statements: Iterable[Stmt]) -> int:
         """The made-up origins on which it depends what these statements touch."""

@@ -49,7 +49,7 @@ class Lowered(Shared):
     ) -> None:
         program = flow.program
         kinds = program.core_kinds
-        codes = (Code(kind, flags and kind in program.manual) for kind in dict.fromkeys(kinds))
+        codes = (Code(program.target, kind, flags and kind in program.manual) for kind in dict.fromkeys(kinds))
         by_kind = {code.kind: _Lowering(flow, code, only, noted or {}).lower() for code in codes}
         self.notes_decisions = bool(noted)
         self.codes = [by_kind[kind] for kind in kinds]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from ptoasm.machine.dtypes import F32
-from ptoasm.machine.targets import A5, BLOCK_BYTES, CLOCK_HZ, REPEAT_BYTES, Space
+from ptoasm.machine.targets import BLOCK_BYTES, CLOCK_HZ, REPEAT_BYTES, Space
 from ptoasm.machine.tiles import BOX_ROWS, Layout, Window, ceil_div
 
 if TYPE_CHECKING:
@@ -133,11 +133,11 @@ def _cycles_for(nbytes: int, gib_per_second: float) -> float:
 
 
 def copy(call: Call) -> Cost:
-    """A push lacks `dst` and a pop `src`: that end is the queue's ring, which on a5 lies in the consumer's memory."""
+    """A push lacks `dst` and a pop `src`: that end is the queue's ring, in global memory or in the consumer's."""
     source, target = (call.args[name].space if name in call.args else Space.GM for name in ("src", "dst"))
-    if call.target is A5 and "src" not in call.args:
+    if not call.target.queue_through_global and "src" not in call.args:
         return Cost(0)
-    if call.target is A5 and "dst" not in call.args:
+    if not call.target.queue_through_global and "dst" not in call.args:
         target = Space.VEC if source is Space.ACC else Space.MAT
     nbytes = min(size for name in ("src", "dst") if (size := _nbytes(call, name)) is not None)
     speed = GIB_PER_SECOND.get((source, target))

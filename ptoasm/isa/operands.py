@@ -112,14 +112,14 @@ def Index(name: str) -> Operand:
 
 
 def Tmp(
-    used: Callable[[Call], bool] = lambda call: call.target is A3,
+    used: Callable[[Call], bool] = lambda call: call.target.uses_scratch_operands,
     supply: Callable[[Call], TileType] | None = None,
     **facts: Any,
 ) -> Operand:
     """Scratch, written whole where `used` says so. With `supply`, assembly may leave it to ptoasm."""
 
     def wanted(call: Call) -> TileType | None:
-        return supply(call) if supply and (call.target is A3 or used(call)) else None
+        return supply(call) if supply and (call.target.uses_scratch_operands or used(call)) else None
 
     def window(call: Call, tile: Tile) -> Window | None:
         return tile.whole if used(call) else None

@@ -14,10 +14,9 @@ from ptoasm.isa.rules import either
 from ptoasm.isa.tiles.routes import ROUTES
 from ptoasm.isa.tiles.scalar import LOAD, STORE
 from ptoasm.machine.dtypes import F32
-from ptoasm.machine.targets import A3, A5, CPU, Pipe, Space, Target
+from ptoasm.machine.targets import CHIPS, CPU, Pipe, Space, Target
 from ptoasm.machine.tiles import usual_tile
 
-CHIPS = (A3, A5)
 _IR_OF = {LOAD: "%value = pto.load %pointer[%offset]", STORE: "pto.store %scalar, %pointer[%offset]"}
 _USES = {Role.IN: "read", Role.OUT: "written", Role.INOUT: "read and written", Role.TMP: "scratch"}
 
@@ -117,6 +116,7 @@ def _routes(op: Instruction, chip: Target) -> str:
 
 
 def _by_chip(label: str, texts: dict[Target, str]) -> list[tuple[str, str]]:
-    if texts[A3] == texts[A5]:
-        return [(label, "only on cpu" if texts[A3] == "none" else texts[A3])]
+    first, *others = dict.fromkeys(texts.values())
+    if not others:
+        return [(label, "only on cpu" if first == "none" else first)]
     return [(f"{label} on {chip}", text) for chip, text in texts.items()]

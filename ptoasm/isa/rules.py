@@ -36,7 +36,7 @@ def right_spaces(call: Call) -> Iterator[Fault]:
 
 def right_types(call: Call) -> Iterator[Fault]:
     op, target = call.op, call.target
-    if target is not CPU and target not in op.dtypes:
+    if target.is_chip and target not in op.dtypes:
         where = either([*op.dtypes, CPU])
         yield Fault("dtype", f"{target} has no `{op.name}` for any element type", help=f"it exists on {where}")
         return
@@ -57,7 +57,7 @@ def right_types(call: Call) -> Iterator[Fault]:
         elif not operand.own_type and first and dtype is not call.dtype:
             message = f"`{op.name}` needs one element type, but {ref(first)} is {call.dtype} and {ref(name)} is {dtype}"
             yield Fault("dtype", message, name, "convert one of them with `tcvt`")
-        elif name == first and target is not CPU and dtype not in op.dtypes[target]:
+        elif name == first and target.is_chip and dtype not in op.dtypes[target]:
             message = f"`{op.name}` does not take {dtype} on {target}"
             yield Fault("dtype", message, name, f"it takes {either(op.dtypes[target])}")
         elif name == first and bitwise and not dtype.is_integer:
@@ -70,7 +70,7 @@ def row_major(*names: str) -> Rule:
     def rule(call: Call) -> Iterator[Fault]:
         for operand, tile in call.tiles:
             wanted = operand.name in names if names else operand.role is not Role.TMP
-            if wanted and call.target is not CPU and tile.layout is not Layout.ND:
+            if wanted and call.target.is_chip and tile.layout is not Layout.ND:
                 message = f"`{call.op.name}` needs row-major tiles, but {ref(operand.name)} has layout {tile.layout}"
                 column = tile.type.cols == 1
                 help = (
@@ -112,7 +112,7 @@ def windows_inside(call: Call) -> Iterator[Fault]:
             corner = f" at [{window.row}, {window.col}]" if shifted else ""
             message = f"`{call.op.name}` covers {window.rows} x {window.cols} elements{corner} of {ref(name)}, which is only {kind.rows} x {kind.cols}"
             yield Fault("bounds" if shifted else "shape", message, name)
-        elif call.pipe is not Pipe.S and call.target is not CPU and call.tile(name).address % BLOCK_BYTES:
+        elif call.pipe is not Pipe.S and call.target.is_chip and call.tile(name).address % BLOCK_BYTES:
             address = call.tile(name).address
             message = f"{ref(name)} starts at {kind.memory.buffer} byte {address:#x}, which is not a multiple of {BLOCK_BYTES}"
             yield Fault("misaligned", message, name, f"start it on a multiple of {kind.block_elements} elements")

@@ -9,7 +9,6 @@ import numpy as np
 
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import CLOCK_HZ, Pipe
-from ptoasm.machine.topology import Topology
 from ptoasm.profile.timer import Timer, Track
 from ptoasm.program.kernel import Program
 from ptoasm.source.text import Span
@@ -52,7 +51,7 @@ class BlockSummary:
 
     def __init__(self, program: Program, timer: Timer) -> None:
         self.program, self.timer, self.cycles = program, timer, timer.cycles
-        self.topology = Topology(program.core_kinds)
+        self.topology = program.topology
         self.tracks = {
             track: PipeUse(self.topology.half_name(track.core), pipe, self._share(track), len(track.kinds))
             for tracks in timer.tracks

@@ -8,7 +8,6 @@ from itertools import count
 from math import inf
 from typing import Any
 
-from ptoasm.machine.topology import Topology
 from ptoasm.profile.summary import PIPE_ORDER, microseconds
 from ptoasm.profile.timer import MOST_WAITS_KEPT, Timer, Track, Wait
 from ptoasm.profile.timing import TRACE_ROOM, Timing, size_in_trace
@@ -66,7 +65,7 @@ class Trace:
         threads = {}
         for core, tracks in enumerate(timer.tracks):
             process = index * len(timer.tracks) + core + 1
-            name = f"core {index} {Topology(self.program.core_kinds).half_name(core)}".strip()
+            name = f"core {index} {self.program.topology.half_name(core)}".strip()
             yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": name}}
             for position, pipe in enumerate(PIPE_ORDER):
                 if (track := tracks[pipe]).kinds or track in stalled:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ptoasm.machine.targets import BLOCK_BYTES, CPU, Space, Target, planned_alignment
+from ptoasm.machine.targets import BLOCK_BYTES, Space, Target, planned_alignment
 from ptoasm.machine.tiles import Layout, TileType, align_up
 from ptoasm.program.kernel import Program
 from ptoasm.source.diagnostics import Diagnostic, size_text
@@ -43,7 +43,7 @@ def _type_faults(name: str, kind: TileType, program: Program, span: Span) -> Ite
         )
     if not (0 <= (kind.valid_rows or 0) <= kind.rows and 0 <= (kind.valid_cols or 0) <= kind.cols):
         yield valid_fault(name, kind, kind.valid_rows or 0, kind.valid_cols or 0, span)
-    if kind.space is Space.ACC and kind.dtype.size != 4 and target is not CPU:
+    if kind.space is Space.ACC and kind.dtype.size != 4 and target.is_chip:
         yield Diagnostic("dtype", f"an `acc` tile holds f32 or i32, but `{name}` is {kind.dtype}", span)
 
 
@@ -70,7 +70,7 @@ def valid_fault(name: str, kind: TileType, rows: int, cols: int, span: Span) -> 
 def address_faults(name: str, kind: TileType, address: int, target: Target, span: Span) -> Iterator[Diagnostic]:
     space, end = kind.memory, address + kind.nbytes
     capacity = target.capacity.get(space, 0)
-    alignment = BLOCK_BYTES if target is CPU else planned_alignment(space)
+    alignment = planned_alignment(space) if target.is_chip else BLOCK_BYTES
     if kind.nbytes <= capacity and not 0 <= address <= capacity - kind.nbytes:
         where = f"ends {size_text(end - capacity)} past the end" if address >= 0 else "starts before the start"
         note = f"{space.buffer} holds {size_text(capacity)} on {target}; the tile takes {size_text(kind.nbytes)}"

@@ -11,6 +11,7 @@ from typing import Literal
 from ptoasm.isa.effects.queues import POP, PUSH
 from ptoasm.machine.dtypes import DType, Shared
 from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind, Target
+from ptoasm.machine.topology import VECTOR_CORES_PER_CUBE, Topology
 from ptoasm.program.expressions import Var
 from ptoasm.program.statements import Scope, Stmt
 from ptoasm.program.traversal import effects, walk
@@ -81,6 +82,10 @@ class Program(Shared):
         if CoreKind.VECTOR not in kinds:
             return (CoreKind.CUBE,)
         queued = effects(statements, PUSH, POP)
-        # On a5 a queue that is not split is served by one vector core.
-        alone = self.target.name == "a5" and queued and not any(effect.attrs["split"] for effect in queued)
-        return CoreKind.CUBE, *[CoreKind.VECTOR] * (1 if alone else 2)
+        unsplit = queued and not any(effect.attrs["split"] for effect in queued)
+        vectors = 1 if unsplit and self.target.unsplit_queue_has_one_vector_core else VECTOR_CORES_PER_CUBE
+        return CoreKind.CUBE, *[CoreKind.VECTOR] * vectors
+
+    @cached_property
+    def topology(self) -> Topology:
+        return Topology(self.core_kinds)

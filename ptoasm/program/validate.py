@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from ptoasm.isa.call import nominal, type_faults
 from ptoasm.isa.effects.entry import Use
 from ptoasm.isa.entry import Fault
-from ptoasm.machine.targets import CORE_PIPES, CPU, CoreKind
+from ptoasm.machine.targets import CORE_PIPES, CoreKind
 from ptoasm.program import addresses
 from ptoasm.program.expressions import Const, name_of, tile_type
 from ptoasm.program.kernel import Program
@@ -62,7 +62,7 @@ def _instruction(statement: Instr, program: Program, core: CoreKind) -> Iterator
     if (
         not faults
         and core is not CoreKind.UNIFIED
-        and program.target is not CPU
+        and program.target.is_chip
         and (pipe := nominal(*signature).pipe) not in CORE_PIPES[core]
     ):
         other = CoreKind.CUBE if core is CoreKind.VECTOR else CoreKind.VECTOR

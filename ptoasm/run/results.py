@@ -111,7 +111,7 @@ def tile_states(cores: Iterable[Core]) -> dict[str, TileState]:
             ref, name = core.registers[register], var.name.removeprefix("%")
             if type(ref) is not TileRef:
                 continue
-            owner = core.block.cores[int(ref.shape.space is Space.VEC and len(core.block.cores) > 1)]
+            owner = core.owner_of(ref.shape.space)
             if var in written or (name not in states and owner is core and ref.shape.address >= 0):
                 states[name] = _state(core, owner, var, ref.shape)
     return states

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from rich.console import Console
 
 from ptoasm.api.profile import Profile
-from ptoasm.machine.targets import A3, CLOCK_HZ, Pipe
+from ptoasm.machine.targets import CLOCK_HZ, Pipe
 from ptoasm.profile.summary import LineCost, microseconds
 from ptoasm.source.diagnostics import plural, size_text
 from ptoasm.source.rendering import Line, cells
@@ -125,7 +125,7 @@ def _totals(profile: Profile, width: int) -> Iterator[Line]:
 def caveats(profile: Profile) -> list[str]:
     """What makes this estimate less sure than others."""
     program, found = profile.program, []
-    if program.target is not A3:
+    if not program.target.has_sourced_costs:
         found.append(f"{program.target} has no sourced costs here, so those of a3 stand in")
     if profile.unsourced:
         names = ", ".join(f"`{name}`" for name in profile.unsourced)

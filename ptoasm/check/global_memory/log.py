@@ -10,7 +10,7 @@ from ptoasm.check.clocks import EPOCH, Clock, Stamp, Touch
 from ptoasm.check.global_memory.byte_classes import Footprint, atoms_of, first_shared_run
 from ptoasm.check.reports import races
 from ptoasm.check.reports.races import Side
-from ptoasm.engine.core import Block, core_label
+from ptoasm.engine.core import Block
 from ptoasm.engine.launch import Launch
 from ptoasm.isa.call import Transfer
 from ptoasm.isa.tiles.scalar import STORE
@@ -121,7 +121,7 @@ class GlobalLog:
             record.transfer.slot,
             record.transfer.writes,
             record.block,
-            core_label(self.launch, record.block, touch.core),
+            self.launch.core_label(record.block, touch.core),
         )
 
     def _unordered(self, buffer: Buffer, first: Record, second: Record, by_line: bool) -> None:

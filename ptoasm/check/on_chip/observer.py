@@ -146,10 +146,21 @@ class Watcher(Observer):
 
     def _route(self, core: Core, call: Call) -> Route:
         def placed(access: Access) -> tuple[Shadow, Access, Region, int]:
-            return self.shadow(core.owner_of(access).index, access.space), access, access.region, access.slot
+            return (
+                self.shadow(core.owner_of(access.space, access.vector_core).index, access.space),
+                access,
+                access.region,
+                access.slot,
+            )
 
         def owner(access: Access) -> str | None:
-            return SCRATCH if access.operand.role is Role.TMP else None if core.owner_of(access) is core else NOBODY
+            return (
+                SCRATCH
+                if access.operand.role is Role.TMP
+                else None
+                if core.owner_of(access.space, access.vector_core) is core
+                else NOBODY
+            )
 
         lane = self.lanes[core.index][call.pipe if core.code.synchronised else Pipe.S]
         route = self.routes[core.index][call] = Route(

@@ -11,15 +11,13 @@ from ptoasm.engine.launch import Launch
 from ptoasm.engine.values import loop_text
 from ptoasm.isa.call import HIDDEN
 from ptoasm.isa.entry import Role
-from ptoasm.machine.targets import REPEAT_BYTES, Pipe
+from ptoasm.machine.pipe_order import LONG_CHAIN_BYTES, keeps_write_order
+from ptoasm.machine.targets import Pipe
 from ptoasm.program.expressions import Var
 from ptoasm.program.statements import Stmt
 from ptoasm.program.validate import point_at
 from ptoasm.source.diagnostics import Diagnostic, Label, Moment, Severity
 from ptoasm.source.text import Span
-
-# A vector instruction that takes more repeats than this has its first results out before the next one starts.
-LONG_CHAIN_BYTES = 15 * REPEAT_BYTES
 
 
 class Side(NamedTuple):
@@ -72,7 +70,7 @@ def severity(earlier: Side, later: Side, *, in_global: bool) -> Severity | None:
     both_write = earlier.writes and later.writes
     if first.pipe is Pipe.V:
         return None if _long_chain(first, second) else "warning" if later.writes else "error"
-    if both_write and first.pipe is Pipe.MTE2:
+    if both_write and keeps_write_order(first.pipe):
         return None
     return "error" if both_write and in_global else "warning"
 

@@ -14,7 +14,7 @@ from ptoasm.engine.code import Code, Registers, Step
 from ptoasm.engine.core import STALLED, Core, Halt
 from ptoasm.engine.steps.effects import Operands, lowers
 from ptoasm.engine.steps.instructions import Site, issue
-from ptoasm.engine.steps.sync import between, peers
+from ptoasm.engine.steps.sync import between
 from ptoasm.engine.steps.tiles import fitted, note_address
 from ptoasm.engine.values import Loops, TileRef, View
 from ptoasm.isa.call import Call
@@ -31,7 +31,7 @@ from ptoasm.isa.effects.queues import (
     slots_address,
 )
 from ptoasm.machine.extents import extent
-from ptoasm.machine.targets import A3, A5, CoreKind, Pipe, Target
+from ptoasm.machine.targets import CoreKind, Pipe
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.statements import Effect, Instr
 from ptoasm.source.diagnostics import Diagnostic, Label, plural, size_text
@@ -91,21 +91,21 @@ def _pipe(code: Code, pipe: Pipe) -> Pipe:
 
 
 def _signal(core: Core, effect: Effect, what: str, pipe: Pipe) -> None:
-    for other in peers(core):
+    for other in core.peers:
         pipes.submit(
             core, pipe, pipes.post, pipe, between(core, other, f"{what} of queue {effect.attrs['queue']}"), effect
         )
 
 
-def _add_wait(code: Code, effect: Effect, what: str, pipe_off_a3: Pipe) -> None:
-    then = code.following
+def _add_wait(code: Code, effect: Effect, what: str, user: Pipe) -> None:
+    """Adds the wait for a slot. It holds up the pipe that uses the slot, or S where the ring is in global memory."""
+    pipe, then = Pipe.S if code.target.queue_through_global else _pipe(code, user), code.following
 
     def step(core: Core, r: Registers) -> int:
         ring = _ring(core, effect)
         if what == "a free slot" and ring.pushed < ring.slots:
             return then
-        channels = tuple(between(other, core, f"{what} of queue {effect.attrs['queue']}") for other in peers(core))
-        pipe = Pipe.S if core.launch.program.target is A3 else _pipe(code, pipe_off_a3)
+        channels = tuple(between(other, core, f"{what} of queue {effect.attrs['queue']}") for other in core.peers)
         return then if pipes.wait(core, pipe, channels, effect, patient=True) else STALLED
 
     code.add(step, effect)
@@ -125,7 +125,7 @@ class _PushSite(Site):
     def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
         parcel, axis = super().perform(core, call, values, loops, issued), _axis(self)
         assert type(self.origin) is Effect
-        for other in peers(core) if core.data else ():
+        for other in core.peers if core.data else ():
             part = parcel and parcel._replace(relu=_ring(core, self.origin).effect.attrs["relu"])
             halved = part and axis is not None and core.kind is CoreKind.CUBE
             _inbox(core, other, self).append(parcels.half(part, axis or 0, other.subblock) if halved else part)
@@ -133,7 +133,7 @@ class _PushSite(Site):
 
 class _PopSite(Site):
     def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
-        inboxes = [_inbox(other, core, self) for other in peers(core)]
+        inboxes = [_inbox(other, core, self) for other in core.peers]
         arrived = [parcel for inbox in inboxes if inbox and (parcel := inbox.popleft())]
         super().perform(
             core, call, (parcels.together(arrived, _axis(self)) if arrived else None, values[1]), loops, issued
@@ -155,7 +155,7 @@ def _push(code: Code, effect: Effect, operands: Operands) -> None:
     if is_tile:
         _add_wait(code, effect, "a free slot", pipe)
     then = code.following
-    sites: dict[tuple[str | None, Target], Site] = {}
+    sites: dict[str | None, Site] = {}
 
     def step(core: Core, r: Registers) -> int:
         ring = _ring(core, effect)
@@ -163,13 +163,12 @@ def _push(code: Code, effect: Effect, operands: Operands) -> None:
         if is_tile:
             scale = ring.scale
             extra = None if scale is None else "fp" if type(scale) is TileRef else "pre_quant"
-            key = (extra, core.launch.program.target)
-            if key not in sites:
+            if extra not in sites:
                 sources = {"src": pushed, **({extra: getattr(scale, "var", pushed)} if extra else {})}
-                sites[key] = _PushSite(Instr(effect.span, parcels.PUSH, sources), key[1], effect)
+                sites[extra] = _PushSite(Instr(effect.span, parcels.PUSH, sources), code.target, effect)
             values = (r[operands["tile"]], scale, scale)
-            if not sites[key].unbound(core, values):
-                issue(core, sites[key], sites[key].plan(values), values)
+            if not sites[extra].unbound(core, values):
+                issue(core, sites[extra], sites[extra].plan(values), values)
             ring.pushed += 1
         _signal(core, effect, "a filled slot", _pipe(code, pipe))
         return then
@@ -216,18 +215,19 @@ def _claim(code: Code, effect: Effect, operands: Operands) -> None:
 
 @lowers(POP)
 def _pop(code: Code, effect: Effect, operands: Operands) -> None:
-    _add_wait(code, effect, "a filled slot", Pipe.S if effect.var else consuming_pipe(code.kind, A5))
+    _add_wait(code, effect, "a filled slot", Pipe.S if effect.var else consuming_pipe(code.kind, code.target))
     then = code.following
     if effect.var:
         code.add(_slot_view_step(effect, code.slot(effect.var), then), effect)
         return
-    sites: dict[Target, Site] = {}
+    target, operand = code.target, effect.operands["tile"]
+    site = _PopSite(Instr(effect.span, parcels.POP, {"parcel": operand, "dst": operand}), target, effect)
 
     def step(core: Core, r: Registers) -> int:
-        ring, ref, target = _ring(core, effect), r[operands["tile"]], core.launch.program.target
+        ring, ref = _ring(core, effect), r[operands["tile"]]
         kind = ref.shape.type
         _too_large(core, effect, ring, kind)
-        slot = ring.popped % (ring.effect.attrs["local_slots"] if target is A3 else ring.slots)
+        slot = ring.popped % (ring.effect.attrs["local_slots"] if target.queue_through_global else ring.slots)
         given = [r[operands[side]] for side in ("rows", "cols") if side in operands]
         sizes = given or (kind.valid_rows or kind.rows, kind.valid_cols or kind.cols)
         ref.shape = ref.shape.moved(ring.base + slot * ring.slot_size).resized(
@@ -235,19 +235,11 @@ def _pop(code: Code, effect: Effect, operands: Operands) -> None:
         )
         ref.written = {}
         note_address(core, effect, ref.var, ref.shape, check=True)
-        site = sites.get(target) or sites.setdefault(
-            target,
-            _PopSite(
-                Instr(effect.span, parcels.POP, dict.fromkeys(("parcel", "dst"), effect.operands["tile"])),
-                target,
-                effect,
-            ),
-        )
         call = site.plan((None, ref))
         issue(core, site, call, (None, ref))
         ring.popped += 1
         ring.last_pop = effect
-        if target is A3:
+        if target.queue_through_global:
             ring.freed += 1
             _signal(core, effect, "a free slot", _pipe(code, consuming_pipe(code.kind, target)))
             return then
@@ -265,14 +257,14 @@ def _free(code: Code, effect: Effect, operands: Operands) -> None:
     then = code.following
 
     def step(core: Core, r: Registers) -> int:
-        ring, target = _ring(core, effect), core.launch.program.target
+        ring, target = _ring(core, effect), code.target
         pipe = _pipe(code, consuming_pipe(code.kind, target))
         if ring.held:
             pipes.submit(core, pipe, _release, ring.held.popleft(), effect, core.issued)
         if ring.freed < ring.popped:
             ring.freed += 1
             _signal(core, effect, "a free slot", pipe)
-        elif target is not A3 and core.launch.is_news("free", effect):
+        elif not target.queue_through_global and core.launch.is_news("free", effect):
             _warn(core, effect, "no slot is held here, so this frees one too many", "free once for each pop")
         return then
 
@@ -304,7 +296,7 @@ def leftover_slots(core: Core) -> None:
 
 def _leftover_pushes(producer: Core) -> None:
     for queue, ring in producer.rings.items():
-        ends = [other.rings[queue] for other in peers(producer) if queue in other.rings]
+        ends = [other.rings[queue] for other in producer.peers if queue in other.rings]
         if ring.last_push and ends and (left := ring.pushed - max(end.popped for end in ends)) > 0:
             message = f"this queue still has {plural(left, 'slot')} filled when the kernel ends"
             pops = [Label(end.last_pop.span, "it is popped here") for end in ends[:1] if end.last_pop]

@@ -128,19 +128,17 @@ def copy(source: int, out: int, then: int) -> Step:
     return step
 
 
-_IDENTITIES: dict[str, Callable[[Any], int]] = {
-    "block_idx": lambda core: core.block.index,
-    "block_num": lambda core: core.launch.blocks,
-    "subblock_idx": lambda core: core.subblock,
-    "subblock_num": lambda core: max(1, len(core.block.cores) - 1) if core.index else 1,
-}
+def _identity(job: Job[Identity]) -> Step:
+    word = job.node.word
+    return computed(lambda core: core.identity[word])(job)
+
 
 MAKERS: dict[type[Computed], Maker] = {
     Apply: arithmetic,
     Choose: _select,
     Element: _element,
     MakeArray: computed(lambda core, *items: list(items)),
-    Identity: lambda job: computed(_IDENTITIES[job.node.word])(job),
+    Identity: _identity,
 }
 
 

@@ -13,7 +13,7 @@ from ptoasm.engine.values import loop_text
 from ptoasm.isa.effects.entry import bad_id
 from ptoasm.isa.effects.flags import BARRIER, CACHE_INVALID, FENCE, GET_BUF, RLS_BUF, SET_FLAG, WAIT_FLAG
 from ptoasm.isa.effects.signals import SET_SIGNAL, SYNCALL, WAIT_SIGNAL
-from ptoasm.machine.targets import A5, BUFFER_IDS, EVENT_IDS, SIGNAL_IDS, CoreKind, Pipe
+from ptoasm.machine.targets import BUFFER_IDS, EVENT_IDS, SIGNAL_IDS, CoreKind, Pipe
 from ptoasm.program.statements import Effect, Stmt
 from ptoasm.program.validate import describe_effect
 from ptoasm.source.diagnostics import Diagnostic, Label
@@ -157,7 +157,7 @@ def _buffer_id(code: Code, effect: Effect, operands: Operands) -> None:
     pipe, gets, number, then = effect.attrs["pipe"], effect.op is GET_BUF, operands["id"], code.following
 
     def step(core: Core, r: Registers) -> int:
-        _bad_id(core, effect, "buffer id", r[number], BUFFER_IDS)
+        _bad_id(core, effect, "buffer id", r[number], code.target.buffer_ids or BUFFER_IDS)
         holders, releases = core.buffer_ids.setdefault(r[number], ({}, {}))
         if gets and not effect.attrs["mode"] and not pipes.wait(core, pipe, tuple(releases.values()), effect):
             return STALLED
@@ -196,28 +196,22 @@ def between(poster: Core, waiter: Core, name: str) -> Channel:
     return channels[key]
 
 
-def peers(core: Core) -> list[Core]:
-    """The other half of the block. A lone core is its own, so that a kernel not yet split into halves can run."""
-    cores = core.block.cores
-    return cores[:1] if core.index or len(cores) == 1 else cores[1:]
-
-
 @lowers(SET_SIGNAL, WAIT_SIGNAL)
 def _signal(code: Code, effect: Effect, operands: Operands) -> None:
     sets, number, then = effect.op is SET_SIGNAL, operands["id"], code.following
-    own_pipe = effect.attrs["pipe"] if code.synchronised else Pipe.S
+    target, own_pipe = code.target, effect.attrs["pipe"] if code.synchronised else Pipe.S
+    waiting_pipe = own_pipe if target.signal_waits_on_pipe else Pipe.S
 
     def step(core: Core, r: Registers) -> int:
-        signal, others = r[number], peers(core)
-        on_a5 = core.launch.program.target is A5
-        one_each = core.kind is not CoreKind.VECTOR and on_a5 and effect.attrs["intra"]
-        _bad_id(core, effect, "signal id", signal, SIGNAL_IDS * (2 if on_a5 else 1))
-        if one_each or (on_a5 and signal >= SIGNAL_IDS):
-            others = others[signal // SIGNAL_IDS :][:1] if core.kind is not CoreKind.VECTOR else others
+        signal, others = r[number], core.peers
+        _bad_id(core, effect, "signal id", signal, target.signal_ids)
+        if target.signals_one_vector_core:
+            if core.kind is not CoreKind.VECTOR and (effect.attrs["intra"] or signal >= SIGNAL_IDS):
+                others = others[signal // SIGNAL_IDS :][:1]
             signal %= SIGNAL_IDS
         if not sets:
             channels = tuple(between(other, core, f"signal {signal}") for other in others)
-            return then if pipes.wait(core, own_pipe if on_a5 else Pipe.S, channels, effect, patient=True) else STALLED
+            return then if pipes.wait(core, waiting_pipe, channels, effect, patient=True) else STALLED
         for other in others:
             pipes.submit(core, own_pipe, pipes.post, own_pipe, between(core, other, f"signal {signal}"), effect)
         return then

@@ -7,7 +7,9 @@ from functools import partial
 
 from ptoasm.isa.effects.entry import EffectEntry, Kind, Part, Reach, Spelling, Use, Written, bad_id
 from ptoasm.isa.entry import Fault
-from ptoasm.machine.targets import A5, CORE_PIPES, CPU, EVENT_IDS, Pipe
+from ptoasm.isa.rules import either
+from ptoasm.machine.pipe_order import keeps_order
+from ptoasm.machine.targets import CHIPS, CORE_PIPES, EVENT_IDS, Pipe
 
 _PIPE = Part("pipe", Kind.PIPE)
 _FLAG = (
@@ -32,14 +34,15 @@ def _flag_rules(use: Use) -> Iterator[Fault]:
 
 
 def _barrier_rules(use: Use) -> Iterator[Fault]:
-    if use.known["pipe"] is Pipe.V and use.target is A5:
-        message = "a5 orders vector instructions itself, and its backend may refuse a barrier on V"
+    if use.known["pipe"] is Pipe.V and use.target.is_chip and keeps_order(use.target, Pipe.V):
+        message = f"{use.target} orders vector instructions itself, and its backend may refuse a barrier on V"
         yield Fault("flag", message, help="delete the barrier", severity="warning")
 
 
 def _buffer_rules(use: Use) -> Iterator[Fault]:
-    if use.target not in (A5, CPU):
-        yield Fault("flag", "buffer ids exist only on a5", help="use `set_flag` and `wait_flag`")
+    if not use.target.buffer_ids:
+        chips = either(chip for chip in CHIPS if chip.buffer_ids)
+        yield Fault("flag", f"buffer ids exist only on {chips}", help="use `set_flag` and `wait_flag`")
 
 
 def _flag_in_ir(name: str, event: str) -> tuple[Spelling, ...]:

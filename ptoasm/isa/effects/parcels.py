@@ -13,7 +13,7 @@ from ptoasm.isa.entry import Fault, Form, Instruction
 from ptoasm.isa.operands import In, Out, Scalar, own
 from ptoasm.isa.tiles.fixpipe import QUANTISATION, leave
 from ptoasm.machine.dtypes import Array, DType
-from ptoasm.machine.targets import A3, TILE_SPACES, Pipe, Space
+from ptoasm.machine.targets import TILE_SPACES, Pipe, Space
 
 
 class Parcel(NamedTuple):
@@ -55,20 +55,22 @@ def _unpack(parcel: Parcel | None, *, call: Call, report: Callable[[Fault], None
     values = leave(parcel.values, parcel.dtype, tile.dtype, parcel.scale, parcel.relu)
     axis, which = parcel.half or (None, 0)
     width = tile.cols * (2 if axis == 1 else 1)
-    if call.target is A3 and values.shape[1] != width and min(tile.rows, len(values)) > 1:
-        message = f"a3 packs a queue's rows with no gaps, so rows pushed {values.shape[1]} wide and popped {width} wide are skewed on the chip"
+    if call.target.queue_through_global and values.shape[1] != width and min(tile.rows, len(values)) > 1:
+        message = f"{call.target} packs a queue's rows with no gaps, so rows pushed {values.shape[1]} wide and popped {width} wide are skewed on the chip"
         help = "push and pop with valid regions that agree"
         report(Fault("shape", message, "dst", help, "warning"))
     if axis is not None:
-        # On a3 the vector core finds its half by its own valid size. On a5 the cube halves what is valid for it.
-        size = filled.shape[axis] if call.target is A3 else values.shape[axis] // 2
+        # In a global ring the vector core finds its half by its own valid size; otherwise the cube halves its own.
+        size = filled.shape[axis] if call.target.queue_through_global else values.shape[axis] // 2
         values = np.split(values, (size, 2 * size), axis)[which]
     filled[: values.shape[0], : values.shape[1]] = values[: tile.rows, : tile.cols]
     return filled
 
 
 def _pop_pipe(call: Call) -> Pipe:
-    return Pipe.MTE2 if call.target is A3 else Pipe.V if call.tile("dst").space is Space.VEC else Pipe.MTE1
+    return (
+        Pipe.MTE2 if call.target.queue_through_global else Pipe.V if call.tile("dst").space is Space.VEC else Pipe.MTE1
+    )
 
 
 PUSH = Instruction(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from ptoasm.isa.effects.entry import EffectEntry, Kind, Part, Reach, Spelling, Written
-from ptoasm.machine.targets import A3, CoreKind, Pipe, Space, Target
+from ptoasm.machine.targets import CoreKind, Pipe, Space, Target
 from ptoasm.machine.tiles import TileType
 
 # The operands that hold the address of each direction's slots, in the order of their bits in `directions`.
@@ -31,8 +31,8 @@ def producing_pipe(core: CoreKind, pushed: object) -> Pipe:
 
 
 def consuming_pipe(core: CoreKind, target: Target) -> Pipe:
-    """The pipe that is last to use a slot: on a3 the one that copies it out, elsewhere the one that works on it."""
-    return Pipe.MTE2 if target is A3 else Pipe.MTE1 if core is CoreKind.CUBE else Pipe.V
+    """The pipe that is last to use a slot: the one that copies it out of a global ring, or else the one that works on it."""
+    return Pipe.MTE2 if target.queue_through_global else Pipe.MTE1 if core is CoreKind.CUBE else Pipe.V
 
 
 def _in_ir(names: str) -> tuple[Spelling, ...]:

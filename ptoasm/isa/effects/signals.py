@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ptoasm.isa.effects.entry import EffectEntry, Handover, Kind, Part, Reach, Settings, Spelling, Written
 from ptoasm.isa.entry import Fault
-from ptoasm.machine.targets import A5, CoreKind, Pipe, Target
+from ptoasm.machine.targets import CoreKind, Pipe, Target
 
 # The `ffts_mode` of a signal between a cube and its vector cores.
 HALVES_MODE = 2
@@ -30,8 +30,8 @@ def _signal_refusal(attrs: Settings) -> Fault | None:
 
 
 def _signal_for_ptoas(attrs: Settings, target: Target) -> Fault | None:
-    pipe, on_a5, is_intra = attrs["pipe"], target is A5, attrs["intra"]
-    if (on_a5 or is_intra) and (pipe is Pipe.M or (pipe is Pipe.S and not (on_a5 and is_intra))):
+    pipe, by_pipe, is_intra = attrs["pipe"], target.signal_waits_on_pipe, attrs["intra"]
+    if (by_pipe or is_intra) and (pipe is Pipe.M or (pipe is Pipe.S and not (by_pipe and is_intra))):
         help = "use the pipe that moves the data: MTE1, MTE2, MTE3, FIX or V"
         return Fault("unsupported", f"the official compiler has no such signal on pipe {pipe.name}", help=help)
     return None
