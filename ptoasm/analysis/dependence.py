@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from ptoasm.isa.effects.queues import CLAIM, POP
@@ -21,7 +21,7 @@ from ptoasm.program.expressions import (
 )
 from ptoasm.program.kernel import Argument, Program
 from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Stmt, While
-from ptoasm.program.traversal import is_effect, risky_operands, subexpressions, variables, walk
+from ptoasm.program.traversal import is_effect, risky_operands, subexpressions, walk
 
 # Origins are bits of a mask. Each scalar argument and each buffer that scalars are loaded from has one more.
 BLOCK = 1
@@ -244,30 +244,3 @@ def sizes_in(expressions: Iterable[Expr]) -> Iterator[Expr]:
                 yield from node.sizes
             case Choose():
                 yield node.condition
-
-
-def needed_by(flow: Flow, kept: set[Stmt], noted: Mapping[Stmt, Sequence[Expr]]) -> set[Stmt]:
-    """`kept`, with the statements that it needs: what makes its inputs, and the loops and branches around it.
-
-    `noted` expressions must be computable where their statements stand, though those need not run.
-    """
-    makers: dict[Var, list[Stmt]] = defaultdict(list)
-    parents: dict[Stmt, Stmt] = {}
-    for statement in flow.statements:
-        if statement.var:
-            makers[statement.var].append(statement)
-        if type(statement) is Effect and statement.changed is not None:
-            for root in flow.roots(statement.changed):
-                makers[root].append(statement)
-        for body in statement.bodies():
-            parents.update(dict.fromkeys(body, statement))
-    needed = set(kept)
-    pending = [*noted.items(), *((statement, statement.inputs()) for statement in kept)]
-    while pending:
-        statement, inputs = pending.pop()
-        more = [parents[statement]] if statement in parents else []
-        for var in variables(inputs):
-            more += makers.pop(var, ())
-        pending += [(other, other.inputs()) for other in more if other not in needed]
-        needed.update(more)
-    return needed

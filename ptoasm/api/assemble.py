@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.api.kernel import Kernel, Options, check_source
-from ptoasm.machine.targets import CPU
-from ptoasm.passes.for_ptoas import adapt, refused_types
-from ptoasm.passes.insert_flags.insertion import insert_flags
-from ptoasm.passes.split_cores import divide, needs_dividing
-from ptoasm.passes.tile_arguments import store_after_last_write
+from ptoasm.machine.targets import CHIPS, DEFAULT_CHIP
+from ptoasm.passes import pipeline
+from ptoasm.passes.for_ptoas import refused_types
 from ptoasm.program.kernel import Program
 from ptoasm.run.results import in_order
 from ptoasm.source import limits
@@ -31,39 +29,18 @@ class Assembled(NamedTuple):
     diagnostics: list[Diagnostic]
 
 
-class _ForCompiler(Reading):
-    """Gives programs as the official compiler takes them, in time for their new tiles to be placed."""
-
-    def program(self, *args: Any, **named: Any) -> Program:
-        program = super().program(*args, **named)
-        if program.target is not CPU:
-            store_after_last_write(program)
-            adapt(program)
-        return program
-
-
-def _note(message: str, help: str | None = None, code: str = "space") -> Diagnostic:
-    return Diagnostic(code, message, severity="note", help=help)
-
-
 def _for_a_chip(reading: Reading, options: Options, findings: Findings) -> Kernel:
-    kernel = Kernel(reading, options)
-    if kernel.program.target is not CPU:
+    """The kernel in the forms that `ptoas` takes, for its own target if that is a chip and else for the default one."""
+    kernel = Kernel(reading, options, pipeline.for_compiler)
+    if kernel.program.target.is_chip:
         return kernel
-    findings.add(_note("`cpu` is no chip, so the kernel is assembled for a3", "choose the other with `--arch a5`"))
+    message = f"`{kernel.program.target}` is no chip, so the kernel is assembled for {DEFAULT_CHIP}"
+    others = " or ".join(f"`--arch {chip}`" for chip in CHIPS if chip is not DEFAULT_CHIP)
+    findings.add(Diagnostic("space", message, severity="note", help=f"choose the other with {others}"))
     try:
-        return Kernel(reading, replace(options, arch="a3"))
+        return Kernel(reading, replace(options, arch=DEFAULT_CHIP.name), pipeline.for_compiler)
     except PtoError as failure:
         raise PtoError(*findings, *failure.diagnostics) from None
-
-
-def _synchronised(kernel: Kernel, findings: Findings) -> Program:
-    flow = kernel.flow
-    if needs_dividing(flow):
-        message = f"`{kernel.name}` needs the cube and a vector core, which now take turns under new flags and signals"
-        findings.add(_note(message, "to have them work at the same time, start from `--emit asm`", "flag"))
-        flow = Flow(divide(flow))
-    return insert_flags(flow)
 
 
 def _print(programs: list[Program], language: Language) -> list[Line]:
@@ -110,12 +87,13 @@ def assemble(
     progress: Callable[[float], None] | None = None,
 ) -> Assembled:
     """Every kernel of the file, or the one that `options` names. Any error raises `PtoError`."""
-    reading, findings, programs = _ForCompiler(source), Findings(), []
+    reading, findings, programs = Reading(source), Findings(), []
     for entry in [options.entry] if options.entry else reading.entries():
         kernel = _for_a_chip(reading, replace(options, entry=entry), findings)
         findings.extend(kernel.check(max_steps=max_steps, progress=progress).diagnostics)
         if not findings.has_errors:
-            programs.append(_synchronised(kernel, findings))
+            programs.append(pipeline.for_chip(kernel.program))
+            findings.extend(programs[-1].diagnostics[len(kernel.program.diagnostics) :])
     if findings.has_errors:
         raise PtoError(*in_order(findings))
     if len({program.target for program in programs}) > 1:

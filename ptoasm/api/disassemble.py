@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ptoasm.api.kernel import Options
-from ptoasm.passes.tile_arguments import store_after_last_write
+from ptoasm.passes.pipeline import for_listing
 from ptoasm.run.results import in_order
 from ptoasm.source.diagnostics import Diagnostic, Findings, PtoError
 from ptoasm.source.text import Source
@@ -31,11 +31,9 @@ def disassemble(source: Source, options: Options) -> Disassembly:
     reading = Reading(source)
     entries = [options.entry] if options.entry else reading.entries()
     read = (reading.program(entry, options.target, options.defines, options.sync) for entry in entries)
-    programs = {program.name: program for program in read}
+    programs = {program.name: for_listing(program) for program in read}
     diagnostics = in_order(Findings(found for program in programs.values() for found in program.diagnostics))
     if any(found.is_error for found in diagnostics):
         raise PtoError(*diagnostics)
-    for program in programs.values():
-        store_after_last_write(program)
     includes = [path for program in programs.values() for path in program.includes]
     return Disassembly("\n".join(map(print_assembly, programs.values())), list(programs), diagnostics, includes)

@@ -15,10 +15,11 @@ from ptoasm.check.checker import Setup
 from ptoasm.check.walk import Plans
 from ptoasm.machine.memory import ARENA_BYTES
 from ptoasm.machine.targets import TARGETS
-from ptoasm.passes import placement
-from ptoasm.program.expressions import tile_type
+from ptoasm.passes import pipeline
+from ptoasm.program.expressions import Var, tile_type
 from ptoasm.program.kernel import Argument, Program
 from ptoasm.program.statements import Alloc
+from ptoasm.program.traversal import walk
 from ptoasm.program.validate import validate
 from ptoasm.run.inputs import Inputs, bind
 from ptoasm.run.results import Report, Result, in_order, memory_map
@@ -68,31 +69,36 @@ class Options:
         return TARGETS[self.arch.lower()] if self.arch else None
 
 
+def _tried_addresses(program: Program) -> dict[tuple[Var, int], TileType]:
+    """The addresses that a program computes for its tiles when it is walked with stand-ins."""
+    walks = checker.check(Setup(Plans(Flow(program)))).walks
+    return {key: kind for tried in walks for key, kind in tried.launch.addresses.items()}
+
+
 class Kernel:
     """A kernel that has been read, validated and placed.
 
     `diagnostics` holds what the text alone shows. Text that makes no kernel raises `PtoError`.
     """
 
-    def __init__(self, reading: Reading, options: Options) -> None:
+    def __init__(self, reading: Reading, options: Options, prepare: Callable[[Program], Program] | None = None) -> None:
+        """`prepare` is a pass to run before the tiles are placed."""
         self.options = options
-        self.program: Program = reading.program(
-            options.entry, options.target, options.defines, options.sync, options.cores
-        )
-        program = self.program
-        program.cores = options.cores or program.cores
-        program.l0_slot = options.l0_slot or program.l0_slot
+        program = reading.program(options.entry, options.target, options.defines, options.sync, options.cores)
+        program = replace(program, cores=options.cores or program.cores, l0_slot=options.l0_slot or program.l0_slot)
         if (program.cores or 1) > limits.CORES:
             raise error("limit", f"{program.cores:,} cores are more than the limit of {limits.CORES:,}")
-        self.flow = Flow(program)
+        program = prepare(program) if prepare else program
         findings = Findings([*program.diagnostics, *validate(program)])
         if any(found.is_error and found.code in ("syntax", "name") for found in program.diagnostics):
             raise PtoError(*in_order(findings))
-        if any(type(s) is Alloc and tile_type(s.var).nbytes > 16 * ARENA_BYTES for s in self.flow.statements):
+        if any(type(s) is Alloc and tile_type(s.var).nbytes > 16 * ARENA_BYTES for s in walk(program.body)):
             raise PtoError(*in_order(findings))
         # With a statement left out, a walk would find faults that are not there.
         self.is_whole = not any(found.is_error and found.code != "bounds" for found in program.diagnostics)
-        findings.extend(placement.place(self.flow, self._tried_addresses))
+        self.program = pipeline.placed(program, _tried_addresses)
+        self.flow = Flow(self.program)
+        findings.extend(self.program.diagnostics[len(program.diagnostics) :])
         self.diagnostics = in_order(findings)
         self.plans = Plans(self.flow)
 
@@ -110,12 +116,6 @@ class Kernel:
     @property
     def constants(self) -> dict[str, int | float]:
         return dict(self.program.constants)
-
-    def _tried_addresses(self) -> list[tuple[TileType, int]]:
-        """The addresses that the kernel computes for its tiles when it is walked with stand-ins."""
-        walks = checker.check(Setup(Plans(self.flow))).walks
-        placed = {s.var for s in placement.unplaced(self.flow)}
-        return [(kind, at) for walk in walks for (var, at), kind in walk.launch.addresses.items() if var not in placed]
 
     def demand_whole(self) -> None:
         """Raises the kernel's own errors if a line had to be left out, since later complaints would only follow from

@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ptoasm.analysis.dependence import BLOCK, Flow, needed_by
+from ptoasm.analysis.dependence import BLOCK, Flow
+from ptoasm.analysis.needed import needed_by
 from ptoasm.engine.core import Block, Core
 from ptoasm.engine.launch import Launch
 from ptoasm.engine.lowering import Lowered

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ptoasm.analysis.dependence import Flow, needed_by
+from ptoasm.analysis.dependence import Flow
+from ptoasm.analysis.needed import needed_by
 from ptoasm.check.equivalent_blocks import Likeness, outline_code
 from ptoasm.check.global_memory.log import GlobalLog, Record
 from ptoasm.check.on_chip.observer import GlobalAccess, Watcher

@@ -1,8 +1,9 @@
-"""What the official compiler asks for beyond what the chip does: scratch that it will not place, and plainer forms."""
+"""Adapts a program to what `ptoas` demands beyond the chip: scratch tiles that it will not place, and plainer forms."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.isa import TABLE
@@ -13,12 +14,13 @@ from ptoasm.isa.entry import Instruction
 from ptoasm.isa.operands import one_row, shaped_like
 from ptoasm.isa.tiles.sort import RUN
 from ptoasm.machine.dtypes import BF16, F16, F32, I8, I32, I64, UI8, UI32, UI64, DType
+from ptoasm.machine.pipe_order import keeps_order
 from ptoasm.machine.targets import A3, A5, REPEAT_BYTES, Pipe, Space, Target
 from ptoasm.machine.tiles import TileType, align_up, usual_tile
 from ptoasm.program.expressions import Expr, Subview, ValidSize, Var, apply, index, tile_type
 from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Stmt
-from ptoasm.program.traversal import effects
+from ptoasm.program.traversal import altered, effects, rewrite
 from ptoasm.program.validate import validate
 from ptoasm.source.diagnostics import Diagnostic
 
@@ -49,15 +51,13 @@ _REFUSED: dict[tuple[Target, str], tuple[DType, ...]] = {
 }
 
 
-def adapt(program: Program) -> None:
-    """Changes a program that is not placed yet. One with errors is left as it is, so that they are shown as written."""
+def adapt(program: Program) -> Program:
+    """Adapts a program that is not placed yet. One with errors stays as it is, so that they are shown as written."""
     if any(found.is_error for found in (*program.diagnostics, *validate(program))):
-        return
-    flow = Flow(program)
-    adapter = _Adapter(flow)
-    for body in [program.body, *(body for statement in flow.statements for body in statement.bodies())]:
-        body[:] = [new for old in body for new in (adapter.forms_of(old) if type(old) is Instr else (old,))]
-    program.body[:0] = adapter.allocs
+        return program
+    adapter = _Adapter(Flow(program))
+    body = rewrite(program.body, lambda old: adapter.forms_of(old) if type(old) is Instr else (old,))
+    return replace(program, body=[*adapter.allocs, *body])
 
 
 def _with_scratch_operand(statement: Instr) -> Instruction:
@@ -91,13 +91,13 @@ class _Adapter:
 
     def _scratch(self, statement: Instr, call: Call) -> TileType | None:
         """The scratch that the compiler wants at level 3."""
-        on_a3 = call.target is A3
+        target = call.target
         match statement.op.name:
-            case "tci" if on_a3:
-                return usual_tile(Space.VEC, F32, 1, _TCI_SCRATCH[call.dtype.size], A3)
+            case "tci" if target.uses_scratch_operands:
+                return usual_tile(Space.VEC, F32, 1, _TCI_SCRATCH[call.dtype.size], target)
             case "tpow" | "tpows":
                 return shaped_like("dst")(call) if call.dtype.is_float else None
-            case "tsels" if on_a3:
+            case "tsels" if target.uses_scratch_operands:
                 return one_row(lambda call: call.tile("a").type.cols * call.dtype.size)(call)
             case "tcvt" if call.op.operand("tmp").window(call, call.tile("src")):  # type: ignore[misc]
                 return shaped_like("src")(call) if call.dtype is F32 else one_row(lambda _: REPEAT_BYTES)(call)
@@ -114,12 +114,12 @@ class _Adapter:
         return tmp.supply(call) if tmp and tmp.supply else None
 
     def _barrier(self, statement: Instr, pipe: Pipe) -> Iterator[Stmt]:
-        """It keeps a kernel that orders its own pipes right."""
-        if self.program.manual and self.program.target is A3:
+        """The barrier that a kernel which orders its own pipes needs beside an added or changed instruction."""
+        if self.program.manual and not keeps_order(self.program.target, Pipe.V):
             yield Effect(statement.span, BARRIER, pipe=pipe)
 
     def forms_of(self, statement: Instr) -> Iterator[Stmt]:
-        span, name, operands = statement.span, statement.op.name, statement.operands
+        span, name, operands = statement.span, statement.op.name, dict(statement.operands)
         if name in _WITH_RELU:
             yield Instr(span, TABLE[_WITH_RELU[name]][0], operands)
             yield from self._barrier(statement, Pipe.V)
@@ -127,6 +127,7 @@ class _Adapter:
             return
         if name == "tcvt":
             operands["src"], operands["dst"] = _cut_to_one_shape(operands["src"], operands["dst"])
+        statement = altered(statement, operands=operands)
         call = nominal(statement.op, self.program.target, statement.attrs, statement.types())
         if name in ("tpow", "tpows") and call.dtype.is_integer:
             operands.pop("tmp", None)
@@ -139,7 +140,7 @@ class _Adapter:
         attrs = tuple(pair for pair in statement.attrs if pair[0] != "no_tmp")
         # With scratch `tci` moves from the scalar pipe to the vector pipe, so flags around it no longer order it.
         yield from self._barrier(statement, Pipe.ALL if name == "tci" else Pipe.V)
-        yield Instr(span, _with_scratch_operand(statement), {**operands, "tmp": tmp}, attrs)
+        yield altered(statement, op=_with_scratch_operand(statement), operands={**operands, "tmp": tmp}, attrs=attrs)
         if name == "tci":
             yield from self._barrier(statement, Pipe.ALL)
 

@@ -1,85 +1,96 @@
-"""What can be decided about assembly's tiles only once the whole kernel is read."""
+"""Decides what a source leaves open about its tiles, where that takes the whole kernel. Each function is a pass."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
 
 from ptoasm.analysis.dependence import Flow
+from ptoasm.analysis.needed import unused
 from ptoasm.isa.effects.bindings import SET_VALIDSHAPE, TASSIGN
 from ptoasm.isa.effects.queues import POP
-from ptoasm.passes.tile_arguments import load_before_first_use
 from ptoasm.program.expressions import Expr, Reshape, Var, tile_type
 from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Let, Stmt
-from ptoasm.program.traversal import effects, variables, walk
+from ptoasm.program.traversal import altered, effects, variables, walk
 
 
-def settle(program: Program, filled: dict[Var, Expr], inferred: set[Var]) -> None:
-    """Marks the tiles that `tassign` binds, drops needless following, fills tile arguments and joins accumulators."""
+@dataclass(frozen=True)
+class LeftOpen:
+    """What a reader knows about a program that the program itself does not say."""
+
+    # The statements that the reader added in case something needs their values.
+    optional: Set[Stmt]
+    # Each tile argument, with the view of the buffer that fills it.
+    tile_arguments: Mapping[Var, Expr]
+    # The tiles that the source never declares.
+    inferred: Set[Var]
+
+
+def drop_unused(program: Program, optional: Set[Stmt]) -> Program:
+    """Removes the optional statements whose values nothing needs."""
+    if not optional:
+        return program
     flow = Flow(program)
-    binders = effects(flow.statements, TASSIGN, POP)
-    bound = {root for effect in binders if effect.changed for root in flow.roots(effect.changed)}
-    for statement in flow.statements:
-        if type(statement) is Alloc and statement.binding is Binding.AUTOMATIC and statement.var in bound:
-            statement.binding = Binding.LATER
-    _drop_needless_following(flow)
-    for tile, view in filled.items():
-        load_before_first_use(flow, tile, view)
-    _accumulate_in_place(program, flow, inferred)
+    return program.replacing(dict.fromkeys(unused(flow, optional, flow.statements), ()))
 
 
-def _drop_needless_following(flow: Flow) -> None:
-    def tiles_of(resizes: Iterable[Effect]) -> set[Var]:
-        return {root for effect in resizes for root in flow.roots(effect.operands["tile"])}
+def mark_bound_tiles(program: Program) -> Program:
+    """Keeps placement away from the tiles to which a `tassign` or a pop gives an address."""
+    if not (binders := effects(walk(program.body), TASSIGN, POP)):
+        return program
+    flow = Flow(program)
+    bound = _changed_tiles(flow, binders)
+    allocs = (s for s in flow.statements if type(s) is Alloc and s.binding is Binding.AUTOMATIC and s.var in bound)
+    return program.replacing({alloc: [altered(alloc, binding=Binding.LATER)] for alloc in allocs})
 
-    resizes = effects(flow.statements, SET_VALIDSHAPE)
-    added = {effect for effect in resizes if effect.attrs["follows"]}
-    by_hand = tiles_of(effect for effect in resizes if effect not in added)
+
+def _changed_tiles(flow: Flow, changes: Iterable[Effect]) -> set[Var]:
+    return {root for effect in changes if effect.changed for root in flow.roots(effect.changed)}
+
+
+def drop_needless_resizes(program: Program) -> Program:
+    """Removes the resizes that give an inferred tile its sources' valid region, where that is always its own.
+
+    A tile that the kernel resizes by hand does not follow its sources at all.
+    """
+    resizes = effects(walk(program.body), SET_VALIDSHAPE)
+    if not (added := {effect for effect in resizes if effect.attrs["follows"]}):
+        return program
+    flow = Flow(program)
+    by_hand = _changed_tiles(flow, (effect for effect in resizes if effect not in added))
     followers = [effect for effect in resizes if effect in added and effect.changed not in by_hand]
-    varying = by_hand | tiles_of(pop for pop in effects(flow.statements, POP) if "rows" in pop.operands)
+    varying = by_hand | _changed_tiles(flow, (pop for pop in effects(flow.statements, POP) if "rows" in pop.operands))
     count = -1
     while count != len(varying):
         count = len(varying)
         for effect in followers:
             sources = variables(effect.operands[side] for side in ("rows", "cols"))
             if not effect.attrs["same_at_first"] or any(flow.roots(var) & varying for var in sources):
-                varying |= tiles_of([effect])
-    discard(flow.program.body, added - {effect for effect in followers if effect.changed in varying})
+                varying |= _changed_tiles(flow, [effect])
+    return program.replacing(dict.fromkeys(added - {effect for effect in followers if effect.changed in varying}, ()))
 
 
-def _bodies(body: list[Stmt]) -> list[list[Stmt]]:
-    return [body, *(inner for statement in walk(body) for inner in statement.bodies())]
-
-
-def discard(body: list[Stmt], unwanted: Collection[Stmt]) -> None:
-    """Removes the statements, however deep they lie."""
-    for inner in _bodies(body) if unwanted else ():
-        inner[:] = [statement for statement in inner if statement not in unwanted]
-
-
-def _accumulate_in_place(program: Program, flow: Flow, inferred: set[Var]) -> None:
-    """The cube adds in place, so in `new = tmatmul.acc old, ..` the two are one tile if `old` has no further use."""
-    if not any(type(statement) is Instr and "acc" in statement.operands for statement in flow.statements):
-        return
+def accumulate_in_place(program: Program, inferred: Set[Var]) -> Program:
+    """Makes `new` in `new = tmatmul.acc old, ..` a name for `old` if that has no further use: the cube adds in place."""
+    if not any(type(statement) is Instr and "acc" in statement.operands for statement in walk(program.body)):
+        return program
+    flow = Flow(program)
     uses: dict[Var, list[Stmt]] = defaultdict(list)
-    for statement in walk(program.body):
+    for statement in flow.statements:
         for root in {root for var in variables(statement.inputs()) for root in flow.roots(var)}:
             uses[root].append(statement)
-    joined = set()
-    for body in _bodies(program.body):
-        here = set(body)
-        ahead: dict[Stmt, list[Stmt]] = {}
-        for product in body:
-            if type(product) is not Instr:
-                continue
+    changes: dict[Stmt, list[Stmt]] = {}
+    for body in [program.body, *(inner for statement in flow.statements for inner in statement.bodies())]:
+        siblings = set(body)
+        for product in (statement for statement in body if type(statement) is Instr):
             old, new = product.operands.get("acc"), product.operands.get("dst")
             if type(old) is not Var or type(new) is not Var or new is old or new not in inferred:
                 continue
             # In a loop, each trip must make `old` afresh.
-            is_fresh = next((use for use in uses[old] if type(use) is Instr), None) in here
+            is_fresh = next((use for use in uses[old] if type(use) is Instr), None) in siblings
             if is_fresh and new.type == old.type and uses[old][-1] is product is uses[new][0]:
-                ahead[product] = [Let(product.span, new, Reshape(old, tile_type(new)))]
-                joined.add(new)
-        body[:] = [made for statement in body for made in (*ahead.get(statement, ()), statement)]
-    discard(program.body, {made for made in flow.statements if type(made) is Alloc and made.var in joined})
+                changes[flow.makers[new]] = []
+                changes[product] = [Let(product.span, new, Reshape(old, tile_type(new))), product]
+    return program.replacing(changes)

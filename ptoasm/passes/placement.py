@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from ptoasm.analysis.dependence import SUBBLOCK, Flow
 from ptoasm.isa.effects.bindings import TASSIGN
 from ptoasm.machine.dtypes import I64
-from ptoasm.machine.targets import A3, Space, planned_alignment
+from ptoasm.machine.targets import Space, planned_alignment
 from ptoasm.machine.tiles import TileType, align_up
 from ptoasm.program.expressions import Const, Expr, Var, name_of, tile_type
+from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Stmt
+from ptoasm.program.traversal import altered, walk
 from ptoasm.source.diagnostics import Diagnostic, size_text
 
 if TYPE_CHECKING:
@@ -22,8 +24,10 @@ if TYPE_CHECKING:
 # Claims are filed under every run of this many statements that they last through, so that long kernels stay linear.
 _RUN = 64
 
-# Walks the kernel with stand-ins, and returns the type and address of each tile whose address was computed.
-Trial = Callable[[], Iterable[tuple[TileType, int]]]
+_PLACED = (Binding.AUTOMATIC, Binding.PINNED)
+
+# Walks a program with stand-ins, and returns the type of the tile for each variable and address that it computed.
+Trial = Callable[[Program], Mapping[tuple[Var, int], TileType]]
 
 
 class Claim(NamedTuple):
@@ -48,21 +52,22 @@ class _Given(NamedTuple):
     address: Expr
 
 
-def unplaced(flow: Flow) -> list[Alloc]:
-    return [s for s in flow.statements if type(s) is Alloc and s.binding in (Binding.AUTOMATIC, Binding.PINNED)]
-
-
-def place(flow: Flow, trial: Trial) -> list[Diagnostic]:
-    """Sets the address of every automatic tile, and returns what went wrong."""
+def place(program: Program, trial: Trial) -> Program:
+    """Gives an address to every automatic tile."""
     waiting: dict[Space, list[Alloc]] = defaultdict(list)
-    for alloc in unplaced(flow):
-        waiting[tile_type(alloc.var).memory].append(alloc)
-        alloc.address = Const(0, I64)  # The trial needs some address.
-    placer = _Placer(flow, trial)
-    for space, allocs in waiting.items():
-        for alloc, claim in placer.plan(space, allocs).items():
-            alloc.address = Const(claim.start, I64)
-    return placer.diagnostics
+    for statement in walk(program.body):
+        if type(statement) is Alloc and statement.binding in _PLACED:
+            waiting[tile_type(statement.var).memory].append(statement)
+    if not waiting:
+        return program
+    placer = _Placer(Flow(program), trial)
+    plans = [placer.plan(space, allocs) for space, allocs in waiting.items()]
+    addresses = {alloc: claim.start for plan in plans for alloc, claim in plan.items()}
+    return _with_addresses(program, addresses).reporting(placer.diagnostics)
+
+
+def _with_addresses(program: Program, addresses: Mapping[Alloc, int]) -> Program:
+    return program.replacing({alloc: [altered(alloc, address=Const(at, I64))] for alloc, at in addresses.items()})
 
 
 def _given_addresses(flow: Flow) -> Iterator[_Given]:
@@ -103,7 +108,10 @@ class _Placer:
 
     @cached_property
     def _tried(self) -> list[tuple[TileType, int]]:
-        return list(self.trial())
+        """The addresses that the kernel computes for its own tiles in a walk with stand-ins."""
+        allocs = {s.var: s for s in self.flow.statements if type(s) is Alloc and s.binding in _PLACED}
+        seen = self.trial(_with_addresses(self.flow.program, dict.fromkeys(allocs.values(), 0)))
+        return [(kind, address) for (var, address), kind in seen.items() if var not in allocs]
 
     def plan(self, space: Space, allocs: list[Alloc]) -> Plan:
         given = {one: values for one, values in self._possible.items() if tile_type(one.tile).memory is space}
@@ -175,7 +183,7 @@ class _Placer:
         """The top of UB is avoided, but can be used when no instruction takes it as hidden scratch."""
         statements, target = self.flow.statements, self.target
         hides = any(type(s) is Instr and s.op.hidden_scratch and "tmp" not in s.operands for s in statements)
-        return (target.plannable if hides and target is A3 else target.capacity).get(space, 0)
+        return (target.plannable if hides and target.hidden_scratch else target.capacity).get(space, 0)
 
     def _checked(self, space: Space, plan: Plan, fixed: set[Claim]) -> Plan:
         """Reports a plan that does not fit. A tile that is larger than its memory has been reported already."""

@@ -13,7 +13,7 @@ from ptoasm.program.expressions import Identity, apply, index
 from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Effect, For, If, Instr, Scope, Stmt, While
 from ptoasm.program.traversal import is_effect, walk
-from ptoasm.source.diagnostics import error
+from ptoasm.source.diagnostics import Diagnostic, error
 
 # For the hand-over to each core: the signal, the giver's pipe that sets it, and the taker's pipe that waits.
 _HAND_OVER = {CoreKind.VECTOR: (0, Pipe.FIX, Pipe.MTE2), CoreKind.CUBE: (1, Pipe.MTE3, Pipe.MTE2)}
@@ -36,13 +36,18 @@ def lone_core(flow: Flow) -> CoreKind | None:
     return kinds.pop() if len(kinds) == 1 else None
 
 
-def needs_dividing(flow: Flow) -> bool:
-    return CoreKind.UNIFIED in flow.program.core_kinds and lone_core(flow) is None
+def split_cores(program: Program) -> Program:
+    """Deals a kernel that needs both out to a cube and the first vector core, which take turns in program order.
 
-
-def divide(flow: Flow) -> Program:
-    """The kernel on a cube and the first vector core, which take turns in program order. Its pipes are left unordered."""
-    return replace(flow.program, body=_Dealer(flow).body(flow.program.body), manual=frozenset())
+    Its pipes are left unordered. A kernel that has sections, or needs only one core, stays as it is.
+    """
+    if CoreKind.UNIFIED not in program.core_kinds or lone_core(flow := Flow(program)):
+        return program
+    message = f"`{program.name}` needs the cube and a vector core, which now take turns under new flags and signals"
+    note = Diagnostic(
+        "flag", message, severity="note", help="to have them work at the same time, start from `--emit asm`"
+    )
+    return replace(program, body=_Dealer(flow).body(program.body), manual=frozenset()).reporting([note])
 
 
 class _Dealer:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.isa import TABLE
@@ -15,39 +17,48 @@ from ptoasm.program.statements import Effect, If, Instr, Scope, Stmt
 from ptoasm.program.traversal import walk
 from ptoasm.source.text import Span
 
-
-def load_before_first_use(flow: Flow, tile: Var, view: Expr) -> None:
-    """Fills a tile argument. A `tassign` may come after the declaration, so the load waits until the tile is wanted."""
-
-    def uses(statement: Stmt) -> bool:
-        return type(statement) is Instr and any(tile in flow.roots(value) for value in statement.inputs())
-
-    program = flow.program
-    first = next(filter(uses, flow.statements), None)
-    body, position = _unconditional_place(program.body, first) if first else (program.body, len(program.body))
-    span = (first or flow.makers[tile]).span
-    load = Instr(span, TABLE["tload"][0], {"src": view, "dst": tile}, implicit=True)
-    body[position:position] = [load, *_barrier(program, span)]
+_Added = Mapping[Stmt | None, list[Stmt]]
 
 
-def store_after_last_write(program: Program) -> None:
+def load_before_first_use(program: Program, views: Mapping[Var, Expr]) -> Program:
+    """Fills each tile argument from its view. A `tassign` may follow the declaration, so the load comes as late as it can."""
+    if not views:
+        return program
+    flow, body = Flow(program), program.body
+    loads: dict[Stmt | None, list[Stmt]] = defaultdict(list)
+    for tile, view in views.items():
+        first = next(filter(_user_of(flow, tile), flow.statements), None)
+        span = (first or flow.makers[tile]).span
+        load = Instr(span, TABLE["tload"][0], {"src": view, "dst": tile}, implicit=True)
+        loads[first and _outermost(body, first)] += [load, *_barrier(program, span)]
+    return replace(program, body=[*_surrounded(body, loads, {}), *loads[None]])
+
+
+def store_after_last_write(program: Program) -> Program:
     """Stores each tile argument that the kernel changes, since only a buffer outlives a kernel on a chip."""
     loads = [statement for statement in walk(program.body) if type(statement) is Instr and statement.implicit]
     if not loads:
-        return
+        return program
     flow = Flow(program)
+    stores: dict[Stmt | None, list[Stmt]] = defaultdict(list)
+    written: set[Var] = set()
     for load in loads:
         tile, view = load.operands["dst"], load.operands["src"]
         last = next(filter(_writer_of(flow, tile), reversed(flow.statements)), load)
-        if last is load:
-            continue
-        for argument in program.arguments:
-            if argument.var in flow.roots(view):
-                argument.direction = "inout"
-        store = Instr(last.span, TABLE["tstore"][0], {"src": tile, "dst": view})
-        barrier = _barrier(program, last.span)
-        body, position = _unconditional_place(program.body, last)
-        body[position + 1 : position + 1] = [*barrier, *_on_first_core(program, store), *_barrier(program, last.span)]
+        if last is not load:
+            written |= flow.roots(view)
+            store = _on_first_core(program, Instr(last.span, TABLE["tstore"][0], {"src": tile, "dst": view}))
+            stores[_outermost(program.body, last)][:0] = [
+                *_barrier(program, last.span),
+                *store,
+                *_barrier(program, last.span),
+            ]
+    arguments = [replace(one, direction="inout") if one.var in written else one for one in program.arguments]
+    return replace(program, arguments=arguments, body=_surrounded(program.body, {}, stores))
+
+
+def _user_of(flow: Flow, tile: Expr) -> Callable[[Stmt], bool]:
+    return lambda statement: type(statement) is Instr and any(tile in flow.roots(value) for value in statement.inputs())
 
 
 def _writer_of(flow: Flow, tile: Expr) -> Callable[[Stmt], bool]:
@@ -75,7 +86,16 @@ def _barrier(program: Program, span: Span) -> list[Stmt]:
     return [Effect(span, BARRIER, pipe=Pipe.ALL)] if program.manual else []
 
 
-def _unconditional_place(body: list[Stmt], wanted: Stmt) -> tuple[list[Stmt], int]:
-    """The list and position of the statement, or of the outermost loop or branch that holds it."""
-    position, outer = next((n, outer) for n, outer in enumerate(body) if wanted in walk([outer]))
-    return _unconditional_place(outer.body, wanted) if type(outer) is Scope else (body, position)
+def _outermost(body: list[Stmt], wanted: Stmt) -> Stmt:
+    """The outermost loop or branch that holds a statement, or else the statement itself."""
+    outer = next(outer for outer in body if wanted in walk([outer]))
+    return _outermost(outer.body, wanted) if type(outer) is Scope else outer
+
+
+def _surrounded(body: list[Stmt], before: _Added, after: _Added) -> list[Stmt]:
+    """A body with statements added around some of those that no loop or branch holds."""
+    result: list[Stmt] = []
+    for old in body:
+        new = old.with_bodies([_surrounded(old.body, before, after)]) if type(old) is Scope else old
+        result += [*before.get(old, ()), new, *after.get(old, ())]
+    return result

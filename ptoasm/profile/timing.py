@@ -17,7 +17,7 @@ from ptoasm.engine.launch import Launch
 from ptoasm.engine.scheduler import SLICE, Machine
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import Space
-from ptoasm.passes.insert_flags.insertion import insert_flags
+from ptoasm.passes.pipeline import with_flags
 from ptoasm.profile.timer import Timer
 from ptoasm.source.diagnostics import PtoError
 
@@ -88,7 +88,9 @@ def time_kernel(setup: Setup) -> Timing:
     flow, unsynced = setup.plans.flow, setup
     tries = stand_ins.harmless(flow, setup.unknown)
     if not flow.program.manual.issuperset(flow.program.core_kinds):
-        setup = replace(setup, plans=Plans(Flow(insert_flags(flow))), step_limit=setup.step_limit * STEPS_WITH_FLAGS)
+        setup = replace(
+            setup, plans=Plans(Flow(with_flags(flow.program))), step_limit=setup.step_limit * STEPS_WITH_FLAGS
+        )
     failed = []
     for guess in tries:
         # Inserted flags depend on nothing that the statements which they guard do not.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from pathlib import Path
@@ -14,7 +15,7 @@ from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind, Target
 from ptoasm.machine.topology import VECTOR_CORES_PER_CUBE, Topology
 from ptoasm.program.expressions import Var
 from ptoasm.program.statements import Scope, Stmt
-from ptoasm.program.traversal import effects, walk
+from ptoasm.program.traversal import effects, rewrite, walk
 from ptoasm.program.types import PointerType
 from ptoasm.source.diagnostics import Diagnostic
 from ptoasm.source.text import Source, Span
@@ -69,8 +70,16 @@ class Program(Shared):
     l0_slot: int = L0_SLOT_BYTES
     # The files that the source includes.
     includes: list[Path] = field(default_factory=list)
-    # What reading the text found and could carry on from.
+    # What reading the text and the passes found, and could carry on from.
     diagnostics: list[Diagnostic] = field(default_factory=list)
+
+    def replacing(self, changes: Mapping[Stmt, Iterable[Stmt]]) -> Program:
+        """The program with other statements, or none, in place of some that hold no statements themselves."""
+        return replace(self, body=rewrite(self.body, lambda old: changes.get(old, (old,)))) if changes else self
+
+    def reporting(self, found: Sequence[Diagnostic]) -> Program:
+        """The program with further diagnostics."""
+        return replace(self, diagnostics=[*self.diagnostics, *found]) if found else self
 
     @cached_property
     def core_kinds(self) -> tuple[CoreKind, ...]:

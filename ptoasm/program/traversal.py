@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeGuard
+from copy import copy
+from typing import Any, TypeGuard, TypeVar
 
 from ptoasm.isa.effects.entry import EffectEntry
 from ptoasm.machine.targets import CoreKind
 from ptoasm.program.expressions import Apply, Const, Element, Expr, Var, scalar_type
 from ptoasm.program.statements import Effect, Scope, Stmt
+
+AnyStatement = TypeVar("AnyStatement", bound=Stmt)
 
 
 def walk(body: Iterable[Stmt]) -> Iterator[Stmt]:
@@ -58,6 +61,14 @@ def rewrite(body: Iterable[Stmt], replace: Callable[[Stmt], Iterable[Stmt]]) -> 
         inner = [rewrite(part, replace) for part in statement.bodies()]
         rewritten += replace(statement if inner == list(statement.bodies()) else statement.with_bodies(inner))
     return rewritten
+
+
+def altered(statement: AnyStatement, **fields: Any) -> AnyStatement:
+    """A copy of a statement with other values in some of its fields."""
+    twin = copy(statement)
+    for name, value in fields.items():
+        setattr(twin, name, value)
+    return twin
 
 
 def subexpressions(expressions: Iterable[Expr]) -> Iterator[Expr]:

@@ -25,7 +25,7 @@ SYNC_CODES = ("race", "core-race", "deadlock", "flag", "value", "bounds")
 
 
 def synced(text, **options):
-    return insert_flags(kernel(text, **options).flow)
+    return insert_flags(kernel(text, **options).program)
 
 
 def faults(program, **arguments):
@@ -199,7 +199,7 @@ def test_flags_of_a_kernel_forced_to_auto_are_replaced_and_the_original_is_kept(
     sizes = {"M": 256, "N": 512, "K": 512, "CORE_M": 256, "CORE_N": 512}
     forced = kernel((PROGRAMS / "gemm.pto").read_text(), defines=sizes, sync="auto")
     before = list(walk(forced.program.body))
-    program = insert_flags(forced.flow)
+    program = insert_flags(forced.program)
     assert list(walk(forced.program.body)) == before and not forced.program.manual
     assert not any(re.match("set_flag", flag.span.text) for flag in effects(program, SET_FLAG))
     assert faults(program) == []
@@ -207,7 +207,7 @@ def test_flags_of_a_kernel_forced_to_auto_are_replaced_and_the_original_is_kept(
 
 def test_a_manual_kernel_stays_as_it_is():
     manual = kernel(HEAD.format(arch="a3") + "set_flag V, MTE2, 3\nwait_flag V, MTE2, 3\n")
-    assert insert_flags(manual.flow).body == manual.program.body
+    assert insert_flags(manual.program).body == manual.program.body
 
 
 HALVES = """
@@ -338,6 +338,6 @@ def test_a_half_that_is_manual_keeps_its_flags():
     by_hand = "set_flag MTE2, V, 5\nwait_flag MTE2, V, 5\na = texp popped\nbarrier ALL"
     mixed = kernel(queued(by_hand, "a3"))
     mixed.program.manual = frozenset([CoreKind.VECTOR])
-    program = insert_flags(mixed.flow)
+    program = insert_flags(mixed.program)
     assert [route for route in routes(program) if "V" in route] == ["MTE2>V"]
     assert faults(program) == []

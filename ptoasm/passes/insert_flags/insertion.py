@@ -14,15 +14,15 @@ from ptoasm.program.kernel import Program
 from ptoasm.source.text import Span
 
 
-def insert_flags(flow: Flow) -> Program:
-    """A copy of a placed program, in which every kind of core orders its own pipes.
+def insert_flags(program: Program) -> Program:
+    """Makes every kind of core of a placed program order its own pipes.
 
     What is added has the span of the statement that it guards.
     """
-    program = flow.program
     cores = [core for core in dict.fromkeys(program.core_kinds) if core not in program.manual]
     if not cores:
-        return replace(program)
+        return program
+    flow = Flow(program)
     bounds, additions = Bounds(flow), {}
     for core in cores:
         outline = Outline(flow, bounds, core)

@@ -11,7 +11,8 @@ from lark import Token
 from ptoasm.isa.effects.bindings import ASSERT
 from ptoasm.machine.targets import CPU, L0_SLOT_BYTES, CoreKind, Target
 from ptoasm.machine.tiles import TileType
-from ptoasm.passes.inference import discard, settle
+from ptoasm.passes.inference import LeftOpen
+from ptoasm.passes.pipeline import completed
 from ptoasm.program.expressions import Expr, Subview, TileView, Var
 from ptoasm.program.kernel import Argument, Program
 from ptoasm.program.statements import Alloc, Binding, Effect, Let, Scope, Stmt
@@ -26,7 +27,7 @@ from ptoasm.text.assembly.read.directives import DIRECTIVES, unknown_define
 from ptoasm.text.assembly.read.expressions import Expressions
 from ptoasm.text.assembly.read.lines import LINES
 from ptoasm.text.assembly.read.scopes import Failed, Frame, Passed, Skipped, Tensor, unwrap
-from ptoasm.text.assembly.read.variables import assign, drop_unused
+from ptoasm.text.assembly.read.variables import assign
 from ptoasm.text.assembly.syntax import Node, plain_name, string_value
 
 _ARGUMENTS = ("buffer", "scalar", "typed_argument")
@@ -97,7 +98,7 @@ class Reader(Expressions):
         frame = Frame(source)
         try:
             body = self.block(nodes, frame, Span(source, 0, 0))
-            self._complete_bindings(body)
+            self._complete_bindings()
         except UsageError:
             raise
         except PtoError as failure:
@@ -113,7 +114,6 @@ class Reader(Expressions):
         manual = frozenset(CoreKind if (sync == "manual" if sync else has_flags) else ())
         name, core = self.settings.get("kernel", (Path(source.path).stem, None))
         body = self.prologue + ([Scope(Span(source, 0, 0), name, body, core)] if core else body)
-        drop_unused(body, self.spare)
         program = Program(
             name,
             source,
@@ -128,8 +128,8 @@ class Reader(Expressions):
             includes=[path for path, _ in self.included],
             diagnostics=self.diagnostics,
         )
-        settle(program, self.filled, self.inferred)
-        return program
+        unbound: dict[Stmt, list[Stmt]] = {effect: [] for effect in self.early_bindings if effect.changed is None}
+        return completed(program.replacing(unbound), LeftOpen(self.spare, self.filled, self.inferred))
 
     def block(self, nodes: list[Node], frame: Frame, span: Span, whole: Span | None = None) -> list[Stmt]:
         """`whole` is the statement that these go on with, if they are not statements of their own."""
@@ -187,7 +187,7 @@ class Reader(Expressions):
     def supplies_scratch(self) -> bool:
         return self.settings.get("scratch") != "manual"
 
-    def _complete_bindings(self, body: list[Stmt]) -> None:
+    def _complete_bindings(self) -> None:
         """The ISA manual binds a result ahead of the line that declares it."""
         for effect, (node, frame) in self.early_bindings.items():
             try:
@@ -199,7 +199,6 @@ class Reader(Expressions):
                 continue
             except PtoError as failure:
                 self._report(failure, effect.span)
-        discard(body, {effect for effect in self.early_bindings if effect.changed is None})
 
     def new_tile(self, name: str, kind: TileType, span: Span, frame: Frame | None = None) -> Var:
         tile = Var(name, kind)

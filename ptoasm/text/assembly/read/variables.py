@@ -11,10 +11,8 @@ from ptoasm.isa.effects.bindings import SET_ELEMENT
 from ptoasm.isa.tiles.scalar import STORE
 from ptoasm.machine.dtypes import F32, DType
 from ptoasm.machine.tiles import TileType
-from ptoasm.passes.inference import discard
 from ptoasm.program.expressions import Const, Expr, Var, apply, scalar_type
-from ptoasm.program.statements import Effect, Instr, Let, Stmt
-from ptoasm.program.traversal import variables, walk
+from ptoasm.program.statements import Effect, Instr, Let
 from ptoasm.program.types import ArrayType, Type
 from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
@@ -116,15 +114,3 @@ def _store_element(
         reader.body.append(Effect(span, SET_ELEMENT, array=element.array, position=element.position, value=value))
     else:
         raise error("dtype", f"`{token}` is {describe(base)}, which has no elements to set", frame.span(token))
-
-
-def drop_unused(body: list[Stmt], spare: set[Let]) -> None:
-    """Removes those of the spare statements whose values nothing needs."""
-    makers: dict[Var, list[Let]] = {}
-    for statement in spare:
-        makers.setdefault(statement.var, []).append(statement)
-    pending: list[Stmt] = [statement for statement in walk(body) if statement not in spare] if spare else []
-    while pending:
-        for var in variables(pending.pop().inputs()):
-            pending += makers.pop(var, ())
-    discard(body, {statement for group in makers.values() for statement in group})
