@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
+from copy import copy
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ptoasm.isa import rules
-from ptoasm.isa.entry import Fault, Instruction, Operand, Role
+from ptoasm.isa.entry import Fact, Fault, Instruction, Operand, Role
+from ptoasm.isa.facts import Clobbers, WrittenBy
 from ptoasm.machine.dtypes import UI8, DType, Shared
 from ptoasm.machine.extents import Extent, extent
 from ptoasm.machine.regions import Region
@@ -61,7 +64,9 @@ class Call(Shared):
         self.tiles = [(o, self.args[o.name]) for o in op.operands if isinstance(self.args.get(o.name), Tile)]
         typed = [o for o in op.operands if o.is_memory and o.name in self.args]
         self.dtype: DType = self.args[next((o for o in typed if not o.own_type), typed[0]).name].dtype
-        self.pipe: Pipe = op.pipe(self) if callable(op.pipe) else op.pipe
+        # What may be true of the call on this target. `has` says whether it is.
+        self.facts = op.chips.get(target, ())
+        self.pipe = self._pipe()
         self.windows: dict[str, Window | Extent] = {}
         self.reads: list[Access] = []
         self.writes: list[Access] = []
@@ -69,8 +74,30 @@ class Call(Shared):
         # The scratch that the library takes at the top of UB, and its bytes.
         self.hidden_access: Access | None = None
         self.hidden: Region | None = None
+        # Pairs of a written operand and another that may overlap in any way.
+        self.may_share: frozenset[tuple[str, str]] = frozenset()
+        # Those of the writes that only leave junk, each with the fact behind it.
+        self.clobbered: dict[Access, Clobbers] = {}
+        # The routine's own flags, and the part of the call that S does between the first of them and the rest.
+        self.flags_before: tuple[tuple[Pipe, Pipe], ...] = ()
+        self.flags_after: tuple[tuple[Pipe, Pipe], ...] = ()
+        self.on_scalar_unit: Container[str] = ()
+        # Bytes whose last writer matters.
+        self.expected: dict[WrittenBy, Window] = {}
+        # With any of those: the call as one part for each pipe, in order.
+        self.parts: tuple[Call, ...] = ()
         self.faults: list[Fault] = []
         self.idle = False
+
+    def _pipe(self) -> Pipe:
+        for fact in self.facts:
+            if (pipe := fact.pipe()) is not None and fact.when(self):
+                return pipe
+        return self.op.pipe(self) if callable(self.op.pipe) else self.op.pipe
+
+    def has(self, fact: Fact) -> bool:
+        """Whether a fact is true of this call on its target."""
+        return fact in self.facts and fact.when(self)
 
     def tile(self, name: str) -> Tile:
         tile: Tile = self.args[name]
@@ -87,6 +114,20 @@ class Call(Shared):
         if not found:
             for rule in self.op.rules:
                 yield from rule(self)
+            for fact in self.facts:
+                if fact.static and fact.when(self):
+                    yield from fact.faults(self)
+
+    def use_hidden_scratch(self, nbytes: int) -> None:
+        scratch = place(usual_tile(Space.VEC, UI8, 1, nbytes, self.target), HIDDEN_SCRATCH_START)
+        self.hidden_access = Access(HIDDEN, -1, scratch.whole)
+        self.hidden = self.hidden_access.region
+
+    def clobber(self, name: str, window: Window, fact: Clobbers) -> None:
+        """Notes that the call leaves junk in these bytes, which lie in or just past an operand."""
+        operand = self.op.operand(name)
+        if not window.is_empty:
+            self.clobbered[Access(replace(operand, role=Role.TMP), self.op.operands.index(operand), window)] = fact
 
     def resolve(self) -> None:
         for slot, operand in enumerate(self.op.operands):
@@ -113,16 +154,32 @@ class Call(Shared):
             self.reads, self.writes = [], []
         elif self.op.adjust:
             self.op.adjust(self)
-        if nbytes := self.op.hidden_scratch and self.op.hidden_scratch(self):
-            scratch = place(usual_tile(Space.VEC, UI8, 1, nbytes, self.target), HIDDEN_SCRATCH_START)
-            self.hidden_access = Access(HIDDEN, -1, scratch.whole)
-            self.hidden = self.hidden_access.region
+        facts = [fact for fact in self.facts if not fact.static and fact.when(self)]
+        for fact in facts:
+            fact.apply(self)
         self.writes.sort(key=lambda access: access.operand.role is not Role.TMP)
-        for check in (*self.op.checks, rules.windows_inside, rules.sources_cover):
+        for check in (*self.op.checks, *(fact.faults for fact in facts), rules.windows_inside, rules.sources_cover):
             self.faults += check(self)
         # A window that leaves its tile would seem to overlap the neighbours as well.
         if not any(rules.leaves_tile(access.window) for access in (*self.reads, *self.writes)):
             self.faults += (*rules.operands_apart(self), *rules.clear_of_hidden_scratch(self))
+        self.writes[:0] = self.clobbered
+        if self.flags_before or self.flags_after or self.on_scalar_unit or self.expected:
+            self.parts = self._split_by_pipe()
+
+    def _split_by_pipe(self) -> tuple[Call, ...]:
+        """S reads its operands before the call's own pipe starts, and writes them afterwards."""
+
+        def part(pipe: Pipe, reads: list[Access], writes: list[Access]) -> Call:
+            twin = copy(self)
+            twin.pipe, twin.reads, twin.writes = pipe, reads, writes
+            if pipe is not self.pipe:
+                twin.transfers, twin.hidden = [], None
+            return twin
+
+        early, late = ([a for a in side if a.operand.name in self.on_scalar_unit] for side in (self.reads, self.writes))
+        main = part(self.pipe, [a for a in self.reads if a not in early], [a for a in self.writes if a not in late])
+        return (*([part(Pipe.S, early, [])] if early else ()), main, *([part(Pipe.S, [], late)] if late else ()))
 
     def _moves_onto_itself(self) -> bool:
         """Compilers leave such moves in; they change nothing, so the source is neither clobbered nor raced for."""

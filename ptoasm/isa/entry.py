@@ -46,11 +46,50 @@ class Fault(NamedTuple):
     severity: Severity = "error"
     # An error only where constants alone cause it, and otherwise a warning.
     needs_constants: bool = False
+    # What the chip would do.
+    note: str | None = None
+    # It rests on a valid size being part of a tile's type. `asm` writes no such type, so assembly is spared.
+    needs_static_valid: bool = False
 
 
 Rule = Callable[["Call"], Iterable[Fault]]
+Test = Callable[["Call"], bool]
 # The part of an operand that a call touches: a `Window` of a tile, an `Extent` of a view, or None for nothing.
 WindowRule = Callable[["Call", Any], Window | Extent | None]
+
+
+def always(call: Call) -> bool:
+    return True
+
+
+class Fact(Shared):
+    """One thing that is true of an instruction on one chip, for the calls that pass `when`. See `facts` for the kinds.
+
+    The reference shows `text` under `label`, with each `{name}` as the name of that operand.
+    """
+
+    label = "note"
+    # Types and attributes alone decide its faults, so they hold for every line, reached or not.
+    static = False
+
+    def __init__(self, text: str, when: Test = always) -> None:
+        self.text = text
+        self.when = when
+
+    def faults(self, call: Call) -> Iterable[Fault]:
+        return ()
+
+    def apply(self, call: Call) -> None:
+        """Changes what the call touches."""
+
+    def pipe(self) -> Pipe | None:
+        """The pipe that runs the call, if this fact decides it."""
+        return None
+
+    @staticmethod
+    def subject(call: Call) -> str:
+        """How a message starts."""
+        return f"on {call.target} `{call.op.name}`"
 
 
 @dataclass(eq=False, repr=False)
@@ -143,6 +182,9 @@ class Result(NamedTuple):
         return self
 
 
+SomeFact = TypeVar("SomeFact", bound=Fact)
+
+
 @dataclass(eq=False, repr=False)
 class Instruction(Shared):
     """One form of an instruction.
@@ -150,7 +192,8 @@ class Instruction(Shared):
     `body` takes the sources and scalars in operand order (None for one left out, no scratch), and by keyword those
     attributes that it names, the `call`, and `report`, which takes a `Fault` that only the data shows. It returns one
     array for each destination; an instruction without a destination may return a scalar. `rules` see types alone and
-    hold for every line of a kernel. `checks` also see valid regions and addresses, when the line is reached.
+    hold for every line of a kernel. `checks` also see valid regions and addresses, when the line is reached. Both hold
+    on every target, and `chips` adds what is true of one chip's routine.
     """
 
     name: str
@@ -163,14 +206,13 @@ class Instruction(Shared):
     attrs: tuple[Attr, ...] = ()
     rules: tuple[Rule, ...] = ()
     checks: tuple[Rule, ...] = ()
+    chips: Mapping[Target, tuple[Fact, ...]] = field(default_factory=dict)
     # Inference of a destination in assembly. `follows` gives only its valid region.
     result: Result | None = None
     follows: Result | None = None
     cost: Callable[[Call], Cost] = UNSOURCED
     # Whether a call copies the bits of its first operand to its destination, so that the body can be skipped.
     copies: Callable[[Call], bool] | None = None
-    # Bytes at the top of UB that a call overwrites without saying so.
-    hidden_scratch: Callable[[Call], int] | None = None
     # Changes what a call touches where the operands' own windows cannot say it.
     adjust: Callable[[Call], None] | None = None
     # It writes a part of its destination, and what the rest held still matters.
@@ -189,6 +231,15 @@ class Instruction(Shared):
 
     def operand(self, name: str) -> Operand:
         return next(operand for operand in self.operands if operand.name == name)
+
+    @property
+    def hidden_scratch(self) -> bool:
+        """Whether some chip's routine may overwrite the top of UB."""
+        return any(fact.label == "hidden scratch" for facts in self.chips.values() for fact in facts)
+
+    def facts(self, kind: type[SomeFact], target: Target) -> list[SomeFact]:
+        """The facts of one kind on a target, whichever calls they hold for."""
+        return [fact for fact in self.chips.get(target, ()) if isinstance(fact, kind)]
 
     @property
     def keywords(self) -> tuple[str, ...]:

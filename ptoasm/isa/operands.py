@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ptoasm.isa.entry import Attr, Operand, Role, WindowRule
+from ptoasm.isa.entry import Attr, Operand, Role, Test, WindowRule
+from ptoasm.isa.facts import Scratch
 from ptoasm.machine.dtypes import (
     BF16,
     ELEMENT_TYPES,
@@ -111,18 +112,21 @@ def Index(name: str) -> Operand:
     return Operand(name, Role.INDEX)
 
 
-def Tmp(
-    used: Callable[[Call], bool] = lambda call: call.target.uses_scratch_operands,
-    supply: Callable[[Call], TileType] | None = None,
-    **facts: Any,
-) -> Operand:
-    """Scratch, written whole where `used` says so. With `supply`, assembly may leave it to ptoasm."""
-
-    def wanted(call: Call) -> TileType | None:
-        return supply(call) if supply and (call.target.uses_scratch_operands or used(call)) else None
+def Tmp(used: Test | None = None, supply: Callable[[Call], TileType] | None = None, **facts: Any) -> Operand:
+    """Scratch, written where a `Scratch` fact of the entry says so. With `supply`, assembly may leave it to ptoasm."""
 
     def window(call: Call, tile: Tile) -> Window | None:
-        return tile.whole if used(call) else None
+        if used:
+            return tile.whole if used(call) else None
+        if not any(call.op.facts(Scratch, chip) for chip in call.op.chips):
+            return tile.whole if call.target.uses_scratch_operands else None
+        holding = (fact for fact in call.op.facts(Scratch, call.target) if fact.when(call))
+        return next((fact.window(call, tile) for fact in holding), None)
+
+    def wanted(call: Call) -> TileType | None:
+        """The valid region may be smaller than the type says, so any chip that has a use for scratch gets it."""
+        may_use = call.target.uses_scratch_operands or (used(call) if used else call.op.facts(Scratch, call.target))
+        return supply(call) if supply and may_use else None
 
     return Operand("tmp", Role.TMP, VEC, window, optional=True, own_type=True, supply=wanted, **facts)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from ptoasm.isa.call import ABSENT, nominal
 from ptoasm.isa.entry import Attr, Instruction, Operand, Role
 from ptoasm.isa.examples import example_of
+from ptoasm.isa.facts import RunsOn
 from ptoasm.isa.match import usage
 from ptoasm.isa.rules import either
 from ptoasm.isa.tiles.routes import ROUTES
@@ -37,8 +39,22 @@ def describe(op: Instruction) -> Description:
         *((f"`{attr.name}`", _attribute(attr)) for attr in op.attrs),
         *_pipes(op),
         *_by_chip("types", {chip: " ".join(map(str, op.dtypes.get(chip, ()))) or "none" for chip in CHIPS}),
+        *_routines(op),
     ]
     return Description(usage(op), op.summary, facts, example_of(op))
+
+
+def _routines(op: Instruction) -> Iterator[tuple[str, str]]:
+    """The facts of each chip's routine, one row for each label. What both chips share is said once."""
+    texts: dict[tuple[str, str], list[Target]] = {}
+    for chip in op.dtypes:
+        for fact in op.chips.get(chip, ()):
+            if fact.pipe() is None:
+                texts.setdefault((fact.label, re.sub(r"`?\{(\w+)\}`?", r"`\1`", fact.text)), []).append(chip)
+    rows: dict[str, list[str]] = {}
+    for (label, text), chips in sorted(texts.items(), key=lambda item: (-len(item[1]), item[1][0].name)):
+        rows.setdefault(label if len(chips) > 1 else f"{chips[0]}: {label}", []).append(text)
+    return ((label, "; ".join(parts)) for label, parts in rows.items())
 
 
 def _in_ir(op: Instruction) -> str:
@@ -106,7 +122,9 @@ def _pipes(op: Instruction) -> Iterator[tuple[str, str]]:
         for target in op.dtypes or (CPU,)
         for spaces in product(*choices)
     }
-    yield "pipe", either(pipe.name for pipe in sorted(pipes))
+    chosen = [f"on {chip} {fact.text}" for chip in op.dtypes for fact in op.facts(RunsOn, chip)]
+    usual = [op.pipe] if isinstance(op.pipe, Pipe) else sorted(pipes)
+    yield "pipe", "; ".join([either(pipe.name for pipe in usual), *chosen])
 
 
 def _routes(op: Instruction, chip: Target) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -10,7 +11,7 @@ import numpy as np
 from ptoasm.isa.entry import Fault, Role, Rule
 from ptoasm.machine.regions import byte_range
 from ptoasm.machine.targets import BLOCK_BYTES, CPU, Pipe, Space
-from ptoasm.machine.tiles import Layout, Window, ceil_div
+from ptoasm.machine.tiles import Layout, Tile, Window, ceil_div
 from ptoasm.source.diagnostics import Severity, plural, size_text
 
 if TYPE_CHECKING:
@@ -20,6 +21,37 @@ if TYPE_CHECKING:
 def ref(operand: str) -> str:
     """The user's name for an operand, in a fault's text."""
     return f"`{{{operand}}}`"
+
+
+def quoted(text: str) -> str:
+    """A fact's text as a fault's: each `{name}` stands in backticks."""
+    return re.sub(r"(?<!`)\{\w+\}", lambda match: f"`{match[0]}`", text)
+
+
+def geometry(call: Call, name: str, *, valid: bool) -> str | None:
+    """An operand's type and shape, for a message; None for a scalar."""
+    shape = call.args.get(name)
+    if not isinstance(shape, Tile):
+        return str(shape) if valid and shape is not None else None
+    kind = shape.type
+    text = f"{kind.dtype}[{kind.rows}, {kind.cols}]" + ("" if kind.layout is Layout.ND else f" {kind.layout}")
+    is_known = valid or None not in (kind.valid_rows, kind.valid_cols)
+    is_short = (shape.rows, shape.cols) != (kind.rows, kind.cols)
+    return f"{text} with {shape.rows} x {shape.cols} valid" if is_known and is_short else text
+
+
+def pitch(tile: Tile) -> int:
+    """The elements from one row of a row-major tile to the next. A subview keeps the pitch of its tile."""
+    return tile.grid.cell_down
+
+
+def shared_bytes(first: Access, second: Access) -> str | None:
+    """Which bytes two accesses share, for a message; None if they share none."""
+    if first.space is not second.space or not first.region.meets(second.region):
+        return None
+    start = first.region.start
+    shared = first.region.mask & second.region.mask_at(start)
+    return f"they share {plural(shared.bit_count(), 'byte')} in {first.space.buffer} {byte_range(start, shared)}"
 
 
 def either(words: Iterable[object]) -> str:
@@ -138,21 +170,19 @@ def operands_apart(call: Call) -> Iterator[Fault]:
     """An instruction must not overwrite a source before it has read it."""
     for target in call.writes:
         for other in (*call.reads, *call.writes):
-            if other.slot == target.slot or other.space is not target.space or not other.region.meets(target.region):
+            if other.slot == target.slot or not (shared := shared_bytes(target, other)):
+                continue
+            if (target.operand.name, other.operand.name) in call.may_share:
                 continue
             if not other.operand.reads and other.operand.role is Role.TMP:
                 continue
             verdict = _overtaking(other, target) if other.operand.reads else "error"
             if verdict is None:
                 continue
-            start = target.region.start
-            shared = target.region.mask & other.region.mask_at(start)
             what = "uses {} as scratch" if target.operand.role is Role.TMP else "writes {}"
             doing = "still reading" if other.operand.reads else "also writing"
-            message = (
-                f"`{call.op.name}` {what.format(ref(target.operand.name))} over {ref(other.operand.name)}, which it is {doing}: "
-                f"they share {plural(shared.bit_count(), 'byte')} in {target.space.buffer} {byte_range(start, shared)}"
-            )
+            written = what.format(ref(target.operand.name))
+            message = f"`{call.op.name}` {written} over {ref(other.operand.name)}, which it is {doing}: {shared}"
             help = f"give {ref(target.operand.name)} bytes of its own"
             if call.args[target.operand.name] is call.args[other.operand.name]:
                 what = "scratch" if target.operand.role is Role.TMP else "result"

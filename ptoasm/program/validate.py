@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 from ptoasm.isa.call import nominal, type_faults
 from ptoasm.isa.effects.entry import Use
 from ptoasm.isa.entry import Fault
-from ptoasm.machine.targets import CORE_PIPES, CoreKind
+from ptoasm.isa.facts import LeavesMask, ScalarNeeds
+from ptoasm.machine.targets import CORE_PIPES, CoreKind, Pipe
 from ptoasm.program import addresses
 from ptoasm.program.expressions import Const, name_of, tile_type
 from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Scope, Stmt
-from ptoasm.source.diagnostics import Diagnostic, PtoError
+from ptoasm.program.traversal import walk
+from ptoasm.source.diagnostics import Diagnostic, Label, PtoError
 from ptoasm.source.text import Span
 
 
@@ -33,14 +36,15 @@ def describe(fault: Fault, statement: Instr, names: Mapping[str, str] | None = N
         return re.sub(r"\{(\w+)\}", lambda match: spelled.get(match[1], match[0]), text)
 
     help = fault.help and fill(fault.help)
-    return Diagnostic(
-        fault.code, fill(fault.message), point_at(statement, fault.operand), severity=fault.severity, help=help
-    )
+    notes = [fill(fault.note)] if fault.note else []
+    span = point_at(statement, fault.operand)
+    return Diagnostic(fault.code, fill(fault.message), span, severity=fault.severity, notes=notes, help=help)
 
 
 def validate(
     program: Program, body: list[Stmt] | None = None, core: CoreKind = CoreKind.UNIFIED
 ) -> Iterator[Diagnostic]:
+    yield from _masks_left_set(program, program.body if body is None else body)
     for statement in program.body if body is None else body:
         if type(statement) is Instr:
             if not statement.implicit:
@@ -59,6 +63,9 @@ def _instruction(statement: Instr, program: Program, core: CoreKind) -> Iterator
     faults = type_faults(*signature)
     for fault in faults:
         yield describe(fault, statement)
+    for fact in statement.op.facts(ScalarNeeds, program.target) if statement.op.chips and not faults else ():
+        if type(value := statement.operands[fact.operand]) is Const:
+            yield from (describe(fault, statement) for fault in fact.faults_for(nominal(*signature), value.value))
     if (
         not faults
         and core is not CoreKind.UNIFIED
@@ -70,6 +77,26 @@ def _instruction(statement: Instr, program: Program, core: CoreKind) -> Iterator
         yield Diagnostic(
             "space", message, statement.span.focus(statement.op.name), help=f"move it to the {other} half of the kernel"
         )
+
+
+def _masks_left_set(program: Program, body: list[Stmt]) -> Iterator[Diagnostic]:
+    """Instructions that run under the vector mask which the one before them on V left set."""
+    target = program.target
+    for position, first in enumerate(body):
+        if type(first) is not Instr or not (facts := first.op.facts(LeavesMask, target)):
+            continue
+        later = (s for s in walk(islice(body, position + 1, None)) if type(s) is Instr)
+        second = next((s for s in later if nominal(s.op, target, s.attrs, s.types()).pipe is Pipe.V), None)
+        call = nominal(first.op, target, first.attrs, first.types())
+        if second and any(second.op.name in fact.breaks and fact.when(call) for fact in facts):
+            yield Diagnostic(
+                "shape",
+                f"on {target} this `{second.op.name}` runs under the vector mask that `{first.op.name}` left set",
+                second.span.focus(second.op.name),
+                related=[Label(first.span.focus(first.op.name), "it does not restore the mask")],
+                notes=["the chip then covers other elements than the valid ones, or faults on an address outside UB"],
+                help="put a `texpands` of the scratch tile between them, which restores the mask",
+            )
 
 
 def _allocation(statement: Alloc, program: Program) -> Iterator[Diagnostic]:

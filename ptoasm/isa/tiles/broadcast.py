@@ -10,6 +10,7 @@ import numpy as np
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.entry import Fault, Form, Result, define
+from ptoasm.isa.facts import Hidden, chips
 from ptoasm.isa.operands import (
     ANY_AND_64,
     FLOATS,
@@ -99,8 +100,11 @@ def _spread_bytes(call: Call) -> int:
     return 7680 if rows >= 256 else 256 * ceil_div(rows, 8)
 
 
-def _hidden(call: Call) -> int:
-    return _spread_bytes(call) if _spreads_column(call) and "tmp" not in call.args else 0
+_HIDDEN = Hidden(
+    "256 bytes for each 8 rows, where a column is spread without {tmp}",
+    _spread_bytes,
+    when=lambda call: _spreads_column(call) and "tmp" not in call.args,
+)
 
 
 def _expanding(suffix: str, combine: Callable[[Array, Array], Array], formula: str, **facts: Any) -> None:
@@ -117,7 +121,7 @@ def _expanding(suffix: str, combine: Callable[[Array, Array], Array], formula: s
         rules=(row_major("dst"),),
         checks=(_per_row_shape, scratch_holds(_spread_bytes)),
         result=Result.like("a")._replace(unless_wider="b"),
-        hidden_scratch=_hidden,
+        chips=chips(a3=[_HIDDEN]),
         adjust=_mark_full_source,
         **facts,
     )
