@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from ptoasm.machine.targets import A3, CoreKind, Target
+from ptoasm.machine.targets import Target
 from ptoasm.program.kernel import Program
-from ptoasm.source.diagnostics import Diagnostic, PtoError, error, usage_error
+from ptoasm.source.diagnostics import Diagnostic, PtoError, error
 from ptoasm.source.text import Source, Span
 
 if TYPE_CHECKING:
@@ -62,8 +62,10 @@ class Reading:
         cores: int | None = None,
     ) -> Program:
         if self._ir:
-            return _read_ir(self._ir, entry, target, defines or {}, sync)
-        from ptoasm.text.assembly.read.reader import read_assembly
+            from ptoasm.text.ir.read.kernel import read_ir
+
+            return read_ir(self._ir, entry, target, defines or {}, sync)
+        from ptoasm.text.assembly.read.kernel import read_assembly
 
         with _naming_cpp(self.source):
             program = read_assembly(self.source, target, defines or {}, sync, entry, cores)
@@ -84,34 +86,3 @@ def _naming_cpp(source: Source) -> Iterator[None]:
             help = "ptoasm reads its own assembly and PTO IR, the text that `ptoas` compiles"
             raise error("syntax", "this file is C++, not a `.pto` kernel", Span(source, *sign.span(1)), help) from None
         raise
-
-
-def _read_ir(
-    file: IrFile, entry: str | None, target: Target | None, defines: Mapping[str, int | float], sync: str | None
-) -> Program:
-    from ptoasm.text.ir.module import entry_name
-    from ptoasm.text.ir.read import effects, memory, scalars
-    from ptoasm.text.ir.read.reader import Reader
-
-    if defines:
-        raise usage_error(
-            "name",
-            f"`-D {next(iter(defines))}` names no constant: PTO IR has none",
-            "give a scalar argument with `--arg`",
-        )
-    handlers = {**scalars.HANDLERS, **memory.HANDLERS, **effects.HANDLERS}
-    name, module, functions = file.choose(entry)
-    program = Reader(module, target or module.target or A3, handlers).read(functions)
-    program.name += name.removeprefix(entry_name(functions))
-    if not (target or module.target):
-        program.diagnostics.append(
-            Diagnostic(
-                "space",
-                "the file names no target, so a3 is assumed",
-                severity="note",
-                help="choose another with `--arch`",
-            )
-        )
-    if sync:
-        program.manual = frozenset(CoreKind if sync == "manual" else ())
-    return program

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from lark import Token, Tree
 
@@ -14,12 +14,10 @@ from ptoasm.program.types import ArrayType
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import error, nearest
 from ptoasm.source.text import Span
+from ptoasm.text.assembly.read.reader import Reader
 from ptoasm.text.assembly.read.scopes import Frame, TileArray, unwrap
 from ptoasm.text.assembly.read.signatures import last_type
 from ptoasm.text.assembly.syntax import Node, plain_name
-
-if TYPE_CHECKING:
-    from ptoasm.text.assembly.read.reader import Reader
 
 TILE_OPTIONS = ("layout", "pad", "valid", "fractal", "compact", "alias")
 BINDINGS = {"auto": Binding.AUTOMATIC, "pinned": Binding.PINNED, "later": Binding.LATER}
@@ -109,7 +107,7 @@ def declare_tiles(
         raise error("syntax", "an `alias` needs the address of the bytes that it shares", span, "add `@ ADDRESS`")
     made = tiles[0] if length is None else TileArray(Var(name, ArrayType(kind, length)), tiles)
     owner.declare(name, made, owner.span(token))
-    body = reader.body if bindings or rows or cols else reader.prologue
+    body = reader.out.body if bindings or rows or cols else reader.out.prologue
     for tile, (binding, address) in zip(tiles, places):
         body.append(Alloc(span, tile, Binding.SUBVIEW if is_alias else binding, address, rows, cols))
     if isinstance(made, TileArray):
@@ -120,7 +118,7 @@ def tile(reader: Reader, span: Span, frame: Frame, token: Token, count: Node | N
     length = None if count is None else reader.size(count, frame)
     if length and length > limits.TILE_ARRAY:
         raise error("limit", f"an array has at most {limits.TILE_ARRAY:,} tiles", frame.span(count))
-    reader.count_work((length or 0) * 10, span)
+    reader.limits.count((length or 0) * 10, span)
     name, owner = unwrap(Tree("name", [token]), frame)
     if getattr(name, "data", None) != "name":
         raise error("syntax", f"`{token}` must be given a name for the new tile", frame.span(token))

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from math import prod
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lark import Token
 
@@ -21,12 +20,10 @@ from ptoasm.source.files import read_source
 from ptoasm.source.text import Span
 from ptoasm.text.assembly.read.allocation import tile
 from ptoasm.text.assembly.read.arithmetic import truth, widened
+from ptoasm.text.assembly.read.reader import Reader, StatementReader
 from ptoasm.text.assembly.read.scopes import Frame, Macro, choice
 from ptoasm.text.assembly.read.tensors import buffer, scalar, typed_argument, view
 from ptoasm.text.assembly.syntax import Node, name_or_string, parse_assembly, plain_name, string_value
-
-if TYPE_CHECKING:
-    from ptoasm.text.assembly.read.reader import Reader
 
 MODES = ("auto", "manual")
 
@@ -36,7 +33,7 @@ def core_kind(token: Token, frame: Frame) -> CoreKind:
 
 
 def _once(reader: Reader, directive: str, value: Any, span: Span) -> None:
-    if reader.settings.setdefault(directive, value) != value:
+    if reader.declared.settings.setdefault(directive, value) != value:
         raise error("name", f"`.{directive}` is given twice, with different values", span)
 
 
@@ -50,7 +47,7 @@ def arch(reader: Reader, span: Span, frame: Frame, name: Token) -> None:
 
 def cores(reader: Reader, span: Span, frame: Frame, count: Node) -> None:
     _once(reader, "cores", number := None if count.data == "unknown" else reader.size(count, frame, "value"), span)
-    reader.cores = reader.cores or number
+    reader.blocks = reader.blocks or number
     if number and number > limits.CORES:
         raise error("limit", f"{number:,} cores are more than the limit of {limits.CORES:,}", span)
 
@@ -72,7 +69,7 @@ def scratch(reader: Reader, span: Span, frame: Frame, mode: Token) -> None:
 
 def const(reader: Reader, span: Span, frame: Frame, token: Token, node: Node, stated: Token | None) -> None:
     name = plain_name(token)
-    given = reader.defines.get(name) if frame.kernel is None else None
+    given = reader.declared.defines.get(name) if frame.kernel is None else None
     try:
         value: Any = widened(reader.constant(node, frame))
     except PtoError:
@@ -90,7 +87,7 @@ def const(reader: Reader, span: Span, frame: Frame, token: Token, node: Node, st
         value = widened(apply("cast", value, to=kind))
     frame.declare(name, value, frame.span(token))
     if frame.kernel is None:
-        reader.constants[name] = value.value
+        reader.declared.constants[name] = value.value
 
 
 def static_assert(reader: Reader, span: Span, frame: Frame, node: Node, message: Token | None) -> None:
@@ -107,12 +104,12 @@ def array(reader: Reader, span: Span, frame: Frame, token: Token, tensor: Node) 
     sizes, dtype = [reader.size(node, frame) for node in nodes], reader.dtype(stated, frame)
     if prod(sizes) > limits.LOCAL_ARRAY or len(sizes) > MAX_RANK:
         raise error("limit", f"an array has at most {limits.LOCAL_ARRAY:,} elements and {MAX_RANK} dimensions", span)
-    reader.count_work(prod(sizes), span)
+    reader.limits.count(prod(sizes), span)
     zeros: Expr = Const(as_type(0, dtype), dtype)
     for size in reversed(sizes):
         zeros = MakeArray([zeros] * size)
     frame.declare(name := plain_name(token), var := Var(name, zeros.type), frame.span(token))
-    reader.body.append(Let(span, var, zeros))
+    reader.emit(Let(span, var, zeros))
 
 
 def macro(reader: Reader, span: Span, frame: Frame, token: Token, parameters: Node, body: Node) -> None:
@@ -125,45 +122,43 @@ def macro(reader: Reader, span: Span, frame: Frame, token: Token, parameters: No
 def include(reader: Reader, span: Span, frame: Frame, name: Token) -> None:
     path = Path(frame.source.path).parent / string_value(name)
     try:
-        source = reader.edited.get(str(path)) or read_source(str(path))
+        source = reader.declared.edited.get(str(path)) or read_source(str(path))
     except UsageError as failure:
         failure.diagnostics[0].span = frame.span(name)
         raise
-    if (real := path.resolve()) in reader.including:
+    if (real := path.resolve()) in reader.declared.including:
         raise error("limit", f"`{path.name}` includes itself, directly or through other files", span)
     # A file is included once, so that two files can both need a third.
-    if (real, id(frame.names)) not in reader.included:
-        reader.included[real, id(frame.names)] = frame
-        reader.including.append(real)
-        reader.body += reader.block(parse_assembly(source), frame.included(source), span)
-        reader.including.pop()
+    if (real, id(frame.names)) not in reader.declared.included:
+        reader.declared.included[real, id(frame.names)] = frame
+        reader.declared.including.append(real)
+        reader.out.body += reader.block(parse_assembly(source), frame.included(source), span)
+        reader.declared.including.pop()
 
 
 def unknown_define(name: str, reader: Reader) -> UsageError:
-    help = nearest(name, reader.constants) or "it has no `.const`"
-    if any(argument.name == name and not argument.is_buffer for argument in reader.arguments):
+    help = nearest(name, reader.declared.constants) or "it has no `.const`"
+    if any(argument.name == name and not argument.is_buffer for argument in reader.declared.arguments):
         help = f"it is an argument: use `--arg {name}=VALUE`"
     return usage_error("name", f"`-D {name}` names no constant of the kernel", help)
 
 
-DIRECTIVES: dict[str, Callable[..., None]] = {
-    read.__name__: read
-    for read in (
-        kernel,
-        arch,
-        cores,
-        l0_slot,
-        sync,
-        const,
-        static_assert,
-        buffer,
-        scalar,
-        typed_argument,
-        view,
-        tile,
-        array,
-        scratch,
-        macro,
-        include,
-    )
+# By the grammar's rule.
+DIRECTIVES: dict[str, StatementReader] = {
+    "kernel": kernel,
+    "arch": arch,
+    "cores": cores,
+    "l0_slot": l0_slot,
+    "sync": sync,
+    "const": const,
+    "static_assert": static_assert,
+    "buffer": buffer,
+    "scalar": scalar,
+    "typed_argument": typed_argument,
+    "view": view,
+    "tile": tile,
+    "array": array,
+    "scratch": scratch,
+    "macro": macro,
+    "include": include,
 }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, assert_never
+from typing import Any, assert_never
 
 from lark import Token
 
@@ -19,12 +19,10 @@ from ptoasm.program.statements import Effect
 from ptoasm.program.validate import accepted
 from ptoasm.source.diagnostics import error, nearest
 from ptoasm.text.assembly.read.instructions import Line
+from ptoasm.text.assembly.read.reader import Reader
 from ptoasm.text.assembly.read.scopes import Passed, Tensor, unwrap
 from ptoasm.text.assembly.syntax import plain_name, string_value
 from ptoasm.text.mlir_types import pipe_named
-
-if TYPE_CHECKING:
-    from ptoasm.text.assembly.read.reader import Reader
 
 Handler = Callable[["Reader", Line], None]
 
@@ -111,7 +109,7 @@ def read_parts(reader: Reader, nodes: dict[Part, Any], line: Line) -> dict[str, 
 
 def _read_effect(entry: EffectEntry, spelling: Spelling, reader: Reader, line: Line) -> None:
     parts = {**spelling.implies, **read_parts(reader, part_nodes(entry, line), line)}
-    reader.body.append(accepted(Effect(line.span, entry, **parts)))
+    reader.emit(accepted(Effect(line.span, entry, **parts)))
 
 
 def _tassign(reader: Reader, line: Line) -> None:
@@ -120,9 +118,9 @@ def _tassign(reader: Reader, line: Line) -> None:
     node, frame = unwrap(tile, line.frame)
     is_ahead = getattr(node, "data", None) == "name" and frame.find(plain_name(node.children[0])) is None
     bound = None if is_ahead else reader.tile(node, frame)
-    reader.body.append(effect := Effect(line.span, TASSIGN, tile=bound, address=reader.integer(address, line.frame)))
+    reader.emit(effect := Effect(line.span, TASSIGN, tile=bound, address=reader.integer(address, line.frame)))
     if is_ahead:
-        reader.early_bindings[effect] = Passed(node, frame)
+        reader.declared.early_bindings[effect] = Passed(node, frame)
 
 
 # By mnemonic, in which `_` and `.` are one character. The queues' irregular statements are read in `queues`.

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from lark import Token, Tree
@@ -13,14 +14,26 @@ from ptoasm.isa.tiles.scalar import LOAD
 from ptoasm.machine.dtypes import BOOL, F64, INDEX, DType
 from ptoasm.machine.targets import TILE_SPACES, Space, Target
 from ptoasm.machine.tiles import TileType, place, usual_tile
-from ptoasm.program.expressions import At, Const, Element, Expr, Var, apply, index, scalar_type, tile_type
+from ptoasm.program.expressions import (
+    CORE_IDENTITY,
+    At,
+    Const,
+    Element,
+    Expr,
+    Identity,
+    Var,
+    apply,
+    index,
+    scalar_type,
+    tile_type,
+)
 from ptoasm.program.statements import If, Instr, Let, Stmt
 from ptoasm.program.types import ArrayType
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import error, nearest, plural
 from ptoasm.source.text import Span
 from ptoasm.text.assembly.read.arithmetic import literal, operation, truth, widened
-from ptoasm.text.assembly.read.functions import BUILT_IN, call_function
+from ptoasm.text.assembly.read.context import Emitter, Limits
 from ptoasm.text.assembly.read.scopes import (
     Entity,
     Failed,
@@ -38,6 +51,14 @@ from ptoasm.text.assembly.syntax import Node, is_slice, number_value, plain_name
 from ptoasm.text.mlir_types import BadType, attribute_word, element_type, read_type
 
 Value = Expr | Tensor | TileArray
+FunctionReader = Callable[["Expressions", Token, Sequence[Any], Span, Frame], Expr]
+BUILT_IN: dict[str, Expr] = {
+    "inf": Const(math.inf, F64),
+    "nan": Const(math.nan, F64),
+    "true": Const(1, BOOL),
+    "false": Const(0, BOOL),
+    **{name: Identity(name) for name in CORE_IDENTITY},
+}
 _EVENT = re.compile(r"EVENT_ID(\d{1,9})", re.I)
 
 
@@ -48,40 +69,53 @@ def describe(value: Entity | Expr) -> str:
 
 
 class Expressions:
-    """Loads inside an expression become statements, which go to `body` ahead of it."""
+    """Reads expressions. A load inside one becomes a statement, which is emitted ahead of it."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, call_function: FunctionReader, cores: int | None) -> None:
         self.target = target
-        self.body: list[Stmt] = []
-        # A load gets the place of its whole statement, in front of which a flag can be inserted.
-        self.statement: Span | None = None
-        self.work = 0
+        self.out = Emitter()
+        self.limits = Limits()
         # How many blocks run the kernel, once that is known. Where a constant is needed, `block_num` is this.
-        self.cores: int | None = None
+        self.blocks = cores
+        self._call_function = call_function
         self._needs_constant = False
-        self._depth = 0
 
-    def count_work(self, amount: int, span: Span) -> None:
-        self.work += amount
-        if self.work > limits.STATEMENTS * 10:
-            raise error(
-                "limit", f"the kernel has more than {limits.STATEMENTS:,} statements once its macros are expanded", span
-            )
+    def emit(self, statement: Stmt) -> None:
+        self.out.body.append(statement)
 
     def value(self, node: Any, frame: Frame) -> Value:
+        span, counted = frame.span(node), self.limits
         if isinstance(node, Token):
-            raise error("syntax", "a string has no value here", frame.span(node))
-        if self._depth >= limits.EXPRESSION_DEPTH:
-            raise error("limit", f"this expression nests more than {limits.EXPRESSION_DEPTH} deep", frame.span(node))
-        self.count_work(1, frame.span(node))
-        self._depth += 1
+            raise error("syntax", "a string has no value here", span)
+        if counted.expression_depth >= limits.EXPRESSION_DEPTH:
+            raise error("limit", f"this expression nests more than {limits.EXPRESSION_DEPTH} deep", span)
+        counted.count(1, span)
+        counted.expression_depth += 1
         try:
-            reader: Callable[..., Value] | None = getattr(self, f"_{node.data}", None)
-            if reader is None:
-                raise error("syntax", "a single value is needed here", frame.span(node))
-            return reader(frame.span(node), frame, *node.children)
+            return self._value(span, frame, str(node.data), node.children)
         finally:
-            self._depth -= 1
+            counted.expression_depth -= 1
+
+    def _value(self, span: Span, frame: Frame, rule: str, children: list[Any]) -> Value:
+        match rule:
+            case "name":
+                return self.lookup(children[0], frame)
+            case "number":
+                return literal(number_value(children[0], span), span)
+            case "binary":
+                left, symbol, right = children
+                return operation(symbol.value, [self.scalar(left, frame), self.scalar(right, frame)], span)
+            case "element":
+                return self._element(span, frame, *children)
+            case "function":
+                return self._call_function(self, children[0], children[1:], span, frame)
+            case "unary":
+                return self._unary(span, frame, *children)
+            case "logical":
+                return self._logical(span, frame, *children)
+            case "address":
+                return self.integer(children[0], frame)
+        raise error("syntax", "a single value is needed here", span)
 
     def _expect(self, node: Any, frame: Frame, kind: Any, wanted: str) -> Any:
         found = self.value(node, frame)
@@ -139,6 +173,9 @@ class Expressions:
 
     def word_of(self, token: Token, frame: Frame) -> str:
         """A name that is not a value, such as a type or a mnemonic; it may be a macro's parameter."""
+        name = plain_name(token)
+        if type(frame.names.get(name)) is not Passed:
+            return name
         return self.word(Tree("name", [token]), frame) or str(token)
 
     def dtype(self, token: Token, frame: Frame) -> DType:
@@ -170,7 +207,7 @@ class Expressions:
         name = plain_name(token)
         found = frame.find(name) or BUILT_IN.get(name)
         if isinstance(found, Passed):
-            self.count_work(10, frame.span(token))
+            self.limits.count(10, frame.span(token))
             return self.value(*found)
         if isinstance(found, Failed):
             raise Skipped
@@ -182,10 +219,10 @@ class Expressions:
         if isinstance(found, Macro):
             raise error("name", f"`{name}` is a macro, which has no value", frame.span(token))
         if found is BUILT_IN["block_num"] and self._needs_constant:
-            if self.cores is None:
+            if self.blocks is None:
                 help = "put `.cores N` above this line"
                 raise error("value", "`block_num` is a constant only after `.cores`", frame.span(token), help)
-            return index(self.cores)
+            return index(self.blocks)
         return found
 
     def indices(self, name: str, nodes: list[Any] | tuple[Any, ...], rank: int, span: Span, frame: Frame) -> list[Expr]:
@@ -235,19 +272,13 @@ class Expressions:
         grid = place(tile_type(tile), 0).grid
         return grid.cell_down, grid.cell_across
 
-    def _name(self, span: Span, frame: Frame, token: Token) -> Value:
-        return self.lookup(token, frame)
-
-    def _number(self, span: Span, frame: Frame, token: Token) -> Expr:
-        return literal(number_value(token, span), span)
-
-    def _address(self, span: Span, frame: Frame, inner: Node) -> Expr:
-        return self.integer(inner, frame)
-
     def _element(self, span: Span, frame: Frame, token: Token, *nodes: Any) -> Value:
         base = self.lookup(token, frame)
         if isinstance(base, Tensor) and is_slice(Tree("element", list(nodes))):
-            return read_slice(self, base, nodes, span, frame)
+            self.expect_rank(base.view.name, len(nodes), len(base.sizes), span)
+            part, statement = read_slice(base, nodes, lambda node: self.integer(node, frame), span)
+            self.emit(statement)
+            return part
         if isinstance(base, TileArray):
             (position,) = self.indices(token, nodes, 1, span, frame)
             if type(position) is not Const:
@@ -268,8 +299,8 @@ class Expressions:
         else:
             raise error("dtype", f"`{token}` is a scalar, which has no elements", span)
         loaded = Var("", operands["src"].type.dtype)  # type: ignore[union-attr]
-        self.body.append(
-            Instr(self.statement or span, LOAD if len(operands) == 1 else TABLE["tgetval"][0], operands, var=loaded)
+        self.emit(
+            Instr(self.out.statement or span, LOAD if len(operands) == 1 else TABLE["tgetval"][0], operands, var=loaded)
         )
         return loaded
 
@@ -283,25 +314,19 @@ class Expressions:
             return value if sign == "+" else operation("-", [index(0), value], span)
         return apply("neg", value)
 
-    def _binary(self, span: Span, frame: Frame, left: Node, symbol: Token, right: Node) -> Expr:
-        return operation(symbol.value, [self.scalar(left, frame), self.scalar(right, frame)], span)
-
     def _logical(self, span: Span, frame: Frame, left: Node, word: Token, right: Node) -> Expr:
         """The right side is evaluated only where it matters."""
         first = truth(self.scalar(left, frame))
         if type(first) is Const:
             return first if bool(first.value) == (word == "or") else truth(self.scalar(right, frame))
-        outer, self.body = self.body, []
-        try:
-            second, loads = truth(self.scalar(right, frame)), self.body
-        finally:
-            self.body = outer
+        with self.out.into([]) as loads:
+            second = truth(self.scalar(right, frame))
         if not loads and not any(sign in frame.span(right).text for sign in "/%["):
             return apply(word.value, first, second)
         result = Var("", BOOL)
         decide: list[Stmt] = [*loads, Let(span, result, second)]
-        self.body += [Let(span, result, first), If(span, result, *((decide, []) if word == "and" else ([], decide)))]
+        self.out.body += [
+            Let(span, result, first),
+            If(span, result, *((decide, []) if word == "and" else ([], decide))),
+        ]
         return result
-
-    def _function(self, span: Span, frame: Frame, token: Token, *nodes: Any) -> Expr:
-        return call_function(self, token, nodes, span, frame)

@@ -1,22 +1,20 @@
-"""The built-in names and functions of assembly's expressions."""
+"""The built-in functions of assembly's expressions."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from lark import Token
 
 from ptoasm.isa.scalars import OPERATIONS
-from ptoasm.machine.dtypes import BOOL, DTYPES, F32, F64, INDEX, DType
+from ptoasm.machine.dtypes import DTYPES, F32, F64, INDEX, DType
 from ptoasm.program.expressions import (
-    CORE_IDENTITY,
     Address,
     Const,
     Expr,
-    Identity,
     ValidSize,
     ViewSide,
     apply,
@@ -27,20 +25,10 @@ from ptoasm.source import limits
 from ptoasm.source.diagnostics import error, nearest, plural
 from ptoasm.source.text import Span
 from ptoasm.text.assembly.read.arithmetic import BY_SYMBOL, literal, operation
+from ptoasm.text.assembly.read.expressions import BUILT_IN, Expressions
 from ptoasm.text.assembly.read.scopes import Frame, Tensor, TileArray, unwrap
 from ptoasm.text.assembly.read.slices import size_along
 from ptoasm.text.assembly.syntax import plain_name
-
-if TYPE_CHECKING:
-    from ptoasm.text.assembly.read.expressions import Expressions
-
-BUILT_IN: dict[str, Expr] = {
-    "inf": Const(math.inf, F64),
-    "nan": Const(math.nan, F64),
-    "true": Const(1, BOOL),
-    "false": Const(0, BOOL),
-    **{name: Identity(name) for name in CORE_IDENTITY},
-}
 
 
 class Use(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from lark import Token, Tree
 
@@ -19,12 +19,11 @@ from ptoasm.program.statements import Instr
 from ptoasm.source.diagnostics import Diagnostic, error
 from ptoasm.source.text import Span
 from ptoasm.text.assembly.read import tiles
+from ptoasm.text.assembly.read.reader import Reader
 from ptoasm.text.assembly.read.scopes import Frame, Tensor, TileArray, unwrap
 from ptoasm.text.assembly.read.signatures import expect_type, is_spaceless, stated_types
+from ptoasm.text.assembly.read.variables import assign
 from ptoasm.text.assembly.syntax import is_slice, plain_name, string_value
-
-if TYPE_CHECKING:
-    from ptoasm.text.assembly.read.reader import Reader
 
 
 class Line(NamedTuple):
@@ -90,11 +89,11 @@ def read_instruction(reader: Reader, line: Line) -> None:
     statement = Instr(span, form, _columns_as_rows(form, operands), resolve_attrs(form, attrs, span))
     if reader.supplies_scratch:
         _supply_scratch(reader, statement)
-    reader.body.append(statement)
+    reader.emit(statement)
     if form.returns_scalar:
         statement.var = Var("", operands["src"].type.dtype)
         for target in targets[:1]:
-            reader.assign(target, statement.var, span, frame)
+            assign(reader, target, statement.var, span, frame)
 
 
 def _kind(value: Any) -> str:
@@ -153,7 +152,7 @@ def _destination(
         tile = reader.tile(node, frame)
         if stated is not None:
             expect_type(reader, stated, tile, line.frame)
-        elif name and result and tile in reader.inferred:
+        elif name and result and tile in reader.declared.inferred:
             _warn_if_cut(reader, name, tile_type(tile), tiles.valid_sizes(tile_type(tile), result, operands), line.span)
     else:
         kind = _new_type(reader, line, form, operands, stated, result)
@@ -163,17 +162,17 @@ def _destination(
                 "name", f"`{name}` is not declared, and `{form.name}` does not decide its type", frame.span(node), help
             )
         tile = reader.new_tile(name, kind, frame.span(node), frame)
-        reader.inferred.add(tile)
+        reader.declared.inferred.add(tile)
     if line.into not in (None, space := tile_type(tile).space):
         message = f"this form of `{form.name}` moves to {line.into}, but `{frame.span(node).text}` is in {space}"
         raise error("space", message, frame.span(node), f"plain `{form.name}` takes the spaces from its operands")
     if (
         result
         and type(tile) is Var
-        and tile in reader.inferred
+        and tile in reader.declared.inferred
         and tile is not operands[next(side for side in (result.rows, result.cols) if side)[0]]
     ):
-        reader.body.append(tiles.following(line.span, tile, result, operands))
+        reader.emit(tiles.following(line.span, tile, result, operands))
     return tile
 
 
@@ -181,7 +180,7 @@ def _warn_if_cut(reader: Reader, name: str, kind: TileType, sizes: tuple[int, in
     """An inferred tile keeps its first type, which a later result may not fit."""
     if sizes[0] > kind.rows or sizes[1] > kind.cols:
         message = f"the result is {sizes[0]} x {sizes[1]}, but `{name}` was first made as {kind}, so it is cut short"
-        reader.diagnostics.append(
+        reader.out.diagnostics.append(
             Diagnostic("shape", message, span.focus(name), severity="warning", help="give this result a new name")
         )
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 from lark import Token
 
@@ -17,12 +17,10 @@ from ptoasm.source.text import Span
 from ptoasm.text.assembly.read import effects, queues, tile_views
 from ptoasm.text.assembly.read.allocation import declare_destination
 from ptoasm.text.assembly.read.instructions import Line, read_instruction
+from ptoasm.text.assembly.read.reader import Reader, StatementReader
 from ptoasm.text.assembly.read.scopes import Failed, Frame, Macro, Passed, Skipped, declared_below
 from ptoasm.text.assembly.read.signatures import NAMED_MOVES
 from ptoasm.text.assembly.syntax import Node
-
-if TYPE_CHECKING:
-    from ptoasm.text.assembly.read.reader import Reader
 
 HANDLERS = {**effects.HANDLERS, **queues.HANDLERS, **tile_views.HANDLERS}
 
@@ -85,7 +83,7 @@ def _expand(reader: Reader, name: str, macro: Macro, operands: list[Any], span: 
         raise error("syntax", message, span)
     inner = Frame(macro.source, span, frame.kernel or frame)
     inner.names.update({parameter: Passed(node, frame) for parameter, node in zip(macro.parameters, operands)})
-    reader.body.append(Scope(span, name, reader.block(macro.body, inner, span)))
+    reader.emit(Scope(span, name, reader.block(macro.body, inner, span)))
 
 
 def _help_for_unknown(word: str, line: Line) -> str | None:
@@ -102,4 +100,4 @@ def _help_for_unknown(word: str, line: Line) -> str | None:
 
 
 # By the grammar's rule.
-LINES: dict[str, Callable[..., None]] = {"call": _call, "action": _action, "assignment": _assignment}
+LINES: dict[str, StatementReader] = {"call": _call, "action": _action, "assignment": _assignment}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ptoasm.isa.effects.entry import EffectEntry
 from ptoasm.isa.effects.queues import CLAIM, INIT_QUEUE, POP, WAYS, usual_slots
@@ -12,12 +12,10 @@ from ptoasm.program.statements import Effect
 from ptoasm.source.diagnostics import error
 from ptoasm.text.assembly.read.effects import Handler, part_nodes, read_parts
 from ptoasm.text.assembly.read.instructions import Line
+from ptoasm.text.assembly.read.reader import Reader
 from ptoasm.text.assembly.read.scopes import Tensor, unwrap
 from ptoasm.text.assembly.read.signatures import last_type
 from ptoasm.text.assembly.syntax import plain_name
-
-if TYPE_CHECKING:
-    from ptoasm.text.assembly.read.reader import Reader
 
 
 def _init(reader: Reader, line: Line) -> None:
@@ -29,10 +27,10 @@ def _init(reader: Reader, line: Line) -> None:
         raise error("syntax", "a queue needs a direction and the size of a slot", line.span, help)
     slots = given.get("slots", usual_slots(directions))
     parts: dict[str, Any] = {**dict.fromkeys(WAYS, index(0)), "slots": slots, "local_slots": slots, **given}
-    reader.body.append(effect := Effect(line.span, INIT_QUEUE, directions=directions, **parts))
+    reader.emit(effect := Effect(line.span, INIT_QUEUE, directions=directions, **parts))
     for part, node in nodes.items():
         if part.name == "ring":
-            reader.rings[effect.attrs["queue"]] = reader.tensor(node, line.frame)
+            reader.declared.rings[effect.attrs["queue"]] = reader.tensor(node, line.frame)
 
 
 def _take(op: EffectEntry, reader: Reader, line: Line) -> None:
@@ -46,7 +44,7 @@ def _take(op: EffectEntry, reader: Reader, line: Line) -> None:
         stated = last_type(line.signature, line.frame)
         reader.new_tile(name, reader.tile_type(stated, line.frame), line.span, frame)
     elif name and is_new:
-        ring = reader.rings.get(parts["queue"])
+        ring = reader.declared.rings.get(parts["queue"])
         if ring is None:
             message = f"`{name}` is not declared, and queue {parts['queue']} has no `ring` in global memory"
             help = "end this line with the tile's type, as in `: vec f32[16, 64]`" if op is POP else None
@@ -55,9 +53,9 @@ def _take(op: EffectEntry, reader: Reader, line: Line) -> None:
         frame.declare(name, slot, frame.span(target))
     entry = reader.value(target, frame)
     if isinstance(entry, Tensor) and entry.is_slice and not line.operands:
-        reader.body.append(Effect(line.span, op, entry.view, **parts))
+        reader.emit(Effect(line.span, op, entry.view, **parts))
     elif op is POP and len(line.operands) != 1:
-        reader.body.append(Effect(line.span, op, tile=reader.tile(target, frame), **parts))
+        reader.emit(Effect(line.span, op, tile=reader.tile(target, frame), **parts))
     else:
         usage = "`TILE = tpop` or `TILE = tpop ROWS, COLS`" if op is POP else "`SLOT = talloc`, with a new name"
         raise error("syntax", f"`{line.mnemonic}` is written {usage}", line.span)

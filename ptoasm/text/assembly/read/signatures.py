@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lark import Token
 
 from ptoasm.machine.targets import Space
 from ptoasm.program.expressions import Expr, tile_type
 from ptoasm.source.diagnostics import error
+from ptoasm.text.assembly.read.reader import Reader
 from ptoasm.text.assembly.read.scopes import Frame
 from ptoasm.text.assembly.syntax import Node
-
-if TYPE_CHECKING:
-    from ptoasm.text.assembly.read.reader import Reader
 
 # The space that each moves to.
 NAMED_MOVES = {

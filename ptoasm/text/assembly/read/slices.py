@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from ptoasm.program.expressions import Apply, Const, Expr, Partition, Var, ViewSide, apply, index
 from ptoasm.program.statements import Let
 from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
-from ptoasm.text.assembly.read.scopes import Frame, Tensor
+from ptoasm.text.assembly.read.scopes import Tensor
 
-if TYPE_CHECKING:
-    from ptoasm.text.assembly.read.expressions import Expressions
+# Reads an expression that must be an integer.
+IntegerReader = Callable[[Any], Expr]
 
 
 def size_along(tensor: Tensor, axis: int) -> Expr:
@@ -19,10 +20,10 @@ def size_along(tensor: Tensor, axis: int) -> Expr:
     return ViewSide("dim", tensor.view, index(axis)) if known is None else index(known)
 
 
-def _start_and_size(reader: Expressions, tensor: Tensor, axis: int, node: Any, frame: Frame) -> tuple[Expr, Expr]:
+def _start_and_size(tensor: Tensor, axis: int, node: Any, integer: IntegerReader) -> tuple[Expr, Expr]:
     if node.data not in ("range", "stretch"):
-        return reader.integer(node, frame), index(1)
-    first, second = (part and reader.integer(part, frame) for part in node.children)
+        return integer(node), index(1)
+    first, second = (part and integer(part) for part in node.children)
     if node.data == "stretch":
         return first, second
     stop = second or size_along(tensor, axis)
@@ -34,12 +35,11 @@ def _start_and_size(reader: Expressions, tensor: Tensor, axis: int, node: Any, f
     return first, apply("sub", stop, first)
 
 
-def read_slice(reader: Expressions, tensor: Tensor, nodes: Any, span: Span, frame: Frame) -> Tensor:
-    reader.expect_rank(tensor.view.name, len(nodes), len(tensor.sizes), span)
-    offsets, sizes = zip(*(_start_and_size(reader, tensor, axis, node, frame) for axis, node in enumerate(nodes)))
+def read_slice(tensor: Tensor, nodes: Any, integer: IntegerReader, span: Span) -> tuple[Tensor, Let]:
+    """The slice, and the statement that makes its view."""
+    offsets, sizes = zip(*(_start_and_size(tensor, axis, node, integer) for axis, node in enumerate(nodes)))
     known = tuple(size.value if type(size) is Const else None for size in sizes)
     if any(size is not None and size < 0 for size in known):
         raise error("shape", "this slice ends before it starts", span)
     part = Var(tensor.view.name, tensor.view.type)
-    reader.body.append(Let(span, part, Partition(tensor.view, offsets, sizes)))
-    return Tensor(part, None, known, tensor.argument)
+    return Tensor(part, None, known, tensor.argument), Let(span, part, Partition(tensor.view, offsets, sizes))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lark import Token, Tree
 
@@ -19,13 +19,11 @@ from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, error, plural
 from ptoasm.source.text import Span
 from ptoasm.text.assembly.read.arithmetic import widened
+from ptoasm.text.assembly.read.reader import Reader
 from ptoasm.text.assembly.read.scopes import Frame, Tensor, choice
 from ptoasm.text.assembly.read.slices import size_along
 from ptoasm.text.assembly.syntax import Node, plain_name
 from ptoasm.text.mlir_types import dimensions, read_type
-
-if TYPE_CHECKING:
-    from ptoasm.text.assembly.read.reader import Reader
 
 DIRECTIONS = ("in", "out", "inout", "work")
 LAUNCHED = ("block_idx", "block_num", "subblock_idx")
@@ -69,7 +67,7 @@ def _add_argument(reader: Reader, argument: Argument, frame: Frame) -> None:
         raise error("syntax", "`.arg` belongs to the kernel, not to a macro", argument.span)
     if argument.shape and prod(argument.shape) * argument.dtype.size > INDEX.high:
         raise error("limit", f"the size of `{argument.name}` needs more than {limits.INTEGER_BITS} bits", argument.span)
-    reader.arguments.append(argument)
+    reader.declared.arguments.append(argument)
 
 
 def _buffer(reader: Reader, argument: Argument, frame: Frame) -> Tensor:
@@ -78,9 +76,9 @@ def _buffer(reader: Reader, argument: Argument, frame: Frame) -> Tensor:
     layout = "dn" if argument.transposed else None
     whole = MakeView(argument.var, sizes, usual_strides(sizes, argument.transposed), layout)
     tensor, view = _tensor(argument.name, whole, argument.span, argument.name)
-    reader.prologue.append(view)
+    reader.out.prologue.append(view)
     if not argument.shape:
-        reader.spare.add(view)
+        reader.out.optional.add(view)
     return tensor._replace(is_open=not argument.shape)
 
 
@@ -125,7 +123,9 @@ def typed_argument(reader: Reader, span: Span, frame: Frame, token: Token, state
     argument = Argument(Var(name, PointerType(kind.dtype)), frame.span(token))
     if isinstance(kind, TileType):
         argument.direction, argument.shape = "in", (kind.valid_rows or kind.rows, kind.valid_cols or kind.cols)
-        reader.filled[reader.new_tile(name, kind, argument.span, frame)] = _buffer(reader, argument, frame).view
+        reader.declared.tile_arguments[reader.new_tile(name, kind, argument.span, frame)] = _buffer(
+            reader, argument, frame
+        ).view
         return
     if isinstance(kind, ViewType):
         sizes = dimensions(stated.partition("<")[2].partition(",")[0].removesuffix(">"))[0]
@@ -162,14 +162,14 @@ def view(
         message = f"`{name}` has {plural(len(sizes), 'dimension')} but {plural(len(strides), 'stride')}"
         raise error("shape", "a view of length `?` takes no strides" if is_open else message, span)
     pointer = base.pointer
-    if offset is not None or dtype is not base.dtype or pointer in reader.variables:
+    if offset is not None or dtype is not base.dtype or pointer in reader.declared.variables:
         pointer = Var(name, PointerType(dtype))
-        reader.body.append(Let(span, pointer, AddPointer(base.pointer, start, dtype)))
+        reader.emit(Let(span, pointer, AddPointer(base.pointer, start, dtype)))
     made, statement = _tensor(name, MakeView(pointer, sizes, strides, layout), span, base.argument)
     frame.declare(name, made._replace(is_open=is_open), frame.span(token))
-    reader.body.append(statement)
+    reader.emit(statement)
     if is_open:
-        reader.spare.add(statement)
+        reader.out.optional.add(statement)
     else:
         _view_inside(reader, name, dtype, [start, *sizes, *strides], base, span)
 
@@ -182,7 +182,7 @@ def _length_left(base: Tensor, dtype: DType, start: Expr) -> Expr:
 
 
 def _view_inside(reader: Reader, name: str, dtype: DType, numbers: list[Expr], base: Tensor, span: Span) -> None:
-    argument = next(argument for argument in reader.arguments if argument.name == base.argument)
+    argument = next(argument for argument in reader.declared.arguments if argument.name == base.argument)
     if base.pointer is not argument.var or not argument.shape or not all(type(number) is Const for number in numbers):
         return
     start, *rest = (number.value for number in numbers)  # type: ignore[union-attr]
@@ -191,4 +191,4 @@ def _view_inside(reader: Reader, name: str, dtype: DType, numbers: list[Expr], b
     low, high = start + bytes_of.low // dtype.size, start + bytes_of.high // dtype.size
     if low < 0 or high > count:
         message = f"the view `{name}` covers elements {low}..{high}, but `{argument.name}` has {count}"
-        reader.diagnostics.append(Diagnostic("bounds", message, span.focus(name)))
+        reader.out.diagnostics.append(Diagnostic("bounds", message, span.focus(name)))

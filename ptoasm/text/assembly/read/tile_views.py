@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Expr, Reshape, Subview, index, tile_type
 from ptoasm.source.diagnostics import error
 from ptoasm.text.assembly.read.allocation import TILE_OPTIONS, valid_sizes, with_options
 from ptoasm.text.assembly.read.effects import Handler, expect
 from ptoasm.text.assembly.read.instructions import Line, corner_of_tile
+from ptoasm.text.assembly.read.reader import Reader
 from ptoasm.text.assembly.read.signatures import last_type
-
-if TYPE_CHECKING:
-    from ptoasm.text.assembly.read.reader import Reader
 
 _VIEW_OPTIONS = tuple(option for option in TILE_OPTIONS if option != "alias")
 

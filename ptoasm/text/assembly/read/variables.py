@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from lark import Token
 
@@ -18,11 +18,15 @@ from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
 from ptoasm.text.assembly.read.arithmetic import widened
 from ptoasm.text.assembly.read.expressions import Value, describe
+from ptoasm.text.assembly.read.reader import Reader
 from ptoasm.text.assembly.read.scopes import Frame, Tensor, TileArray, unwrap
 from ptoasm.text.assembly.syntax import Node, plain_name
 
-if TYPE_CHECKING:
-    from ptoasm.text.assembly.read.reader import Reader
+
+def read_let(reader: Reader, span: Span, frame: Frame, target: Node, node: Node) -> None:
+    name = plain_name(target.children[0])
+    reads_itself = any(plain_name(used.children[0]) == name for used in node.find_data("name"))
+    assign(reader, target, reader.value(node, frame), span, frame, reads_itself)
 
 
 def assign(reader: Reader, target: Node, value: Value, span: Span, frame: Frame, reads_itself: bool = False) -> None:
@@ -45,7 +49,7 @@ def assign(reader: Reader, target: Node, value: Value, span: Span, frame: Frame,
         found = _new_variable(reader, name, value, span)
         frame.declare(name, found, frame.span(token))
     var = found.view if isinstance(found, Tensor) else found
-    if type(var) is not Var or var not in reader.variables:
+    if type(var) is not Var or var not in reader.declared.variables:
         what = "a constant" if type(var) is Const else describe(found)
         what = "an argument or a loop's counter" if what == "a scalar" else what
         raise error("name", f"`{name}` is {what}, which `let` cannot change", frame.span(token), "choose another name")
@@ -57,8 +61,8 @@ def assign(reader: Reader, target: Node, value: Value, span: Span, frame: Frame,
         _assign_tensor(reader, found, value, span, frame)
         return
     if var.type not in (value.type, _wide(var.type)):
-        reader.widened.add(reader.variables[var])
-    reader.body.append(Let(span, var, apply("cast", value, to=var.type) if isinstance(var.type, DType) else value))
+        reader.declared.widened.add(reader.declared.variables[var])
+    reader.emit(Let(span, var, apply("cast", value, to=var.type) if isinstance(var.type, DType) else value))
 
 
 def _held(value: Any) -> object:
@@ -78,10 +82,12 @@ def _wide(kind: Type) -> Type:
 def _new_variable(reader: Reader, name: str, value: Expr | Tensor, span: Span) -> Var | Tensor:
     origin = (*((place.source.path, place.start) for place in (span, *span.callers())), name)
     if not isinstance(value, Tensor):
-        reader.variables[var := Var(name, _wide(value.type) if origin in reader.widened else value.type)] = origin
+        reader.declared.variables[
+            var := Var(name, _wide(value.type) if origin in reader.declared.widened else value.type)
+        ] = origin
         return var
     view, pointer = Var(name, value.view.type), value.pointer and Var(name, value.pointer.type)
-    reader.variables.update({var: origin for var in (view, pointer) if var})
+    reader.declared.variables.update({var: origin for var in (view, pointer) if var})
     return value._replace(view=view, pointer=pointer, sizes=(None,) * len(value.sizes))
 
 
@@ -91,8 +97,8 @@ def _assign_tensor(reader: Reader, variable: Tensor, value: Tensor, span: Span, 
         copies.append(Let(span, variable.pointer, value.pointer))
     else:
         frame.names[variable.view.name] = variable._replace(pointer=None)
-    reader.body += copies
-    reader.spare.update(copies)
+    reader.out.body += copies
+    reader.out.optional.update(copies)
 
 
 def _store_element(
@@ -104,13 +110,13 @@ def _store_element(
     if isinstance(base, Tensor):
         reader.note_store(base, span)
         place = reader.element_of_tensor(base, indices, span, frame)
-        reader.body.append(Instr(span, STORE, {"scalar": value, "dst": place}))
+        reader.emit(Instr(span, STORE, {"scalar": value, "dst": place}))
     elif not isinstance(base, TileArray) and isinstance(base.type, TileType):
         offset = reader.offset_in_tile(base, indices, span, frame)
-        reader.body.append(Instr(span, TABLE["tsetval"][0], {"offset": offset, "scalar": value, "dst": base}))
+        reader.emit(Instr(span, TABLE["tsetval"][0], {"offset": offset, "scalar": value, "dst": base}))
     elif not isinstance(base, TileArray) and isinstance(base.type, ArrayType):
         element = reader.element_of_array(base, indices, span, frame)
         value = apply("cast", value, to=scalar_type(element))
-        reader.body.append(Effect(span, SET_ELEMENT, array=element.array, position=element.position, value=value))
+        reader.emit(Effect(span, SET_ELEMENT, array=element.array, position=element.position, value=value))
     else:
         raise error("dtype", f"`{token}` is {describe(base)}, which has no elements to set", frame.span(token))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from ptoasm.isa import TABLE
 from ptoasm.isa.entry import Role
 from ptoasm.isa.match import SCALAR, VIEW, find_form, find_generic_form, out_of_scope, resolve_attrs, tile_in
@@ -14,9 +12,7 @@ from ptoasm.program.statements import Instr
 from ptoasm.program.types import ViewType
 from ptoasm.source.diagnostics import PtoError, error, nearest
 from ptoasm.text.ir.read.arguments import VECTOR_REGISTER
-
-if TYPE_CHECKING:
-    from ptoasm.text.ir.read.reader import Op
+from ptoasm.text.ir.read.reader import Op
 
 _BOOKKEEPING = ("operandSegmentSizes", "candidates")
 # The official compiler reads these options of a load, and then ignores them.

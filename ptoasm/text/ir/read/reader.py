@@ -21,7 +21,6 @@ from ptoasm.source.text import Span
 from ptoasm.text.ir.module import Entry, Function, Module, entry_name
 from ptoasm.text.ir.read.arguments import Parameters, noted_constants
 from ptoasm.text.ir.read.arguments import constant_value as constant_value
-from ptoasm.text.ir.read.instructions import read_instruction
 from ptoasm.text.ir.syntax import Operation, Parts
 from ptoasm.text.mlir_types import read_type
 
@@ -38,7 +37,7 @@ class Op:
 
     __slots__ = ("args", "name", "parts", "reader", "span", "syntax")
 
-    def __init__(self, reader: Reader, syntax: Operation, span: Span) -> None:
+    def __init__(self, reader: IrReader, syntax: Operation, span: Span) -> None:
         self.reader, self.syntax, self.span, self.name = reader, syntax, span, syntax.name
         self.parts = Parts(syntax, span, reader.module.aliases)
 
@@ -109,9 +108,12 @@ class Op:
 Handler = Callable[[Op], Sequence[Expr] | Expr | None]
 
 
-class Reader:
-    def __init__(self, module: Module, target: Target, handlers: dict[str, Handler]) -> None:
+class IrReader:
+    """Reads operations by `handlers`, which goes by their names. `read_other` takes those that it lacks."""
+
+    def __init__(self, module: Module, target: Target, handlers: dict[str, Handler], read_other: Handler) -> None:
         self.module, self.target, self.handlers = module, target, handlers
+        self._read_other = read_other
         self.names: dict[str, Expr | None] = {}
         self.body: list[Stmt] = []
         self.diagnostics: list[Diagnostic] = []
@@ -264,7 +266,7 @@ class Reader:
         results: Sequence[Expr | None] = [None] * len(names)
         try:
             op = Op(self, operation, span)
-            made = (self.handlers.get(operation.name) or read_instruction)(op)
+            made = (self.handlers.get(operation.name) or self._read_other)(op)
             values = () if made is None else made if isinstance(made, list | tuple) else (made,)
             if names and len(names) != len(values):
                 raise error("syntax", f"`{operation.name}` has {len(values)} results, but {len(names)} are named", span)
