@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from math import gcd
 from typing import NamedTuple
 
-from ptoasm.analysis.ranges import Bounds, Range, is_wide
+from ptoasm.analysis.ranges import Ranges, is_wide
+from ptoasm.isa.intervals import Range
 from ptoasm.machine.dtypes import INDEX
 from ptoasm.program.expressions import Apply, Const, Expr, Identity, Var, index
 from ptoasm.program.traversal import variables
@@ -79,8 +80,8 @@ class Value(NamedTuple):
 class Scalars:
     """What each scalar variable holds, at each `time` of one pass over a program."""
 
-    def __init__(self, bounds: Bounds, arguments: Iterable[Var]) -> None:
-        self.bounds = bounds
+    def __init__(self, ranges: Ranges, arguments: Iterable[Var]) -> None:
+        self.ranges = ranges
         self.time = 0
         self._history: dict[Var, list[Value]] = defaultdict(list)
         self._results: dict[tuple[object, ...], Term] = {}
@@ -107,10 +108,10 @@ class Scalars:
         )
 
     def _unknown(self, expression: Expr, congruent: tuple[Term, int] | None = None) -> Term:
-        return Term.of(Unknown(expression, self.bounds.of(expression), congruent))
+        return Term.of(Unknown(expression, self.ranges.of(expression), congruent))
 
     def term(self, expression: Expr, time: int | None = None) -> Term:
-        node = self.bounds.fixed_address(expression)
+        node = self.ranges.fixed_address(expression)
         if type(node) is Var:
             return self.held(node, time).term
         if type(node) is Const and node.type.is_integer:

@@ -14,7 +14,16 @@ from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 from ptoasm.analysis.dependence import Flow
-from ptoasm.analysis.valid_regions import Operands, Size, Symbol, TileOperand, ValidRegions, ViewOperand, identity
+from ptoasm.analysis.valid_regions import (
+    Operands,
+    Size,
+    Symbol,
+    TileOperand,
+    ValidRegions,
+    ViewOperand,
+    are_equal,
+    size_key,
+)
 from ptoasm.isa.call import ABSENT, Call, nominal
 from ptoasm.isa.effects.bindings import SET_ELEMENT, SET_VALIDSHAPE
 from ptoasm.isa.effects.queues import SET_QUANT
@@ -41,12 +50,12 @@ class _Part(NamedTuple):
 
     @property
     def key(self) -> Hashable:
-        return self.arrangement, self.shape, *map(identity, (self.rows, self.cols, *self.packing))
+        return self.arrangement, self.shape, *map(size_key, (self.rows, self.cols, *self.packing))
 
     def covers(self, other: _Part) -> bool:
         return (
             (self.arrangement, self.shape) == (other.arrangement, other.shape)
-            and list(map(identity, self.packing)) == list(map(identity, other.packing))
+            and are_equal(self.packing, other.packing)
             and _at_most(other.rows, self.rows, self.shape[0])
             and _at_most(other.cols, self.cols, self.shape[1])
         )
@@ -133,7 +142,7 @@ def _part(tile: TileOperand, window: Window | None, *, exact: bool) -> _Part | N
     )
     if frame.nbytes > tile_type(root).nbytes:
         return None
-    if tuple(map(identity, (rows, cols))) == shape and frame.nbytes == tile_type(root).nbytes:
+    if tuple(map(size_key, (rows, cols))) == shape and frame.nbytes == tile_type(root).nbytes:
         return _WHOLE
     if frame.layout is Layout.DN:  # It has the bytes of its transpose in row-major order.
         return _Part((frame.dtype.size, Layout.ND), shape[::-1], cols, rows)

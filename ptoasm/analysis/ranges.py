@@ -1,4 +1,4 @@
-"""The least and greatest value of each integer, anywhere in a program."""
+"""The interval analysis: the least and greatest value that each integer can have anywhere in a program."""
 
 from __future__ import annotations
 
@@ -6,28 +6,45 @@ from collections import defaultdict, deque
 from math import inf
 
 from ptoasm.analysis.dependence import Flow
-from ptoasm.machine.dtypes import BOOL, DType
-from ptoasm.program.expressions import Address, Apply, Const, Expr, Identity, ValidSize, Var
+from ptoasm.isa.intervals import ANY, Range
+from ptoasm.machine.dtypes import DType
+from ptoasm.program.expressions import Address, Apply, Const, Expr, Identity, ValidSize, Var, scalar_type
 from ptoasm.program.statements import Alloc, For, Let, Stmt
-from ptoasm.program.traversal import variables
+from ptoasm.program.traversal import effects, variables
+from ptoasm.source import limits
 
-Range = tuple[float, float]
-ANY: Range = (-inf, inf)
 # A variable whose range has grown this often is taken to grow without end.
-_PATIENCE = 10
+_MOST_GROWTHS = 10
+
+
+def is_integer(expression: Expr) -> bool:
+    return isinstance(expression.type, DType) and expression.type.is_integer
 
 
 def is_wide(kind: object) -> bool:
-    """Whether arithmetic in this type is taken never to wrap, as C takes it."""
+    """Whether it is a signed type of at least 32 bits, in which C takes arithmetic never to wrap."""
     return isinstance(kind, DType) and kind.is_integer and kind.bits >= 32 and kind.low < 0
 
 
-class Bounds:
-    def __init__(self, flow: Flow) -> None:
-        self.ranges: dict[Var, Range] = {argument.var: ANY for argument in flow.program.arguments}
-        rebound = {root for s in flow.statements if (tile := getattr(s, "changed", None)) for root in flow.roots(tile)}
-        self._addresses = {s.var: s.address for s in flow.statements if type(s) is Alloc and s.var not in rebound}
-        assignments = [s for s in flow.statements if s.var and isinstance(s.var.type, DType)]
+class Ranges:
+    """The ranges of a program's integers, and of any expression over its variables.
+
+    With `wide_wraps` every range holds for the bits that a chip computes, as a writer needs it. Without it, wide
+    arithmetic is taken never to wrap, which tells more about addresses and counters; such ranges may be infinite.
+    """
+
+    def __init__(self, flow: Flow, *, wide_wraps: bool) -> None:
+        self._wide_wraps = wide_wraps
+        changed = (effect.changed for effect in effects(flow.statements))
+        rebound = {root for tile in changed if tile for root in flow.roots(tile)}
+        self._addresses: dict[Expr, Expr | None] = {
+            s.var: s.address for s in flow.statements if type(s) is Alloc and s.var not in rebound
+        }
+        self._variables: dict[Var, Range] = {argument.var: ANY for argument in flow.program.arguments}
+        self._solve([statement for statement in flow.statements if statement.var and is_integer(statement.var)])
+
+    def _solve(self, assignments: list[Stmt]) -> None:
+        """Widens the range of each variable until it holds all that is assigned to it."""
         readers: dict[Var, list[Stmt]] = defaultdict(list)
         for statement in assignments:
             for var in variables(statement.inputs()):
@@ -39,13 +56,13 @@ class Bounds:
             assert statement.var
             var = statement.var
             low, high = self._assigned(statement)
-            old = self.ranges.get(var, (low, high))
-            if var in self.ranges and old[0] <= low and high <= old[1]:
+            old = self._variables.get(var, (low, high))
+            if var in self._variables and old[0] <= low and high <= old[1]:
                 continue
             growths[var] += 1
-            if growths[var] > _PATIENCE:
+            if growths[var] > _MOST_GROWTHS:
                 low, high = -inf if low < old[0] else low, inf if high > old[1] else high
-            self.ranges[var] = (min(low, old[0]), max(high, old[1]))
+            self._variables[var] = (min(low, old[0]), max(high, old[1]))
             pending += (more := [reader for reader in dict.fromkeys(readers[var]) if reader not in queued])
             queued.update(more)
 
@@ -55,59 +72,50 @@ class Bounds:
         if type(statement) is not For:
             return ANY
         start, stop, step = map(self.of, statement.inputs())
+        if self._wide_wraps and step[0] <= 0:
+            return ANY  # A writer trusts only a counter that surely counts up.
         low = start[0] if step[0] >= 0 else min(start[0], stop[0] + 1)
         return low, max(start[1], stop[1] - 1)
 
     def fixed_address(self, expression: Expr) -> Expr:
         """The constant that `address(tile)` stands for, or else the expression as it is."""
-        if type(expression) is Address:
-            address = self._addresses.get(expression.tile)  # type: ignore[arg-type]
-            return address if type(address) is Const else expression
-        return expression
+        address = self._addresses.get(expression.tile) if type(expression) is Address else None
+        return address if type(address) is Const else expression
 
     def of(self, expression: Expr) -> Range:
-        expression = self.fixed_address(expression)
-        if type(expression) is Const and expression.type.is_integer:
-            return expression.value, expression.value
-        if type(expression) is Var and is_wide(expression.type):
-            return self.ranges.get(expression, ANY)
-        if isinstance(expression, Identity | ValidSize):
-            return 0, inf
-        if type(expression) is not Apply or not is_wide(expression.type):
+        """The range of an expression; any number at all for one that is no integer."""
+        if not is_integer(expression):
             return ANY
-        if expression.op.name == "castu" and expression.args[0].type is BOOL:
-            return 0, 1
-        return _applied(expression.op.name, *map(self.of, expression.args))
+        exact, kind = self._exact(self.fixed_address(expression)), scalar_type(expression)
+        holds = _fits(exact, kind) or (is_wide(kind) and not self._wide_wraps)
+        return exact if holds else (kind.low, kind.high)
+
+    def may_wrap(self, node: Apply) -> bool:
+        """Whether the exact result of an integer operation can lie outside its type."""
+        return not _fits(self._exact(node), node.type)
+
+    def _exact(self, node: Expr) -> Range:
+        """The range of an expression's value before that is fitted to its type."""
+        match node:
+            case Const():
+                return node.value, node.value
+            case Var():
+                return self._variables.get(node, ANY)
+            case Identity():
+                return 0, limits.CORES
+            case ValidSize():
+                return 0, inf
+            case Apply() if node.op.compares:
+                return 0, 1
+            case Apply():
+                read = self._as_unsigned if node.op.unsigned else self.of
+                return node.op.range(*map(read, node.args))
+        return ANY
+
+    def _as_unsigned(self, operand: Expr) -> Range:
+        values = self.of(operand)
+        return (0, (1 << scalar_type(operand).bits) - 1) if values[0] < 0 and is_integer(operand) else values
 
 
-def _applied(op: str, a: Range = ANY, b: Range = ANY, c: Range = ANY, *rest: Range) -> Range:
-    natural = a[0] >= 0 and b[0] >= 0
-    match op:
-        case "add":
-            return a[0] + b[0], a[1] + b[1]
-        case "sub":
-            return a[0] - b[1], a[1] - b[0]
-        case "mul":
-            products = [x * y if x and y else 0 for x in a for y in b]
-            return min(products), max(products)
-        case "shl" if natural and b[1] < 32:
-            return a[0] * 2 ** b[0], a[1] * 2 ** b[1]
-        case "div" | "divu" | "floor_div" | "ceil_div" | "ceil_divu" | "shr" | "shru" if natural:
-            return 0, a[1]
-        case "rem" | "remu" if b[0] > 0:
-            return (0 if a[0] >= 0 or op == "remu" else 1 - b[1]), b[1] - 1
-        case "and" if a[0] >= 0 or b[0] >= 0:
-            return 0, min(high for low, high in (a, b) if low >= 0)
-        case "or" | "xor" if natural and max(a[1], b[1]) < inf:
-            return 0, 2 ** int(max(a[1], b[1])).bit_length() - 1
-        case "min":
-            return min(a[0], b[0]), min(a[1], b[1])
-        case "max":
-            return max(a[0], b[0]), max(a[1], b[1])
-        case "select":
-            return min(b[0], c[0]), max(b[1], c[1])
-        case "cast":
-            return a
-        case "castu" if a[0] >= 0:
-            return a
-    return ANY
+def _fits(values: Range, kind: DType) -> bool:
+    return kind.low <= values[0] and values[1] <= kind.high

@@ -69,9 +69,14 @@ class Symbol:
 Size = int | Symbol
 
 
-def identity(size: Size) -> Hashable:
+def size_key(size: Size) -> Hashable:
     """A key that is equal for sizes that are certainly equal."""
     return (id(size),) if type(size) is Symbol else size
+
+
+def are_equal(first: Iterable[Size], second: Iterable[Size]) -> bool:
+    """Whether two lists of sizes are certainly equal."""
+    return list(map(size_key, first)) == list(map(size_key, second))
 
 
 class Handle:
@@ -123,6 +128,8 @@ class ValidRegions:
         self._position = -1
         self._symbols: dict[Hashable, Symbol] = {}
         self._handles: dict[Var, list[Handle]] = defaultdict(list)
+        # The tiles that the current statement chooses at run time. The same expression chooses the same tile.
+        self._choices: dict[Hashable, Handle] = {}
         # The size or handle of each variable, and the valid sizes of each handle. What is missing is not known.
         self._known: dict[Var | Handle, Any] = {argument.var: Symbol(-1) for argument in flow.program.arguments}
         # What the entries that the current body has changed were before it.
@@ -162,7 +169,7 @@ class ValidRegions:
         if op in _FOLDED and all(type(arg) is int and 0 < arg < 1 << 15 for arg in args):
             return int(OPERATIONS[op].function(*args))
         since = max((arg.since for arg in args if type(arg) is Symbol), default=-1)
-        return self._symbols.setdefault((op, expression.type, *map(identity, args)), Symbol(since, op, args))
+        return self._symbols.setdefault((op, expression.type, *map(size_key, args)), Symbol(since, op, args))
 
     def _valid(self, handle: Handle) -> tuple[Size, Size]:
         return self._known.get(handle) or self._set(handle, (Symbol(self._position), Symbol(self._position)))  # type: ignore[no-any-return]
@@ -182,8 +189,9 @@ class ValidRegions:
             return self._subview(tile)
         if type(tile) is Reshape:
             return self._reshape(tile)
-        handle = self._new_handle(tile, Handle(None, kind, is_choice=True))
-        return self._set(tile, handle) if type(tile) is Var else handle
+        if (key := _structure(tile)) not in self._choices:
+            self._choices[key] = self._new_handle(tile, Handle(None, kind, is_choice=True))
+        return self._set(tile, self._choices[key]) if type(tile) is Var else self._choices[key]
 
     def _subview(self, tile: Subview) -> Handle:
         parent = self._handle(tile.tile)
@@ -210,6 +218,7 @@ class ValidRegions:
     def _follow(self, body: list[Stmt]) -> None:
         for statement in body:
             self._position += 1
+            self._choices = {}
             if type(statement) is Instr:
                 self.operands[statement] = {name: self._operand(value) for name, value in statement.operands.items()}
             if type(statement) is Alloc and statement.var in self._allocated:
@@ -241,9 +250,9 @@ class ValidRegions:
 
     def _resize(self, effect: Effect) -> None:
         tile, *sizes = effect.inputs()
-        handle, valid = self._handle(tile), tuple(map(self.size, sizes))
+        handle, valid = self._handle(tile), self._stated(tile_type(tile), *sizes)
         self._forget(self._same_tiles(tile, handle))
-        self._set(handle, valid or None)
+        self._set(handle, valid if sizes or not handle.is_choice else None)
 
     def _same_tiles(self, tile: Expr, handle: Handle | None) -> list[Handle]:
         """The handles that may be the tile under another name. `handle` is its own, if that is known."""
@@ -269,7 +278,7 @@ class ValidRegions:
         for key in then | otherwise:
             first, second = then.get(key, self._known[key]), otherwise.get(key, self._known[key])
             both_sizes = type(first) is tuple and type(second) is tuple
-            agree = first is second or (both_sizes and list(map(identity, first)) == list(map(identity, second)))
+            agree = first is second or (both_sizes and are_equal(first, second))
             self._set(key, first if agree else None)
 
     def _loop(self, loop: For | While) -> None:
@@ -279,6 +288,13 @@ class ValidRegions:
             if type(statement) is Effect and (tile := _resized(statement)):
                 self._forget(self._same_tiles(tile, self._allocated.get(tile)))
         self._changes(loop.bodies())
+
+
+def _structure(expression: Expr) -> Hashable:
+    """A key that is equal for expressions that are written alike."""
+    if isinstance(expression, Const | Var):
+        return expression.value if type(expression) is Const else expression
+    return expression.signature, *map(_structure, expression.args)
 
 
 def _widens(cast: Apply) -> bool:

@@ -9,9 +9,8 @@ from itertools import product
 from math import prod
 
 from ptoasm.analysis.dependence import Flow
-from ptoasm.analysis.ranges import Bounds
+from ptoasm.analysis.ranges import Ranges
 from ptoasm.isa.scalars import as_type, exact_function
-from ptoasm.machine.dtypes import BOOL
 from ptoasm.program.expressions import Address, Apply, Const, Expr, Identity, Var, scalar_type
 from ptoasm.program.statements import Alloc, Binding, For, Let, Stmt
 
@@ -28,7 +27,7 @@ class ValueSets:
 
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
-        self._bounds = Bounds(flow)
+        self._ranges = Ranges(flow, wide_wraps=False)
         self._placed = {s.var for s in flow.statements if type(s) is Alloc and s.binding in _PLACED}
         self._known: dict[Var, Values] = {}
         self._recursive: set[Var] = set()
@@ -40,7 +39,7 @@ class ValueSets:
     def of(self, expression: Expr) -> Values:
         if type(expression) is Address and self._is_placed(expression.tile):
             return set()
-        expression = self._bounds.fixed_address(expression)
+        expression = self._ranges.fixed_address(expression)
         if not scalar_type(expression).is_integer:
             return None
         if type(expression) is Const:
@@ -48,7 +47,7 @@ class ValueSets:
         found = self._of_variable(expression) if type(expression) is Var else self._of_operation(expression)
         if found is not None:
             return found
-        low, high = (0, 1) if expression.type is BOOL else self._bounds.of(expression)
+        low, high = self._ranges.of(expression)
         return set(range(int(low), int(high) + 1)) if high - low < _MOST else None
 
     def _is_placed(self, tile: Expr) -> bool:
@@ -78,7 +77,7 @@ class ValueSets:
         if type(statement) is not For or type(statement.step) is not Const or not statement.step.value:
             return None
         starts, step = self.of(statement.start), statement.step.value
-        stop = self._bounds.of(statement.stop)[step > 0]
+        stop = self._ranges.of(statement.stop)[step > 0]
         if starts is None or any((stop - start) / step > _MOST for start in starts):
             return None
         return _union([set(range(start, int(stop), step)) for start in starts])
@@ -86,6 +85,8 @@ class ValueSets:
     def _of_operation(self, node: Expr) -> Values:
         if type(node) is Identity and node.word == "subblock_idx":
             return {0, 1}
+        if type(node) is Identity and node.word == "block_idx" and self._flow.program.cores:
+            return set(range(self._flow.program.cores))
         if type(node) is not Apply:
             return None
         operands = [values for arg in node.args if (values := self.of(arg)) is not None]

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from ptoasm.isa import intervals
 from ptoasm.machine.dtypes import F64, DType, Shared
 
 
@@ -36,6 +37,8 @@ class ScalarOperation(Shared):
     # The second operand with which it gives back its first, on integers.
     neutral: int | None = None
     commutes: bool = False
+    # The range of its exact result on integers, given those of its operands.
+    range: intervals.RangeRule = intervals.unknown
 
     @property
     def can_fail(self) -> bool:
@@ -56,6 +59,10 @@ def _is_shift(by: int) -> bool:
 
 def _quotient(a: int, b: int) -> int:
     return a // b if (a < 0) == (b < 0) else -(-a // b)
+
+
+def _ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
 
 
 def _remainder(a: int, b: int) -> int:
@@ -80,55 +87,129 @@ def _ieee(function: Callable[..., Any]) -> Callable[..., float]:
 
 
 _ENTRIES = (
-    ScalarOperation("add", operator.add, "+", "arith.addi", "arith.addf", neutral=0, commutes=True),
-    ScalarOperation("sub", operator.sub, "-", "arith.subi", "arith.subf", neutral=0),
-    ScalarOperation("mul", operator.mul, "*", "arith.muli", "arith.mulf", neutral=1, commutes=True),
-    ScalarOperation("div", _quotient, "/", "arith.divsi", domain=_is_divisor, is_quotient=True, neutral=1),
-    ScalarOperation("rem", _remainder, "%", "arith.remsi", domain=_is_divisor, is_remainder=True),
+    ScalarOperation(
+        "add", operator.add, "+", "arith.addi", "arith.addf", neutral=0, commutes=True, range=intervals.total
+    ),
+    ScalarOperation("sub", operator.sub, "-", "arith.subi", "arith.subf", neutral=0, range=intervals.difference),
+    ScalarOperation(
+        "mul", operator.mul, "*", "arith.muli", "arith.mulf", neutral=1, commutes=True, range=intervals.product
+    ),
+    ScalarOperation(
+        "div",
+        _quotient,
+        "/",
+        "arith.divsi",
+        domain=_is_divisor,
+        is_quotient=True,
+        neutral=1,
+        range=intervals.quotient(_quotient),
+    ),
+    ScalarOperation(
+        "rem", _remainder, "%", "arith.remsi", domain=_is_divisor, is_remainder=True, range=intervals.remainder
+    ),
     ScalarOperation("divf", _ieee(np.divide), "/", None, "arith.divf"),
     ScalarOperation("remf", _ieee(np.fmod), "%", None, "arith.remf"),
     ScalarOperation(
-        "divu", operator.floordiv, "divu", "arith.divui", unsigned=True, domain=_is_divisor, is_quotient=True
+        "divu",
+        operator.floordiv,
+        "divu",
+        "arith.divui",
+        unsigned=True,
+        domain=_is_divisor,
+        is_quotient=True,
+        range=intervals.quotient(operator.floordiv),
     ),
-    ScalarOperation("remu", operator.mod, "remu", "arith.remui", unsigned=True, domain=_is_divisor, is_remainder=True),
     ScalarOperation(
-        "floor_div", operator.floordiv, "floor_div", "arith.floordivsi", domain=_is_divisor, is_quotient=True
+        "remu",
+        operator.mod,
+        "remu",
+        "arith.remui",
+        unsigned=True,
+        domain=_is_divisor,
+        is_remainder=True,
+        range=intervals.remainder,
     ),
     ScalarOperation(
-        "ceil_div", lambda a, b: -(-a // b), "ceil_div", "arith.ceildivsi", domain=_is_divisor, is_quotient=True
+        "floor_div",
+        operator.floordiv,
+        "floor_div",
+        "arith.floordivsi",
+        domain=_is_divisor,
+        is_quotient=True,
+        range=intervals.quotient(operator.floordiv),
+    ),
+    ScalarOperation(
+        "ceil_div",
+        _ceil_div,
+        "ceil_div",
+        "arith.ceildivsi",
+        domain=_is_divisor,
+        is_quotient=True,
+        range=intervals.quotient(_ceil_div),
     ),
     ScalarOperation(
         "ceil_divu",
-        lambda a, b: -(-a // b),
+        _ceil_div,
         "ceil_divu",
         "arith.ceildivui",
         unsigned=True,
         domain=_is_divisor,
         is_quotient=True,
-    ),
-    ScalarOperation("shl", _shift(operator.lshift), "<<", "arith.shli", domain=_is_shift, neutral=0),
-    ScalarOperation("shr", _shift(operator.rshift), ">>", "arith.shrsi", domain=_is_shift, neutral=0),
-    ScalarOperation("shru", _shift(operator.rshift), "shru", "arith.shrui", unsigned=True, domain=_is_shift),
-    ScalarOperation("and", operator.and_, "&", "arith.andi", commutes=True),
-    ScalarOperation("or", operator.or_, "|", "arith.ori", neutral=0, commutes=True),
-    ScalarOperation("xor", operator.xor, "^", "arith.xori", neutral=0, commutes=True),
-    ScalarOperation(
-        "min", lambda a, b: a if a <= b or a != a else b, "min", "arith.minsi", "arith.minimumf", commutes=True
+        range=intervals.quotient(_ceil_div),
     ),
     ScalarOperation(
-        "max", lambda a, b: a if a >= b or a != a else b, "max", "arith.maxsi", "arith.maximumf", commutes=True
+        "shl", _shift(operator.lshift), "<<", "arith.shli", domain=_is_shift, neutral=0, range=intervals.shifted_left
+    ),
+    ScalarOperation(
+        "shr", _shift(operator.rshift), ">>", "arith.shrsi", domain=_is_shift, neutral=0, range=intervals.shifted_right
+    ),
+    ScalarOperation(
+        "shru",
+        _shift(operator.rshift),
+        "shru",
+        "arith.shrui",
+        unsigned=True,
+        domain=_is_shift,
+        range=intervals.shifted_right,
+    ),
+    ScalarOperation("and", operator.and_, "&", "arith.andi", commutes=True, range=intervals.common_bits),
+    ScalarOperation("or", operator.or_, "|", "arith.ori", neutral=0, commutes=True, range=intervals.any_bits),
+    ScalarOperation("xor", operator.xor, "^", "arith.xori", neutral=0, commutes=True, range=intervals.any_bits),
+    ScalarOperation(
+        "min",
+        lambda a, b: a if a <= b or a != a else b,
+        "min",
+        "arith.minsi",
+        "arith.minimumf",
+        commutes=True,
+        range=intervals.least,
+    ),
+    ScalarOperation(
+        "max",
+        lambda a, b: a if a >= b or a != a else b,
+        "max",
+        "arith.maxsi",
+        "arith.maximumf",
+        commutes=True,
+        range=intervals.greatest,
     ),
     ScalarOperation("minnum", _ieee(np.fmin), "minnum", None, "arith.minnumf"),
     ScalarOperation("maxnum", _ieee(np.fmax), "maxnum", None, "arith.maxnumf"),
-    ScalarOperation("minu", min, "minu", "arith.minui", unsigned=True),
-    ScalarOperation("maxu", max, "maxu", "arith.maxui", unsigned=True),
+    ScalarOperation("minu", min, "minu", "arith.minui", unsigned=True, range=intervals.least),
+    ScalarOperation("maxu", max, "maxu", "arith.maxui", unsigned=True, range=intervals.greatest),
     ScalarOperation("neg", operator.neg, None, None, "arith.negf", 1),
     ScalarOperation("abs", abs, "abs", "math.absi", "math.absf", 1),
     ScalarOperation("sqrt", _ieee(np.sqrt), "sqrt", None, "math.sqrt", 1),
     ScalarOperation("exp", _ieee(np.exp), "exp", None, "math.exp", 1),
     ScalarOperation("log", _ieee(np.log), "log", None, "math.log", 1),
     ScalarOperation(
-        "select", lambda condition, a, b: a if condition else b, "select", "arith.select", "arith.select", 3
+        "select",
+        lambda condition, a, b: a if condition else b,
+        "select",
+        "arith.select",
+        "arith.select",
+        3,
+        range=intervals.either,
     ),
     ScalarOperation("eq", operator.eq, "==", "eq", "oeq", compares=True),
     ScalarOperation("ne", operator.ne, "!=", "ne", "une", compares=True),
@@ -141,8 +222,8 @@ _ENTRIES = (
     ScalarOperation("gtu", operator.gt, "gtu", "ugt", unsigned=True, compares=True),
     ScalarOperation("geu", operator.ge, "geu", "uge", unsigned=True, compares=True),
     # The value as another type; `castu` reads an integer as unsigned first, and `bitcast` keeps the bits.
-    ScalarOperation("cast", lambda value: value, None, None, arity=1),
-    ScalarOperation("castu", lambda value: value, None, None, arity=1, unsigned=True),
+    ScalarOperation("cast", lambda value: value, None, None, arity=1, range=intervals.same),
+    ScalarOperation("castu", lambda value: value, None, None, arity=1, unsigned=True, range=intervals.same),
     ScalarOperation("bitcast", lambda value: value, None, None, arity=1),
 )
 OPERATIONS = {entry.name: entry for entry in _ENTRIES}

@@ -14,7 +14,7 @@ from ptoasm.isa.effects import parcels
 from ptoasm.isa.effects.entry import Handover
 from ptoasm.isa.effects.queues import FREE, INIT_QUEUE, POP, PUSH, SET_QUANT, consuming_pipe, producing_pipe
 from ptoasm.isa.entry import Instruction
-from ptoasm.machine.targets import A3, A5, HIDDEN_SCRATCH_START, CoreKind, Pipe, Space, Target
+from ptoasm.machine.targets import HIDDEN_SCRATCH_START, CoreKind, Pipe, Space, Target
 from ptoasm.machine.tiles import TileType
 from ptoasm.passes.insert_flags.byte_ranges import ANYWHERE, Place, Places
 from ptoasm.program.expressions import Expr, tile_type
@@ -93,23 +93,25 @@ class Uses:
                 place = self.places.of(value) if isinstance(value.type, TileType) else ANYWHERE
                 for memory in _memories(self.flow, value):
                     yield Use(pipe, memory, Way.WRITE if operand.writes else Way.READ, place)
-        if statement.op.hidden_scratch and self.target is A3:
+        if statement.op.hidden_scratch and self.target.hidden_scratch:
             yield Use(pipe, Space.VEC, Way.WRITE, _HIDDEN_SCRATCH)
 
     def _effect(self, effect: Effect) -> Iterator[Use]:
         """A wait that stalls S needs no use: everything after it follows it anyway."""
         if effect.op.handover is Handover.RELEASE:
             yield Use(effect.pipe or Pipe.S, _ALL_WORK, Way.RELEASE)
-        elif effect.op.handover is Handover.ACQUIRE and self.target is A5:
+        elif effect.op.handover is Handover.ACQUIRE and self.target.signal_waits_on_pipe:
             yield Use(effect.pipe or Pipe.S, _ALL_WORK, Way.ACQUIRE)
         elif effect.op is PUSH:
             yield from self._push(effect)
         elif effect.op is POP and (tile := effect.changed):
             yield from self._instruction(Instr(effect.span, parcels.POP, {"dst": tile}))
-            yield from self._handover(self._freeing_pipe, Way.RELEASE if self.target is A3 else Way.ACQUIRE)
+            yield from self._handover(
+                self._freeing_pipe, Way.RELEASE if self.target.queue_through_global else Way.ACQUIRE
+            )
         elif effect.op is FREE:
             rings = [memory for number, memory in self._popped if number == effect.attrs["queue"]]
-            if not (rings and self.target is A3):
+            if not (rings and self.target.queue_through_global):
                 yield from (Use(self._freeing_pipe, memory, Way.RELEASE, self.places.ring(effect)) for memory in rings)
                 yield from self._handover(self._freeing_pipe, Way.RELEASE)
 
@@ -120,7 +122,7 @@ class Uses:
             yield from self._instruction(Instr(effect.span, parcels.PUSH, {"src": pushed}))
             for scale in (e.operands["scale"] for e in self._scales if e.attrs["queue"] == effect.attrs["queue"]):
                 yield Use(pipe, tile_type(scale).memory, Way.READ, self.places.anywhere_for(scale))
-            if self.target is not A3:
+            if not self.target.queue_through_global:
                 yield from self._handover(pipe, Way.ACQUIRE)
         yield from self._handover(pipe, Way.RELEASE)
 

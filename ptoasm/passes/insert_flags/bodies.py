@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.linear_terms import Scalars
-from ptoasm.analysis.ranges import Bounds
+from ptoasm.analysis.ranges import Ranges
 from ptoasm.isa.tiles.scalar import PRINT
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import CoreKind
@@ -49,11 +49,11 @@ def _uses_of(items: Iterable[Item]) -> list[Use]:
 
 
 class Outline:
-    def __init__(self, flow: Flow, bounds: Bounds, core: CoreKind) -> None:
+    def __init__(self, flow: Flow, ranges: Ranges, core: CoreKind) -> None:
         program = flow.program
         statements = list(all_run_by(core, program.body))
         self.core = core
-        self.scalars = Scalars(bounds, (argument.var for argument in program.arguments))
+        self.scalars = Scalars(ranges, (argument.var for argument in program.arguments))
         self.places = Places(flow, core, statements, self.scalars)
         self.uses = Uses(flow, core, statements, self.places)
         self.bodies: list[Body] = []

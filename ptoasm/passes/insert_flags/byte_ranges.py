@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.linear_terms import Scalars, Term, differ
-from ptoasm.analysis.ranges import ANY, Range
 from ptoasm.isa.effects.queues import INIT_QUEUE, POP, slots_address
-from ptoasm.machine.targets import A3, EVENT_IDS, CoreKind
+from ptoasm.isa.intervals import ANY, Range
+from ptoasm.machine.targets import EVENT_IDS, CoreKind
 from ptoasm.machine.tiles import Grid, Tile, TileType, grid_of
 from ptoasm.program.expressions import Choose, Element, Expr, MakeArray, Reshape, Subview, Var, apply, index, tile_type
 from ptoasm.program.statements import Alloc, Effect, Stmt
@@ -125,16 +125,16 @@ class Places:
             return self.ring(statement, _length(kind))
         if not (address := _address(statement)):
             return ANYWHERE
-        low, high = self.scalars.bounds.of(address)
+        low, high = self.scalars.ranges.of(address)
         return Place(((low, high + _length(kind)),))
 
     def ring(self, effect: Effect, length: int = 0) -> Place:
         """The core's own slots of a queue, for tiles of `length` bytes."""
         ranges = []
         for ring in self._rings[effect.attrs["queue"]]:
-            low, high = self.scalars.bounds.of(ring.operands[slots_address(self.core)])
+            low, high = self.scalars.ranges.of(ring.operands[slots_address(self.core)])
             count, size = (
-                ring.attrs["local_slots" if self.flow.program.target is A3 else "slots"],
+                ring.attrs["local_slots" if self.flow.program.target.queue_through_global else "slots"],
                 ring.attrs["slot_size"],
             )
             ranges.append((low, high + (count - 1) * size + max(size, length)))

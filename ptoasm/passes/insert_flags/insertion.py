@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ptoasm.analysis.dependence import Flow
-from ptoasm.analysis.ranges import Bounds
+from ptoasm.analysis.ranges import Ranges
 from ptoasm.machine.targets import CoreKind
 from ptoasm.passes.insert_flags.bodies import Outline
 from ptoasm.passes.insert_flags.ordering import Ordering
@@ -23,9 +23,9 @@ def insert_flags(program: Program) -> Program:
     if not cores:
         return program
     flow = Flow(program)
-    bounds, additions = Bounds(flow), {}
+    ranges, additions = Ranges(flow, wide_wraps=False), {}
     for core in cores:
-        outline = Outline(flow, bounds, core)
+        outline = Outline(flow, ranges, core)
         additions[core] = Additions([Ordering(body, outline.scalars, program.target) for body in outline.bodies])
     rewriter = Rewriter(program.core_kinds, additions)
     body = rewriter.body(program.body)

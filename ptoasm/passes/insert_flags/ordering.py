@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ptoasm.analysis.linear_terms import Scalars, Term
-from ptoasm.machine.targets import A3, PIPES, Pipe, Target
+from ptoasm.machine.pipe_order import keeps_order, keeps_write_order
+from ptoasm.machine.targets import PIPES, Pipe, Target
 from ptoasm.passes.insert_flags.accesses import Use, Way
 from ptoasm.passes.insert_flags.bodies import Body
 from ptoasm.passes.insert_flags.byte_ranges import ANYWHERE, Place
@@ -71,7 +72,7 @@ class Ordering:
         self.body, self.scalars = body, scalars
         self.flags: list[list[Flag]] = [[] for _ in body.items]
         self.barriers: list[list[Pipe]] = [[] for _ in body.items]
-        self._in_order = (Pipe.S, Pipe.M) if target is A3 else (Pipe.S, Pipe.M, Pipe.V)
+        self._target = target
         self._seen: dict[Hashable, dict[tuple[Pipe, Way], list[tuple[int, list[Use]]]]] = defaultdict(dict)
         self._first: list[Clocks] = []
         self._round(self._first, lambda a, b: a.meets(b) and a.meets_at_once(b))
@@ -175,8 +176,10 @@ class Ordering:
             return False
         if pipe is not later.pipe:
             return True
-        both_load = pipe is Pipe.MTE2 and way is later.way
-        return not (pipe in self._in_order or both_load or way is Way.ACQUIRE or later.way is Way.RELEASE)
+        writes_in_order = keeps_write_order(pipe) and way is later.way
+        return not (
+            keeps_order(self._target, pipe) or writes_in_order or way is Way.ACQUIRE or later.way is Way.RELEASE
+        )
 
 
 def _latest(use: Use, groups: list[tuple[int, list[Use]]], own: int, known: int, conflict: Conflict) -> Iterator[Need]:

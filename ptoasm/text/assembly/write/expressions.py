@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ptoasm.analysis.ranges import Ranges
 from ptoasm.machine.dtypes import BOOL, DTYPES, F32, F64, INDEX, DType
 from ptoasm.program.expressions import Apply, At, Computed, Const, Element, Expr, Identity, Partition, Var, scalar_type
 from ptoasm.source.diagnostics import error
 from ptoasm.text.assembly.write.names import Names
-from ptoasm.text.assembly.write.ranges import Ranges
+from ptoasm.text.assembly.write.simplifying import without_casts
 
 
 class Binds(IntEnum):
@@ -101,7 +102,7 @@ class ExpressionPrinter:
         return repr(shortest if kind is F64 or np.float32(shortest) == value else value)
 
     def _text(self, expression: Expr) -> Text:
-        node = self.ranges.bare(expression)
+        node = without_casts(expression, self.ranges)
         if type(node) is Const:
             text = self.number(node.value, node.type)
             return Text(text, Binds.SIGN if text[0] == "-" else Binds.ATOM)

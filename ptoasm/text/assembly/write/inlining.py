@@ -7,6 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ptoasm.analysis.dependence import Flow
+from ptoasm.analysis.needed import unused
+from ptoasm.analysis.ranges import Ranges
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import CoreKind
 from ptoasm.machine.tiles import TileType
@@ -25,11 +28,10 @@ from ptoasm.program.expressions import (
     Var,
     apply,
 )
-from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Effect, For, If, Instr, Let, Scope, Stmt, While
 from ptoasm.program.traversal import variables
 from ptoasm.program.types import ArrayType, PointerType
-from ptoasm.text.assembly.write.ranges import Ranges
+from ptoasm.text.assembly.write.simplifying import simplified, without_casts
 
 # A value with more characters than about this keeps its own line.
 LONGEST_INLINED = 48
@@ -63,10 +65,10 @@ def is_numbered(var: Var) -> bool:
 class Folding:
     """What a person wrote keeps its lines; a compiler's values are folded into their uses where that is the same."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, flow: Flow) -> None:
+        program = flow.program
         self.from_compiler = program.language == "ir"
-        self.ranges = Ranges()
-        self.dropped: set[Stmt] = set()
+        self.ranges = Ranges(flow, wide_wraps=True)
         # The variable that a load assigns in place of its own.
         self.loaded_into: dict[Var, Var] = {}
         self.users: dict[Var, list[Stmt]] = defaultdict(list)
@@ -75,11 +77,14 @@ class Folding:
         self._places: dict[Stmt, _Place] = {}
         self._changes: dict[Changing, list[int]] = defaultdict(list)
         self._survey(program.body, None)
-        self._find_users()
-        for statement in self.statements:
-            if type(statement) is For:
-                self.ranges.note_counter(statement.var, *map(self.resolve, statement.inputs()))
-            elif type(statement) is Let and statement not in self.dropped:
+        # The statements that get no line.
+        self.dropped = self._find_unused(flow)
+        kept = [statement for statement in self.statements if statement not in self.dropped]
+        for statement in kept:
+            for var in variables(statement.inputs()):
+                self.users[var].append(statement)
+        for statement in kept:
+            if type(statement) is Let:
                 self._fold(statement)
 
     def resolve(self, expression: Expr) -> Expr:
@@ -90,7 +95,7 @@ class Folding:
             return expression
         args = [self.resolve(arg) for arg in expression.args]
         if type(expression) is Apply:
-            return self.ranges.simplified(apply(expression.op.name, *args, to=expression.type))
+            return simplified(apply(expression.op.name, *args, to=expression.type), self.ranges)
         return expression.with_args(args)
 
     def is_fixed(self, var: Var) -> bool:
@@ -123,29 +128,16 @@ class Folding:
         if type(statement) is Effect and statement.changed is not None:
             self._changes[None].append(position)
 
-    def _find_users(self) -> None:
-        """Drops the values that nothing uses, but for a pointer's first view, which gives its buffer a shape."""
-        first_views: dict[Expr, Stmt] = {}
-        for statement in self.statements:
-            if type(statement) is Let and type(statement.value) is MakeView:
-                first_views.setdefault(statement.value.pointer, statement)
-        kept = set(first_views.values())
-        for statement in reversed(self.statements):
-            if type(statement) is Let and self.from_compiler and statement not in kept:
-                var = statement.var
-                if not self.users[var] and self.is_fixed(var) and not isinstance(var.type, ArrayType):
-                    self.dropped.add(statement)
-                    continue
-            for var in variables(statement.inputs()):
-                self.users[var].append(statement)
-        for users in self.users.values():
-            users.reverse()
+    def _find_unused(self, flow: Flow) -> set[Stmt]:
+        """A compiler's values that nothing uses. A pointer's first view stays, since it gives its buffer a shape."""
+        lets = [statement for statement in self.statements if type(statement) is Let and self.from_compiler]
+        first_views = {let.value.pointer: let for let in reversed(lets) if type(let.value) is MakeView}
+        optional = {let for let in lets if self.is_fixed(let.var) and not isinstance(let.var.type, ArrayType)}
+        return unused(flow, optional - set(first_views.values()), self.statements)
 
     def _fold(self, let: Let) -> None:
         var, value = let.var, self.resolve(let.value)
-        if self.is_fixed(var):
-            self.ranges.note(var, value)
-        if self._takes_load(let, self.ranges.bare(value)):
+        if self._takes_load(let, without_casts(value, self.ranges)):
             self.dropped.add(let)
         elif self.is_fixed(var) and self._is_worth_inlining(let, value) and self._stays_the_same(let, value):
             self._values[var] = value
@@ -165,7 +157,7 @@ class Folding:
         return True
 
     def _is_worth_inlining(self, let: Let, value: Expr) -> bool:
-        var, users, bare = let.var, self.users[let.var], self.ranges.bare(value)
+        var, users, bare = let.var, self.users[let.var], without_casts(value, self.ranges)
         is_plain = isinstance(bare, Const | Var)
         if isinstance(var.type, PointerType):
             makes_one_view = len(users) == 1 and type(users[0]) is Let and type(users[0].value) is MakeView
@@ -198,7 +190,7 @@ class Folding:
         return True
 
     def _length(self, expression: Expr) -> int:
-        bare = self.ranges.bare(expression)
+        bare = without_casts(expression, self.ranges)
         if isinstance(bare, Computed):
             return len(bare.word) + 1 + sum(map(self._length, bare.args))
         # A compiler's long names would otherwise leave each of their sums on a line of its own.

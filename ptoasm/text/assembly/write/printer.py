@@ -19,11 +19,11 @@ from ptoasm.program.statements import Alloc, Binding, Effect, For, If, Instr, Le
 from ptoasm.program.traversal import effects
 from ptoasm.program.types import ArrayType, ViewType
 from ptoasm.source.rendering import harmless_lines
+from ptoasm.text.assembly.write.corners import corner_transfers
 from ptoasm.text.assembly.write.effects import effect_text
 from ptoasm.text.assembly.write.expressions import ExpressionPrinter
 from ptoasm.text.assembly.write.inlining import Folding, straight
 from ptoasm.text.assembly.write.names import Names, quoted, spelled, word_or_string
-from ptoasm.text.assembly.write.regions import Regions
 from ptoasm.text.assembly.write.tensors import TensorPrinter
 from ptoasm.text.assembly.write.tiles import TilePrinter, braces
 
@@ -41,8 +41,8 @@ class _Printer:
     def __init__(self, program: Program) -> None:
         self.program = program
         self.flow = Flow(program)
-        self.folding = folding = Folding(program)
-        self.corners = Regions(folding, self.flow).corners
+        self.folding = folding = Folding(self.flow)
+        self.corners = corner_transfers(self.flow)
         self.names = Names(program, (statement.var for statement in folding.statements if statement.var))
         self.text = ExpressionPrinter(self.names, folding.ranges)
         self.tiles = TilePrinter(program.target, folding, self.text)

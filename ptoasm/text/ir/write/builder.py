@@ -31,7 +31,6 @@ class Value(Node):
         self.constant: Any = None
         # The scalar operation that made it, and its operands.
         self.made: tuple[Any, ...] = ()
-        self.is_never_negative = False
         # Whether it was made outside every loop and branch.
         self.is_outermost = False
         # Set where it turns out to be another value after all.

@@ -101,12 +101,12 @@ def _part_name(var: Var) -> str:
 def write_for(out: Variables, loop: For, body: Body) -> None:
     start, stop, step = out.indices(loop.inputs())
     # `scf.for` only counts up, so a loop that may count down counts its trips.
-    counts_up = step.is_never_negative or (step.constant is None and out.census.flow.program.language == "ir")
+    least_step = out.census.ranges.of(loop.step)[0] if step.constant is None else step.constant
+    counts_up = least_step >= 0 or (step.constant is None and out.census.flow.program.language == "ir")
     bounds = start, stop, step
     if not counts_up:
         bounds = out.constant(0), out.compute("ceil_div", out.compute("sub", stop, start), step), out.constant(1)
     counter = Value(INDEX, loop.var.name if counts_up else "trip")
-    counter.is_never_negative = bounds[0].is_never_negative
     op = out.add("scf.for ", counter, " = ", bounds[0], " to ", bounds[1], " step ", bounds[2])
     carrier = _Carrier(out, op, out.census.assigned(loop))
     with out.region(op):

@@ -11,7 +11,7 @@ from ptoasm.analysis.dependence import Flow
 from ptoasm.isa.effects.entry import Reach
 from ptoasm.isa.effects.queues import INIT_QUEUE
 from ptoasm.machine.dtypes import F64, I64, INDEX, DType
-from ptoasm.machine.targets import A3, L0_SLOT_BYTES, MX_ADDRESS_RATIO, CoreKind
+from ptoasm.machine.targets import L0_SLOT_BYTES, MX_ADDRESS_RATIO, CoreKind
 from ptoasm.machine.tiles import TileType
 from ptoasm.passes.split_cores import lone_core
 from ptoasm.program.expressions import Const, tile_type
@@ -124,7 +124,9 @@ class _Function:
         self.signals = Value(pointer_text(I64), "ffts")
         for value in (*self.parameters.values(), *self.out.lengths.values()):
             value.is_outermost = True
-        if self.program.target is A3 and any(e.op.reach >= Reach.BLOCK for e in effects(census.flow.statements)):
+        if self.program.target.signals_through_global and any(
+            e.op.reach >= Reach.BLOCK for e in effects(census.flow.statements)
+        ):
             self.out.effect("pto.set_ffts ", self.signals, f" : {self.signals.type_text}")
 
     def write(self, kind: CoreKind, peer: str | None = None) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ptoasm.isa.effects.entry import EffectEntry
 from ptoasm.isa.effects.queues import CLAIM, FREE, INIT_QUEUE, POP, PUSH, SET_QUANT, WAYS
 from ptoasm.machine.dtypes import F32, I32
-from ptoasm.machine.targets import A3, CoreKind, Space
+from ptoasm.machine.targets import CoreKind, Space
 from ptoasm.machine.tiles import Layout, TileType
 from ptoasm.program.expressions import Expr, name_of, tile_type
 from ptoasm.program.statements import Effect
@@ -95,8 +95,8 @@ class Queues:
 
     def _init_queue(self, effect: Effect) -> None:
         out, attrs = self.out, effect.attrs
-        on_a3, ring = (
-            out.census.flow.program.target is A3,
+        through_global, ring = (
+            out.census.flow.program.target.queue_through_global,
             out.evaluate(effect.operands["ring"]) if "ring" in effect.operands else None,
         )
         head = f"id = {attrs['queue']}, dir_mask = {attrs['directions']}, slot_size = {attrs['slot_size']}"
@@ -109,13 +109,18 @@ class Queues:
             view = out.tensor_view(tensor, name_of(effect.operands["ring"]), static=True)
             operands = ["gm_slot_tensor = ", view, f" : {view.type_text}"]
         else:
-            if on_a3:
+            if through_global:
                 if ring is None:
-                    raise out.refusal("on a3 a queue passes through global memory", "give it a `ring` there")
+                    raise out.refusal(
+                        f"on {out.census.flow.program.target} a queue passes through global memory",
+                        "give it a `ring` there",
+                    )
                 start = ring if type(ring) is Pointer else out.element(ring, [out.constant(0)] * len(ring.sizes))
                 operands = ["gm_slot_buffer = ", pointer := out.pointer(start), f" : {pointer.type_text}, "]
                 head += f", local_slot_num = {attrs['local_slots']}"
-            down, up = (self._local_ring(effect, bit, attrs["local_slots" if on_a3 else "slots"]) for bit in (0, 1))
+            down, up = (
+                self._local_ring(effect, bit, attrs["local_slots" if through_global else "slots"]) for bit in (0, 1)
+            )
             operands += ["c2v_consumer_buf = ", down, " : i32, v2c_consumer_buf = ", up, " : i32"]
         if epilogue := self._epilogue(effect):
             head += f", nosplit = true{epilogue}"

@@ -14,8 +14,6 @@ from ptoasm.program.expressions import Const, apply
 from ptoasm.source.diagnostics import error
 from ptoasm.text.ir.write.builder import Builder, Unspeakable, Value
 
-_KEEP_SIGN = ("add", "mul", "div", "rem", "floor_div", "ceil_div", "min", "max", "shl", "shr")
-
 
 def number_text(value: int | float, kind: DType) -> str:
     """A finite number with its type, which MLIR reads back as exactly this value."""
@@ -38,7 +36,7 @@ class Arithmetic(Builder):
     def constant(self, number: int | float, kind: DType = INDEX) -> Value:
         number = as_type(number, kind)
         value = self.at_top(f"{number} {kind}", lambda: self._new_constant(number, kind))
-        value.constant, value.is_never_negative = number, number >= 0
+        value.constant = number
         return value
 
     def _new_constant(self, number: int | float, kind: DType) -> Value:
@@ -106,7 +104,6 @@ class Arithmetic(Builder):
             name = f"arith.cmp{'f' if kind.is_float else 'i'} {name},"
         value = self.pure(BOOL if known.compares else kind, f"{name} ", args, f" : {kind.ir}")
         value.made = (op, *args)
-        value.is_never_negative = op in _KEEP_SIGN and all(arg.is_never_negative for arg in args)
         return value
 
     def select(self, condition: Value, chosen: Value, otherwise: Value) -> Value:
@@ -141,7 +138,6 @@ class Arithmetic(Builder):
         result = self.pure(to, f"{name} ", value, f" : {value.type_text} to {to.ir}")
         if value.dtype.is_integer and to.is_integer and value.dtype.bits == to.bits:
             result.made = ("retype", value)
-            result.is_never_negative = value.is_never_negative
         return result
 
     def cast(self, value: Value, to: DType, *, unsigned: bool = False) -> Value:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from enum import IntEnum, auto
+from functools import cached_property
 
 from ptoasm.analysis.dependence import Flow
+from ptoasm.analysis.ranges import Ranges
 from ptoasm.isa.effects.bindings import SET_VALIDSHAPE, TGET_SCALE_ADDR
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Const, Expr, Subview, TileView, Var, tile_type
@@ -67,6 +69,10 @@ class Census:
         self.choices = self._find_choices()
         self.copies -= self.choices.keys()
         self.changed.update(*self.choices.values())
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        return Ranges(self.flow, wide_wraps=False)
 
     def _find_same_sized(self) -> set[Var]:
         sizes: dict[Var, set[tuple[int, ...]]] = defaultdict(set)

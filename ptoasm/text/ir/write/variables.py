@@ -102,7 +102,6 @@ class Variables(Memory):
                 return self.compute(expression.op.name, *map(self.scalar, expression.args), to=expression.type)
             case Identity():
                 value = self.pure(I64, f"pto.get_{expression.word}", name=expression.word)
-                value.is_never_negative = True
                 return self.cast(value, expression.type)
             case Choose():
                 condition = self.scalar(expression.condition)
