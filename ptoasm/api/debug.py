@@ -14,7 +14,6 @@ from ptoasm.debug.timeline import Timeline
 from ptoasm.machine.dtypes import Array
 from ptoasm.run.global_memory import shape_from_use
 from ptoasm.run.inputs import bind
-from ptoasm.run.results import undisturbed_tiles
 from ptoasm.run.running import Prepared
 from ptoasm.source import limits
 
@@ -36,23 +35,21 @@ class Debugger(Session):
         inputs = bind(kernel.program, arguments or {})
         setup = kernel.setup(inputs, max_steps, progress)
         prepared = Prepared(setup, inputs, seed, max_memory)
-        launch = prepared.launch
-        if prepared.exact:
-            launch.undisturbed = undisturbed_tiles(launch.flow, launch)
+        state = prepared.state
         # The run finds a fault of a computed address only if it takes the address for new.
-        launch.addresses = {}
+        state.addresses.clear()
         self.global_memory = prepared.allocate(track_stores=track_stores)
         self.global_memory.settle_writable()
         self.made_up = prepared.made_up(self.global_memory)
-        self._rehearsed_buffers = prepared.rehearsal.launch.buffers
+        self._rehearsed_buffers = prepared.rehearsal.state.buffers
         static, rehearsed = [*inputs.notes, *kernel.diagnostics], prepared.findings if prepared.exact else None
-        super().__init__(Timeline(kernel.plans, launch, setup.fresh(launch), static, rehearsed), self._tensor)
+        super().__init__(Timeline(kernel.plans, state, setup.fresh(state), static, rehearsed), self._tensor)
 
     def _tensor(self, name: str) -> Array:
         """A buffer that only its accesses describe has the rehearsal's shape until the run has got further."""
         memory = self.global_memory
         var = memory.arguments[name].var
-        buffer, reach = memory.launch.buffers[var], memory.launch.buffers[var].reach
+        buffer, reach = memory.state.buffers[var], memory.state.buffers[var].reach
         rehearsed = self._rehearsed_buffers[var]
         if not self.timeline.ended and prod(shape_from_use(rehearsed)) > prod(memory.shape(name)):
             buffer.reach = max(reach, rehearsed.reach)
@@ -65,7 +62,7 @@ class Debugger(Session):
     def outputs(self) -> list[str]:
         memory = self.global_memory
         return [
-            n for n, a in memory.arguments.items() if memory.launch.buffers[a.var].writable and a.direction != "work"
+            n for n, a in memory.arguments.items() if memory.state.buffers[a.var].writable and a.direction != "work"
         ]
 
     def result(self, name: str) -> Stored:

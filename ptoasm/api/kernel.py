@@ -72,7 +72,7 @@ class Options:
 def _tried_addresses(program: Program) -> dict[tuple[Var, int], TileType]:
     """The addresses that a program computes for its tiles when it is walked with stand-ins."""
     walks = checker.check(Setup(Plans(Flow(program)))).walks
-    return {key: kind for tried in walks for key, kind in tried.launch.addresses.items()}
+    return {key: kind for tried in walks for key, kind in tried.state.addresses.items()}
 
 
 class Kernel:
@@ -136,7 +136,7 @@ class Kernel:
         *,
         max_steps: int = limits.STEPS,
         progress: Progress | None = None,
-        mending: bool = False,
+        fixing: bool = False,
         **named: Any,
     ) -> Report:
         """Finds faults without tile data. It never raises for a fault of the kernel: see `Report.ok`."""
@@ -144,16 +144,18 @@ class Kernel:
         setup = self.setup(inputs, max_steps, progress)
         if not self.is_whole:
             return Report(self.program, self.diagnostics, setup.blocks)
-        found = checker.check(setup, mending=mending)
+        found = checker.check(setup, fixing=fixing)
         launches = [walk.launch for walk in found.walks]
         tried: dict[str, list[int | float]] = {
             a.name: sorted({launch.scalars[a.var] for launch in launches}) for a in setup.unknown
         }
-        loads = launches[0].made_up & (TILE_DATA | sum(self.flow.bits[var] for var in launches[0].buffers))
+        loads = launches[0].stand_ins & (TILE_DATA | sum(self.flow.bits[var] for var in found.walks[0].state.buffers))
         if self.flow.loads_scalars and loads & self.flow.deciding:
             tried["loaded values"] = sorted({launch.loaded for launch in launches})
         diagnostics = in_order(Findings([*inputs.notes, *self.diagnostics, *found.findings]))
-        return Report(self.program, diagnostics, setup.blocks, memory_map(self.flow, launches[0]), tried)
+        return Report(
+            self.program, diagnostics, setup.blocks, memory_map(self.flow, found.walks[0].state.addresses), tried
+        )
 
     def run(
         self,

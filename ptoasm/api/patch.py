@@ -58,7 +58,7 @@ def patch(source: Source, options: Options, arguments: Mapping[str, Any], **how:
     for _ in range(MOST_ROUNDS):
         edited = {path: source_from_text(path, _as_read("".join(lines))) for path, lines in texts.items()}
         reports, left = check_source(
-            Source(source.path, edited.get(source.path, source).text, edited), options, arguments, mending=True, **how
+            Source(source.path, edited.get(source.path, source).text, edited), options, arguments, fixing=True, **how
         )
         fixes = {(fix.before.source.path, fix.before.start, fix.lines): fix for found in left if (fix := found.fix)}
         if not fixes:

@@ -75,7 +75,7 @@ def profile_of(report: Report, setup: Setup) -> Profile:
     """Times a kernel whose check gave this clean report."""
     timing = time_kernel(setup)
     launch, flow = timing.launch, setup.plans.flow
-    steering = launch.made_up & flow.deciding
+    steering = launch.stand_ins & flow.deciding
     made_up = {a.name: launch.scalars[a.var] for a in flow.arguments_in(steering) if not a.is_buffer}
     if steering & TILE_DATA or any(argument.is_buffer for argument in flow.arguments_in(steering)):
         made_up["loaded values"] = launch.loaded

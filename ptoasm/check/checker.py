@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 
 from ptoasm.analysis.dependence import BLOCK_COUNT, TILE_DATA
 from ptoasm.check import stand_ins
-from ptoasm.check.stand_ins import Guess
+from ptoasm.check.judge import Judge
+from ptoasm.check.stand_ins import StandIns
 from ptoasm.check.walk import Plans, Walk
 from ptoasm.engine.launch import Launch
+from ptoasm.engine.state import RunState
 from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.dtypes import Array
 from ptoasm.program.expressions import Var
@@ -17,7 +19,7 @@ from ptoasm.program.kernel import Argument
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Findings
 
-# How long to look for better made-up values.
+# How long to look for better stand-ins.
 SEARCH_STEPS = 1_000_000
 STEPS_TO_START_A_WALK = 10_000
 
@@ -46,27 +48,19 @@ class Setup:
             a for a in arguments if not (a.is_buffer or a.var in self.scalars or a.default is not None or a.launcher)
         ]
 
-    def launch(self, guess: Guess) -> Launch:
-        """A launch that computes nothing, and doubts what rests on the guess."""
+    def start(self, choice: StandIns) -> RunState:
+        """The state at the start of a walk that computes nothing, with these stand-ins for what nobody gave."""
         flow = self.plans.flow
         program = flow.program
         defaults = {a.var: a.default for a in program.arguments if a.default is not None}
-        made_up = TILE_DATA | sum(flow.bits[argument.var] for argument in self.unknown)
+        unknown = TILE_DATA | sum(flow.bits[argument.var] for argument in self.unknown)
         if not (program.cores or any(a.launcher == "block_num" and a.var in self.scalars for a in program.arguments)):
-            made_up |= BLOCK_COUNT
+            unknown |= BLOCK_COUNT
         buffers = {argument.var: self._buffer(argument) for argument in program.arguments if argument.is_buffer}
-        made_up |= sum(flow.bits[var] for var, buffer in buffers.items() if buffer.data is None)
-        scalars = {**guess.scalars, **defaults, **self.scalars}
-        return Launch(
-            flow,
-            self.blocks,
-            scalars,
-            buffers,
-            made_up=made_up,
-            loaded=guess.loaded,
-            doubting=True,
-            step_limit=self.step_limit,
-        )
+        unknown |= sum(flow.bits[var] for var, buffer in buffers.items() if buffer.data is None)
+        scalars = {**choice.scalars, **defaults, **self.scalars}
+        launch = Launch(flow, self.blocks, scalars, stand_ins=unknown, loaded=choice.loaded, step_limit=self.step_limit)
+        return RunState(launch, buffers)
 
     def _buffer(self, argument: Argument) -> Buffer:
         data = self.data.get(argument.var)
@@ -77,13 +71,14 @@ class Setup:
         buffer.data = None if writable else data
         return buffer
 
-    def fresh(self, launch: Launch) -> set[Buffer]:
+    def fresh(self, state: RunState) -> set[Buffer]:
+        """The buffers that have no contents until the kernel writes them."""
         arguments = self.plans.flow.program.arguments
-        return {launch.buffers[a.var] for a in arguments if a.direction in ("out", "work") and a.var not in self.given}
+        return {state.buffers[a.var] for a in arguments if a.direction in ("out", "work") and a.var not in self.given}
 
-    def walk(self, guess: Guess, *, mending: bool = False) -> Walk:
-        launch = self.launch(guess)
-        walk = Walk(self.plans, launch, self.fresh(launch), mending=mending, progress=self.progress)
+    def walk(self, choice: StandIns, *, fixing: bool = False) -> Walk:
+        state = self.start(choice)
+        walk = Walk(self.plans, Judge(state), self.fresh(state), fixing=fixing, progress=self.progress)
         walk.run()
         return walk
 
@@ -94,14 +89,14 @@ class Verdict:
     walks: list[Walk]
 
 
-def check(setup: Setup, *, mending: bool = False) -> Verdict:
+def check(setup: Setup, *, fixing: bool = False) -> Verdict:
     flow = setup.plans.flow
     base = next(stand_ins.harmless(flow, setup.unknown))
-    walks = [setup.walk(base, mending=mending)]
+    walks = [setup.walk(base, fixing=fixing)]
     launch = walks[0].launch
-    if any(code.synchronised for code in setup.plans.full.codes) and launch.made_up & ~BLOCK_COUNT & flow.deciding:
-        walks += [setup.walk(guess, mending=mending) for guess in stand_ins.telling(flow, setup.unknown, base)]
-    return Verdict(Findings(found for walk in walks for found in walk.launch.findings), walks)
+    if any(code.synchronised for code in setup.plans.full.codes) and launch.stand_ins & ~BLOCK_COUNT & flow.deciding:
+        walks += [setup.walk(choice, fixing=fixing) for choice in stand_ins.telling(flow, setup.unknown, base)]
+    return Verdict(Findings(found for walk in walks for found in walk.judge.findings), walks)
 
 
 def rehearse(setup: Setup) -> Walk:
@@ -114,7 +109,7 @@ def rehearse(setup: Setup) -> Walk:
     if last and last[0] == key:
         return last[1]
     walk = _best_walk(setup)
-    for buffer in walk.launch.buffers.values():
+    for buffer in walk.state.buffers.values():
         buffer.data = None  # The caller's arrays are not kept alive.
     plans.rehearsed = (key, walk)
     return walk
@@ -125,14 +120,14 @@ def _best_walk(setup: Setup) -> Walk:
 
     def merit(walk: Walk) -> tuple[bool, bool]:
         flow = setup.plans.flow
-        return not walk.launch.doubts.has_errors, bool(walk.log.records) or not flow.written_buffers
+        return not walk.judge.doubts.has_errors, bool(walk.log.records) or not flow.written_buffers
 
     best, steps = None, 0
-    for guess in stand_ins.harmless(setup.plans.flow, setup.unknown):
-        walk = setup.walk(guess)
+    for choice in stand_ins.harmless(setup.plans.flow, setup.unknown):
+        walk = setup.walk(choice)
         best = walk if best is None or merit(walk) > merit(best) else best
         steps += walk.steps + STEPS_TO_START_A_WALK
-        if all(merit(best)) or steps > SEARCH_STEPS or walk.launch.findings.has_errors:
+        if all(merit(best)) or steps > SEARCH_STEPS or walk.judge.findings.has_errors:
             break
     assert best
     return best

@@ -3,25 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
-from ptoasm.engine.steps.instructions import Site
+from ptoasm.engine.site import Site
 from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Call
 from ptoasm.machine.pipe_order import keeps_order
 from ptoasm.machine.targets import PIPES, Pipe, Target
 
+# A lane's entry for itself where its pipe keeps its own order: all its earlier instructions have always finished.
 ALWAYS = 1 << 62
 # A clock's last entry counts the `syncall`s that lie behind it.
 EPOCH = -1
 
 # Clocks are replaced, never changed, so that a record can keep one without copying it.
 Clock = list[int]
-# An executed instruction. It has the fields of `Touch`, but is a bare tuple because one is made for each.
+# An executed instruction, with the fields of `Touch`. One is made for every instruction, and a bare tuple is several
+# times cheaper to make than a named one, so the fields are named by these indices.
 Stamp = tuple[int, int, Site, Call, Sequence[Any], Loops, int]
+LANE: Final = 0
+TICK: Final = 1
+SITE: Final = 2
+CALL: Final = 3
+VALUES: Final = 4
 
 
 class Touch(NamedTuple):
+    """A `Stamp` with named fields. `tick` counts the instructions of its lane, and `issued` those of its core."""
+
     lane: int
     tick: int
     site: Site
@@ -43,7 +52,7 @@ class Touch(NamedTuple):
 
 
 class Lane:
-    """One pipe of one core."""
+    """One pipe of one core, with its count of instructions and its vector clock."""
 
     __slots__ = ("clock", "index", "tick")
 
@@ -64,5 +73,6 @@ class Lane:
         self.clock = [mine if mine > theirs else theirs for mine, theirs in zip(self.clock, token)]
 
     def drain(self) -> None:
+        """Takes note of a barrier: the lane's own earlier instructions have finished."""
         if self.clock[self.index] < self.tick:
             self.clock = self.token()

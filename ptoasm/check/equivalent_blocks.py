@@ -8,17 +8,17 @@ to make those decisions, tells it from any block that is not alike.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ptoasm.analysis.dependence import BLOCK, Flow
 from ptoasm.analysis.needed import needed_by
+from ptoasm.check.judge import Judge
 from ptoasm.engine.core import Block, Core
-from ptoasm.engine.launch import Launch
 from ptoasm.engine.lowering import Lowered
 from ptoasm.engine.observer import Observer
-from ptoasm.engine.scheduler import Machine
-from ptoasm.engine.steps.instructions import Site
+from ptoasm.engine.scheduler import Scheduler
+from ptoasm.engine.site import Site
+from ptoasm.engine.state import RunState
 from ptoasm.engine.values import Loops, View
 from ptoasm.isa.call import Call
 from ptoasm.isa.effects.entry import Reach
@@ -28,7 +28,6 @@ from ptoasm.machine.dtypes import INDEX, DType
 from ptoasm.program.expressions import AddPointer, At, Expr, Partition, ValidSize, apply, index
 from ptoasm.program.statements import Effect, For, Instr, Let, Stmt, While
 from ptoasm.program.traversal import effects, risky_operands, subexpressions
-from ptoasm.source.diagnostics import Findings
 
 # Where no two of the first few blocks are alike, outlines only add to the work.
 MISSES_TO_GIVE_UP = 4
@@ -89,38 +88,41 @@ class Match(NamedTuple):
     views: list[list[View]]
 
 
-class Likeness:
+class BlockMatcher:
     """Matches blocks with earlier ones. Ask for them in order."""
 
-    def __init__(self, code: Lowered | None, launch: Launch) -> None:
-        self.code = code if launch.blocks > 1 else None
+    def __init__(self, code: Lowered | None, state: RunState) -> None:
+        self.code = code if state.launch.blocks > 1 else None
         # A fault in an outline is left for the block's own walk to report, which knows its exact moment.
-        self.launch = replace(launch, findings=Findings(), doubts=Findings(), addresses={})
+        self.judge = Judge(RunState(state.launch, state.buffers))
         self._models: dict[object, int] = {}
         self._hits = 0
 
     def match(self, number: int) -> Match:
-        launch, alone = self.launch, Match(number, [])
+        judge, alone = self.judge, Match(number, [])
         if self.code is None or len(self._models) >= MISSES_TO_GIVE_UP + self._hits:
             return alone
         if not (number or self.code.notes_decisions):
             self._models[((),) * len(self.code.codes)] = 0
             return alone
-        faults = len(launch.findings) + len(launch.doubts)
-        machine = Machine(launch, self.code, [number], _Offsets)
-        (block,) = machine.blocks
-        machine.run()
+        faults = len(judge.findings) + len(judge.doubts)
+        scheduler = Scheduler(judge.state, judge, self.code, [number], lambda block: [_Offsets(block)])
+        (block,) = scheduler.blocks
+        scheduler.run()
         if block.halted:
             return alone
         model = self._models.setdefault(tuple(tuple(core.decisions) for core in block.cores), number)
         self._hits += model != number
-        assert isinstance(block.observer, _Offsets)
-        return Match(model, block.observer.views) if faults == len(launch.findings) + len(launch.doubts) else alone
+        return (
+            Match(model, block.observer_of(_Offsets).views)
+            if faults == len(judge.findings) + len(judge.doubts)
+            else alone
+        )
 
 
-def models_of_blocks(code: Lowered | None, launch: Launch) -> list[int]:
+def models_of_blocks(code: Lowered | None, state: RunState) -> list[int]:
     """For each block, the first that is like it."""
     if code and not code.notes_decisions:
-        return [0] * launch.blocks
-    likeness = Likeness(code, launch)
-    return [likeness.match(number).model for number in range(launch.blocks)]
+        return [0] * state.launch.blocks
+    matcher = BlockMatcher(code, state)
+    return [matcher.match(number).model for number in range(state.launch.blocks)]

@@ -23,25 +23,25 @@ MOST_TRIALS = 24
 LONGEST_TRIAL = 1 << 14
 
 
-class Guess(NamedTuple):
+class StandIns(NamedTuple):
     scalars: dict[Var, int | float]
     # What a load gives where there is no data.
     loaded: int
 
 
-def _guess(unknown: list[Argument], values: Iterable[int], loaded: int) -> Guess:
+def _stand_ins(unknown: list[Argument], values: Iterable[int], loaded: int) -> StandIns:
     pairs = zip(unknown, values)
-    return Guess(
+    return StandIns(
         {a.var: 1.0 if a.dtype.is_float else as_type(min(value, a.dtype.high), a.dtype) for a, value in pairs}, loaded
     )
 
 
-def _distinct(guesses: Iterable[Guess]) -> Iterator[Guess]:
+def _distinct(choices: Iterable[StandIns]) -> Iterator[StandIns]:
     seen = []
-    for guess in guesses:
-        if guess not in seen:
-            seen.append(guess)
-            yield guess
+    for choice in choices:
+        if choice not in seen:
+            seen.append(choice)
+            yield choice
 
 
 def _loads_decide(flow: Flow) -> bool:
@@ -50,7 +50,7 @@ def _loads_decide(flow: Flow) -> bool:
     )
 
 
-def harmless(flow: Flow, unknown: list[Argument]) -> Iterator[Guess]:
+def harmless(flow: Flow, unknown: list[Argument]) -> Iterator[StandIns]:
     """Most promising first. A tensor's size is ample, a count or divisor 1, and an index 0."""
     tensor_sizes: list[Expr] = []
     counts: list[Expr] = []
@@ -76,22 +76,26 @@ def harmless(flow: Flow, unknown: list[Argument]) -> Iterator[Guess]:
     def by_role(size: int, count: int, position: int = 0) -> list[int]:
         return [size if bit & sizing else count if bit & counting else position for bit in bits]
 
-    def candidates() -> Iterator[Guess]:
+    def candidates() -> Iterator[StandIns]:
         usual = by_role(TENSOR_SIZES[0], 1)
-        yield _guess(unknown, usual, 1)
-        yield _guess(unknown, (AMPLE_SIZE if bit & sizing & ~counting else value for bit, value in zip(bits, usual)), 1)
+        yield _stand_ins(unknown, usual, 1)
+        yield _stand_ins(
+            unknown, (AMPLE_SIZE if bit & sizing & ~counting else value for bit, value in zip(bits, usual)), 1
+        )
         for loaded in LOADED_VALUES if _loads_decide(flow) else (1,):
-            yield _guess(unknown, usual, loaded)
+            yield _stand_ins(unknown, usual, loaded)
             for size in TENSOR_SIZES:
-                yield from (_guess(unknown, by_role(size, count), loaded) for count in (1, size))
-        yield from (_guess(unknown, by_role(size, size, size), 1) for size in reversed(TENSOR_SIZES))
+                yield from (_stand_ins(unknown, by_role(size, count), loaded) for count in (1, size))
+        yield from (_stand_ins(unknown, by_role(size, size, size), 1) for size in reversed(TENSOR_SIZES))
         for changed in range(len(bits)):
-            yield from (_guess(unknown, [*usual[:changed], value, *usual[changed + 1 :]], 1) for value in (0, 1, 16))
+            yield from (
+                _stand_ins(unknown, [*usual[:changed], value, *usual[changed + 1 :]], 1) for value in (0, 1, 16)
+            )
 
     return _distinct(candidates())
 
 
-def telling(flow: Flow, unknown: list[Argument], base: Guess) -> list[Guess]:
+def telling(flow: Flow, unknown: list[Argument], base: StandIns) -> list[StandIns]:
     """Values that give each loop no trips, one, an even and an odd number, and that take both sides of comparisons."""
     steering = [
         argument for argument in unknown if flow.bits[argument.var] & flow.deciding and argument.dtype.is_integer
@@ -127,8 +131,8 @@ def telling(flow: Flow, unknown: list[Argument], base: Guess) -> list[Guess]:
     load_unit = unit(~sum(flow.bits[argument.var] for argument in flow.program.arguments if not argument.is_buffer))
     loads = _loads_decide(flow)
 
-    def trial(values: Iterable[int], loaded: int) -> Guess:
-        return Guess({**base.scalars, **_guess(steering, values, 0).scalars}, loaded if loads else base.loaded)
+    def trial(values: Iterable[int], loaded: int) -> StandIns:
+        return StandIns({**base.scalars, **_stand_ins(steering, values, 0).scalars}, loaded if loads else base.loaded)
 
     trials = [trial([trips * each for each in units], trips * load_unit) for trips in (1, 0, 2, 3)]
     trials += [trial([trips] * len(units), trips) for trips in (1, 2, 3)]

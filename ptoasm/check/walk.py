@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.needed import needed_by
-from ptoasm.check.equivalent_blocks import Likeness, outline_code
+from ptoasm.check.clocks import LANE
+from ptoasm.check.equivalent_blocks import BlockMatcher, outline_code
 from ptoasm.check.global_memory.log import GlobalLog, Record
-from ptoasm.check.on_chip.observer import GlobalAccess, Watcher
+from ptoasm.check.judge import Judge
+from ptoasm.check.on_chip.observer import GlobalAccess, OnChipChecker
 from ptoasm.engine.core import Block
-from ptoasm.engine.launch import Launch
 from ptoasm.engine.lowering import Lowered
-from ptoasm.engine.scheduler import SLICE, Machine
+from ptoasm.engine.scheduler import SLICE, Scheduler
 from ptoasm.engine.values import View
 from ptoasm.isa.effects.entry import Reach
 from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.targets import PIPES, Space
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.expressions import Var
 from ptoasm.program.statements import Effect, Instr
 
 
@@ -29,7 +29,6 @@ class Plans:
 
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
-        self.bits: dict[Var, int] = {}
         # The last rehearsal, and what it was given.
         self.rehearsed: tuple[object, Walk] | None = None
 
@@ -75,16 +74,18 @@ class Walk:
     def __init__(
         self,
         plans: Plans,
-        launch: Launch,
+        judge: Judge,
         fresh: set[Buffer],
         *,
-        mending: bool = False,
+        fixing: bool = False,
         progress: Callable[[float], None] = lambda done: None,
     ) -> None:
         self.plans = plans
-        self.launch = launch
-        self.log = GlobalLog(launch, fresh)
-        self.mending = mending
+        self.judge = judge
+        self.state = judge.state
+        self.launch = judge.state.launch
+        self.log = GlobalLog(judge, fresh)
+        self.fixing = fixing
         self.progress = progress
         self.first: Block | None = None
         self.printed: list[Any] = []
@@ -95,44 +96,42 @@ class Walk:
         self.shared = 0
         self._done = 0
 
-    def watch(self, block: Block) -> Watcher:
-        return Watcher(block, self.plans.bits, racing=self.plans.racing, mending=self.mending)
+    def watch(self, block: Block) -> list[OnChipChecker]:
+        return [OnChipChecker(block, self.judge, racing=self.plans.racing, fixing=self.fixing)]
 
     def run(self) -> None:
         launch, plans = self.launch, self.plans
         if plans.full.meets or launch.computes or launch.blocks == 1:
-            self._drive(Machine(launch, plans.full, None, self.watch, self.collect))
+            self._drive(Scheduler(self.state, self.judge, plans.full, None, self.watch, self.collect))
         else:
             self._walk_each_kind_of_block_once()
-        self.log.judge()
+        self.log.find_faults()
 
     def _walk_each_kind_of_block_once(self) -> None:
         launch = self.launch
-        likeness = Likeness(self.plans.outline, launch)
+        matcher = BlockMatcher(self.plans.outline, self.state)
         models: dict[int, _Model] = {}
         for number in range(launch.blocks):
-            match = likeness.match(number)
+            match = matcher.match(number)
             if match.model in models:
                 self._collect_like(models[match.model], number, match.views)
                 self.progress(self._done / launch.blocks)
                 continue
-            machine = Machine(launch, self.plans.full, [number], self.watch, self.collect)
-            (block,) = machine.blocks
-            self._drive(machine)
-            if block.halted and any(found.code == "limit" for found in (*launch.findings, *launch.doubts)):
+            scheduler = Scheduler(self.state, self.judge, self.plans.full, [number], self.watch, self.collect)
+            (block,) = scheduler.blocks
+            self._drive(scheduler)
+            if block.halted and any(found.code == "limit" for found in (*self.judge.findings, *self.judge.doubts)):
                 return
             if not (block.reordered or block.halted or block.broken):
-                assert isinstance(block.observer, Watcher)
-                models[number] = _Model(block.steps, block.observer.global_accesses)
+                models[number] = _Model(block.steps, block.observer_of(OnChipChecker).global_accesses)
 
-    def _drive(self, machine: Machine) -> None:
-        while not machine.ended:
-            machine.advance(SLICE)
+    def _drive(self, scheduler: Scheduler) -> None:
+        while not scheduler.ended:
+            scheduler.advance(SLICE)
             self.progress(self._done / self.launch.blocks)
 
     def collect(self, block: Block) -> None:
         """Takes over what a finished block leaves for the global checks."""
-        assert isinstance(block.observer, Watcher)
         self.first = self.log.sample = self.first or block
         self.steps += block.steps
         self.printed += block.printed
@@ -140,7 +139,7 @@ class Walk:
         self.halted |= block.halted
         if block.broken:
             self.log.broken.add(block.index)
-        self._log(block.index, block.observer.global_accesses)
+        self._log(block.index, block.observer_of(OnChipChecker).global_accesses)
 
     def _collect_like(self, model: _Model, number: int, views: list[list[View]]) -> None:
         """The n-th access of each core is ordered as the model's n-th is."""
@@ -150,7 +149,7 @@ class Walk:
         self._log(
             number,
             [
-                (next(own[stamp[0] // len(PIPES)], view), transfer, stamp, clock)
+                (next(own[stamp[LANE] // len(PIPES)], view), transfer, stamp, clock)
                 for view, transfer, stamp, clock in model.accesses
             ],
         )

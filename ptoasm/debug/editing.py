@@ -102,7 +102,7 @@ def _set_tensor(timeline: Timeline, stored: Stored, values: Array) -> None:
         if buffer.prepare:
             buffer.prepare(0, buffer.data.size)
         offset = elements.ctypes.data - buffer.data.ctypes.data
-        buffer.data, timeline.launch.panels = buffer.data.copy(), PanelCache()
+        buffer.data, timeline.state.panels = buffer.data.copy(), PanelCache()
         elements = np.ndarray(elements.shape, elements.dtype, buffer.data, offset, elements.strides)
     timeline.checkpoints.note_store(elements, timeline.edit_act())
     elements[...] = values

@@ -10,9 +10,9 @@ import numpy as np
 from ptoasm.debug.names import Stored, writes_to
 from ptoasm.debug.timeline import Timeline
 from ptoasm.debug.tracking import Act, Executed, Write, holds, tracker_of
+from ptoasm.engine.channels import Channel
 from ptoasm.engine.core import Core
 from ptoasm.engine.deadlock import Stall, blocker, stalls
-from ptoasm.engine.pipes import Channel
 from ptoasm.machine.dtypes import Array, DType
 from ptoasm.machine.targets import CORE_PIPES, Pipe, Space
 from ptoasm.program.statements import Stmt
@@ -116,7 +116,7 @@ def pipe_states(core: Core) -> Iterator[PipeState]:
 
 def flag_states(core: Core) -> Iterator[tuple[Channel, list[Stall]]]:
     """Each flag, signal and buffer release that the core can wait for, with the waits that are held up by it."""
-    incoming = [channel for (_, waiter, _), channel in core.block.channels.items() if waiter == core.index]
+    incoming = [channel for (_, waiter, _), channel in core.exchange.channels.items() if waiter == core.key]
     releases = [channel for _, by_pipe in core.buffer_ids.values() for channel in by_pipe.values()]
     for channel in (*(core.flags[key] for key in sorted(core.flags)), *releases, *incoming):
         yield channel, [stall for stall in stalls(core) if channel in stall.wait.channels and not channel.tokens]

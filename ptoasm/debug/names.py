@@ -134,7 +134,7 @@ class Names:
         return fixed[bare(name)]
 
     def argument(self, argument: Argument) -> Stored:
-        buffer = self.core.launch.buffers[argument.var]
+        buffer = self.core.state.buffers[argument.var]
         return Stored(argument.name, argument.dtype, self.tensors(argument.name), buffer=buffer)
 
     def content(self, core: SteppedCore, name: str, content: Any) -> Any:

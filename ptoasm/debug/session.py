@@ -60,7 +60,7 @@ class Session:
         return Names(self.core, self.tensors)
 
     def _find(self, block: int, half: int) -> SteppedCore | None:
-        blocks = (*self.timeline.machine.blocks, *self.timeline.finished)
+        blocks = (*self.timeline.scheduler.blocks, *self.timeline.finished)
         return next((stepped(b.cores[half]) for b in blocks if b.index == block and b.cores[half].data), None)
 
     def opening(self) -> Move:
@@ -280,7 +280,7 @@ class Session:
         return value
 
     def assign(self, target: Expression, source: Expression) -> None:
-        if self.core.block not in self.timeline.machine.blocks:
+        if self.core.block not in self.timeline.scheduler.blocks:
             raise usage_error("value", "this core has ended, so nothing would follow", "go `back` first")
         self.timeline.start_checking()
         editing.assign(self.timeline, self.names, target, source)

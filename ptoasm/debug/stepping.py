@@ -36,11 +36,6 @@ class SteppedCore(Core):
         self.data.last = {}
 
     @property
-    def key(self) -> tuple[int, int]:
-        """What stays the same in every copy of the core."""
-        return self.block.index, self.index
-
-    @property
     def stop(self) -> Stop:
         """Where the core stands or is held up."""
         if here := self.stops.at[self.pc]:

@@ -10,17 +10,19 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
+from ptoasm.check.judge import Judge
 from ptoasm.check.walk import Plans, Walk
 from ptoasm.debug.changes import Change, Touched, touched
 from ptoasm.debug.checkpoints import Checkpoint, Checkpoints
 from ptoasm.debug.faults import Faults
 from ptoasm.debug.stepping import Clock, SteppedCore, stepped
 from ptoasm.debug.stops import Stop, Stops
-from ptoasm.debug.tracking import Act, CheckingTracker, Executed, Tracker
+from ptoasm.debug.tracking import Act, Executed, Tracker, is_checked, rewindable_checker
 from ptoasm.engine.core import Block, Core
-from ptoasm.engine.launch import Launch
-from ptoasm.engine.scheduler import Machine
-from ptoasm.machine.buffers import Buffer, PanelCache
+from ptoasm.engine.observer import Observer
+from ptoasm.engine.scheduler import Scheduler
+from ptoasm.engine.state import RunState, Snapshot
+from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.dtypes import Array, Shared
 from ptoasm.program.expressions import tile_type
 from ptoasm.program.statements import Alloc
@@ -60,14 +62,12 @@ class Probe:
 
 
 class _State(NamedTuple):
-    machine: Machine | None
+    scheduler: Scheduler | None
     core: SteppedCore | None
     checking: bool
     blocks_since: int
     finished: int
-    reported: set[Any]
-    addresses: dict[Any, Any]
-    buffers: list[tuple[Buffer, int, Array | None]]
+    shared: Snapshot
     changes: list[Change]
 
 
@@ -77,17 +77,19 @@ class Timeline(Shared):
     def __init__(
         self,
         plans: Plans,
-        launch: Launch,
+        state: RunState,
         fresh: set[Buffer],
         static: Iterable[Diagnostic],
         rehearsed: Iterable[Diagnostic] | None,
     ) -> None:
-        self.plans, self.launch, self._fresh = plans, launch, fresh
+        self.plans, self.state, self._fresh = plans, state, fresh
+        self.launch = launch = state.launch
         self.stops = {code: Stops(code, launch.program) for code in dict.fromkeys(plans.full.codes)}
         self.all_stops = [stop for stops in self.stops.values() for stop in stops.all]
         self.clock = Clock(self._trap)
-        self.faults = launch.findings = Faults(self.clock, self.all_stops, static, rehearsed or ())
-        self.machine: Machine
+        self.faults = Faults(self.clock, self.all_stops, static, rehearsed or ())
+        self.judge = Judge(state, doubting=False, findings=self.faults)
+        self.scheduler: Scheduler
         # The core that came to the present stop.
         self.core: SteppedCore
         self.finished: list[Block] = []
@@ -110,7 +112,7 @@ class Timeline(Shared):
         tiles = sum(tile_type(s.var).nbytes for s in launch.flow.statements if type(s) is Alloc)
         self._core_bytes = TILE_COPIES * tiles + 200 * sum(len(code.registers) for code in self.stops)
         self.checkpoints = Checkpoints(Checkpoint(0, self._state(None, None), 0))
-        for buffer in launch.buffers.values():
+        for buffer in state.buffers.values():
             buffer.before_store = lambda view: self.checkpoints.note_store(view, self.running)
         self.restart()
 
@@ -120,7 +122,7 @@ class Timeline(Shared):
 
     @property
     def ended(self) -> bool:
-        return self.machine.ended
+        return self.scheduler.ended
 
     # Moving
 
@@ -150,21 +152,21 @@ class Timeline(Shared):
         return next(c for c in reversed(self.checkpoints.kept) if c.position < position + bool(c.edit))
 
     def _advance(self, alarm: int, recording: bool) -> None:
-        clock, machine, newest = self.clock, self.machine, self.checkpoints.kept[-1]
+        clock, scheduler, newest = self.clock, self.scheduler, self.checkpoints.kept[-1]
         started = time.process_time()
         clock.alarm, clock.paused = alarm, None
         self._overwritten = [] if recording else None
         self.attentive = recording or self._probe.sees_instructions or bool(self.faults.at_moment)
-        while not (clock.paused or machine.ended):
-            machine.advance(1)
+        while not (clock.paused or scheduler.ended):
+            scheduler.advance(1)
         self._probe.settle()
         self.core = clock.paused or self.core
         self.changes = None
         if self._overwritten is not None:
             self.changes = [Change(act, target, before, target.read()) for act, target, before in self._overwritten]
-        for block in machine.blocks:
+        for block in scheduler.blocks:
             self._take_printed(block)
-        if machine.ended:
+        if scheduler.ended:
             self._end()
             return
         newest.seconds += time.process_time() - started
@@ -175,20 +177,21 @@ class Timeline(Shared):
     def _end(self) -> None:
         self.clock.now += 1
         self.changes = self.changes or []
-        checked = [block for block in self.finished if isinstance(block.observer, CheckingTracker)]
-        walk = Walk(self.plans, self.launch, self._fresh if len(checked) == len(self.finished) else set())
+        checked = [block for block in self.finished if is_checked(block)]
+        walk = Walk(self.plans, self.judge, self._fresh if len(checked) == len(self.finished) else set())
         for block in checked:
             walk.collect(block)
-        walk.log.judge()
+        walk.log.find_faults()
         # It is the one whose tiles `run` shows.
         self.core = stepped(self.finished[0].cores[0])
 
     # What the machine calls
 
-    def _begin(self, block: Block) -> Tracker:
+    def _begin(self, block: Block) -> list[Observer]:
         block.cores = [SteppedCore(block, c.index, self.stops[c.code], self.clock) for c in block.cores]
         self._blocks_since = self.now
-        return (CheckingTracker if self._checking else Tracker)(block, self)
+        checkers = [rewindable_checker(block, self.judge, racing=self.plans.racing)] if self._checking else []
+        return [*checkers, Tracker(block, self)]
 
     def _finish(self, block: Block) -> None:
         self._take_printed(block)
@@ -219,50 +222,43 @@ class Timeline(Shared):
 
     # Checkpoints and edits
 
-    def _state(self, machine: Machine | None, core: SteppedCore | None) -> _State:
-        launch = self.launch
+    def _state(self, scheduler: Scheduler | None, core: SteppedCore | None) -> _State:
         return _State(
-            machine,
+            scheduler,
             core,
             self._checking,
             self._blocks_since,
             len(self.finished),
-            set(launch.reported),
-            dict(launch.addresses),
-            [(buffer, buffer.reach, buffer.data) for buffer in launch.buffers.values()],
+            self.state.snapshot(),
             self.changes or [],
         )
 
     def _checkpoint(self, edit: str | None = None) -> Checkpoint:
         started = time.process_time()
-        state = self._state(*copy.deepcopy((self.machine, self.core)))
-        checkpoint = Checkpoint(self.now, state, self._core_bytes * len(self.machine.cores), edit)
+        state = self._state(*copy.deepcopy((self.scheduler, self.core)))
+        checkpoint = Checkpoint(self.now, state, self._core_bytes * len(self.scheduler.cores), edit)
         self.checkpoints.add(checkpoint)
         self._copy_seconds = time.process_time() - started
         return checkpoint
 
     def restore(self, checkpoint: Checkpoint, *, checking: bool = False) -> None:
-        launch, state = self.launch, checkpoint.state
+        state = checkpoint.state
         if undone := [later for later in self.checkpoints.rewind(checkpoint) if later.edit]:
             self.faults.forget_from(undone[0].position)
             del self.edits[-len(undone) :]
         self.clock.now, self.changes = checkpoint.position, state.changes
         self._checking, self._blocks_since = state.checking or checking, state.blocks_since
         del self.finished[state.finished :]
-        launch.reported, launch.addresses = set(state.reported), dict(state.addresses)
-        for buffer, reach, data in state.buffers:
-            if buffer.data is not data:
-                launch.panels = PanelCache()
-            buffer.reach, buffer.data = reach, data
-        if state.machine:
-            self.machine, self.core = copy.deepcopy((state.machine, state.core))
+        self.state.restore(state.shared)
+        if state.scheduler:
+            self.scheduler, self.core = copy.deepcopy((state.scheduler, state.core))
         else:
-            self.machine = Machine(launch, self.plans.full, None, self._begin, self._finish)
-            self.core = stepped(self.machine.core)
+            self.scheduler = Scheduler(self.state, self.judge, self.plans.full, None, self._begin, self._finish)
+            self.core = stepped(self.scheduler.core)
 
     def start_checking(self) -> None:
         """After an edit the rehearsal vouches for nothing, so the running blocks are replayed under the checker."""
-        if not isinstance(self.core.block.observer, CheckingTracker):
+        if not is_checked(self.core.block):
             now = self.now
             self.restore(self.checkpoint_before(self._blocks_since + 1), checking=True)
             self.run(now, replaying=True)

@@ -6,11 +6,12 @@ import copy
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from ptoasm.check.on_chip.observer import Watcher
+from ptoasm.check.judge import Judge
+from ptoasm.check.on_chip.observer import OnChipChecker
 from ptoasm.engine.core import Block, Core
 from ptoasm.engine.launch import Launch
 from ptoasm.engine.observer import Observer
-from ptoasm.engine.steps.instructions import Site
+from ptoasm.engine.site import Site
 from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Access, Call
 from ptoasm.isa.entry import Role
@@ -124,23 +125,19 @@ def _write(done: Executed, access: Access, launch: Launch) -> Write:
     return Write(done.act(launch), done.name(access.slot), origin, access.window.tile, access.region, is_scratch)
 
 
-class CheckingTracker(Tracker, Watcher):
-    """For a run that the rehearsal cannot vouch for."""
+def rewindable_checker(block: Block, judge: Judge, *, racing: bool) -> OnChipChecker:
+    """The checker for a run that the rehearsal cannot vouch for. Checkpoints share the entries of its log."""
+    checker = OnChipChecker(block, judge, racing=racing)
+    checker.global_accesses = _Log()
+    return checker
 
-    def __init__(self, block: Block, timeline: Timeline) -> None:
-        plans = timeline.plans
-        Tracker.__init__(self, block, timeline)
-        Watcher.__init__(self, block, plans.bits, racing=plans.racing)
-        self.global_accesses = _Log()
 
-    def instruction(self, *details: Any) -> None:
-        Watcher.instruction(self, *details)
-        Tracker.instruction(self, *details)
+def is_checked(block: Block) -> bool:
+    return any(isinstance(observer, OnChipChecker) for observer in block.observers)
 
 
 def tracker_of(core: Core) -> Tracker:
-    assert isinstance(core.block.observer, Tracker)
-    return core.block.observer
+    return core.block.observer_of(Tracker)
 
 
 def holds(region: Region, address: int) -> bool:

@@ -1,27 +1,31 @@
-"""The state of a core and of a block. It is a plain value: `copy.deepcopy` gives a state that runs on by itself."""
+"""The state of cores and blocks. It is a plain value: `copy.deepcopy` gives a state that runs on by itself."""
 
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from ptoasm.engine.channels import Channel, CoreKey, Wait, Waiter
 from ptoasm.engine.datapath import Datapath
-from ptoasm.engine.launch import Launch
-from ptoasm.engine.observer import Observer
-from ptoasm.engine.values import Loops, View
+from ptoasm.engine.faults import FaultSink, RunFault, where_operand_was_made
+from ptoasm.engine.observer import Observer, combined
+from ptoasm.engine.state import RunState
+from ptoasm.engine.values import Loops, View, loop_text
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import Pipe, Space
 from ptoasm.program.statements import Stmt
-from ptoasm.source.diagnostics import Diagnostic
+from ptoasm.source.diagnostics import Diagnostic, Moment
 
 if TYPE_CHECKING:
     from ptoasm.engine.code import Code
-    from ptoasm.engine.pipes import Channel, Wait
 
 # What a step returns when it does not name the next one.
 STALLED = -1
 ENDED = -2
 MOST_PRINTS = 10_000
+
+SomeObserver = TypeVar("SomeObserver", bound=Observer)
 
 
 class Halt(Exception):
@@ -29,11 +33,15 @@ class Halt(Exception):
 
 
 class Core:
+    """One core: its place in its code, its registers, its pipes' backlogs and its tile data."""
+
     def __init__(self, block: Block, index: int, code: Code) -> None:
-        launch = block.launch
-        self.launch = launch
+        self.launch = launch = block.launch
+        self.state = block.state
+        self.exchange = block.exchange
         self.block = block
         self.index = index
+        self.key: CoreKey = (block.index, index)
         self.kind = code.kind
         self.code = code
         self.subblock = launch.topology.subblock_idx(index)
@@ -51,7 +59,7 @@ class Core:
         }
         for argument in launch.program.arguments:
             if (register := code.slots.get(argument.var)) is not None:
-                buffer = launch.buffers.get(argument.var)
+                buffer = self.state.buffers.get(argument.var)
                 self.registers[register] = (
                     View(buffer, 0, None)
                     if buffer
@@ -63,10 +71,15 @@ class Core:
         self.waiting: Wait | None = None
         # Set by the scheduler when no other core can move: a pipe's wait for another core then stops holding up S.
         self.impatient = False
+        # The channel of each flag, by source pipe, target pipe and id.
         self.flags: dict[Any, Channel] = {}
+        # For each buffer id, the pipes that hold it and the channels of their releases.
         self.buffer_ids: dict[int, Any] = {}
+        # This core's end of each queue.
         self.rings: dict[int, Any] = {}
+        # How many `syncall`s of each kind the core has passed.
         self.meetings: dict[str, int] = {}
+        # The values of the expressions that `Lowered` was asked to note.
         self.decisions: list[Any] = []
         self.data = Datapath(self) if launch.computes else None
 
@@ -83,13 +96,33 @@ class Core:
     def statement(self) -> Stmt:
         return self.code.statements[self.pc]
 
+    def report(
+        self,
+        statement: Stmt,
+        found: Diagnostic,
+        when: tuple[Loops, int] | None = None,
+        *,
+        of_sync: bool = False,
+        from_data: bool = False,
+    ) -> None:
+        """Sends a fault to the sink, with the core and the trip at which it shows. `RunFault` explains the keywords.
+
+        `when` gives the loops and the count of issued instructions for a statement that the core has since left behind.
+        """
+        loops, issued = when or (self.loops, self.issued)
+        if place := ", ".join(filter(None, (self.label, loop_text(loops)))):
+            found.notes = [*found.notes, f"at {place}"]
+        found.related = found.related or where_operand_was_made(self.launch.flow, statement, found)
+        found.moment = Moment(*self.key, issued)
+        self.block.sink.receive(RunFault(found, statement, loops, of_sync, from_data))
+
     def print(self, statement: Stmt, content: Array | str) -> None:
         printed = self.block.printed
         if len(printed) < MOST_PRINTS:
             printed.append((statement, self.label, content))
-        elif self.launch.is_news("prints"):
+        elif self.state.is_news("prints"):
             message = f"only the first {MOST_PRINTS:,} prints of a core are kept"
-            self.launch.fault(self, statement, Diagnostic("limit", message, statement.span, severity="warning"))
+            self.report(statement, Diagnostic("limit", message, statement.span, severity="warning"))
 
     def owner_of(self, space: Space, vector_core: int = 0) -> Core:
         """The core whose memory a space means to this one: the cube reaches into UB, and a vector core into L1."""
@@ -111,18 +144,17 @@ class Core:
 
 
 class Block:
-    """What `block_idx` counts: one core, or a cube with its vector cores."""
+    """The cores that share one `block_idx`: one core, or a cube with its vector cores."""
 
-    def __init__(self, launch: Launch, index: int, codes: list[Code], meetings: dict[Any, Any]) -> None:
-        self.launch = launch
+    def __init__(self, state: RunState, sink: FaultSink, exchange: Exchange, index: int, codes: list[Code]) -> None:
+        self.launch = state.launch
+        self.state = state
+        self.sink = sink
+        self.exchange = exchange
         self.index = index
+        self.observers: Sequence[Observer] = ()
+        # What steps call: all of `observers` as one, or None if there are none.
         self.observer: Observer | None = None
-        self.channels: dict[Any, Channel] = {}
-        self.parcels: dict[Any, deque[Any]] = {}
-        # The tokens of each `syncall`, shared by all blocks.
-        self.meetings = meetings
-        self.woken: list[tuple[Core, Pipe]] = []
-        self.waking = False
         self.steps = 0
         # Whether some pipe ran its instructions later than program order.
         self.reordered = False
@@ -133,3 +165,25 @@ class Block:
         self.printed: list[tuple[Stmt, str, Array | str]] = []
         self.cores: list[Core] = []
         self.cores += [Core(self, position, code) for position, code in enumerate(codes)]
+
+    def watch_with(self, observers: Sequence[Observer]) -> None:
+        self.observers, self.observer = observers, combined(observers)
+
+    def observer_of(self, kind: type[SomeObserver]) -> SomeObserver:
+        """The block's observer of that class, which it must have."""
+        return next(observer for observer in self.observers if isinstance(observer, kind))
+
+
+class Exchange:
+    """All that passes between the cores which run at the same time, whichever blocks they belong to."""
+
+    def __init__(self) -> None:
+        self.cores: dict[CoreKey, Core] = {}
+        # Signals, and the tiles that travel through queues: by sender, receiver and name or queue.
+        self.channels: dict[tuple[CoreKey, CoreKey, str], Channel] = {}
+        self.parcels: dict[tuple[CoreKey, CoreKey, int], deque[Any]] = {}
+        # For each `syncall`, by kind and count, the token of each core that has arrived.
+        self.meetings: dict[tuple[str, int], dict[CoreKey, Any]] = {}
+        # The pipes that a token has woken, and whether `pipes.wake` is at work on them.
+        self.woken: deque[Waiter] = deque()
+        self.waking = False

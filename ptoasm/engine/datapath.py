@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ptoasm.engine.site import Site
 from ptoasm.isa.call import Call
 from ptoasm.isa.entry import Fault, Form, Operand, Role
 from ptoasm.machine.dtypes import Array, DType, widen
@@ -22,7 +23,6 @@ from ptoasm.program.expressions import Var
 
 if TYPE_CHECKING:
     from ptoasm.engine.core import Core
-    from ptoasm.engine.steps.instructions import Site
 
 Values = Sequence[Any]
 Reader = Callable[[Values], Any]
@@ -125,7 +125,7 @@ class Datapath:
         """The common moves: a panel handed on into the cube's memories, and one assignment to or from UB."""
         if isinstance(target, Window) and target.tile.space is not Space.VEC:
             if isinstance(source, Extent):
-                keep, load = self._memory(target, call).keeper(target), self.core.launch.panels.load
+                keep, load = self._memory(target, call).keeper(target), self.core.state.panels.load
                 shape = (target.rows, target.cols)
                 return lambda values: keep(load(values[0].buffer, values[0].offset, source, shape))
             if source.tile.space is not Space.VEC:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ptoasm.engine import partners, pipes
+from ptoasm.engine.channels import Channel, Wait
 from ptoasm.engine.core import Core
-from ptoasm.engine.pipes import Channel, Wait
 from ptoasm.engine.values import loop_text
 from ptoasm.isa.effects.flags import WAIT_FLAG
 from ptoasm.isa.effects.queues import CLAIM, PUSH
@@ -39,7 +39,7 @@ def stalls(core: Core) -> list[Stall]:
 def blocker(stall: Stall) -> tuple[Stall | None, Stmt | None]:
     """The wait that holds up the set which this one needs, and that set if it has been issued."""
     channel = stall.channel
-    poster = stall.core.block.cores[channel.poster]
+    poster = stall.core.exchange.cores[channel.poster]
     for pipe, queue in poster.backlog.items():
         for item in queue:
             if type(item) is not Wait and item[0] is pipes.post and item[1][1] is channel:
@@ -53,19 +53,17 @@ def break_deadlock(cores: list[Core]) -> bool:
     everything = [stall for core in cores for stall in stalls(core)]
     if not everything:
         return False
-    launch = cores[0].launch
-    culprit = next((stall for stall in everything if ("deadlock", stall.wait.statement) in launch.reported), None)
+    state = cores[0].state
+    culprit = next((stall for stall in everything if ("deadlock", stall.wait.statement) in state.reported), None)
     if culprit is None:
         chain = _chain(everything[0])
         culprit = chain[0][0]
-        launch.is_news("deadlock", culprit.wait.statement)
-        launch.fault(culprit.core, culprit.wait.statement, _describe(chain), culprit.wait[2:], despite_guesses=True)
+        state.is_news("deadlock", culprit.wait.statement)
+        culprit.core.report(culprit.wait.statement, _describe(chain), culprit.wait[2:], of_sync=True)
     culprit.core.block.broken = True
     channel = culprit.channel
     channel.tokens.append(None)
-    culprit.core.block.woken += channel.waiters
-    channel.waiters = []
-    pipes.wake(culprit.core)
+    pipes.wake(culprit.core.exchange, channel)
     return True
 
 
@@ -89,7 +87,7 @@ def _describe(chain: list[tuple[Stall, Stmt | None]]) -> Diagnostic:
     stall, needed = chain[0]
     statement, channel = stall.wait.statement, stall.channel
     assert type(statement) is Effect
-    poster = stall.core.block.cores[channel.poster]
+    poster = stall.core.exchange.cores[channel.poster]
     found = Diagnostic(
         "deadlock", f"{stall.who} waits for ever for {channel.name}", statement.span, "this wait never ends"
     )

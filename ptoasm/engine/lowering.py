@@ -14,7 +14,7 @@ from ptoasm.engine.steps import sync as sync_steps
 from ptoasm.engine.steps import tiles as tile_steps
 from ptoasm.engine.steps import views as view_steps
 from ptoasm.engine.steps.effects import ADDERS
-from ptoasm.engine.steps.instructions import Site, instruction_step
+from ptoasm.engine.steps.instructions import Performer, instruction_step
 from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Call
 from ptoasm.isa.effects.entry import Reach
@@ -28,8 +28,8 @@ from ptoasm.source.diagnostics import Diagnostic
 from ptoasm.source.text import Span
 
 MAKERS = scalar_steps.MAKERS | view_steps.MAKERS | tile_steps.MAKERS
-# A `while` that a made-up value keeps going is left after this many trips.
-GUESSED_TRIPS = 256
+# A `while` that a stand-in keeps going is left after this many trips.
+STAND_IN_TRIPS = 256
 # A `while` cannot be refused on entry, so each trip counts as this many steps: an endless one then ends in seconds.
 STEPS_PER_WHILE_TRIP = 200
 RAISE_STEP_LIMIT = "raise the limit with `--max-steps`"
@@ -56,7 +56,7 @@ class Lowered(Shared):
         self.meets = any(e.op.reach is Reach.LAUNCH for code in by_kind.values() for e in effects(code.statements))
 
 
-class _PrintSite(Site):
+class _PrintSite(Performer):
     def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
         if (shown := super().perform(core, call, values, loops, issued)) is not None:
             core.print(self.statement, shown)
@@ -158,7 +158,7 @@ class _Lowering:
         registers = [self.value(statement.operands.get(operand.name), statement) for operand in statement.op.operands]
         if statement.op.name == PRINT.name:
             sync_steps.add_barrier(self.code, statement, Pipe.ALL)
-        site = (_PrintSite if statement.op.name == PRINT.name else Site)(statement, self.target)
+        site = (_PrintSite if statement.op.name == PRINT.name else Performer)(statement, self.target)
         out = self.define(statement.var) if statement.var else None
         self.code.add(instruction_step(site, registers, out, self.code.following), statement)
         if statement.op.name == PRINT.name:
@@ -243,13 +243,10 @@ class _Lowering:
         def decide(core: Core, r: Registers) -> int:
             assert core.loops
             _, trip, outer = core.loops
-            launch = core.launch
-            stays = r[condition] and not (
-                trip == GUESSED_TRIPS and launch.doubting and launch.guesses_behind([statement])
-            )
-            if stays and trip * STEPS_PER_WHILE_TRIP > launch.step_limit:
+            stays = r[condition] and not (trip == STAND_IN_TRIPS and core.block.sink.doubts_values_of(statement))
+            if stays and trip * STEPS_PER_WHILE_TRIP > core.launch.step_limit:
                 message = f"this `while` is still running after {trip:,} trips"
-                launch.fault(core, statement, Diagnostic("limit", message, statement.span, help=RAISE_STEP_LIMIT))
+                core.report(statement, Diagnostic("limit", message, statement.span, help=RAISE_STEP_LIMIT))
                 raise Halt
             core.loops = (statement, trip + 1, outer) if stays else outer
             return test + 1 if stays else after
@@ -277,7 +274,7 @@ def _refuse_loop(core: Core, loop: For, trips: int) -> None:
     if trips >= 0:
         message = f"the {trips:,} trips of this loop take more than {core.launch.step_limit:,} steps on one core"
         found = Diagnostic("limit", message, loop.span, help=RAISE_STEP_LIMIT)
-    core.launch.fault(core, loop, found)
+    core.report(loop, found)
     raise Halt
 
 
@@ -302,7 +299,7 @@ def _guard(var: Var, register: int, statement: Stmt, then: int) -> Step:
                 statement.span.focus(var.name),
                 help="the line that gives it one has not run on this core",
             )
-            core.launch.fault(core, statement, found)
+            core.report(statement, found)
             raise Halt
         return then
 

@@ -1,10 +1,11 @@
-"""The hooks through which the checker and the profiler watch one block."""
+"""The hooks through which the checker, the profiler and the debugger watch one block."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ptoasm.engine.site import Site
 from ptoasm.engine.values import Loops, TileRef
 from ptoasm.isa.call import Call
 from ptoasm.machine.targets import Pipe
@@ -12,26 +13,25 @@ from ptoasm.program.statements import Stmt
 
 if TYPE_CHECKING:
     from ptoasm.engine.core import Core
-    from ptoasm.engine.steps.instructions import Site
 
 
 class Observer:
-    """Each hook is called when a pipe reaches the item, which is later than its issue if the pipe had to wait.
+    """Watches a block. Each hook is called when a pipe reaches the item, which is after its issue if the pipe waited.
 
     A core whose pipes are left to the compiler runs in program order: its posts and joins all name pipe S.
     """
 
     def instruction(self, core: Core, site: Site, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
-        """`values` holds one register's content for each of the instruction's operands."""
+        """An instruction is about to take effect. `values` holds one register's content for each of its operands."""
 
     def post(self, core: Core, pipe: Pipe, statement: Stmt) -> Any:
-        """The token that a set hands to its wait."""
+        """A set is reached. Returns the token that it hands to its wait."""
 
     def join(self, core: Core, pipe: Pipe, token: Any, statement: Stmt) -> None:
         """A wait has got its token. What S waits for, each other pipe joins too."""
 
     def barrier(self, core: Core, pipe: Pipe, statement: Stmt) -> None:
-        """`pipe` may be ALL."""
+        """A barrier is reached; `pipe` may be ALL."""
 
     def meet(self, core: Core, tokens: dict[tuple[int, int], Any], statement: Stmt) -> None:
         """A `syncall` ends. It has a token from each block and core that took part."""
@@ -41,3 +41,42 @@ class Observer:
 
     def finish(self, core: Core) -> None:
         """The core has ended and its pipes are empty."""
+
+
+class _Several(Observer):
+    """Passes each event on to several observers, in order. Its tokens hold one token for each of them."""
+
+    def __init__(self, observers: Sequence[Observer]) -> None:
+        self.observers = observers
+
+    def instruction(self, core: Core, site: Site, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
+        for observer in self.observers:
+            observer.instruction(core, site, call, values, loops, issued)
+
+    def post(self, core: Core, pipe: Pipe, statement: Stmt) -> list[Any]:
+        return [observer.post(core, pipe, statement) for observer in self.observers]
+
+    def join(self, core: Core, pipe: Pipe, token: list[Any], statement: Stmt) -> None:
+        for observer, own in zip(self.observers, token):
+            observer.join(core, pipe, own, statement)
+
+    def barrier(self, core: Core, pipe: Pipe, statement: Stmt) -> None:
+        for observer in self.observers:
+            observer.barrier(core, pipe, statement)
+
+    def meet(self, core: Core, tokens: dict[tuple[int, int], Any], statement: Stmt) -> None:
+        for position, observer in enumerate(self.observers):
+            observer.meet(core, {key: token[position] for key, token in tokens.items()}, statement)
+
+    def release(self, core: Core, ref: TileRef, statement: Stmt, issued: int) -> None:
+        for observer in self.observers:
+            observer.release(core, ref, statement, issued)
+
+    def finish(self, core: Core) -> None:
+        for observer in self.observers:
+            observer.finish(core)
+
+
+def combined(observers: Sequence[Observer]) -> Observer | None:
+    """The observers as one. A single one is called directly, since that is the case which must be fast."""
+    return _Several(observers) if len(observers) > 1 else next(iter(observers), None)

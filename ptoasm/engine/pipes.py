@@ -4,38 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-from ptoasm.engine.core import Core
-from ptoasm.engine.values import Loops
+from ptoasm.engine.channels import Channel, Wait
+from ptoasm.engine.core import Core, Exchange
 from ptoasm.machine.targets import PIPES, Pipe
 from ptoasm.program.statements import Stmt
 
 S = Pipe.S
-
-
-class Channel:
-    """Tokens from one core's sets, the n-th wait taking the n-th. A `lasting` one keeps its token for every wait."""
-
-    __slots__ = ("lasting", "name", "poster", "tokens", "unanswered", "waiters")
-
-    def __init__(self, name: str, poster: int, lasting: bool = False) -> None:
-        self.name = name
-        self.poster = poster
-        self.lasting = lasting
-        self.tokens: deque[Any] = deque()
-        self.waiters: list[tuple[Core, Pipe]] = []
-        # The last set in program order, and its loops, until a wait follows it.
-        self.unanswered: tuple[Stmt, Loops] | None = None
-
-
-class Wait(NamedTuple):
-    """It needs a token from each of its channels."""
-
-    channels: tuple[Channel, ...]
-    statement: Stmt
-    loops: Loops
-    issued: int
 
 
 def submit(core: Core, pipe: Pipe, action: Callable[..., Any], *args: Any) -> None:
@@ -47,29 +23,30 @@ def submit(core: Core, pipe: Pipe, action: Callable[..., Any], *args: Any) -> No
 
 
 def post(core: Core, pipe: Pipe, channel: Channel, statement: Stmt) -> None:
-    """A set, reached by its pipe."""
+    """Puts a token on the channel, now that the pipe has reached the set."""
     observer = core.block.observer
     channel.tokens.append(observer and observer.post(core, pipe, statement))
     if channel.waiters:
-        core.block.woken += channel.waiters
-        channel.waiters = []
-        wake(core)
+        wake(core.exchange, channel)
 
 
-def wake(core: Core) -> None:
-    """Lets the woken pipes run on. Those that they wake in turn are picked up by the same loop, not by recursion."""
-    block = core.block
-    if block.waking:
+def wake(exchange: Exchange, channel: Channel) -> None:
+    """Lets the pipes that wait on a channel run on. Those that they wake join the same loop, so nothing recurses."""
+    exchange.woken += channel.waiters
+    channel.waiters = []
+    if exchange.waking:
         return
-    block.waking = True
+    exchange.waking = True
     try:
-        while block.woken:
-            _drain(*block.woken.pop(0))
+        while exchange.woken:
+            key, pipe = exchange.woken.popleft()
+            _drain(exchange.cores[key], pipe)
     finally:
-        block.waking = False
+        exchange.waking = False
 
 
 def _drain(core: Core, pipe: Pipe) -> None:
+    """Runs a pipe's backlog until it is empty or a wait lacks a token."""
     queue = core.backlog.get(pipe)
     while queue:
         item = queue[0]
@@ -85,7 +62,7 @@ def _drain(core: Core, pipe: Pipe) -> None:
 
 
 def _sleep(core: Core, pipe: Pipe, wait: Wait) -> None:
-    next(channel for channel in wait.channels if not channel.tokens).waiters.append((core, pipe))
+    next(channel for channel in wait.channels if not channel.tokens).waiters.append((core.key, pipe))
 
 
 def take(core: Core, pipe: Pipe, channels: tuple[Channel, ...], statement: Stmt) -> bool:
@@ -105,6 +82,7 @@ def take(core: Core, pipe: Pipe, channels: tuple[Channel, ...], statement: Stmt)
 
 
 def _inherit(core: Core, pipe: Pipe, token: Any, statement: Stmt) -> None:
+    """Passes a token that S took on to another pipe, whose later instructions S issues only after the wait."""
     assert core.block.observer
     core.block.observer.join(core, pipe, token, statement)
 

@@ -3,40 +3,45 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from ptoasm.engine.core import Block, Core, Halt
+from ptoasm.engine.core import Block, Core, Exchange, Halt
 from ptoasm.engine.deadlock import break_deadlock
-from ptoasm.engine.launch import Launch
+from ptoasm.engine.faults import FaultSink
 from ptoasm.engine.lowering import Lowered
 from ptoasm.engine.observer import Observer
+from ptoasm.engine.state import RunState
 from ptoasm.source.diagnostics import Diagnostic
 
 SLICE = 50_000
 
 
-class Machine:
-    """Runs the given blocks one after another, or all at once if they meet at a `syncall`."""
+class Scheduler:
+    """Runs the given blocks one after another, or all at once if they meet at a `syncall`.
+
+    `observe` gives the observers of a block that starts, and `finished` is told of each that has ended.
+    """
 
     def __init__(
         self,
-        launch: Launch,
+        state: RunState,
+        sink: FaultSink,
         lowered: Lowered,
         indices: Sequence[int] | None = None,
-        observe: Callable[[Block], Observer | None] = lambda block: None,
+        observe: Callable[[Block], Sequence[Observer]] = lambda block: (),
         finished: Callable[[Block], None] = lambda block: None,
     ) -> None:
-        self.launch = launch
+        self.launch = state.launch
+        self.state = state
+        self.sink = sink
         self.lowered = lowered
         self.observe = observe
         self.finished = finished
-        self.waiting = list(range(launch.blocks) if indices is None else indices)[::-1]
+        self.waiting = list(range(self.launch.blocks) if indices is None else indices)[::-1]
         self.blocks: list[Block] = []
         self.cores: list[Core] = []
         self.steps = 0
-        self._meetings: dict[Any, Any] = {}
         self._turn = 0
         self._idle = 0
         self._start_blocks()
@@ -77,11 +82,11 @@ class Machine:
                         self._unstick()
 
     def _count(self, core: Core, taken: int) -> None:
+        """Adds steps to a block's count, and halts the run at the step limit."""
         core.block.steps += taken
         if core.block.steps > self.launch.step_limit and not core.ended:
             message = f"the kernel is still running after {self.launch.step_limit:,} steps on one core"
-            self.launch.fault(
-                core,
+            core.report(
                 core.statement,
                 Diagnostic(
                     "limit", message, core.statement.span, help="if it does end, raise the limit with `--max-steps`"
@@ -91,13 +96,16 @@ class Machine:
             raise Halt
 
     def _start_blocks(self) -> None:
+        exchange = Exchange()
         while self.waiting and (self.lowered.meets or not self.blocks):
-            block = Block(self.launch, self.waiting.pop(), self.lowered.codes, self._meetings)
-            block.observer = self.observe(block)
+            block = Block(self.state, self.sink, exchange, self.waiting.pop(), self.lowered.codes)
+            block.watch_with(self.observe(block))
             self.blocks.append(block)
             self.cores += block.cores
+        exchange.cores = {core.key: core for core in self.cores}
 
     def _retire(self) -> None:
+        """Drops the cores that have ended, and starts the next block once all have."""
         self.cores = [core for core in self.cores if not core.ended]
         self._turn = self._turn % len(self.cores) if self.cores else 0
         if not self.cores:
@@ -107,6 +115,7 @@ class Machine:
             self._start_blocks()
 
     def _unstick(self) -> None:
+        """Acts when no core can move: first lets patient waits give way, then reports and breaks a deadlock."""
         self._idle = 0
         patient = [core for core in self.cores if core.waiting and not core.impatient and core.code.synchronised]
         for core in patient:
@@ -118,7 +127,7 @@ class Machine:
         found = Diagnostic(
             "deadlock", message, core.statement.span, help="let every core that takes part reach it equally often"
         )
-        self.launch.fault(core, core.statement, found, despite_guesses=True)
+        core.report(core.statement, found, of_sync=True)
         for core in self.cores:
             core.ended = core.block.halted = True
         self._retire()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from ptoasm.engine.core import Block, Core
 from ptoasm.engine.observer import Observer
-from ptoasm.engine.steps.instructions import Site
+from ptoasm.engine.site import Site
 from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Call
 from ptoasm.isa.cost import SYNC_CYCLES, Cost

@@ -11,10 +11,11 @@ from ptoasm.analysis.dependence import Flow
 from ptoasm.check import stand_ins
 from ptoasm.check.checker import Setup
 from ptoasm.check.equivalent_blocks import models_of_blocks
+from ptoasm.check.judge import Judge
 from ptoasm.check.walk import Plans
 from ptoasm.engine.core import Block
 from ptoasm.engine.launch import Launch
-from ptoasm.engine.scheduler import SLICE, Machine
+from ptoasm.engine.scheduler import SLICE, Scheduler
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import Space
 from ptoasm.passes.pipeline import with_flags
@@ -41,7 +42,7 @@ def counts_of(timer: Timer) -> Array:
 class Timing:
     """`moved`, `flops` and `peak_cycles` are sums over all blocks."""
 
-    launch: Launch
+    judge: Judge
     # For each block, the first that provably does the same on chip. Only those are timed.
     models: list[int]
     timed: dict[int, float] = field(default_factory=dict)
@@ -56,6 +57,10 @@ class Timing:
     _seen: int = 0
 
     @property
+    def launch(self) -> Launch:
+        return self.judge.state.launch
+
+    @property
     def alike(self) -> bool:
         return not any(self.models)
 
@@ -64,8 +69,7 @@ class Timing:
         return [self.timed[model] for model in self.models if model in self.timed]
 
     def collect(self, block: Block) -> None:
-        timer = block.observer
-        assert isinstance(timer, Timer)
+        timer = block.observer_of(Timer)
         copies = self.models.count(block.index)
         self.halted |= block.halted or block.broken
         self.timed[block.index] = timer.cycles
@@ -84,7 +88,7 @@ class Timing:
 
 
 def time_kernel(setup: Setup) -> Timing:
-    """Times a kernel that has passed its check, with the first made-up values that bring no fault."""
+    """Times a kernel that has passed its check, with the first stand-ins that bring no fault."""
     flow, unsynced = setup.plans.flow, setup
     tries = stand_ins.harmless(flow, setup.unknown)
     if not flow.program.manual.issuperset(flow.program.core_kinds):
@@ -92,22 +96,29 @@ def time_kernel(setup: Setup) -> Timing:
             setup, plans=Plans(Flow(with_flags(flow.program))), step_limit=setup.step_limit * STEPS_WITH_FLAGS
         )
     failed = []
-    for guess in tries:
+    for choice in tries:
         # Inserted flags depend on nothing that the statements which they guard do not.
         timing = _walk(
-            setup, Timing(setup.launch(guess), models_of_blocks(unsynced.plans.outline, unsynced.launch(guess)))
+            setup, Timing(Judge(setup.start(choice)), models_of_blocks(unsynced.plans.outline, unsynced.start(choice)))
         )
-        if not (timing.halted or timing.launch.doubts.has_errors):
+        if not (timing.halted or timing.judge.doubts.has_errors):
             return timing
         failed.append(timing)
     if whole := next((timing for timing in failed if not timing.halted), None):
         return whole
-    raise PtoError(*failed[0].launch.findings, *failed[0].launch.doubts)
+    raise PtoError(*failed[0].judge.findings, *failed[0].judge.doubts)
 
 
 def _walk(setup: Setup, timing: Timing) -> Timing:
-    machine = Machine(timing.launch, setup.plans.full, sorted(set(timing.models)), Timer, timing.collect)
-    while not machine.ended:
-        machine.advance(SLICE)
+    scheduler = Scheduler(
+        timing.judge.state,
+        timing.judge,
+        setup.plans.full,
+        sorted(set(timing.models)),
+        lambda block: [Timer(block)],
+        timing.collect,
+    )
+    while not scheduler.ended:
+        scheduler.advance(SLICE)
         setup.progress(len(timing.timed) / len(set(timing.models)))
     return timing

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from ptoasm.engine.launch import Launch
+from ptoasm.engine.state import RunState
 from ptoasm.machine.buffers import UNWRITTEN, Buffer, zeroed_bytes
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.extents import row_major
@@ -46,12 +46,13 @@ def shape_from_use(buffer: Buffer) -> tuple[int, ...]:
 
 
 class GlobalMemory:
-    """Fills the buffers of `launch`. `rehearsal` is a walk without data, which tells how long open buffers must be."""
+    """Fills the buffers of `state`. `rehearsal` is a walk without data, which tells how long open buffers must be."""
 
     def __init__(
-        self, launch: Launch, rehearsal: Launch, inputs: Inputs, seed: int, limit: int, *, exact: bool, shared: bool
+        self, state: RunState, rehearsal: RunState, inputs: Inputs, seed: int, limit: int, *, exact: bool, shared: bool
     ) -> None:
-        self.launch = launch
+        self.state = state
+        self.launch = launch = state.launch
         self.inputs = inputs
         self.shared = shared
         self.arguments = {argument.name: argument for argument in launch.program.arguments if argument.is_buffer}
@@ -60,7 +61,7 @@ class GlobalMemory:
         self._recipes: dict[str, fill.Recipe] = {}
         sizes = {}
         for name, argument in self.arguments.items():
-            buffer, walked = launch.buffers[argument.var], rehearsal.buffers[argument.var]
+            buffer, walked = state.buffers[argument.var], rehearsal.buffers[argument.var]
             buffer.first_view = walked.first_view
             if exact:
                 buffer.reach = walked.reach
@@ -80,8 +81,7 @@ class GlobalMemory:
         return align_up(max(size, min(declared, limit // 8)) + SPARE_BYTES, 64)
 
     def _allocate(self, argument: Argument, size: int, seed: int) -> None:
-        launch = self.launch
-        buffer = launch.buffers[argument.var]
+        buffer = self.state.buffers[argument.var]
         try:
             buffer.data = zeroed_bytes(size, shared=self.shared)
         except (OSError, OverflowError, MemoryError):
@@ -120,14 +120,14 @@ class GlobalMemory:
 
     def settle_writable(self) -> None:
         """Makes up all data that the kernel may overwrite, before workers or checkpoints could do so twice."""
-        for buffer in self.launch.buffers.values():
+        for buffer in self.state.buffers.values():
             if buffer.writable and buffer.data is not None:
                 self._finish(buffer, buffer.data.size)
 
     def track_stores(self) -> None:
         """Makes the `out` tensors that were given no contents remember which of their elements are stored to."""
         for argument in self.arguments.values():
-            var, buffer = argument.var, self.launch.buffers[argument.var]
+            var, buffer = argument.var, self.state.buffers[argument.var]
             if argument.direction == "out" and var not in self.inputs.data and var not in self.inputs.recipes:
                 assert buffer.data is not None
                 buffer.marks = zeroed_bytes(buffer.data.size, shared=self.shared)
@@ -135,13 +135,13 @@ class GlobalMemory:
 
     def unwritten(self, name: str) -> Array | None:
         """Whether each element of a tracked tensor was never stored to; None for any other name."""
-        flags = self.launch.buffers[self.arguments[name].var].unwritten() if name in self.arguments else None
+        flags = self.state.buffers[self.arguments[name].var].unwritten() if name in self.arguments else None
         return None if flags is None else self._shaped(name, flags)
 
     def shape(self, name: str) -> tuple[int, ...]:
         argument = self.arguments[name]
         return (
-            argument.shape or self.inputs.shapes.get(argument.var) or shape_from_use(self.launch.buffers[argument.var])
+            argument.shape or self.inputs.shapes.get(argument.var) or shape_from_use(self.state.buffers[argument.var])
         )
 
     def _shaped(self, name: str, elements: Array) -> Array:
@@ -154,7 +154,7 @@ class GlobalMemory:
 
     def tensor(self, name: str) -> Array:
         """The tensor as it is now, not a copy."""
-        buffer = self.launch.buffers[self.arguments[name].var]
+        buffer = self.state.buffers[self.arguments[name].var]
         assert buffer.data is not None
         self._finish(buffer, min(buffer.data.size, prod(self.shape(name)) * buffer.dtype.size))
         return self._shaped(name, buffer.data.view(buffer.dtype.numpy))

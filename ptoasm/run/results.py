@@ -11,7 +11,7 @@ import numpy as np
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.engine.core import Core
-from ptoasm.engine.launch import Launch
+from ptoasm.engine.state import Addresses
 from ptoasm.engine.values import TileRef
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.panels import Panel
@@ -32,25 +32,22 @@ class Placed(NamedTuple):
     nbytes: int
 
 
-def memory_map(flow: Flow, launch: Launch | None) -> list[Placed]:
+def memory_map(flow: Flow, addresses: Addresses) -> list[Placed]:
     """Each tile at each address that it was given, in order of space and address."""
     allocs = (s for s in flow.statements if type(s) is Alloc and s.binding is not Binding.SUBVIEW)
     fixed = {(alloc.var, alloc.address.value): tile_type(alloc.var) for alloc in allocs if type(alloc.address) is Const}
-    placed = (
-        Placed(var.name, kind.memory, at, kind.nbytes)
-        for (var, at), kind in {**fixed, **(launch.addresses if launch else {})}.items()
-    )
+    placed = (Placed(var.name, kind.memory, at, kind.nbytes) for (var, at), kind in {**fixed, **addresses}.items())
     spaces = list(Space)
     return sorted(dict.fromkeys(placed), key=lambda tile: (spaces.index(tile.space), tile.address))
 
 
-def undisturbed_tiles(flow: Flow, launch: Launch) -> set[tuple[TileType, int]]:
+def undisturbed_tiles(flow: Flow, addresses: Addresses) -> frozenset[tuple[TileType, int]]:
     """The tiles that share no bytes with another, and that never move, change size or lend their bytes to a view."""
     changed = [s.changed for s in flow.statements if type(s) is Effect and s.changed is not None]
     inputs = (value for s in flow.statements for value in s.inputs())
     views = [value for value in inputs if isinstance(value, TileView)]
     restless = set().union(*map(flow.roots, (*changed, *views)))
-    tiles = memory_map(flow, launch)
+    tiles = memory_map(flow, addresses)
     alone = set()
     reach: tuple[Space | None, int] = (None, 0)
     for tile, following in zip(tiles, (*tiles[1:], None)):
@@ -61,7 +58,7 @@ def undisturbed_tiles(flow: Flow, launch: Launch) -> set[tuple[TileType, int]]:
         reach = (tile.space, max(end, reach[1]) if reach[0] is tile.space else end)
     fixed = ((s, tile_type(s.var)) for s in flow.statements if type(s) is Alloc and s.var not in restless)
     placed = ((kind, s.address.value) for s, kind in fixed if type(s.address) is Const)
-    return {(kind, address) for kind, address in placed if (kind.memory, address) in alone}
+    return frozenset((kind, address) for kind, address in placed if (kind.memory, address) in alone)
 
 
 def in_order(found: Iterable[Diagnostic]) -> list[Diagnostic]:
@@ -165,14 +162,16 @@ class Result(Report):
         made_up: dict[str, str],
     ) -> None:
         launch = memory.launch
-        super().__init__(launch.program, diagnostics, launch.blocks, memory_map(launch.flow, launch))
+        super().__init__(launch.program, diagnostics, launch.blocks, memory_map(launch.flow, memory.state.addresses))
         self.global_memory = memory
         self.printed = printed
         # The arguments that nobody gave, and in words what they were given instead.
         self.made_up = made_up
         self.tensors: Mapping[str, Array] = _Tensors(memory, memory.arguments)
         written = (
-            name for name, a in memory.arguments.items() if launch.buffers[a.var].writable and a.direction != "work"
+            name
+            for name, a in memory.arguments.items()
+            if memory.state.buffers[a.var].writable and a.direction != "work"
         )
         self.outputs: Mapping[str, Array] = _Tensors(memory, written)
         self._cores = first_cores

@@ -12,10 +12,12 @@ from typing import Any
 
 from ptoasm.analysis.dependence import TILE_DATA
 from ptoasm.check.checker import Setup, rehearse
-from ptoasm.check.stand_ins import Guess
+from ptoasm.check.judge import Judge
+from ptoasm.check.stand_ins import StandIns
 from ptoasm.check.walk import Walk
 from ptoasm.engine.core import Block
-from ptoasm.engine.scheduler import SLICE, Machine
+from ptoasm.engine.scheduler import SLICE, Scheduler
+from ptoasm.engine.state import RunState
 from ptoasm.machine.buffers import Buffer
 from ptoasm.program.expressions import name_of
 from ptoasm.program.statements import Instr
@@ -29,6 +31,9 @@ from ptoasm.source.diagnostics import Diagnostic, Findings, PtoError
 STEPS_WORTH_FORKING = 5_000
 REHEARSAL_SHARE = 0.1
 
+# The first block, what was printed, and the faults that were met.
+_Outcome = tuple[Block, list[Printed], list[Diagnostic]]
+
 
 class Prepared:
     """A launch with its data in place, and what the rehearsal found."""
@@ -39,29 +44,31 @@ class Prepared:
             raise failure
         self.setup = setup
         self.rehearsal = rehearse(setup)
-        tried = self.rehearsal.launch
+        tried, judge = self.rehearsal.state, self.rehearsal.judge
         # A made-up buffer that steers is filled with the very value that the rehearsal loaded.
         unforeseen = [
             a
-            for a in flow.arguments_in(flow.deciding & tried.made_up)
+            for a in flow.arguments_in(flow.deciding & judge.stand_ins)
             if a.is_buffer and (tried.buffers[a.var].writable or a.var in setup.given or not a.dtype.is_integer)
         ]
         self.exact = not (unforeseen or flow.deciding & TILE_DATA)
-        self.findings = Findings([*tried.findings, *tried.doubts] if self.exact else ())
+        self.findings = Findings([*judge.findings, *judge.doubts] if self.exact else ())
         given = sum(flow.bits[var] for var in setup.given) | TILE_DATA
-        launch = setup.launch(Guess(dict(tried.scalars), tried.loaded))
+        start = setup.start(StandIns(dict(tried.launch.scalars), tried.launch.loaded))
         self.launch = replace(
-            launch,
+            start.launch,
             computes=True,
-            doubting=False,
-            made_up=launch.made_up & ~given,
-            addresses=dict(tried.addresses) if self.exact else {},
+            stand_ins=start.launch.stand_ins & ~given,
+            undisturbed=undisturbed_tiles(flow, tried.addresses) if self.exact else frozenset(),
         )
+        self.state = RunState(self.launch, start.buffers)
+        if self.exact:
+            self.state.addresses.update(tried.addresses)
         self._inputs, self._seed, self._limit = inputs, seed, memory_limit
 
     def allocate(self, *, shared: bool = False, track_stores: bool = False) -> GlobalMemory:
         memory = GlobalMemory(
-            self.launch, self.rehearsal.launch, self._inputs, self._seed, self._limit, exact=self.exact, shared=shared
+            self.state, self.rehearsal.state, self._inputs, self._seed, self._limit, exact=self.exact, shared=shared
         )
         if track_stores:
             memory.track_stores()
@@ -104,8 +111,10 @@ def run(
         progress(REHEARSAL_SHARE + done * (1 - REHEARSAL_SHARE))
 
     with workers.one_blas_thread():
-        first, printed = _unwatched(prepared, memory, jobs, running) if prepared.exact else _watched(prepared, running)
-    findings.extend(prepared.launch.findings)
+        first, printed, met = (
+            _unwatched(prepared, memory, jobs, running) if prepared.exact else _watched(prepared, running)
+        )
+    findings.extend(met)
     if findings.has_errors and not keep_going:
         raise PtoError(*in_order(findings))
     return Result(in_order(findings), memory, first.cores, printed, prepared.made_up(memory))
@@ -118,27 +127,25 @@ def _printed(entries: Iterable[Any]) -> list[Printed]:
     ]
 
 
-def _watched(prepared: Prepared, progress: Callable[[float], None]) -> tuple[Block, list[Printed]]:
-    walk = Walk(prepared.setup.plans, prepared.launch, prepared.setup.fresh(prepared.launch), progress=progress)
+def _watched(prepared: Prepared, progress: Callable[[float], None]) -> _Outcome:
+    judge = Judge(prepared.state, doubting=False)
+    walk = Walk(prepared.setup.plans, judge, prepared.setup.fresh(prepared.state), progress=progress)
     walk.run()
     assert walk.first
-    return walk.first, _printed(walk.printed)
+    return walk.first, _printed(walk.printed), list(judge.findings)
 
 
-def _unwatched(
-    prepared: Prepared, memory: GlobalMemory, jobs: int, progress: Callable[[float], None]
-) -> tuple[Block, list[Printed]]:
-    launch, rehearsal, plans = prepared.launch, prepared.rehearsal, prepared.setup.plans
-    launch.undisturbed = undisturbed_tiles(launch.flow, launch)
+def _unwatched(prepared: Prepared, memory: GlobalMemory, jobs: int, progress: Callable[[float], None]) -> _Outcome:
+    launch, state, rehearsal, plans = prepared.launch, prepared.state, prepared.rehearsal, prepared.setup.plans
     faulty = prepared.findings.has_errors
     lowered = plans.full if rehearsal.reordered and not faulty else plans.in_program_order
     groups = [range(launch.blocks)] if lowered.meets else [range(n, n + 1) for n in range(launch.blocks)]
     summed: list[Buffer] = []
     if jobs > 1:
         memory.settle_writable()
-        launch.panels.share_among(jobs)
+        state.panels.share_among(jobs)
         summed = [
-            launch.buffers[var] for var, walked in rehearsal.launch.buffers.items() if walked in rehearsal.log.contended
+            state.buffers[var] for var, walked in rehearsal.state.buffers.items() if walked in rehearsal.log.contended
         ]
     for buffer in summed:
         buffer.postponed = []
@@ -154,16 +161,19 @@ def _unwatched(
 
         def finished(block: Block) -> None:
             printed.extend(_printed(block.printed))
-            kept.extend([block] * (not block.index))
+            if block.index == 0:
+                kept.append(block)
 
-        launch.findings, launch.reported = Findings(), set()
-        machine = Machine(launch, lowered, groups[number], finished=finished)
-        while not machine.ended:
-            machine.advance(SLICE)
+        # Each group reports as if it ran alone, so that the reports do not depend on which worker took it.
+        state.reported.clear()
+        judge = Judge(state, doubting=False)
+        scheduler = Scheduler(state, judge, lowered, groups[number], finished=finished)
+        while not scheduler.ended:
+            scheduler.advance(SLICE)
             if not number:
-                progress(min(machine.steps / max(rehearsal.steps, 1), 1 / len(groups)))
-        return printed, list(launch.findings)
+                progress(min(scheduler.steps / max(rehearsal.steps, 1), 1 / len(groups)))
+        return printed, list(judge.findings)
 
     outcomes = workers.spread(work, len(groups), jobs, progress, commit if summed else None)
-    launch.findings = Findings(found for _, findings in outcomes for found in findings)
-    return kept[0], [entry for printed, _ in outcomes for entry in printed]
+    met = [found for _, findings in outcomes for found in findings]
+    return kept[0], [entry for printed, _ in outcomes for entry in printed], met

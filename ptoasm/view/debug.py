@@ -91,7 +91,7 @@ class DebugView:
     def heading(self) -> list[Line]:
         session, core = self.session, self.session.core
         stop, now = core.stop, session.timeline.now
-        if core.block not in session.timeline.machine.blocks:
+        if core.block not in session.timeline.scheduler.blocks:
             if not session.timeline.ended:
                 return self.say(f"{core.label} has ended", f"; the run stays at step {now:,}", "title")
             looked_at = f"; the tiles are those of {core.label}" * bool(core.label)

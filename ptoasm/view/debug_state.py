@@ -159,13 +159,13 @@ def cores(view: DebugView) -> Iterator[Line]:
     timeline, shown = view.session.timeline, view.session.core
     if timeline.finished:
         yield [(f"  {plural(len(timeline.finished), 'core')} finished", "quiet")]
-    for core in (core for block in timeline.machine.blocks for core in block.cores):
+    for core in (core for block in timeline.scheduler.blocks for core in block.cores):
         where = "has ended" if core.ended else "at the end" if core.pc == len(core.code.steps) - 1 else None
         where = where or f"at {view.line_name(stepped(core).stop.span)}"
         text = ", ".join(filter(None, (where, loop_text(core.loops), "waiting" * bool(core.waiting))))
         yield from view.say(f"{'*' if core is shown else ' '} {core.label or 'core 0'}: ", text, "name")
-    if timeline.machine.waiting:
-        yield [(f"  {plural(len(timeline.machine.waiting), 'core')} not started", "quiet")]
+    if timeline.scheduler.waiting:
+        yield [(f"  {plural(len(timeline.scheduler.waiting), 'core')} not started", "quiet")]
 
 
 def dump(view: DebugView, elements: Array, address: int, space: Space | None, *, in_hex: bool) -> list[Line]:

@@ -87,6 +87,6 @@ def test_overlapping_runs_give_blas_its_threads_back(monkeypatch):
 
 def test_a_kernel_keeps_no_run_alive():
     made = kernel(COPY)
-    launch = weakref.ref(made.run().global_memory.launch)
+    state = weakref.ref(made.run().global_memory.state)
     gc.collect()
-    assert launch() is None
+    assert state() is None

@@ -9,7 +9,7 @@ from support.kernels import PROGRAMS, kernel
 
 from ptoasm import PtoError
 from ptoasm.api.debug import Debugger
-from ptoasm.check.on_chip.observer import Watcher
+from ptoasm.check.on_chip.observer import OnChipChecker
 from ptoasm.debug import inspecting, timeline
 from ptoasm.debug.expressions import Expression
 from ptoasm.engine.values import TileRef, View, loop_indices
@@ -53,9 +53,9 @@ def state_of(debugger):
     found |= {name: debugger.tensors(name).tobytes() for name in debugger.global_memory.arguments}
     found["changes"] = [(c.target.name, c.before.tobytes(), c.after.tobytes()) for c in line.changes]
     checker = {}
-    for core in (core for block in line.machine.blocks for core in block.cores):
+    for core in (core for block in line.scheduler.blocks for core in block.cores):
         spaces = [space for space in core.launch.program.target.capacity if inspecting.holdings(core, space)]
-        channels = {**core.flags, **core.block.channels}
+        channels = {**core.flags, **core.exchange.channels}
         registers = [content(value) for value in core.registers]
         found[core.key] = (
             (core.pc, core.issued, core.block.steps, loop_indices(core.loops)),
@@ -73,7 +73,7 @@ def state_of(debugger):
                 for h in inspecting.holdings(core, s)
             ],
         )
-        if isinstance(watcher := core.block.observer, Watcher):
+        for watcher in (each for each in core.block.observers if isinstance(each, OnChipChecker)):
             pieces = (piece for shadow in watcher.shadows[core.index].values() for piece in shadow.pieces.values())
             checker[core.key] = (
                 registers,

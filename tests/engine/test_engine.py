@@ -11,8 +11,9 @@ from support.kernels import PROGRAMS, codes, kernel
 
 import ptoasm
 from ptoasm.check import checker
-from ptoasm.check.global_memory.byte_classes import atoms_of
-from ptoasm.engine.scheduler import Machine
+from ptoasm.check.global_memory.byte_classes import byte_classes_of
+from ptoasm.check.judge import Judge
+from ptoasm.engine.scheduler import Scheduler
 from ptoasm.machine.regions import Pattern, region
 from ptoasm.run import running
 from ptoasm.run.inputs import Inputs
@@ -43,9 +44,9 @@ def test_regions_meet_exactly_when_they_share_a_byte(one, shift, run, steps):
 
 @given(st.lists(byte_sets, min_size=1, max_size=6))
 def test_footprints_share_an_atom_exactly_when_they_share_a_byte(drawn):
-    atoms = [set(own) for own in atoms_of([(offset, Pattern(run, steps)) for offset, run, steps in drawn])]
+    classes = [set(own) for own in byte_classes_of([(offset, Pattern(run, steps)) for offset, run, steps in drawn])]
     sets = [bytes_of(*one) for one in drawn]
-    assert [[bool(a & b) for b in atoms] for a in atoms] == [[bool(a & b) for b in sets] for a in sets]
+    assert [[bool(a & b) for b in classes] for a in classes] == [[bool(a & b) for b in sets] for a in sets]
 
 
 @st.composite
@@ -162,7 +163,7 @@ def test_blocks_that_decide_alike_share_a_verdict(lines, shared):
 @given(st.lists(st.sampled_from(BY_BLOCK), max_size=4, unique=True))
 def test_sharing_changes_no_finding(lines):
     def found():
-        return [(d.code, d.line, d.message, d.moment) for d in spread_walk(lines).launch.findings]
+        return [(d.code, d.line, d.message, d.moment) for d in spread_walk(lines).judge.findings]
 
     with_sharing = found()
     with patch("ptoasm.check.walk.outline_code", return_value=None):
@@ -208,9 +209,9 @@ def test_a_copied_machine_runs_on_by_itself(steps):
     )
     prepared = running.Prepared(gemm.setup(Inputs()), Inputs(), 0, 1 << 30)
     memory = prepared.allocate()
-    machine = Machine(prepared.launch, gemm.plans.in_program_order)
-    machine.advance(steps)
-    copy.deepcopy(machine).run()
+    scheduler = Scheduler(prepared.state, Judge(prepared.state), gemm.plans.in_program_order)
+    scheduler.advance(steps)
+    copy.deepcopy(scheduler).run()
     a, b = (memory.tensor(name).astype(np.float64) for name in "ab")
     np.testing.assert_allclose(memory.tensor("c"), a @ b.T, atol=1e-4)
 

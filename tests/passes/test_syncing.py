@@ -30,7 +30,7 @@ def synced(text, **options):
 
 def faults(program, **arguments):
     setup = checker.Setup(Plans(Flow(program)), bind(program, arguments).scalars)
-    found = [*validate(program), *checker.check(setup, mending=True).findings]
+    found = [*validate(program), *checker.check(setup, fixing=True).findings]
     return [fault.message for fault in found if fault.code in SYNC_CODES]
 
 

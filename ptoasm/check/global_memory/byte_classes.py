@@ -1,4 +1,4 @@
-"""Cuts strided byte sets into atoms: the classes of bytes that lie in exactly the same sets."""
+"""Cuts strided byte sets into classes: the bytes that lie in exactly the same sets."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from ptoasm.check.clocks import TICK
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.regions import Pattern
 
@@ -28,11 +29,11 @@ def _runs(footprints: Sequence[Footprint]) -> tuple[Array, Array, Array]:
     return np.concatenate(starts), np.concatenate(ends), np.concatenate(owners)
 
 
-def atoms_of(footprints: Sequence[Footprint]) -> list[Sequence[int]]:
-    """For each footprint, the numbers of the atoms that it is made of."""
+def byte_classes_of(footprints: Sequence[Footprint]) -> list[Sequence[int]]:
+    """For each footprint, the numbers of the classes that it is made of."""
     spans = sorted((offset + pattern.low, offset + pattern.high) for offset, pattern in footprints)
     alone: list[Sequence[int]] = [(number,) for number in range(len(footprints))]
-    if all(before[1] <= after[0] for before, after in pairwise(spans)):
+    if all(before[TICK] <= after[0] for before, after in pairwise(spans)):
         return alone
     starts, ends, owners = _runs(footprints)
     if (np.sort(ends)[:-1] <= np.sort(starts)[1:]).all():
@@ -45,14 +46,14 @@ def atoms_of(footprints: Sequence[Footprint]) -> list[Sequence[int]]:
     change = np.zeros(edges.size, np.uint64)
     np.add.at(change, first, weights)
     np.subtract.at(change, last, weights)
-    atom_of_stretch = np.unique(np.cumsum(change), return_inverse=True)[1]
+    class_of_stretch = np.unique(np.cumsum(change), return_inverse=True)[1]
     lengths = last - first
     stretches = np.repeat(first - np.cumsum(lengths) + lengths, lengths) + np.arange(lengths.sum())
-    pairs = np.sort(np.repeat(owners, lengths) * edges.size + atom_of_stretch[stretches])
+    pairs = np.sort(np.repeat(owners, lengths) * edges.size + class_of_stretch[stretches])
     pairs = pairs[np.concatenate(([True], pairs[1:] != pairs[:-1]))]
     bounds = np.searchsorted(pairs, np.arange(len(footprints) + 1) * edges.size).tolist()
-    atoms = (pairs % edges.size).tolist()
-    return [atoms[start:end] for start, end in pairwise(bounds)]
+    classes = (pairs % edges.size).tolist()
+    return [classes[start:end] for start, end in pairwise(bounds)]
 
 
 def _scrambled(numbers: Array) -> Array:

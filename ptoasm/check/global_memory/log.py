@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ptoasm.check.clocks import EPOCH, Clock, Stamp, Touch
-from ptoasm.check.global_memory.byte_classes import Footprint, atoms_of, first_shared_run
+from ptoasm.check.clocks import CALL, EPOCH, LANE, SITE, TICK, Clock, Stamp, Touch
+from ptoasm.check.global_memory.byte_classes import Footprint, byte_classes_of, first_shared_run
+from ptoasm.check.judge import Judge
 from ptoasm.check.reports import races
 from ptoasm.check.reports.races import Side
 from ptoasm.engine.core import Block
-from ptoasm.engine.launch import Launch
 from ptoasm.isa.call import Transfer
 from ptoasm.isa.tiles.scalar import STORE
 from ptoasm.machine.buffers import Buffer
@@ -34,7 +34,7 @@ class Record(NamedTuple):
         return self.offset, self.transfer.extent.pattern
 
 
-class _Atom:
+class _ByteClass:
     """The last plain write, and each pipe's last read and last atomic update since."""
 
     __slots__ = ("reads", "updates", "write")
@@ -48,8 +48,8 @@ class _Atom:
 class GlobalLog:
     """`fresh` holds the buffers that have no contents until the kernel writes them."""
 
-    def __init__(self, launch: Launch, fresh: set[Buffer]) -> None:
-        self.launch = launch
+    def __init__(self, judge: Judge, fresh: set[Buffer]) -> None:
+        self.judge = judge
         self.fresh = fresh
         self.records: dict[Buffer, list[Record]] = defaultdict(list)
         # A block, for the flags that a suggested fix must not reuse; and the blocks whose order was broken by force.
@@ -58,11 +58,11 @@ class GlobalLog:
         # The buffers in which two blocks update the same bytes, so that the order of blocks decides the rounding.
         self.contended: set[Buffer] = set()
 
-    def judge(self) -> None:
+    def find_faults(self) -> None:
         for buffer, records in self.records.items():
             records.sort(key=lambda record: record.clock[EPOCH])
             self._replay(buffer, records, [record.footprint for record in records], by_line=False)
-            if len(stores := [record for record in records if record.stamp[3].op is STORE]) > 1:
+            if len(stores := [record for record in records if record.stamp[CALL].op is STORE]) > 1:
                 self._replay(
                     buffer,
                     stores,
@@ -72,43 +72,43 @@ class GlobalLog:
 
     def only_summed_into(self, buffer: Buffer) -> bool:
         """Whether the kernel does nothing to the buffer but atomic stores, whose effect it therefore never sees."""
-        return all(record.transfer.atomic and record.stamp[3].op.copies for record in self.records[buffer])
+        return all(record.transfer.atomic and record.stamp[CALL].op.copies for record in self.records[buffer])
 
     def _replay(self, buffer: Buffer, records: list[Record], footprints: list[Footprint], *, by_line: bool) -> None:
         distinct = list(dict.fromkeys(footprints))
-        states: dict[int, _Atom] = defaultdict(_Atom)
-        atoms = {
+        states: dict[int, _ByteClass] = defaultdict(_ByteClass)
+        classes = {
             footprint: [states[number] for number in numbers]
-            for footprint, numbers in zip(distinct, atoms_of(distinct))
+            for footprint, numbers in zip(distinct, byte_classes_of(distinct))
         }
         unwritten = []
         for record, footprint in zip(records, footprints):
-            key, transfer = (record.block, record.stamp[0]), record.transfer
+            key, transfer = (record.block, record.stamp[LANE]), record.transfer
             any_written = False
-            for atom in atoms[footprint]:
-                rivals: Sequence[Record] = [*atom.reads.values()] if transfer.writes else ()
-                if atom.write or atom.updates:
+            for bytes_ in classes[footprint]:
+                rivals: Sequence[Record] = [*bytes_.reads.values()] if transfer.writes else ()
+                if bytes_.write or bytes_.updates:
                     any_written = True
                     rivals = [
                         *rivals,
-                        *([atom.write] if atom.write else ()),
-                        *(() if transfer.atomic else atom.updates.values()),
+                        *([bytes_.write] if bytes_.write else ()),
+                        *(() if transfer.atomic else bytes_.updates.values()),
                     ]
                 for earlier in rivals:
                     if (
-                        earlier.stamp[1] > record.clock[earlier.stamp[0]]
+                        earlier.stamp[TICK] > record.clock[earlier.stamp[LANE]]
                         if earlier.block == record.block
                         else earlier.clock[EPOCH] == record.clock[EPOCH]
                     ):
                         self._unordered(buffer, earlier, record, by_line)
                 if transfer.atomic:
-                    if atom.updates and next(iter(atom.updates))[0] != record.block:
+                    if bytes_.updates and next(iter(bytes_.updates))[0] != record.block:
                         self.contended.add(buffer)
-                    atom.updates[key] = record
+                    bytes_.updates[key] = record
                 elif transfer.writes:
-                    atom.write, atom.reads, atom.updates = record, {}, {}
+                    bytes_.write, bytes_.reads, bytes_.updates = record, {}, {}
                 else:
-                    atom.reads[key] = record
+                    bytes_.reads[key] = record
             if not (any_written or transfer.writes) and buffer in self.fresh:
                 unwritten.append(record)
         for record in unwritten:
@@ -121,33 +121,33 @@ class GlobalLog:
             record.transfer.slot,
             record.transfer.writes,
             record.block,
-            self.launch.core_label(record.block, touch.core),
+            self.judge.state.launch.core_label(record.block, touch.core),
         )
 
     def _unordered(self, buffer: Buffer, first: Record, second: Record, by_line: bool) -> None:
-        same_core = (first.block, first.stamp[0] // len(PIPES)) == (second.block, second.stamp[0] // len(PIPES))
+        same_core = (first.block, first.stamp[LANE] // len(PIPES)) == (second.block, second.stamp[LANE] // len(PIPES))
         if (
             (same_core and by_line)
             or (first.stamp is second.stamp and first.block == second.block)
             or second.block in self.broken
         ):
             return
-        if not self.launch.is_news("global", first.stamp[2], second.stamp[2], same_core):
+        if not self.judge.state.is_news("global", first.stamp[SITE], second.stamp[SITE], same_core):
             return
         earlier, later = self._side(first), self._side(second)
         line = second.offset - second.offset % CACHE_LINE_BYTES
         start, end = (line, line + CACHE_LINE_BYTES) if by_line else first_shared_run(first.footprint, second.footprint)
         shared = f"elements {start // buffer.dtype.size}..{-(-end // buffer.dtype.size)} of `{buffer.name}`"
         if not same_core:
-            races.report_core_race(self.launch, earlier, later, shared, by_line=by_line)
+            races.report_core_race(self.judge, earlier, later, shared, by_line=by_line)
         elif level := races.severity(earlier, later, in_global=True):
             assert self.sample
-            races.report_race(self.sample.cores[later.touch.core], earlier, later, level, shared)
+            races.report_race(self.judge, self.sample.cores[later.touch.core], earlier, later, level, shared)
 
     def _report_unwritten(self, buffer: Buffer, record: Record) -> None:
-        launch, reader = self.launch, self._side(record)
-        raced = any(found.code in ("core-race", "deadlock") for found in launch.findings)
-        if launch.is_news("unwritten", record.stamp[2]) and not raced:
+        judge, reader = self.judge, self._side(record)
+        raced = any(found.code in ("core-race", "deadlock") for found in judge.findings)
+        if judge.state.is_news("unwritten", record.stamp[SITE]) and not raced:
             message = f"`{reader.op}` reads a part of `{buffer.name}` that nothing has written"
             found = Diagnostic(
                 "uninit",
@@ -157,4 +157,4 @@ class GlobalLog:
                 help="if it has contents at the start, declare it `inout`",
                 moment=reader.moment,
             )
-            launch.report(found, launch.made_up and launch.made_up & launch.flow.deciding)
+            judge.report(found, judge.stand_ins and judge.stand_ins & judge.flow.deciding)

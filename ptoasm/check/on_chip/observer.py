@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ptoasm.check.clocks import EPOCH, Clock, Lane, Stamp, Touch
+from ptoasm.check.clocks import CALL, EPOCH, LANE, SITE, TICK, VALUES, Clock, Lane, Stamp, Touch
+from ptoasm.check.judge import Judge
 from ptoasm.check.on_chip import unwritten
 from ptoasm.check.on_chip.shadow import Piece, Shadow
 from ptoasm.check.reports import contents, races
@@ -13,7 +14,8 @@ from ptoasm.check.reports.contents import NOBODY, SCRATCH
 from ptoasm.check.reports.races import Side
 from ptoasm.engine.core import Block, Core
 from ptoasm.engine.observer import Observer
-from ptoasm.engine.steps.instructions import Site, perform_later
+from ptoasm.engine.site import Site
+from ptoasm.engine.steps.instructions import perform_later
 from ptoasm.engine.values import Loops, TileRef, View
 from ptoasm.isa.call import Access, Call, Transfer
 from ptoasm.isa.entry import Role
@@ -36,19 +38,21 @@ class Route(NamedTuple):
     writes: list[tuple[Shadow, Access, Region, int, str | None]]
 
 
-class Watcher(Observer):
+class OnChipChecker(Observer):
     """With `racing` off, each core is known to keep its own accesses in order and to stay out of the others' memories.
 
-    After a race it goes on as if the race were mended, so that one missing flag is one report. `mending` does the same
+    After a race it goes on as if the race were mended, so that one missing flag is one report. `fixing` does the same
     for warnings, which could otherwise hide an error behind them.
     """
 
-    def __init__(self, block: Block, bits: dict[Var, int], *, racing: bool, mending: bool = False) -> None:
+    def __init__(self, block: Block, judge: Judge, *, racing: bool, fixing: bool = False) -> None:
         count, target = len(block.cores), block.launch.program.target
         self.block = block
         self.racing = racing
-        self.mending = mending
-        self.bits = bits
+        self.fixing = fixing
+        self.judge = judge
+        # The bit that stands for each tile in a lineage.
+        self.bits: dict[Var, int] = {}
         self.lanes = [[Lane(core, pipe, count, target) for pipe in PIPES] for core in range(count)]
         self.shadows: list[dict[Space, Shadow]] = [{} for _ in range(count)]
         self.routes: list[dict[Call, Route]] = [{} for _ in range(count)]
@@ -88,7 +92,7 @@ class Watcher(Observer):
         lane, reads, writes = self.routes[core.index].get(call) or self._route(core, call)
         lane.tick = tick = lane.tick + 1
         stamp = (lane.index, tick, site, call, values, loops, issued)
-        racing, lineage, tainted = self.racing, 0, None
+        racing, lineage, undefined_reads = self.racing, 0, None
         for shadow, access, region, slot in reads:
             piece, written = shadow.covering.get(region), values[slot].written
             if (
@@ -99,17 +103,17 @@ class Watcher(Observer):
                 lineage |= piece.lineage
                 if racing:
                     before: Any = piece.stamp
-                    if before[1] > lane.clock[before[0]]:
+                    if before[TICK] > lane.clock[before[LANE]]:
                         self._unordered(core, lane, before, piece.access, True, stamp, access, False)
                     if call.pipe:
                         piece.readers[access] = stamp
                     else:
                         _note_scalar_read(piece, access, stamp)
             else:
-                sources, spoilt = self._read(core, lane, shadow, access, stamp)
+                sources, undefined = self._read(core, lane, shadow, access, stamp)
                 lineage |= sources
-                if spoilt:
-                    tainted = [*(tainted or ()), (access, spoilt)]
+                if undefined:
+                    undefined_reads = [*(undefined_reads or ()), (access, undefined)]
         for shadow, access, region, slot, owner in writes:
             ref = values[slot]
             written = ref.written
@@ -117,15 +121,21 @@ class Watcher(Observer):
                 written[region] = None
             piece = shadow.pieces.get(region)
             mark = lineage | (self.bits.get(ref.origin) or self._bit(ref.origin))
-            if piece is not None and piece.sound and not tainted and owner is None:
+            if piece is not None and piece.sound and not undefined_reads and owner is None:
                 if racing:
                     self._check_overwrite(core, lane, piece, stamp, access)
                     piece.readers, piece.scalar_readers = {}, None
                 piece.stamp, piece.access, piece.owner, piece.lineage = stamp, access, written, mark
             else:
-                spoilt = region.mask if owner is SCRATCH else unwritten.spread(call, tainted, access) if tainted else 0
+                undefined = (
+                    region.mask
+                    if owner is SCRATCH
+                    else unwritten.spread(call, undefined_reads, access)
+                    if undefined_reads
+                    else 0
+                )
                 self._write(
-                    core, lane, shadow, Piece(region, region.mask, stamp, access, owner or written, mark, spoilt)
+                    core, lane, shadow, Piece(region, region.mask, stamp, access, owner or written, mark, undefined)
                 )
         if call.hidden or (call.idle and call.tiles):
             self._rare_effects(core, call, stamp)
@@ -169,30 +179,30 @@ class Watcher(Observer):
         return route
 
     def _read(self, core: Core, lane: Lane, shadow: Shadow, access: Access, stamp: Stamp) -> tuple[int, int]:
-        """A read of anything but one sound piece of the tile's own. Returns its lineage, and its junk as a mask."""
-        region, ref, launch = access.region, stamp[4][access.slot], core.launch
+        """A read of anything but one sound piece of the tile's own. Returns its lineage, and its undefined as a mask."""
+        region, ref, judge = access.region, stamp[VALUES][access.slot], self.judge
         if freed := ref.written and ref.written.get(_FREED):
             reader = self.side(stamp, access.slot, False)
-            if reader.touch.issued >= freed[1] and launch.is_news("freed", stamp[2]):
-                contents.report_freed(launch, reader, freed[0])
+            if reader.touch.issued >= freed[1] and judge.state.is_news("freed", stamp[SITE]):
+                contents.report_freed(judge, reader, freed[0])
         found = shadow.meeting(region)
-        lineage = covered = spoilt = 0
+        lineage = covered = undefined = 0
         real = scratch = clobbered = False
         for piece, shared in found:
             offset = piece.region.start - region.start
             covered |= shifted(shared, offset)
             lineage |= piece.lineage
-            if piece.junk:
-                spoilt |= shifted(shared & piece.junk, offset)
+            if piece.undefined:
+                undefined |= shifted(shared & piece.undefined, offset)
             if piece.stamp is None or piece.access is None:
                 continue
             foreign = piece.owner is not ref.written and piece.owner is not None and piece.owner is not NOBODY
             apart = foreign and contents.is_placed_apart(core, ref, piece)
             if apart:
-                spoilt |= shifted(shared, offset)
+                undefined |= shifted(shared, offset)
             real |= piece.owner is not SCRATCH and not apart
             scratch |= piece.owner is SCRATCH
-            if self.racing and piece.stamp[1] > lane.clock[piece.stamp[0]]:
+            if self.racing and piece.stamp[TICK] > lane.clock[piece.stamp[LANE]]:
                 self._unordered(core, lane, piece.stamp, piece.access, True, stamp, access, False)
             if (
                 foreign
@@ -200,9 +210,9 @@ class Watcher(Observer):
                 and (apart or not contents.is_update(ref, access, Touch(*stamp), piece, self._bit))
             ):
                 clobbered = True
-                if launch.is_news("overlap", piece.stamp[2]):
+                if judge.state.is_news("overlap", piece.stamp[SITE]):
                     contents.report_overlap(
-                        launch,
+                        judge,
                         self.side(stamp, access.slot, False),
                         access,
                         self.side(piece.stamp, piece.access.slot, True),
@@ -212,37 +222,42 @@ class Watcher(Observer):
         if blank := region.mask ^ covered:
             shadow.add(piece := Piece(region, blank, None, None, None, 0, blank))
             found.append((piece, blank))
-            spoilt |= blank
+            undefined |= blank
         elif len(found) == 1:
             shadow.covering[region] = found[0][0]
         for piece, _ in found if self.racing else ():
-            if stamp[3].pipe:
+            if stamp[CALL].pipe:
                 piece.readers[access] = stamp
             else:
                 _note_scalar_read(piece, access, stamp)
-        if not spoilt or clobbered or core.block.broken:
+        if not undefined or clobbered or core.block.broken:
             return lineage, 0
-        return lineage, self._judge_junk(core, access, stamp, spoilt, real, scratch)
+        return lineage, self._judge_undefined(core, access, stamp, undefined, real, scratch)
 
-    def _judge_junk(self, core: Core, access: Access, stamp: Stamp, spoilt: int, real: bool, scratch: bool) -> int:
-        """Reports what has to be reported, and returns the junk that is still to be followed."""
-        launch, axis = core.launch, access.operand.folds
-        if leaves_tile(access.window) or any(fault.code == "bounds" for fault in stamp[3].faults):
+    def _judge_undefined(
+        self, core: Core, access: Access, stamp: Stamp, undefined: int, real: bool, scratch: bool
+    ) -> int:
+        """Reports what has to be reported, and returns the undefined that is still to be followed."""
+        judge, axis = self.judge, access.operand.folds
+        if leaves_tile(access.window) or any(fault.code == "bounds" for fault in stamp[CALL].faults):
             return 0
         if not real:
-            excused = _TARGETED in (stamp[4][access.slot].written or ()) or ("uninit", stamp[2]) in launch.reported
-            if not (excused or _write_is_queued(core, access)) and launch.is_news("uninit", stamp[2]):
-                contents.report_unwritten(launch, self.side(stamp, access.slot, False), access, scratch=scratch)
+            excused = (
+                _TARGETED in (stamp[VALUES][access.slot].written or ())
+                or ("uninit", stamp[SITE]) in judge.state.reported
+            )
+            if not (excused or _write_is_queued(core, access)) and judge.state.is_news("uninit", stamp[SITE]):
+                contents.report_unwritten(judge, self.side(stamp, access.slot, False), access, scratch=scratch)
             return 0
-        if stamp[2].ill_typed or any(fault.severity == "error" for fault in stamp[3].faults):
+        if stamp[SITE].ill_typed or any(fault.severity == "error" for fault in stamp[CALL].faults):
             return 0  # Its operands do not line up, so there are no elements to follow.
         if (
             axis is not None
-            and (line := unwritten.mixed_line(access.window, spoilt, axis))
-            and launch.is_news("uninit", stamp[2])
+            and (line := unwritten.mixed_line(access.window, undefined, axis))
+            and judge.state.is_news("uninit", stamp[SITE])
         ):
-            contents.report_folded_junk(launch, self.side(stamp, access.slot, False), access, line)
-        return spoilt
+            contents.report_folded_undefined(judge, self.side(stamp, access.slot, False), access, line)
+        return undefined
 
     def _write(self, core: Core, lane: Lane, shadow: Shadow, new: Piece) -> None:
         assert new.stamp and new.access
@@ -254,41 +269,41 @@ class Watcher(Observer):
 
     def _check_overwrite(self, core: Core, lane: Lane, piece: Piece, stamp: Stamp, access: Access) -> None:
         for readers in (
-            (piece.readers, piece.scalar_readers) if piece.scalar_readers and stamp[3].pipe else (piece.readers,)
+            (piece.readers, piece.scalar_readers) if piece.scalar_readers and stamp[CALL].pipe else (piece.readers,)
         ):
             for read, before in readers.items():
-                if before[1] > lane.clock[before[0]] and before is not stamp and read.region.meets(access.region):
+                if before[TICK] > lane.clock[before[LANE]] and before is not stamp and read.region.meets(access.region):
                     self._unordered(core, lane, before, read, False, stamp, access, True)
         written = piece.stamp
-        if written and written[1] > lane.clock[written[0]] and written is not stamp:
+        if written and written[TICK] > lane.clock[written[LANE]] and written is not stamp:
             self._unordered(core, lane, written, piece.access, True, stamp, access, True)
 
     def _unordered(
         self, core: Core, lane: Lane, before: Stamp, first: Any, wrote: bool, stamp: Stamp, second: Access, writes: bool
     ) -> None:
-        if (first, second, wrote, writes, before[0] - lane.index) in self.harmless or core.block.broken:
+        if (first, second, wrote, writes, before[LANE] - lane.index) in self.harmless or core.block.broken:
             return
         earlier, later = self.side(before, first.slot, wrote), self.side(stamp, second.slot, writes)
         same_core = earlier.touch.core == later.touch.core
         level = races.severity(earlier, later, in_global=False) if same_core else "error"
         if level is None:
-            self.harmless.add((first, second, wrote, writes, before[0] - lane.index))
+            self.harmless.add((first, second, wrote, writes, before[LANE] - lane.index))
             return
-        if core.launch.is_news("race", stamp[2], before[2], level):
+        if core.state.is_news("race", stamp[SITE], before[SITE], level):
             start = second.region.start
             shared = (
                 f"{second.space.buffer} bytes {byte_range(start, second.region.mask & first.region.mask_at(start))}"
             )
             if not same_core:
-                races.report_core_race(core.launch, earlier, later, shared)
+                races.report_core_race(self.judge, earlier, later, shared)
             elif level == "error" and writes and contents.are_concurrent_slots(core, earlier, later):
-                contents.report_slot_overlap(core.launch, earlier, first, later, second, shared)
+                contents.report_slot_overlap(self.judge, earlier, first, later, second, shared)
             else:
-                races.report_race(core, earlier, later, level, shared)
-        if level == "error" or self.mending:
+                races.report_race(self.judge, core, earlier, later, level, shared)
+        if level == "error" or self.fixing:
             lane.join(
-                self.lanes[earlier.touch.core][before[0] % len(PIPES)].token()
-                if before[0] != lane.index
+                self.lanes[earlier.touch.core][before[LANE] % len(PIPES)].token()
+                if before[LANE] != lane.index
                 else _up_to(lane, lane.tick - 1)
             )
 
@@ -302,7 +317,7 @@ class Watcher(Observer):
                 new = Piece(region, region.mask, stamp, call.hidden_access, SCRATCH, 0, region.mask)
                 self._write(core, self.routes[core.index][call].lane, shadow, new)
             return
-        for operand, value in zip(call.op.operands, stamp[4]):
+        for operand, value in zip(call.op.operands, stamp[VALUES]):
             if operand.is_destination and type(value) is TileRef and value.written is not None:
                 value.written[_TARGETED] = None
 

@@ -17,13 +17,31 @@ class Piece:
     """What is left of one write. Masks count from the start of its region. Without a stamp it stands for unwritten bytes.
 
     `owner` is the identity of the tile that was written. `lineage` has a bit for each tile that the value came from.
-    `junk` marks bytes computed from unwritten ones. `sound` says that all is left and none of it is junk.
+    `undefined` marks bytes computed from unwritten ones. `sound` says that all is left and none of it is undefined.
     """
 
-    __slots__ = ("access", "junk", "left", "lineage", "owner", "readers", "region", "scalar_readers", "sound", "stamp")
+    __slots__ = (
+        "access",
+        "left",
+        "lineage",
+        "owner",
+        "readers",
+        "region",
+        "scalar_readers",
+        "sound",
+        "stamp",
+        "undefined",
+    )
 
     def __init__(
-        self, region: Region, left: int, stamp: Stamp | None, access: Access | None, owner: Any, lineage: int, junk: int
+        self,
+        region: Region,
+        left: int,
+        stamp: Stamp | None,
+        access: Access | None,
+        owner: Any,
+        lineage: int,
+        undefined: int,
     ) -> None:
         self.region = region
         self.left = left
@@ -31,8 +49,8 @@ class Piece:
         self.access = access
         self.owner = owner
         self.lineage = lineage
-        self.junk = junk
-        self.sound = not junk
+        self.undefined = undefined
+        self.sound = not undefined
         self.readers: dict[Access, Stamp] = {}
         # Kept apart because they are many, and S's own writes need not look at them.
         self.scalar_readers: dict[Access, Stamp] | None = None

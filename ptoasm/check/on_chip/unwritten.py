@@ -20,29 +20,29 @@ def _elements(window: Window, region: Region, mask: int) -> Array:
     return marked
 
 
-def spread(call: Call, tainted: list[tuple[Access, int]], target: Access) -> int:
-    """The junk in a destination, given that in each source."""
+def spread(call: Call, undefined_reads: list[tuple[Access, int]], target: Access) -> int:
+    """The undefined in a destination, given that in each source."""
     mask = 0
-    # A select is how kernels mask junk off, and which side it takes is not known here.
-    for source, spoilt in tainted if "mask" not in call.args else ():
+    # A select is how kernels mask undefined off, and which side it takes is not known here.
+    for source, undefined in undefined_reads if "mask" not in call.args else ():
         operand = source.operand
         folds = operand.folds if len(call.reads) == 1 else None
         if operand.aligned or operand.transposed or folds is not None:
-            mask |= _carried(source.window, spoilt, target.window, target.region, folds, operand.transposed)
+            mask |= _carried(source.window, undefined, target.window, target.region, folds, operand.transposed)
     return mask
 
 
 @lru_cache(maxsize=256)
 def _carried(source: Window, mask: int, target: Window, region: Region, folds: int | None, transposed: bool) -> int:
-    """The bytes of `region` that hold the target's elements whose sources are junk."""
-    junk = _elements(source, source.region, mask)
+    """The bytes of `region` that hold the target's elements whose sources are undefined."""
+    undefined = _elements(source, source.region, mask)
     if folds is not None:
-        junk = np.logical_and.reduce(junk, folds, keepdims=True)
+        undefined = np.logical_and.reduce(undefined, folds, keepdims=True)
     elif transposed:
-        junk = junk.T
-    if junk.shape != (target.rows, target.cols):
+        undefined = undefined.T
+    if undefined.shape != (target.rows, target.cols):
         return 0
-    starts = target.addresses()[junk] - region.start
+    starts = target.addresses()[undefined] - region.start
     bits = np.zeros(region.end - region.start, np.uint8)
     for byte in range(target.tile.dtype.size):
         bits[starts + byte] = 1
@@ -51,10 +51,10 @@ def _carried(source: Window, mask: int, target: Window, region: Region, folds: i
 
 @lru_cache(maxsize=256)
 def mixed_line(window: Window, mask: int, axis: int) -> tuple[int, int, int] | None:
-    """The first line along `axis` with both junk and good elements: its number, and the first and last of its junk."""
-    junk = _elements(window, window.region, mask)
-    mixed = np.flatnonzero(junk.any(axis) & ~junk.all(axis))
+    """The first line along `axis` with both undefined and good elements: its number, and the first and last of its undefined."""
+    undefined = _elements(window, window.region, mask)
+    mixed = np.flatnonzero(undefined.any(axis) & ~undefined.all(axis))
     if not mixed.size:
         return None
-    positions = np.flatnonzero(junk.take(mixed[0], 1 - axis))
+    positions = np.flatnonzero(undefined.take(mixed[0], 1 - axis))
     return int(mixed[0]), int(positions[0]), int(positions[-1])

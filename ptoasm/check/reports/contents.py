@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from ptoasm.analysis.dependence import Flow
-from ptoasm.check.clocks import Touch
+from ptoasm.check.clocks import VALUES, Touch
+from ptoasm.check.judge import Judge
 from ptoasm.check.on_chip.shadow import Piece
 from ptoasm.check.reports.races import Side
 from ptoasm.engine.core import Core
-from ptoasm.engine.launch import Launch
 from ptoasm.engine.values import TileRef
 from ptoasm.isa.call import Access
 from ptoasm.isa.effects.queues import POP
@@ -40,7 +40,7 @@ def is_placed_apart(core: Core, ref: TileRef, piece: Piece) -> bool:
     """Whether the piece and the tile share bytes only because ptoasm placed both, so that neither is the other."""
     if ref.origin not in core.code.automatic or not (piece.stamp and piece.access) or piece.access.slot < 0:
         return False
-    writer: TileRef = piece.stamp[4][piece.access.slot]
+    writer: TileRef = piece.stamp[VALUES][piece.access.slot]
     return writer.origin is not ref.origin and writer.origin in core.code.automatic
 
 
@@ -49,7 +49,7 @@ def is_update(ref: TileRef, read: Access, reader: Touch, piece: Piece, bit_of: C
     if piece.owner is SCRATCH or not piece.lineage & bit_of(ref.origin):
         return False
     assert piece.stamp and piece.access
-    other: TileRef = piece.stamp[4][piece.access.slot]
+    other: TileRef = piece.stamp[VALUES][piece.access.slot]
     if any(reader.values[access.slot].written is piece.owner for access in reader.call.reads):
         return False
     both_whole = ref.var is ref.origin and other.var is other.origin
@@ -64,7 +64,7 @@ def _form(kind: TileType) -> tuple[object, ...]:
     return kind.rows, kind.cols, kind.dtype, kind.layout
 
 
-def report_overlap(launch: Launch, reader: Side, read: Access, writer: Side, piece: Piece, lost: int) -> None:
+def report_overlap(judge: Judge, reader: Side, read: Access, writer: Side, piece: Piece, lost: int) -> None:
     space, victim = read.space, reader.name
     assert piece.access
     if piece.access.slot < 0:
@@ -77,7 +77,7 @@ def report_overlap(launch: Launch, reader: Side, read: Access, writer: Side, pie
     else:
         how = "uses `{}` as scratch, over" if piece.owner is SCRATCH else "writes `{}` over"
         message = f"`{writer.op}` {how.format(writer.name)} `{victim}`, which is still needed"
-        places, help = _places_and_remedy(launch, reader, read, writer, piece.access)
+        places, help = _places_and_remedy(judge, reader, read, writer, piece.access)
         span = writer.span
     found = Diagnostic(
         "overlap",
@@ -89,7 +89,7 @@ def report_overlap(launch: Launch, reader: Side, read: Access, writer: Side, pie
         help=help,
         moment=reader.moment,
     )
-    launch.report(found, _guesses_behind_overlap(launch, reader, writer))
+    judge.report(found, _stand_ins_behind_overlap(judge, reader, writer))
 
 
 def are_concurrent_slots(core: Core, first: Side, second: Side) -> bool:
@@ -111,9 +111,9 @@ def _uses_of_array(flow: Flow, tile: Var | None) -> list[int]:
     ]
 
 
-def report_slot_overlap(launch: Launch, user: Side, use: Access, writer: Side, write: Access, shared: str) -> None:
+def report_slot_overlap(judge: Judge, user: Side, use: Access, writer: Side, write: Access, shared: str) -> None:
     """A race between two slots of arrays, whose cause is their addresses rather than a missing flag."""
-    places, help = _places_and_remedy(launch, user, use, writer, write)
+    places, help = _places_and_remedy(judge, user, use, writer, write)
     found = Diagnostic(
         "overlap",
         f"`{writer.op}` writes `{writer.name}` over `{user.name}`, which `{user.op}` is still using",
@@ -124,24 +124,24 @@ def report_slot_overlap(launch: Launch, user: Side, use: Access, writer: Side, w
         help=help,
         moment=writer.moment,
     )
-    launch.report(found, _guesses_behind_overlap(launch, user, writer), despite_guesses=True)
+    judge.report(found, _stand_ins_behind_overlap(judge, user, writer), despite_stand_ins=True)
 
 
-def _places_and_remedy(launch: Launch, victim: Side, use: Access, writer: Side, write: Access) -> tuple[str, str]:
+def _places_and_remedy(judge: Judge, victim: Side, use: Access, writer: Side, write: Access) -> tuple[str, str]:
     places = "; " + ", ".join(
         f"`{name}` is at {tile.address:#06x}..{tile.address + tile.type.nbytes:#06x}"
         for name, tile in ((victim.name, use.window.tile), (writer.name, write.window.tile))
     )
-    free = _free_address(launch, write.window.tile.type, writer.origin)
+    free = _free_address(judge, write.window.tile.type, writer.origin)
     remedy = f": {free:#x} is free" if free is not None else f", or finish with `{victim.name}` first"
     return places, f"give `{writer.name}` bytes of its own{remedy}"
 
 
-def _guesses_behind_overlap(launch: Launch, victim: Side, writer: Side) -> int:
-    if not launch.made_up or (_stays_put(launch.flow, victim) and _stays_put(launch.flow, writer)):
+def _stand_ins_behind_overlap(judge: Judge, victim: Side, writer: Side) -> int:
+    if not judge.stand_ins or (_stays_put(judge.flow, victim) and _stays_put(judge.flow, writer)):
         return 0
-    flow = launch.early_flow((victim.touch.loops, writer.touch.loops), 2)
-    return launch.made_up & (flow.on_chip(victim.touch.site.origin) | flow.on_chip(writer.touch.site.origin))
+    flow = judge.early_flow((victim.touch.loops, writer.touch.loops), 2)
+    return judge.stand_ins & (flow.on_chip(victim.touch.site.origin) | flow.on_chip(writer.touch.site.origin))
 
 
 def _bindings(flow: Flow) -> Iterator[tuple[Var, int | None]]:
@@ -169,25 +169,25 @@ def _stays_put(flow: Flow, side: Side) -> bool:
     return len(addresses) == 1 and None not in addresses
 
 
-def _free_address(launch: Launch, kind: TileType, moving: Var | None) -> int | None:
+def _free_address(judge: Judge, kind: TileType, moving: Var | None) -> int | None:
     fixed = {
         (s.var, s.address.value): tile_type(s.var)
-        for s in launch.flow.statements
+        for s in judge.flow.statements
         if type(s) is Alloc and type(s.address) is Const
     }
     taken = sorted(
         (at, at + other.nbytes)
-        for (var, at), other in {**fixed, **launch.addresses}.items()
+        for (var, at), other in {**fixed, **judge.state.addresses}.items()
         if other.memory is kind.memory and var is not moving
     )
     address = 0
     for start, end in taken:
         if start < address + kind.nbytes:
             address = max(address, align_up(end, planned_alignment(kind.memory)))
-    return address if address + kind.nbytes <= launch.program.target.plannable.get(kind.memory, 0) else None
+    return address if address + kind.nbytes <= judge.flow.program.target.plannable.get(kind.memory, 0) else None
 
 
-def report_unwritten(launch: Launch, reader: Side, read: Access, *, scratch: bool) -> None:
+def report_unwritten(judge: Judge, reader: Side, read: Access, *, scratch: bool) -> None:
     holds = "which holds only another instruction's scratch" if scratch else "but nothing has written it"
     help = (
         "start the sum with `tmatmul`, and accumulate from the second product on"
@@ -196,24 +196,24 @@ def report_unwritten(launch: Launch, reader: Side, read: Access, *, scratch: boo
     )
     note = f"it lies in {read.space.buffer} bytes {read.region.start:#06x}..{read.region.end:#06x}, which hold whatever was there before"
     message = f"`{reader.op}` reads `{reader.name}`, {holds}"
-    _report_uninit(launch, reader, _writers(launch.flow, read.space, read.region), message, note, help)
+    _report_uninit(judge, reader, _writers(judge.flow, read.space, read.region), message, note, help)
 
 
-def report_folded_junk(launch: Launch, reader: Side, read: Access, line: tuple[int, int, int]) -> None:
+def report_folded_undefined(judge: Judge, reader: Side, read: Access, line: tuple[int, int, int]) -> None:
     along, across = ("rows", "column") if read.operand.folds == 0 else ("columns", "row")
     message = f"`{reader.op}` folds values of `{reader.name}` that were never written together with real ones"
     note = f"in {across} {line[0]}, {along} {line[1]} to {line[2]} hold whatever was there before, or what was computed from that"
     _report_uninit(
-        launch,
+        judge,
         reader,
-        _writers(launch.flow, read.space),
+        _writers(judge.flow, read.space),
         message,
         note,
         "shrink the valid region to the real data, or pad the rest with `tfillpad`",
     )
 
 
-def report_freed(launch: Launch, reader: Side, free: Stmt) -> None:
+def report_freed(judge: Judge, reader: Side, free: Stmt) -> None:
     found = Diagnostic(
         "race",
         f"`{reader.op}` reads `{reader.name}` after its slot of the queue was freed",
@@ -224,7 +224,7 @@ def report_freed(launch: Launch, reader: Side, free: Stmt) -> None:
         help=f"move the `tfree` below the last use of `{reader.name}`",
         moment=reader.moment,
     )
-    launch.report_race(found, launch.made_up and launch.made_up & launch.flow.control(free))
+    judge.report_race(found, judge.stand_ins and judge.stand_ins & judge.flow.control(free))
 
 
 def _writers(flow: Flow, space: Space, region: Region | None = None) -> Iterator[Stmt]:
@@ -245,15 +245,15 @@ def _writers(flow: Flow, space: Space, region: Region | None = None) -> Iterator
             yield statement
 
 
-def _report_uninit(launch: Launch, reader: Side, writers: Iterator[Stmt], message: str, note: str, help: str) -> None:
+def _report_uninit(judge: Judge, reader: Side, writers: Iterator[Stmt], message: str, note: str, help: str) -> None:
     """Whether the bytes were written depends on every instruction that might have written them."""
-    guesses, own = 0, reader.touch.site.origin
-    if launch.made_up and (others := [statement for statement in writers if statement is not own]):
-        early = launch.early_flow((reader.touch.loops,), 1)
-        guesses = early.control(own) | early.on_chip(own)
+    behind, own = 0, reader.touch.site.origin
+    if judge.stand_ins and (others := [statement for statement in writers if statement is not own]):
+        early = judge.early_flow((reader.touch.loops,), 1)
+        behind = early.control(own) | early.on_chip(own)
         for statement in others:
-            guesses |= launch.flow.control(statement) | launch.flow.on_chip(statement)
+            behind |= judge.flow.control(statement) | judge.flow.on_chip(statement)
     found = Diagnostic(
         "uninit", message, reader.span, f"read here{reader.when}", notes=[note], help=help, moment=reader.moment
     )
-    launch.report(found, guesses & launch.made_up)
+    judge.report(found, behind & judge.stand_ins)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ptoasm.engine.launch import Launch
+from ptoasm.analysis.dependence import Flow
 from ptoasm.isa.effects.flags import SET_FLAG, WAIT_FLAG
 from ptoasm.machine.targets import EVENT_IDS, Pipe
 from ptoasm.program.expressions import Const
@@ -11,9 +11,9 @@ from ptoasm.source.diagnostics import Insertion
 from ptoasm.source.text import Span
 
 
-def free_id(launch: Launch, source: Pipe, target: Pipe, seen: set[int], pending: set[int]) -> int | None:
+def free_id(flow: Flow, source: Pipe, target: Pipe, seen: set[int], pending: set[int]) -> int | None:
     """An id for a set that is waited for at once: one that the kernel never uses, or else one with no token waiting."""
-    flags = effects(launch.flow.statements, SET_FLAG, WAIT_FLAG)
+    flags = effects(flow.statements, SET_FLAG, WAIT_FLAG)
     ids = [flag.operands["id"] for flag in flags if (flag.attrs["source"], flag.attrs["target"]) == (source, target)]
     used = seen | {number.value for number in ids if type(number) is Const}
     # Computed ids count up from 0, and this walk may not have seen them all.
@@ -21,8 +21,11 @@ def free_id(launch: Launch, source: Pipe, target: Pipe, seen: set[int], pending:
     return next((number for taken in (used, pending) for number in order if number not in taken), None)
 
 
-def mend(launch: Launch, source: Pipe, target: Pipe, number: int | None, before: Span) -> tuple[str, Insertion | None]:
-    in_ir = launch.program.language == "ir"
+def suggest_fix(
+    language: str, source: Pipe, target: Pipe, number: int | None, before: Span
+) -> tuple[str, Insertion | None]:
+    """The advice, and the lines to insert, that make `target` wait for `source` on flag `number`."""
+    in_ir = language == "ir"
     if source is target:
         line = f"pto.barrier <PIPE_{target.name}>" if in_ir else f"barrier {target.name}"
         return f"make {target.name} finish its earlier work first", Insertion(before, (line,))

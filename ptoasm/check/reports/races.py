@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ptoasm.check.clocks import Touch
-from ptoasm.check.reports.fixes import free_id, mend
+from ptoasm.check.judge import Judge
+from ptoasm.check.reports.fixes import free_id, suggest_fix
 from ptoasm.engine.core import Core
-from ptoasm.engine.launch import Launch
 from ptoasm.engine.values import loop_text
 from ptoasm.isa.call import HIDDEN
 from ptoasm.isa.entry import Role
@@ -102,19 +102,19 @@ def _did(side: Side) -> str:
     return "written" if side.writes else "read"
 
 
-def report_race(core: Core, earlier: Side, later: Side, level: Severity, shared: str) -> None:
-    launch, source, target = core.launch, earlier.touch.pipe, later.touch.pipe
+def report_race(judge: Judge, core: Core, earlier: Side, later: Side, level: Severity, shared: str) -> None:
+    source, target = earlier.touch.pipe, later.touch.pipe
     flags = {
         number: channel for (start, end, number), channel in core.flags.items() if (start, end) == (source, target)
     }
     number = free_id(
-        launch,
+        judge.flow,
         source,
         target,
         set(flags),
         {number for number, channel in flags.items() if channel.unanswered or channel.tokens},
     )
-    help, fix = mend(launch, source, target, number, later.touch.site.origin.span)
+    help, fix = suggest_fix(judge.flow.program.language, source, target, number, later.touch.site.origin.span)
     unordered = (
         "which does not finish one instruction before it starts the next"
         if source is target
@@ -137,9 +137,9 @@ def report_race(core: Core, earlier: Side, later: Side, level: Severity, shared:
         fix,
         later.moment,
     )
-    launch.report_race(
+    judge.report_race(
         found,
-        launch.made_up and launch.made_up & launch.flow.branching | launch.guesses_behind(_origins(earlier, later)),
+        judge.stand_ins and judge.stand_ins & judge.flow.branching | judge.stand_ins_behind(_origins(earlier, later)),
     )
 
 
@@ -147,7 +147,7 @@ def _origins(*sides: Side) -> list[Stmt]:
     return [side.touch.site.origin for side in sides]
 
 
-def report_core_race(launch: Launch, earlier: Side, later: Side, shared: str, *, by_line: bool = False) -> None:
+def report_core_race(judge: Judge, earlier: Side, later: Side, shared: str, *, by_line: bool = False) -> None:
     message = f"{later.core} {'writes' if later.writes else 'reads'} bytes of `{later.name}` that {earlier.core} {'writes' if earlier.writes else 'reads'}, and nothing orders them"
     notes, help = (
         [f"both touch {shared}"],
@@ -174,7 +174,7 @@ def report_core_race(launch: Launch, earlier: Side, later: Side, shared: str, *,
         help,
         moment=later.moment,
     )
-    flow, guesses = launch.early_flow((earlier.touch.loops, later.touch.loops), 1), 0
-    for statement in _origins(earlier, later) if launch.made_up else ():
-        guesses |= launch.made_up & (flow.steering(statement) | flow.control(statement))
-    launch.report(found, guesses)
+    flow, behind = judge.early_flow((earlier.touch.loops, later.touch.loops), 1), 0
+    for statement in _origins(earlier, later) if judge.stand_ins else ():
+        behind |= judge.stand_ins & (flow.steering(statement) | flow.control(statement))
+    judge.report(found, behind)

@@ -8,51 +8,22 @@ from typing import Any
 from ptoasm.analysis.dependence import BLOCK, BLOCK_COUNT, SUBBLOCK
 from ptoasm.engine.code import Registers, Step
 from ptoasm.engine.core import Core
+from ptoasm.engine.site import Site
 from ptoasm.engine.steps.views import fetcher
 from ptoasm.engine.values import UNBOUND, Loops, TileRef, View
-from ptoasm.isa.call import ABSENT, Call, Transfer, plan, type_faults
+from ptoasm.isa.call import Call, Transfer
 from ptoasm.isa.entry import Fault, Role
 from ptoasm.isa.scalars import as_type
-from ptoasm.machine.dtypes import DType, Shared
-from ptoasm.machine.targets import Target
-from ptoasm.program.expressions import Var, name_of, scalar_type
-from ptoasm.program.statements import Instr, Stmt
+from ptoasm.machine.dtypes import DType
+from ptoasm.program.expressions import scalar_type
 from ptoasm.program.validate import describe, point_at
 from ptoasm.source.diagnostics import Diagnostic
 
 
-class Site(Shared):
-    """An instruction's place in the code. `origin` is the statement that it stands for in the program."""
+class Performer(Site):
+    """A site that carries its instruction out, and reports what is wrong with it."""
 
-    __slots__ = ("ill_typed", "origin", "statement", "target")
-
-    def __init__(self, statement: Instr, target: Target, origin: Stmt | None = None) -> None:
-        self.statement = statement
-        self.origin = origin or statement
-        self.target = target
-        checked = not (statement.implicit or origin)
-        self.ill_typed = checked and bool(type_faults(statement.op, target, statement.attrs, statement.types()))
-
-    def plan(self, values: Sequence[Any]) -> Call:
-        op, present = self.statement.op, self.statement.operands
-        shapes = tuple(
-            [
-                ABSENT
-                if operand.name not in present
-                else value.shape
-                if operand.spaces
-                else value
-                if operand.role is Role.INDEX
-                else None
-                for operand, value in zip(op.operands, values)
-            ]
-        )
-        return plan(op, self.target, self.statement.attrs, shapes)
-
-    def name(self, slot: int, value: Any) -> str:
-        """What the user calls an operand: the variable, or for one picked from an array the tile that was picked."""
-        written = self.statement.operands[self.statement.op.operands[slot].name]
-        return value.var.name if type(value) is TileRef and type(written) is not Var else name_of(written)
+    __slots__ = ()
 
     def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> Any:
         """Called when the pipe gets to the instruction. Returns what its body returned, if it has no destination."""
@@ -80,17 +51,16 @@ class Site(Shared):
     def _report(
         self, core: Core, call: Call, faults: list[Fault], values: Sequence[Any], when: tuple[Loops, int]
     ) -> None:
-        launch = core.launch
-        if not self.ill_typed and launch.is_news(self, call, faults is call.faults):
+        if not self.ill_typed and core.state.is_news(self, call, faults is call.faults):
             operands = enumerate(zip(call.op.operands, values))
             names = {
                 operand.name: self.name(slot, value) for slot, (operand, value) in operands if type(value) is TileRef
             }
             for fault in faults:
                 found = describe(fault, self.statement, names)
-                if fault.needs_constants and launch.flow.steering(self.origin) & ~(BLOCK | BLOCK_COUNT | SUBBLOCK):
+                if fault.needs_constants and core.launch.flow.steering(self.origin) & ~(BLOCK | BLOCK_COUNT | SUBBLOCK):
                     found.severity = "warning"
-                launch.fault(core, self.origin, found, when, from_data=faults is not call.faults)
+                core.report(self.origin, found, when, from_data=faults is not call.faults)
 
     def _check_bounds(self, core: Core, transfer: Transfer, view: View, when: tuple[Loops, int]) -> bool:
         """Whether the access can be carried out."""
@@ -100,7 +70,7 @@ class Site(Shared):
         inside = start >= 0 and end <= limit
         if inside:
             buffer.reach = max(buffer.reach, end)
-        if (view.outside or not inside) and core.launch.is_news("bounds", self):
+        if (view.outside or not inside) and core.state.is_news("bounds", self):
             size = buffer.dtype.size
             has = f", which has {limit // size}" if start >= 0 else ""
             what = view.outside or f"elements {start // size}..{-(-end // size)} of `{buffer.name}`{has}"
@@ -111,7 +81,7 @@ class Site(Shared):
                 else None
             )
             found = Diagnostic("bounds", message, point_at(self.statement, transfer.operand.name), help=help)
-            core.launch.fault(core, self.origin, found, when)
+            core.report(self.origin, found, when)
         return inside
 
     def unbound(self, core: Core, values: Sequence[Any]) -> bool:
@@ -125,12 +95,12 @@ class Site(Shared):
                     self.origin.span.focus(name),
                     help="bind it with `tassign` before its first use",
                 )
-                core.launch.fault(core, self.origin, found)
+                core.report(self.origin, found)
                 return True
         return False
 
 
-def issue(core: Core, site: Site, call: Call, values: Sequence[Any]) -> Any:
+def issue(core: Core, site: Performer, call: Call, values: Sequence[Any]) -> Any:
     core.issued = issued = core.issued + 1
     if core.backlog and call.pipe in core.backlog:
         core.backlog[call.pipe].append((perform_later, (site, call, values, core.loops, issued - 1)))
@@ -138,7 +108,7 @@ def issue(core: Core, site: Site, call: Call, values: Sequence[Any]) -> Any:
     return site.perform(core, call, values, core.loops, issued - 1)
 
 
-def perform_later(core: Core, site: Site, *details: Any) -> None:
+def perform_later(core: Core, site: Performer, *details: Any) -> None:
     site.perform(core, *details)
 
 
@@ -153,7 +123,7 @@ def _key_of(shaped: list[int], indices: list[int]) -> Callable[[Registers], Any]
     return lambda r: (*[r[n].shape for n in shaped], *[r[n] for n in indices])
 
 
-def instruction_step(site: Site, registers: list[int], out: int | None, then: int) -> Step:
+def instruction_step(site: Performer, registers: list[int], out: int | None, then: int) -> Step:
     statement = site.statement
     given = [
         (operand, register)
@@ -165,7 +135,7 @@ def instruction_step(site: Site, registers: list[int], out: int | None, then: in
     )
     fetch = fetcher(registers)
     calls: dict[Any, Call] = {}
-    needs_care = type(site) is not Site or site.ill_typed or "report" in statement.op.keywords
+    needs_care = type(site) is not Performer or site.ill_typed or "report" in statement.op.keywords
 
     def first_time(core: Core, r: Registers) -> Call | None:
         if site.unbound(core, fetch(r)):

@@ -13,7 +13,7 @@ from ptoasm.engine import pipes
 from ptoasm.engine.code import Code, Registers, Step
 from ptoasm.engine.core import STALLED, Core, Halt
 from ptoasm.engine.steps.effects import Operands, lowers
-from ptoasm.engine.steps.instructions import Site, issue
+from ptoasm.engine.steps.instructions import Performer, issue
 from ptoasm.engine.steps.sync import between
 from ptoasm.engine.steps.tiles import fitted, note_address
 from ptoasm.engine.values import Loops, TileRef, View
@@ -58,7 +58,7 @@ def _ring(core: Core, effect: Effect) -> Ring:
     ring: Ring | None = core.rings.get(effect.attrs["queue"])
     if ring is None:
         found = Diagnostic("name", f"queue {effect.attrs['queue']} is used before it is initialised", effect.span)
-        core.launch.fault(core, effect, found)
+        core.report(effect, found)
         raise Halt
     return ring
 
@@ -111,17 +111,17 @@ def _add_wait(code: Code, effect: Effect, what: str, user: Pipe) -> None:
     code.add(step, effect)
 
 
-def _inbox(poster: Core, waiter: Core, site: Site) -> deque[Any]:
+def _inbox(poster: Core, waiter: Core, site: Performer) -> deque[Any]:
     assert type(site.origin) is Effect
-    return poster.block.parcels.setdefault((poster.index, waiter.index, site.origin.attrs["queue"]), deque())
+    return poster.exchange.parcels.setdefault((poster.key, waiter.key, site.origin.attrs["queue"]), deque())
 
 
-def _axis(site: Site) -> int | None:
+def _axis(site: Performer) -> int | None:
     assert type(site.origin) is Effect
     return (None, 0, 1)[site.origin.attrs["split"]]
 
 
-class _PushSite(Site):
+class _PushSite(Performer):
     def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
         parcel, axis = super().perform(core, call, values, loops, issued), _axis(self)
         assert type(self.origin) is Effect
@@ -131,7 +131,7 @@ class _PushSite(Site):
             _inbox(core, other, self).append(parcels.half(part, axis or 0, other.subblock) if halved else part)
 
 
-class _PopSite(Site):
+class _PopSite(Performer):
     def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
         inboxes = [_inbox(other, core, self) for other in core.peers]
         arrived = [parcel for inbox in inboxes if inbox and (parcel := inbox.popleft())]
@@ -141,11 +141,9 @@ class _PopSite(Site):
 
 
 def _too_large(core: Core, effect: Effect, ring: Ring, kind: TileType) -> None:
-    if kind.nbytes > ring.slot_size and core.launch.is_news("slot", effect):
+    if kind.nbytes > ring.slot_size and core.state.is_news("slot", effect):
         message = f"this tile takes {size_text(kind.nbytes)}, but a slot of its queue holds {size_text(ring.slot_size)}"
-        core.launch.fault(
-            core, effect, Diagnostic("capacity", message, effect.span, help="raise `slot_size` on both sides")
-        )
+        core.report(effect, Diagnostic("capacity", message, effect.span, help="raise `slot_size` on both sides"))
 
 
 @lowers(PUSH)
@@ -155,7 +153,7 @@ def _push(code: Code, effect: Effect, operands: Operands) -> None:
     if is_tile:
         _add_wait(code, effect, "a free slot", pipe)
     then = code.following
-    sites: dict[str | None, Site] = {}
+    sites: dict[str | None, Performer] = {}
 
     def step(core: Core, r: Registers) -> int:
         ring = _ring(core, effect)
@@ -180,9 +178,7 @@ def _slot_view(core: Core, effect: Effect, ring: Ring, count: int) -> View:
     """A slot of a ring in global memory; of a split one, a vector core sees its half."""
     first = ring.in_global
     if first is None or first.shape is None:
-        core.launch.fault(
-            core, effect, Diagnostic("unsupported", "a queue of views needs a `gm_slot_tensor`", effect.span)
-        )
+        core.report(effect, Diagnostic("unsupported", "a queue of views needs a `gm_slot_tensor`", effect.span))
         raise Halt
     shape, offset = first.shape, first.offset + count % ring.slots * ring.slot_size
     if effect.attrs["split"] and core.kind is CoreKind.VECTOR and len(shape.sizes) > 1:
@@ -264,7 +260,7 @@ def _free(code: Code, effect: Effect, operands: Operands) -> None:
         if ring.freed < ring.popped:
             ring.freed += 1
             _signal(core, effect, "a free slot", pipe)
-        elif not target.queue_through_global and core.launch.is_news("free", effect):
+        elif not target.queue_through_global and core.state.is_news("free", effect):
             _warn(core, effect, "no slot is held here, so this frees one too many", "free once for each pop")
         return then
 
@@ -278,7 +274,7 @@ def _release(core: Core, ref: TileRef, effect: Effect, issued: int) -> None:
 
 def _warn(core: Core, effect: Effect, message: str, help: str, *related: Label) -> None:
     found = Diagnostic("flag", message, effect.span, severity="warning", related=related, help=help)
-    core.launch.fault(core, effect, found)
+    core.report(effect, found)
 
 
 def leftover_slots(core: Core) -> None:

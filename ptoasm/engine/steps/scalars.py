@@ -43,8 +43,8 @@ def arithmetic(job: Job[Apply]) -> Step:
     low, high, wrap = kind.low, kind.high, kind.wrap
 
     def fail(core: Core, failure: ArithmeticError) -> int:
-        if core.launch.is_news("value", statement):
-            core.launch.fault(core, statement, Diagnostic("value", meaningless(failure), statement.span))
+        if core.state.is_news("value", statement):
+            core.report(statement, Diagnostic("value", meaningless(failure), statement.span))
         return 0
 
     def general(core: Core, r: Registers) -> int:
@@ -93,9 +93,9 @@ def checked_index(core: Core, statement: Stmt, name: str, items: Any, position: 
     """The position, or 0 after reporting that it is outside."""
     if 0 <= position < len(items):
         return position
-    if core.launch.is_news("index", statement):
+    if core.state.is_news("index", statement):
         message = f"index {position} is outside `{name}`, which has {len(items)} elements"
-        core.launch.fault(core, statement, Diagnostic("bounds", message, statement.span.focus(name)))
+        core.report(statement, Diagnostic("bounds", message, statement.span.focus(name)))
     return 0
 
 
@@ -149,7 +149,7 @@ def _assert(code: Code, effect: Effect, operands: Operands) -> None:
 
     def step(core: Core, r: Registers) -> int:
         if condition is None or not r[condition]:
-            core.launch.fault(core, effect, Diagnostic("assert", message, effect.span))
+            core.report(effect, Diagnostic("assert", message, effect.span))
             raise Halt
         return then
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ptoasm.engine import partners, pipes
+from ptoasm.engine.channels import Channel
 from ptoasm.engine.code import Code, Registers
 from ptoasm.engine.core import STALLED, Core
-from ptoasm.engine.pipes import Channel
 from ptoasm.engine.steps.effects import Operands, lowers
 from ptoasm.engine.values import loop_text
 from ptoasm.isa.effects.entry import bad_id
@@ -20,15 +20,15 @@ from ptoasm.source.diagnostics import Diagnostic, Label
 
 
 def _bad_id(core: Core, effect: Effect, what: str, number: int, count: int) -> None:
-    if not 0 <= number < count and core.launch.is_news("id", effect):
-        core.launch.fault(core, effect, describe_effect(bad_id(what, number, count), effect.span))
+    if not 0 <= number < count and core.state.is_news("id", effect):
+        core.report(effect, describe_effect(bad_id(what, number, count), effect.span))
 
 
 def _flag_channel(core: Core, effect: Effect, number: int) -> Channel:
     source, target = effect.attrs["source"], effect.attrs["target"]
     _bad_id(core, effect, "event id", number, EVENT_IDS)
     return core.flags.setdefault(
-        (source, target, number), Channel(f"the flag {source.name} -> {target.name}, id {number}", core.index)
+        (source, target, number), Channel(f"the flag {source.name} -> {target.name}, id {number}", core.key)
     )
 
 
@@ -54,7 +54,7 @@ def _set_flag(code: Code, effect: Effect, operands: Operands) -> None:
 
 
 def _set_twice(core: Core, effect: Effect, channel: Channel) -> None:
-    if channel.unanswered and core.launch.is_news("twice", effect):
+    if channel.unanswered and core.state.is_news("twice", effect):
         earlier, loops = channel.unanswered
         label = Label(earlier.span, "set here" + f" ({loop_text(loops)})" * bool(loops))
         found = Diagnostic(
@@ -67,7 +67,7 @@ def _set_twice(core: Core, effect: Effect, channel: Channel) -> None:
             ["a flag may be a single bit, and then one of the two signals is lost"],
             "wait in between, or use another id",
         )
-        core.launch.fault(core, effect, found, despite_guesses=True)
+        core.report(effect, found, of_sync=True)
 
 
 @lowers(WAIT_FLAG)
@@ -107,12 +107,12 @@ def leftover_flags(core: Core) -> None:
                 ["the next kernel on this core would find it set"],
                 f"wait for it before the end: {flag[0].name}, {flag[1].name}, id {flag[2]}",
             )
-            core.launch.fault(core, last, found, (loops, core.issued), despite_guesses=True)
+            core.report(last, found, (loops, core.issued), of_sync=True)
     for number, (holders, _) in core.buffer_ids.items():
         for pipe, get in holders.items():
             message = f"{pipe.name} still holds buffer id {number} when the kernel ends"
             found = Diagnostic("flag", message, get.span, severity="warning", help="release it with `rls_buf`")
-            core.launch.fault(core, get, found, despite_guesses=True)
+            core.report(get, found, of_sync=True)
 
 
 def add_barrier(code: Code, statement: Stmt, *held: Pipe) -> None:
@@ -161,25 +161,24 @@ def _buffer_id(code: Code, effect: Effect, operands: Operands) -> None:
         holders, releases = core.buffer_ids.setdefault(r[number], ({}, {}))
         if gets and not effect.attrs["mode"] and not pipes.wait(core, pipe, tuple(releases.values()), effect):
             return STALLED
-        if gets == (pipe in holders) and core.launch.is_news("buffer", effect):
+        if gets == (pipe in holders) and core.state.is_news("buffer", effect):
             message = (
                 f"{pipe.name} gets buffer id {r[number]} while it holds it"
                 if gets
                 else f"{pipe.name} releases buffer id {r[number]}, which it does not hold"
             )
-            core.launch.fault(
-                core,
+            core.report(
                 effect,
                 Diagnostic(
                     "flag", message, effect.span, help="pair each `get_buf` with one `rls_buf` on the same pipe"
                 ),
-                despite_guesses=True,
+                of_sync=True,
             )
         if gets:
             holders[pipe] = effect
         else:
             holders.pop(pipe, None)
-            releases[pipe] = Channel(f"the release of buffer id {r[number]} by {pipe.name}", core.index, lasting=True)
+            releases[pipe] = Channel(f"the release of buffer id {r[number]} by {pipe.name}", core.key, lasting=True)
             pipes.submit(core, pipe, pipes.post, pipe, releases[pipe], effect)
         return then
 
@@ -187,12 +186,10 @@ def _buffer_id(code: Code, effect: Effect, operands: Operands) -> None:
 
 
 def between(poster: Core, waiter: Core, name: str) -> Channel:
-    """The channel of that name from one core of a block to another."""
-    channels, key = poster.block.channels, (poster.index, waiter.index, name)
+    """The channel of that name from one core to another."""
+    channels, key = poster.exchange.channels, (poster.key, waiter.key, name)
     if key not in channels:
-        channels[key] = Channel(
-            f"{name} from {poster.label or 'the other half, which this kernel lacks'}", poster.index
-        )
+        channels[key] = Channel(f"{name} from {poster.label or 'the other half, which this kernel lacks'}", poster.key)
     return channels[key]
 
 
@@ -226,12 +223,12 @@ def _syncall(code: Code, effect: Effect, operands: Operands) -> None:
     waits, then = code.following, code.following + 1
 
     def meeting(core: Core) -> dict[tuple[int, int], Any]:
-        tokens: dict[tuple[int, int], Any] = core.block.meetings.setdefault((cores, core.meetings.get(cores, 0)), {})
+        tokens: dict[tuple[int, int], Any] = core.exchange.meetings.setdefault((cores, core.meetings.get(cores, 0)), {})
         return tokens
 
     def arrive(core: Core, r: Registers) -> int:
         observer = core.block.observer
-        meeting(core)[core.block.index, core.index] = observer and observer.post(core, Pipe.S, effect)
+        meeting(core)[core.key] = observer and observer.post(core, Pipe.S, effect)
         return waits
 
     def leave(core: Core, r: Registers) -> int:

@@ -20,19 +20,18 @@ def fitted(core: Core, statement: Stmt, name: str, kind: TileType, rows: int, co
     """A valid region, cut to the tile after a report if it does not fit."""
     if 0 <= rows <= kind.rows and 0 <= cols <= kind.cols:
         return rows, cols
-    if core.launch.is_news("valid", statement):
-        core.launch.fault(core, statement, valid_fault(name, kind, rows, cols, statement.span))
+    if core.state.is_news("valid", statement):
+        core.report(statement, valid_fault(name, kind, rows, cols, statement.span))
     return min(max(rows, 0), kind.rows), min(max(cols, 0), kind.cols)
 
 
 def note_address(core: Core, statement: Stmt, var: Var, tile: Tile, *, check: bool) -> None:
-    launch = core.launch
-    if (var, tile.address) not in launch.addresses:
-        launch.addresses[var, tile.address] = tile.type
+    if (var, tile.address) not in core.state.addresses:
+        core.state.addresses[var, tile.address] = tile.type
         for found in (
-            address_faults(var.name, tile.type, tile.address, launch.program.target, statement.span) if check else ()
+            address_faults(var.name, tile.type, tile.address, core.code.target, statement.span) if check else ()
         ):
-            launch.fault(core, statement, found)
+            core.report(statement, found)
 
 
 def allocate(alloc: Alloc, address: int, rows: int, cols: int, out: int, then: int) -> Step:
@@ -52,7 +51,7 @@ def allocate(alloc: Alloc, address: int, rows: int, cols: int, out: int, then: i
             tile = geometry(core, r)
             if r[rows] in (None, tile.rows) and r[cols] in (None, tile.cols):
                 known[key] = tile
-        if not is_view and r[address] is not None and (var, tile.address) not in core.launch.addresses:
+        if not is_view and r[address] is not None and (var, tile.address) not in core.state.addresses:
             note_address(core, alloc, var, tile, check=computed_address)
         r[out] = TileRef(tile, var, var, None if is_view else {})
         return then
@@ -132,9 +131,9 @@ def _subview(job: Job[Subview]) -> Step:
     def geometry(core: Core, whole: Tile, *asked: int) -> Tile:
         row, col, rows, cols = *asked[:2], *fitted(core, statement, var.name if var else name, kind, *asked[2:])
         if rows and cols and not (0 <= row <= whole.type.rows - rows and 0 <= col <= whole.type.cols - cols):
-            if core.launch.is_news("subview", statement):
+            if core.state.is_news("subview", statement):
                 message = f"this subview covers {rows} x {cols} elements at [{row}, {col}] of `{name}`, which is only {whole.type.rows} x {whole.type.cols}"
-                core.launch.fault(core, statement, Diagnostic("bounds", message, statement.span.focus(name)))
+                core.report(statement, Diagnostic("bounds", message, statement.span.focus(name)))
             row, col = max(0, min(row, whole.type.rows - rows)), max(0, min(col, whole.type.cols - cols))
         tile = whole.subview(kind, row, col, rows, cols)
         if (row, col, rows, cols) == asked:

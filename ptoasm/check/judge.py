@@ -1,0 +1,101 @@
+"""Collects the faults of a walk, and decides which of them rest on stand-ins.
+
+Sets of stand-ins are masks of `Flow` origins.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ptoasm.analysis.dependence import BLOCK_COUNT, TILE_DATA, Flow, is_early
+from ptoasm.engine.faults import FaultSink, RunFault
+from ptoasm.engine.state import RunState
+from ptoasm.engine.values import Loops
+from ptoasm.program.statements import Stmt
+from ptoasm.source.diagnostics import Diagnostic, Findings
+
+# Faults that rest on whatever led to their line, and not only on its operands.
+_BY_BEING_REACHED = ("assert", "limit", "value")
+_MOST_RIVALS = 4
+
+
+class Judge(FaultSink):
+    """The sink for the faults of both the engine and the checker.
+
+    A fault that rests on a stand-in gets a note that names it. While `doubting`, such a fault goes to `doubts` and not
+    to `findings`, because the real value may avoid it. A run on data does not doubt: its values are the real ones.
+    """
+
+    def __init__(self, state: RunState, *, doubting: bool = True, findings: Findings | None = None) -> None:
+        self.state = state
+        self.flow = state.launch.flow
+        self.stand_ins = state.launch.stand_ins
+        self.doubting = doubting
+        self.findings = Findings() if findings is None else findings
+        self.doubts = Findings()
+        self._races: dict[object, Diagnostic] = {}
+
+    def receive(self, fault: RunFault) -> None:
+        found, statement, flow = fault.diagnostic, fault.statement, self.flow
+        behind = self.stand_ins_behind([statement])
+        if behind and not fault.of_sync:
+            behind &= self.early_flow((fault.loops,), 1).steering(statement)
+        if fault.from_data:
+            behind |= sum(flow.bits[var] for var, buffer in self.state.buffers.items() if buffer.dtype.is_integer)
+        if self.stand_ins and (fault.of_sync or found.code in _BY_BEING_REACHED):
+            behind |= flow.branching if fault.of_sync else flow.control(statement)
+        self.report(found, behind & self.stand_ins, despite_stand_ins=fault.of_sync)
+
+    def doubts_values_of(self, statement: Stmt) -> bool:
+        return self.doubting and bool(self.stand_ins_behind([statement]))
+
+    def report(self, found: Diagnostic, behind: int = 0, *, despite_stand_ins: bool = False) -> None:
+        """Files a diagnostic that rests on the stand-ins in `behind`. With `despite_stand_ins` it is never doubted."""
+        if behind:
+            found.notes = [*found.notes, self._explain(behind)]
+        (self.doubts if behind and self.doubting and not despite_stand_ins else self.findings).add(found)
+
+    def report_race(self, found: Diagnostic, behind: int) -> None:
+        """Files a race. An instruction that races with several others gets one report, which shows them all."""
+        assert found.span
+        first = self._races.setdefault((found.span.source.path, found.span.line, found.severity), found)
+        if first is found:
+            self.report(found, behind, despite_stand_ins=True)
+        elif len(first.related) < _MOST_RIVALS:
+            shown = {label.span for label in first.related}
+            first.related = [*first.related, *(label for label in found.related if label.span not in shown)]
+
+    def stand_ins_behind(self, statements: Iterable[Stmt]) -> int:
+        """The stand-ins that decide what these statements touch."""
+        mask = 0
+        for statement in statements if self.stand_ins else ():
+            mask |= self.flow.steering(statement)
+        return mask & self.stand_ins
+
+    def early_flow(self, loops: Iterable[Loops], trips: int) -> Flow:
+        """The dependences by which to judge what happened at these loop counters.
+
+        A loop's first `trips` trips are the same for any count, so a fault in them does not rest on the count.
+        """
+        for inner in loops if self.stand_ins else ():
+            while inner:
+                loop, value, inner = inner
+                if self.flow.steering(loop) & self.stand_ins and not is_early(loop, value, trips):
+                    return self.flow
+        return self.flow.without_counts if self.stand_ins else self.flow
+
+    def _explain(self, behind: int) -> str:
+        launch, parts = self.state.launch, []
+        for argument in self.flow.arguments_in(behind):
+            name = argument.name
+            if not argument.is_buffer:
+                parts.append(f"{name} = {launch.scalars[argument.var]} (give it with `--arg {name}=VALUE`)")
+            elif self.state.buffers[argument.var].data is None:
+                parts.append(f"{launch.loaded} loaded from {name} (give it with `--in {name}=FILE`)")
+            else:
+                parts.append(f"the contents of {name} (give them with `--in {name}=FILE`)")
+        if behind & TILE_DATA:
+            parts.append("values read from tiles" if launch.computes else f"{launch.loaded} read from a tile")
+        if behind & BLOCK_COUNT:
+            parts.append("one core (give more with `--cores N`)")
+        return "this shows with made-up values: " + "; ".join(parts)
