@@ -149,7 +149,7 @@ def resolve_attrs(op: Instruction, given: Mapping[str, Any], span: Span) -> Attr
         attr = next((attr for attr in op.attrs if key.lower() in _names(attr)), None)
         if attr is None:
             help = nearest(key, [attr.name for attr in op.attrs])
-            raise error("name", f"`{op.name}` has no attribute `{key}`", span.focus(key), help)
+            raise error("name", f"`{op.name}` has no attribute `{key}`", span.find(key), help)
         found[attr.name] = _attr_value(attr, value, span)
     return tuple(
         (a.name, found[a.name]) for a in op.attrs if a.name in found and (a.required or found[a.name] != a.default)
@@ -163,7 +163,7 @@ def _attr_value(attr: Attr, value: Any, span: Span) -> Any:
             raise error(
                 "value",
                 f"`{attr.name}` takes {'true or false' if isinstance(attr.default, bool) else 'an integer'}",
-                span.focus(attr.name),
+                span.find(attr.name),
             )
         return bool(value) if isinstance(attr.default, bool) else value
     word = str(value).lower().removeprefix("cast_")
@@ -171,5 +171,5 @@ def _attr_value(attr: Attr, value: Any, span: Span) -> Any:
         if word == choice.lower() or choice.lower().endswith(f"_{word}"):
             return choice
     raise error(
-        "name", f"`{value}` is no value of `{attr.name}`", span.focus(str(value)), nearest(str(value), attr.choices)
+        "name", f"`{value}` is no value of `{attr.name}`", span.find(str(value)), nearest(str(value), attr.choices)
     )

@@ -11,9 +11,15 @@ from ptoasm.source.diagnostics import Diagnostic, size_text
 from ptoasm.source.text import Span
 
 
+def name_in(declaration: Span, name: str) -> Span:
+    """Where a statement names a tile. A tile of an array is declared under the array's name."""
+    whole = declaration.find(name)
+    return whole if whole is not declaration else declaration.find(name.partition("[")[0])
+
+
 def type_faults(name: str, kind: TileType, program: Program, span: Span) -> Iterator[Diagnostic]:
     for found in _type_faults(name, kind, program, span):
-        found.span = span.focus(name)
+        found.span = name_in(span, name)
         yield found
 
 
@@ -78,7 +84,7 @@ def address_faults(name: str, kind: TileType, address: int, target: Target, span
         yield Diagnostic(
             "capacity",
             f"`{name}` {where} of {space.buffer}",
-            span.focus(name),
+            name_in(span, name),
             f"bytes {address:#06x}..{end:#06x}",
             notes=[note],
             help=f"give it an address from 0x0 to {last:#x}",
@@ -88,6 +94,6 @@ def address_faults(name: str, kind: TileType, address: int, target: Target, span
         yield Diagnostic(
             "misaligned",
             message,
-            span.focus(name),
+            name_in(span, name),
             help=f"use {address // alignment * alignment:#x} or {align_up(address, alignment):#x}",
         )

@@ -15,6 +15,7 @@ from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind, Target
 from ptoasm.machine.topology import VECTOR_CORES_PER_CUBE, Topology
 from ptoasm.program.expressions import Var
 from ptoasm.program.statements import Scope, Stmt
+from ptoasm.program.symbols import Symbols, SymbolsMaker
 from ptoasm.program.traversal import effects, rewrite, walk
 from ptoasm.program.types import PointerType
 from ptoasm.source.diagnostics import Diagnostic
@@ -80,6 +81,13 @@ class Program(Shared):
     def reporting(self, found: Sequence[Diagnostic]) -> Program:
         """The program with further diagnostics."""
         return replace(self, diagnostics=[*self.diagnostics, *found]) if found else self
+
+    make_symbols: SymbolsMaker = Symbols
+
+    @cached_property
+    def symbols(self) -> Symbols:
+        """What the names in the source mean."""
+        return self.make_symbols()
 
     @cached_property
     def core_kinds(self) -> tuple[CoreKind, ...]:

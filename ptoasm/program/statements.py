@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from enum import StrEnum, auto
 from typing import Any, ClassVar, Self
@@ -12,7 +12,7 @@ from ptoasm.isa.effects.entry import EffectEntry
 from ptoasm.isa.entry import Instruction
 from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.targets import CoreKind, Pipe
-from ptoasm.program.expressions import Expr, Var
+from ptoasm.program.expressions import Expr, Var, name_of
 from ptoasm.program.types import ViewType
 from ptoasm.source.text import Span
 
@@ -82,6 +82,10 @@ class Alloc(Stmt):
         return [part for part in (self.address, self.rows, self.cols) if part is not None]
 
 
+# Gives the span of an instruction's operand, by the name that the operand has in the table.
+Places = Callable[[str], Span | None]
+
+
 class Instr(Stmt):
     """An entry of the instruction table. `implicit` marks the load that fills a tile argument."""
 
@@ -93,15 +97,16 @@ class Instr(Stmt):
         attrs: Attrs = (),
         var: Var | None = None,
         implicit: bool = False,
+        places: Places | None = None,
     ) -> None:
-        self.span, self.op, self.operands, self.attrs, self.var, self.implicit = (
-            span,
-            op,
-            operands,
-            attrs,
-            var,
-            implicit,
-        )
+        self.span, self.op, self.operands, self.attrs, self.var = span, op, operands, attrs, var
+        self.implicit, self.places = implicit, places
+
+    def place_of(self, operand: str | None) -> Span:
+        """Where the source spells an operand. For one that a pass added, that is its name or the whole statement."""
+        if operand is None or operand not in self.operands:
+            return self.span
+        return (self.places and self.places(operand)) or self.span.find(name_of(self.operands[operand]))
 
     def inputs(self) -> Sequence[Expr]:
         return list(self.operands.values())

@@ -19,14 +19,7 @@ from ptoasm.program.traversal import walk
 from ptoasm.source.diagnostics import Diagnostic, Label, PtoError
 from ptoasm.source.text import Span
 
-
-def point_at(statement: Instr, operand: str | None) -> Span:
-    """Where a statement spells one of its operands."""
-    if operand not in statement.operands:
-        return statement.span
-    name = name_of(statement.operands[operand])
-    # PTO IR writes the destination last, and assembly first.
-    return statement.span.focus(name, last=statement.op.operand(operand).is_destination == name.startswith("%"))
+point_at = Instr.place_of
 
 
 def describe(fault: Fault, statement: Instr, names: Mapping[str, str] | None = None) -> Diagnostic:
@@ -37,7 +30,7 @@ def describe(fault: Fault, statement: Instr, names: Mapping[str, str] | None = N
 
     help = fault.help and fill(fault.help)
     notes = [fill(fault.note)] if fault.note else []
-    span = point_at(statement, fault.operand)
+    span = statement.place_of(fault.operand)
     return Diagnostic(fault.code, fill(fault.message), span, severity=fault.severity, notes=notes, help=help)
 
 
@@ -75,7 +68,7 @@ def _instruction(statement: Instr, program: Program, core: CoreKind) -> Iterator
         other = CoreKind.CUBE if core is CoreKind.VECTOR else CoreKind.VECTOR
         message = f"`{statement.op.name}` runs on pipe {pipe.name} here, which a {core} core does not have"
         yield Diagnostic(
-            "space", message, statement.span.focus(statement.op.name), help=f"move it to the {other} half of the kernel"
+            "space", message, statement.span.find(statement.op.name), help=f"move it to the {other} half of the kernel"
         )
 
 
@@ -92,8 +85,8 @@ def _masks_left_set(program: Program, body: list[Stmt]) -> Iterator[Diagnostic]:
             yield Diagnostic(
                 "shape",
                 f"on {target} this `{second.op.name}` runs under the vector mask that `{first.op.name}` left set",
-                second.span.focus(second.op.name),
-                related=[Label(first.span.focus(first.op.name), "it does not restore the mask")],
+                second.span.find(second.op.name),
+                related=[Label(first.span.find(first.op.name), "it does not restore the mask")],
                 notes=["the chip then covers other elements than the valid ones, or faults on an address outside UB"],
                 help="put a `texpands` of the scratch tile between them, which restores the mask",
             )
@@ -105,6 +98,9 @@ def _allocation(statement: Alloc, program: Program) -> Iterator[Diagnostic]:
         yield from addresses.type_faults(name, kind, program, statement.span)
     if statement.binding is Binding.GIVEN and type(statement.address) is Const:
         yield from addresses.address_faults(name, kind, statement.address.value, program.target, statement.span)
+
+
+point_at = Instr.place_of
 
 
 def describe_effect(fault: Fault, span: Span) -> Diagnostic:

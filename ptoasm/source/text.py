@@ -8,9 +8,6 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
-_WORD = re.compile(r"([%@!]?[\w$]+(?:[.#][\w$]+)*)")
-_SUBSCRIPT = re.compile(r"\[[^\][]*\]")
-
 
 class Source:
     """`edited` holds, by path, texts that stand in for the files which this one includes."""
@@ -60,12 +57,15 @@ class Span(NamedTuple):
         """The call sites, innermost first."""
         return [self.caller, *self.caller.callers()] if self.caller else []
 
-    def focus(self, word: str, *, last: bool = False) -> Span:
-        """The part of this span's first line that spells `word`, or else the whole span."""
-        first_line, stem = self.text.partition("\n")[0], word.partition("[")[0]
-        found = [match for match in _WORD.finditer(first_line) if match[1] in (stem, f"%{stem}")]
-        if not found:
-            return self
-        match = found[-1 if last else 0]
-        end = _SUBSCRIPT.match(first_line, match.end()) or match
-        return self._replace(start=self.start + match.start(), end=self.start + end.end())
+    def find(self, word: str) -> Span:
+        """The first place in the span where a word stands by itself, or else the whole span.
+
+        This is for words that mean the same wherever they stand, such as a mnemonic. Operands have spans of their own.
+        """
+        pattern = re.compile(rf"(?<![\w$.%])%?{re.escape(word)}(?![\w$]|[.#]\w)")
+        match = pattern.search(self.source.text, self.start, self.end) if word else None
+        return self._replace(start=match.start(), end=match.end()) if match else self
+
+    def focus(self, word: str) -> Span:
+        """Like `find`, for a name that may have a subscript."""
+        return self.find(word.partition("[")[0])

@@ -65,7 +65,7 @@ def attribute_word(text: str) -> str:
 def pipe_named(word: str, span: Span) -> Pipe:
     name = word.upper().removeprefix("PIPE_")
     if name not in Pipe.__members__:
-        raise error("name", f"there is no pipe `{word}`", span.focus(word), nearest(name, Pipe.__members__))
+        raise error("name", f"there is no pipe `{word}`", span.find(word), nearest(name, Pipe.__members__))
     return Pipe[name]
 
 

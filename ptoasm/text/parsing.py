@@ -36,16 +36,16 @@ def token_span(source: Source, token: Token, caller: Span | None = None) -> Span
     return Span(source, start, start + len(token), caller)
 
 
-def syntax_error(source: Source, failure: UnexpectedInput, words: Mapping[str, str]) -> PtoError:
-    """`words` says how to name the terminals that are worth naming as expected."""
+def syntax_error(source: Source, failure: UnexpectedInput, words: Mapping[str, str]) -> Diagnostic:
+    """A parser's failure as a diagnostic. `words` names the terminals that are worth listing as expected."""
     if isinstance(failure, UnexpectedCharacters):
         character = source.text[failure.pos_in_stream or 0]
         span = Span(source, failure.pos_in_stream or 0, (failure.pos_in_stream or 0) + 1)
-        if character in "\ufffd\0":
-            return PtoError(Diagnostic("syntax", f"`{source.path}` is not UTF-8 text", span, help="save it as UTF-8"))
+        if character in "\ufffd\ud800\0":
+            raise PtoError(Diagnostic("syntax", f"`{source.path}` is not UTF-8 text", span, help="save it as UTF-8"))
         shown = f"`{character}`" if character.isascii() and character.isprintable() else f"U+{ord(character):04X}"
         message = "this string has no closing quote" if character == '"' else f"unexpected character {shown}"
-        return PtoError(Diagnostic("syntax", message, span))
+        return Diagnostic("syntax", message, span)
     assert isinstance(failure, UnexpectedToken)
     token = failure.token
     if token.type == "$END":
@@ -58,4 +58,4 @@ def syntax_error(source: Source, failure: UnexpectedInput, words: Mapping[str, s
         dict.fromkeys(word for name, word in words.items() if name in (failure.accepts or failure.expected))
     )
     label = "expected " + " or ".join(expected[:4]) if expected else ""
-    return PtoError(Diagnostic("syntax", f"unexpected {found}", span, label))
+    return Diagnostic("syntax", f"unexpected {found}", span, label)

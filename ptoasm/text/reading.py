@@ -69,6 +69,8 @@ class Reading:
 
         with _naming_cpp(self.source):
             program = read_assembly(self.source, target, defines or {}, sync, entry, cores)
+        if any(found.code == "syntax" and found.is_error for found in program.diagnostics):
+            _refuse_cpp(self.source)
         # An empty file is what a compiler that failed leaves behind.
         if _ONLY_COMMENTS.fullmatch(self.source.text):
             message = f"`{self.source.path}` has no statements"
@@ -76,13 +78,19 @@ class Reading:
         return program
 
 
+def _refuse_cpp(source: Source) -> None:
+    """Raises an error if a file that does not parse looks like C++, in which most PTO kernels are written."""
+    if sign := _CPP.search(source.text):
+        help = "ptoasm reads its own assembly and PTO IR, the text that `ptoas` compiles"
+        raise error("syntax", "this file is C++, not a `.pto` kernel", Span(source, *sign.span(1)), help) from None
+
+
 @contextmanager
 def _naming_cpp(source: Source) -> Iterator[None]:
-    """Most PTO kernels are written in C++, so that is what a syntax error may come from."""
+    """Applies `_refuse_cpp` when a syntax error is raised."""
     try:
         yield
     except PtoError as failure:
-        if failure.diagnostics[0].code == "syntax" and (sign := _CPP.search(source.text)):
-            help = "ptoasm reads its own assembly and PTO IR, the text that `ptoas` compiles"
-            raise error("syntax", "this file is C++, not a `.pto` kernel", Span(source, *sign.span(1)), help) from None
+        if failure.diagnostics[0].code == "syntax":
+            _refuse_cpp(source)
         raise

@@ -8,12 +8,12 @@ from pathlib import Path
 from ptoasm.source.diagnostics import error, nearest, usage_error
 from ptoasm.source.text import Source, Span
 from ptoasm.text.assembly.syntax import Node, name_or_string, parse_assembly
+from ptoasm.text.recovery import reporting_only
 
 _KERNEL = re.compile(r"\.kernel\b", re.I)
 
 
-def _kernels(source: Source) -> dict[str, list[Node]]:
-    nodes = parse_assembly(source)
+def _kernels(source: Source, nodes: list[Node]) -> dict[str, list[Node]]:
     starts = [position for position, node in enumerate(nodes) if node.data == "kernel"]
     kernels: dict[str, list[Node]] = {}
     for start, end in zip(starts, [*starts[1:], len(nodes)]):
@@ -26,13 +26,17 @@ def _kernels(source: Source) -> dict[str, list[Node]]:
 
 def kernel_names(source: Source) -> list[str]:
     """The kernels to choose from; none where there is only one."""
-    names = list(_kernels(source)) if len(_KERNEL.findall(source.text)) > 1 else []
+    if len(_KERNEL.findall(source.text)) < 2:
+        return []
+    nodes, syntax_errors = parse_assembly(source)
+    with reporting_only(syntax_errors):
+        names = list(_kernels(source, nodes))
     return names if len(names) > 1 else []
 
 
-def chosen_kernel(source: Source, entry: str | None) -> list[Node]:
+def chosen_kernel(source: Source, statements: list[Node], entry: str | None) -> list[Node]:
     """The statements of the kernel that has this name, or a section of this name."""
-    kernels = _kernels(source)
+    kernels = _kernels(source, statements)
     first = next(iter(kernels))
     if entry is None and len(kernels) > 1:
         message = f"the file has {len(kernels)} entries: {', '.join(f'`{name}`' for name in kernels)}"

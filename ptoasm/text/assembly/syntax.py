@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from lark import Lark, Token, UnexpectedInput
 from lark.lark import PostLex
 
 from ptoasm.source import limits
-from ptoasm.source.diagnostics import Label, PtoError, error, nearest
+from ptoasm.source.diagnostics import Diagnostic, Label, error, nearest
 from ptoasm.source.text import Source, Span
 from ptoasm.text.assembly.precedence import Precedence
 from ptoasm.text.parsing import build_parser, syntax_error
+from ptoasm.text.recovery import Opening, parse_leniently, punctuation
 
 # A Lark tree. What its children are depends on its rule, which types cannot say.
 Node = Any
@@ -50,8 +51,7 @@ _EXPECTED = {
     "RBRACE": "`}`",
     "_END": "the end of the line",
 }
-# Strings and comments are matched so that the brackets in them are passed over.
-_BRACKET = re.compile(r'[][(){}]|"(?:[^"\\\n]|\\.)*"|(?:#(?!pto[.<])|//).*')
+_PUNCTUATION = punctuation(comment=r"(?:#(?!pto[.<])|//).*", separator=r";|\n(?![^\S\n]*(?::|->|\{))")
 _BARE_ASSIGNMENT = re.compile(r"\s*%?\w+(\[.*\])?\s*=\s*(%?\w+\s*)?")
 # What other languages allow, and what to write here.
 _HABITS = {
@@ -94,25 +94,20 @@ def _statements(text: str) -> list[Node]:
     return _parser().parse(text).children
 
 
-def parse_assembly(source: Source) -> list[Node]:
-    try:
-        return _statements(source.text)
-    except UnexpectedInput as failure:
-        raise _unknown_directive(source, failure) or _explained(source, failure) from None
+def parse_assembly(source: Source) -> tuple[list[Node], list[Diagnostic]]:
+    """The statements, with a `broken` node for each that does not parse, and the syntax errors."""
+    return parse_leniently(source, _statements, _PUNCTUATION, partial(_explained, source))
 
 
-def _explained(source: Source, failure: UnexpectedInput) -> PtoError:
+def _explained(source: Source, failure: UnexpectedInput, openings: list[Opening]) -> Diagnostic:
     """The syntax error, with its likely cause: a bracket that was left open, or a habit from another language."""
-    problem = syntax_error(source, failure, _EXPECTED)
-    found, brackets = problem.diagnostics[0], []
+    if unknown := _unknown_directive(source, failure):
+        return unknown
+    found = syntax_error(source, failure, _EXPECTED)
+    brackets = [Span(source, *opening.mark.span()) for opening in openings[-1:]]
     assert found.span
-    for match in _BRACKET.finditer(source.text, 0, found.span.start):
-        if match[0] in "([{":
-            brackets.append(Span(source, *match.span()))
-        elif match[0] in ")]}" and brackets:
-            brackets.pop()
     if brackets and found.span.start == found.span.end:
-        return error("syntax", f"this `{brackets[-1].text}` is never closed", brackets[-1])
+        return Diagnostic("syntax", f"this `{brackets[-1].text}` is never closed", brackets[-1])
     if brackets and brackets[-1].text != "{" and brackets[-1].line < found.span.line:
         found.related = [Label(brackets[-1], "the statement goes on, since this is still open")]
     elif _BARE_ASSIGNMENT.fullmatch(source.text, source.line_starts[found.span.line - 1], found.span.start):
@@ -120,21 +115,21 @@ def _explained(source: Source, failure: UnexpectedInput) -> PtoError:
     else:
         text = source.line_text(found.span.line)
         found.help = next((help for habit, help in _HABITS.items() if re.search(habit, text)), None)
-    return problem
+    return found
 
 
-def _unknown_directive(source: Source, failure: UnexpectedInput) -> PtoError | None:
+def _unknown_directive(source: Source, failure: UnexpectedInput) -> Diagnostic | None:
     line = source.line_of(failure.pos_in_stream or 0)
     text = source.line_text(line)
     word = next(iter(text.split()), "")
     if word[:1] != "." or word.lower() in DIRECTIVES:
         return None
     start = source.line_starts[line - 1] + text.index(word)
-    return error(
+    return Diagnostic(
         "syntax",
         f"there is no directive `{word[:40]}`",
         Span(source, start, start + len(word)),
-        nearest(word, DIRECTIVES),
+        help=nearest(word, DIRECTIVES),
     )
 
 

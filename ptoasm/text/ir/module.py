@@ -15,6 +15,7 @@ from ptoasm.source.diagnostics import error, nearest, usage_error
 from ptoasm.source.text import Source, Span
 from ptoasm.text.ir.syntax import Operation, Parts, dictionary, literal, parse_ir, regions_of
 from ptoasm.text.parsing import token_span
+from ptoasm.text.recovery import reporting_only
 
 ENTRY_MARKS = ("pto.entry", "pto.kernel", "pto.aicore", "hacc.entry")
 HALVES = {"_aic": "_aiv", "_aiv": "_aic"}
@@ -50,12 +51,11 @@ def entry_name(entry: Entry) -> str:
     return entry[0].name.removesuffix("_aic") if len(entry) > 1 else entry[0].name
 
 
-def read_modules(source: Source) -> list[Module]:
+def read_modules(source: Source, operations: list[Operation]) -> list[Module]:
     """The file as one module, or one for each part between `// -----` lines if the parts do not fit together.
 
     MLIR's tools read such parts as separate files, so they may repeat names and differ in their targets.
     """
-    operations = parse_ir(source)
     dividers = [match.start() for match in _DIVIDER.finditer(source.text)]
     modules: list[Module] = []
     names: set[str] = set()
@@ -78,6 +78,7 @@ class Module:
     def __init__(self, source: Source, operations: list[Operation], aliases: dict[str, Any]) -> None:
         self.source = source
         self.aliases = dict(aliases)
+        self.alias_spans: dict[str, Span] = {}
         self.functions: dict[str, Function] = {}
         self.target: Target | None = None
         self._collect(operations, {}, 0)
@@ -91,6 +92,7 @@ class Module:
             if operation.written.type == "ALIAS":
                 if len(operation.items) < 2:
                     raise error("syntax", f"the alias `{operation.name}` has no value", span)
+                self.alias_spans[operation.name] = token_span(self.source, operation.written)
                 value = literal(operation.items[1], self.aliases, span)
                 self.aliases[operation.name] = self.type_text(value, span) if operation.name[0] == "!" else value
             elif operation.name in ("module", "builtin.module"):
@@ -102,7 +104,7 @@ class Module:
                     self._collect(region, attrs, depth + 1)
             elif operation.name == "func.func":
                 self._add_function(operation, inherited, span)
-            elif operation.written.type != "LABEL":
+            elif operation.written.type != "LABEL" and not operation.is_broken:
                 raise error("syntax", f"`{operation.name}` stands outside any function", span)
 
     def type_text(self, text: Any, span: Span) -> str:
@@ -112,7 +114,7 @@ class Module:
         if text in self.aliases:
             return str(self.aliases[text])
         if text[:1] == "!" and "." not in text and "<" not in text:
-            raise error("name", f"there is no type alias `{text}`", span.focus(text), nearest(text, self.aliases))
+            raise error("name", f"there is no type alias `{text}`", span.find(text), nearest(text, self.aliases))
         head, bracket, rest = text.partition("<!")
         inner = "!" + rest.partition(",")[0].removesuffix(">")
         return head + "<" + self.aliases[inner] + rest[len(inner) - 1 :] if bracket and inner in self.aliases else text
@@ -126,7 +128,7 @@ class Module:
             raise error(
                 "unsupported",
                 f"ptoasm does not model the target `{arch}`",
-                span.focus(str(arch)),
+                span.find(str(arch)),
                 nearest(str(arch), TARGETS),
             )
         self.target = self.target or TARGETS.get(str(arch).lower())
@@ -145,7 +147,7 @@ class Module:
         private = "private" in operation.items or attrs.get("sym_visibility") == "private"
         parameters = self.block_parameters(body[0] if operation.is_generic and body else operation)
         if body is not None and name in self.functions and self.functions[name].body is not None:
-            raise error("name", f"the function `{name}` is defined twice", span.focus(f"@{name}"))
+            raise error("name", f"the function `{name}` is defined twice", span.find(f"@{name}"))
         if body is not None or name not in self.functions:
             self.functions[name] = Function(name, span, parameters, attrs, body, not private)
 
@@ -219,7 +221,9 @@ class IrFile:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.modules = read_modules(source)
+        operations, self.syntax_errors = parse_ir(source)
+        with reporting_only(self.syntax_errors):
+            self.modules = read_modules(source, operations)
         self.kernels: dict[str, tuple[Module, Entry]] = {}
         seen: Counter[str] = Counter()
         for module in self.modules:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from functools import cache, lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from lark import Lark, Token, UnexpectedInput
+from lark import Lark, Token
 
 from ptoasm.source import limits
-from ptoasm.source.diagnostics import error
+from ptoasm.source.diagnostics import Diagnostic, error
 from ptoasm.source.text import Source, Span
 from ptoasm.text.mlir_types import attribute_word, split_list
 from ptoasm.text.parsing import build_parser, syntax_error
+from ptoasm.text.recovery import MASK, parse_leniently, punctuation
 
 
 class Nest(NamedTuple):
@@ -48,6 +50,11 @@ class Operation:
         if last.type == "REGION" or last.type == "DICTIONARY":
             last = [self.written, *takewhile(lambda item: item.type != "REGION", self.items)][-1]
         return last.end_pos if type(last) is Nest else last.start_pos + len(last.rstrip(" \t\n,"))
+
+    @property
+    def is_broken(self) -> bool:
+        """Whether it stands for text that did not parse."""
+        return self.written.type == "BROKEN"
 
     def result_names(self) -> list[str]:
         text = self.results
@@ -89,11 +96,31 @@ def _parser() -> Lark:
     return build_parser("ir", lexer="basic", transformer=_Builder(), maybe_placeholders=False)
 
 
-def parse_ir(source: Source) -> list[Operation]:
-    try:
-        return _parser().parse(source.text)  # type: ignore[return-value]
-    except UnexpectedInput as failure:
-        raise syntax_error(source, failure, _EXPECTED) from None
+_OPERATION_START = rf'%[\w$.:%, -]++=|"?[A-Za-z_]\w*+\.\w|(?:return|module|call)\b|[!#][\w.]++\s*+=|[\^}}{MASK}]'
+_PUNCTUATION = punctuation(
+    comment="//.*",
+    separator=rf"\n(?=[ \t]*+(?:{_OPERATION_START}))",
+    # As in the grammar, a brace opens a region unless a key follows it.
+    block=r'(?<!<)\{(?!\s*+(?:[\w.-]++|"[^"\n]*+")\s*+[=,}])',
+)
+_NAME = re.compile(r'"(?:[^"\\\n]|\\.)*"|//.*|(%[\w$.#-]+|[@!#][\w$.]+)')
+
+
+def parse_ir(source: Source) -> tuple[list[Operation], list[Diagnostic]]:
+    """The operations, with a broken one for each that does not parse, and the syntax errors."""
+    parse: Callable[[str], Any] = _parser().parse
+    return parse_leniently(source, parse, _PUNCTUATION, lambda failure, _: syntax_error(source, failure, _EXPECTED))
+
+
+def name_spans(operation: Span) -> list[Span]:
+    """Each value, function and alias that an operation's text names, in order."""
+    matches = _NAME.finditer(operation.source.text, operation.start, operation.end)
+    return [operation._replace(start=match.start(), end=match.end()) for match in matches if match[1]]
+
+
+def first_result_alias(name: str) -> str:
+    """`%r` and `%r#0` are one value. Given either spelling, this is the other."""
+    return name.removesuffix("#0") if "#" in name else f"{name}#0"
 
 
 def value_names(token: str) -> list[str]:

@@ -33,6 +33,8 @@ class Emitter:
         # The statement that is being read. A load in an expression gets its place, so that a flag can go before it.
         self.statement: Span | None = None
         self.diagnostics: list[Diagnostic] = []
+        # Set once an `.include` or a setting has a syntax error, since any later error may follow from that.
+        self.is_muted = False
 
     @contextmanager
     def into(self, body: list[Stmt]) -> Iterator[list[Stmt]]:
@@ -45,6 +47,8 @@ class Emitter:
 
     def report(self, failure: PtoError, span: Span) -> None:
         """Keeps a statement's errors, or raises them if reading cannot go on."""
+        if self.is_muted and failure.diagnostics[-1].code != "limit":
+            return
         # After a failed `.assert` the constants make no sense, so nothing that follows from them is worth saying.
         if isinstance(failure, UsageError) or failure.diagnostics[-1].code in ("limit", "assert"):
             raise failure

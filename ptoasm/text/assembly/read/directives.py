@@ -116,7 +116,7 @@ def macro(reader: Reader, span: Span, frame: Frame, token: Token, parameters: No
     names = [plain_name(parameter) for parameter in parameters.children]
     if len(set(names)) < len(names):
         raise error("name", f"the macro `{token}` has two parameters of one name", frame.span(parameters))
-    frame.declare(plain_name(token), Macro(names, body.children, frame.source), frame.span(token))
+    frame.declare(plain_name(token), Macro(parameters.children, body.children, frame.source), frame.span(token))
 
 
 def include(reader: Reader, span: Span, frame: Frame, name: Token) -> None:
@@ -132,7 +132,9 @@ def include(reader: Reader, span: Span, frame: Frame, name: Token) -> None:
     if (real, id(frame.names)) not in reader.declared.included:
         reader.declared.included[real, id(frame.names)] = frame
         reader.declared.including.append(real)
-        reader.out.body += reader.block(parse_assembly(source), frame.included(source), span)
+        nodes, syntax_errors = parse_assembly(source)
+        reader.out.diagnostics += syntax_errors
+        reader.out.body += reader.block(nodes, frame.included(source), span)
         reader.declared.including.pop()
 
 

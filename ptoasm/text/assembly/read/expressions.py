@@ -205,6 +205,7 @@ class Expressions:
 
     def lookup(self, token: Token, frame: Frame) -> Value:
         name = plain_name(token)
+        frame.note_use(token)
         found = frame.find(name) or BUILT_IN.get(name)
         if isinstance(found, Passed):
             self.limits.count(10, frame.span(token))
@@ -298,10 +299,9 @@ class Expressions:
             operands = {"src": base, "offset": self.offset_in_tile(base, nodes, span, frame)}
         else:
             raise error("dtype", f"`{token}` is a scalar, which has no elements", span)
+        form = LOAD if len(operands) == 1 else TABLE["tgetval"][0]
         loaded = Var("", operands["src"].type.dtype)  # type: ignore[union-attr]
-        self.emit(
-            Instr(self.out.statement or span, LOAD if len(operands) == 1 else TABLE["tgetval"][0], operands, var=loaded)
-        )
+        self.emit(Instr(self.out.statement or span, form, operands, var=loaded, places={"src": span}.get))
         return loaded
 
     def _unary(self, span: Span, frame: Frame, sign: Token, operand: Node) -> Expr:

@@ -44,7 +44,16 @@ class Line(NamedTuple):
         return stated_types(self.signature, len(self.operands), bool(self.targets))
 
 
+class Operand(NamedTuple):
+    """An operand's value or syntax, and its place on the instruction's own line."""
+
+    value: Any
+    span: Span
+
+
 class Corner(NamedTuple):
+    """A tensor operand, with the position at which the transfer starts."""
+
     tensor: Tensor
     # None for a bare name, which means the origin.
     offsets: list[Expr] | None
@@ -63,21 +72,33 @@ def attribute_values(reader: Reader, line: Line) -> dict[str, Any]:
     return values
 
 
+def _sides(reader: Reader, line: Line) -> tuple[list[Operand], list[Operand]]:
+    """The instruction's sources, which are read here, and its destinations, of which most are still syntax."""
+    frame, form = line.frame, TABLE[line.mnemonic][0]
+    takes_corner = any(operand.role is Role.INDEX and operand.name == "row" for operand in form.operands)
+    sources = [
+        Operand(value, frame.span(node))
+        for node in line.operands
+        for value in _operand(reader, node, frame, takes_corner)
+    ]
+    targets = [Operand(node, frame.span(node)) for node in line.targets]
+    if takes_corner and len(targets) == 1 and (placed := corner_of_tile(reader, targets[0].value, frame)):
+        tile, *corner = (Operand(value, targets[0].span) for value in placed)
+        sources[1:1], targets = corner, [tile]
+    if takes_corner and len(sources) == 1:
+        sources += [Operand(index(0), line.span)] * 2
+    if any(operand.is_global for operand in form.destinations) and not targets:
+        # A store lists its tensor among the sources.
+        targets = [source for source in sources if isinstance(source.value, Corner)][-1:]
+        sources = [source for source in sources if not any(source is target for target in targets)]
+    return sources, [] if form.returns_scalar else targets
+
+
 def read_instruction(reader: Reader, line: Line) -> None:
     span, frame = line.span, line.frame
-    forms = TABLE[line.mnemonic]
     attrs = attribute_values(reader, line)
-    takes_corner = any(operand.role is Role.INDEX and operand.name == "row" for operand in forms[0].operands)
-    sources: list[Any] = [value for node in line.operands for value in _operand(reader, node, frame, takes_corner)]
-    targets = list(line.targets)
-    if takes_corner and len(targets) == 1 and len(placed := corner_of_tile(reader, targets[0], frame)) == 3:
-        sources[1:1], targets = placed[1:], placed[:1]
-    if takes_corner and len(sources) == 1:
-        sources += [index(0), index(0)]
-    outs: list[Any] = [] if forms[0].returns_scalar else targets
-    if any(operand.is_global for operand in forms[0].destinations) and not targets:
-        outs = [value for value in sources if isinstance(value, Corner)][-1:]
-        sources = [value for value in sources if not any(value is out for out in outs)]
+    read, written = _sides(reader, line)
+    sources, outs = [source.value for source in read], [target.value for target in written]
     kinds = [tile_in(value.type.space) if _kind(value) == TILE else _kind(value) for value in sources]
     form, roles = find_form(line.mnemonic, kinds, [VIEW if isinstance(o, Corner) else TILE for o in outs], attrs, span)
     operands: dict[str, Any] = dict(zip(roles, sources))
@@ -85,14 +106,15 @@ def read_instruction(reader: Reader, line: Line) -> None:
     for position, (role, target) in enumerate(zip(roles[len(sources) :], outs)):
         known = isinstance(target, Corner | Var | Computed)
         operands[role] = target if known else _destination(reader, line, form, operands, target, position)
-    _line_up_views(reader, form, operands, span)
-    statement = Instr(span, form, _columns_as_rows(form, operands), resolve_attrs(form, attrs, span))
+    places = {role: operand.span for role, operand in zip(roles, (*read, *written))}
+    _line_up_views(reader, form, operands, places)
+    statement = Instr(span, form, _columns_as_rows(form, operands), resolve_attrs(form, attrs, span), places=places.get)
     if reader.supplies_scratch:
         _supply_scratch(reader, statement)
     reader.emit(statement)
     if form.returns_scalar:
         statement.var = Var("", operands["src"].type.dtype)
-        for target in targets[:1]:
+        for target in line.targets[:1]:
             assign(reader, target, statement.var, span, frame)
 
 
@@ -181,7 +203,7 @@ def _warn_if_cut(reader: Reader, name: str, kind: TileType, sizes: tuple[int, in
     if sizes[0] > kind.rows or sizes[1] > kind.cols:
         message = f"the result is {sizes[0]} x {sizes[1]}, but `{name}` was first made as {kind}, so it is cut short"
         reader.out.diagnostics.append(
-            Diagnostic("shape", message, span.focus(name), severity="warning", help="give this result a new name")
+            Diagnostic("shape", message, span.find(name), severity="warning", help="give this result a new name")
         )
 
 
@@ -215,8 +237,10 @@ def _new_type(
     return tiles.inferred_type(result, operands, reader.target) if result and form.result else None
 
 
-def _line_up_views(reader: Reader, form: Instruction, operands: dict[str, Any], span: Span) -> None:
+def _line_up_views(reader: Reader, form: Instruction, operands: dict[str, Any], places: dict[str, Span]) -> None:
+    """Replaces each `Corner` by the view of the part of its tensor that the instruction touches."""
     for role, value in list(operands.items()):
+        span = places[role]
         if not isinstance(value, Corner):
             if form.operand(role).role is Role.INDEX and not value.type.is_integer:
                 raise error("value", f"`{form.name}` takes its {role} as an integer", span)
@@ -234,7 +258,7 @@ def _line_up_views(reader: Reader, form: Instruction, operands: dict[str, Any], 
                 raise error(
                     "shape",
                     f"`{view.name}` has one dimension, which is one row, but the tile has {tile.type.rows}",
-                    span.focus(view.name),
+                    span,
                     help,
                 )
             operands[role] = tiles.corner(view, offsets, tile)

@@ -24,8 +24,16 @@ from ptoasm.text.assembly.read.lines import LINES
 from ptoasm.text.assembly.read.reader import Reader, StatementReader
 from ptoasm.text.assembly.read.scopes import Failed, Frame, Skipped
 from ptoasm.text.assembly.read.variables import read_let
+from ptoasm.text.assembly.syntax import Node, parse_assembly
+from ptoasm.text.recovery import reporting_only
 
-_HANDLERS: dict[str, StatementReader] = {**DIRECTIVES, **CONTROL, **LINES, "let": read_let}
+_HANDLERS: dict[str, StatementReader] = {
+    **DIRECTIVES,
+    **CONTROL,
+    **LINES,
+    "let": read_let,
+    "broken": Reader.skip_broken,
+}
 
 
 class _OtherTarget(Exception):
@@ -46,8 +54,18 @@ def read_assembly(
     entry: str | None = None,
     cores: int | None = None,
 ) -> Program:
-    """The kernel as a program. It is read again whenever its target or a variable's type turns out to be another."""
-    nodes = chosen_kernel(source, entry)
+    """The kernel as a program. A statement with an error is left out, and the error is among the diagnostics."""
+    nodes, syntax_errors = parse_assembly(source)
+    with reporting_only(syntax_errors):
+        reader, frame, body = _read_until_settled(source, chosen_kernel(source, nodes, entry), target, defines, cores)
+        reader.out.diagnostics[:0] = syntax_errors
+        return _program(reader, frame, body, sync)
+
+
+def _read_until_settled(
+    source: Source, nodes: list[Node], target: Target | None, defines: Mapping[str, int | float], cores: int | None
+) -> tuple[Reader, Frame, list[Stmt]]:
+    """Reads the statements, and again whenever the target or a variable's type turns out to be another."""
     handlers = _HANDLERS if target else {**_HANDLERS, "arch": _arch_or_start_over}
     target = target or CPU
     widened: set[Origin] = set()
@@ -66,7 +84,7 @@ def read_assembly(
         except PtoError as failure:
             raise PtoError(*reader.out.diagnostics, *failure.diagnostics) from None
         if len(widened) == known_widened:
-            return _program(reader, frame, body, sync)
+            return reader, frame, body
 
 
 def _complete_bindings(reader: Reader) -> None:
@@ -88,7 +106,7 @@ def _program(reader: Reader, frame: Frame, body: list[Stmt], sync: str | None) -
     # Without one of its arguments there is no kernel: a value for it would be refused, which would hide the real fault.
     if reader.lacks_argument:
         raise PtoError(*reader.out.diagnostics)
-    for name in reader.declared.defines:
+    for name in () if reader.out.is_muted else reader.declared.defines:
         if name not in reader.declared.constants and not isinstance(frame.names.get(name), Failed):
             raise unknown_define(name, reader)
     has_flags = any(effect.op.by_hand for effect in effects(walk(body)))
@@ -108,6 +126,7 @@ def _program(reader: Reader, frame: Frame, body: list[Stmt], sync: str | None) -
         l0_slot=reader.declared.settings.get("l0_slot", L0_SLOT_BYTES),
         includes=[path for path, _ in reader.declared.included],
         diagnostics=reader.out.diagnostics,
+        make_symbols=frame.table_with_uses,
     )
     unbound: dict[Stmt, list[Stmt]] = {
         effect: [] for effect in reader.declared.early_bindings if effect.changed is None

@@ -18,7 +18,7 @@ from ptoasm.text.assembly.read import effects, queues, tile_views
 from ptoasm.text.assembly.read.allocation import declare_destination
 from ptoasm.text.assembly.read.instructions import Line, read_instruction
 from ptoasm.text.assembly.read.reader import Reader, StatementReader
-from ptoasm.text.assembly.read.scopes import Failed, Frame, Macro, Passed, Skipped, declared_below
+from ptoasm.text.assembly.read.scopes import Failed, Frame, Macro, Skipped, declared_below
 from ptoasm.text.assembly.read.signatures import NAMED_MOVES
 from ptoasm.text.assembly.syntax import Node
 
@@ -52,6 +52,7 @@ def _line(
     if isinstance(macro := frame.find(written), Macro):
         if targets or trailers:
             raise error("syntax", f"the macro `{written}` takes its arguments in parentheses, and has no result", span)
+        frame.note_use(token)
         _expand(reader, written, macro, operands, span, frame)
         return
     mnemonic = written.lower().removeprefix("pto.").replace(".", "_")
@@ -81,8 +82,7 @@ def _expand(reader: Reader, name: str, macro: Macro, operands: list[Any], span: 
     if len(operands) != len(macro.parameters):
         message = f"`{name}({', '.join(macro.parameters)})` takes {plural(len(macro.parameters), 'argument')}, not {len(operands)}"
         raise error("syntax", message, span)
-    inner = Frame(macro.source, span, frame.kernel or frame)
-    inner.names.update({parameter: Passed(node, frame) for parameter, node in zip(macro.parameters, operands)})
+    inner = frame.expansion(macro, operands, span)
     reader.emit(Scope(span, name, reader.block(macro.body, inner, span)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 
 from lark import Token
@@ -20,6 +21,8 @@ from ptoasm.text.assembly.syntax import Node, plain_name
 
 _ARGUMENTS = ("buffer", "scalar", "typed_argument")
 _DECLARING = (*_ARGUMENTS, "const", "view", "tile", "array", "let", "assignment")
+# The directives that affect only the name which they declare.
+_LOCAL_DIRECTIVE = re.compile(r"\.(const|arg|view|tile|array|macro|assert)\b", re.IGNORECASE)
 # Reads one kind of statement. It takes the reader, the statement's span and frame, and the children of its node.
 StatementReader = Callable[..., None]
 
@@ -60,6 +63,7 @@ class Reader(Expressions):
         span = _head_span(node, frame)
         self.out.statement = whole or span
         self.limits.count(10, span)
+        frame.begin_statement(span)
         try:
             self._handlers[node.data](self, span, frame, *node.children)
         except Skipped:
@@ -80,6 +84,13 @@ class Reader(Expressions):
             if token and owner.find(plain_name(token)) is None:
                 owner.names[plain_name(token)] = Failed()
 
+    def skip_broken(self, span: Span, frame: Frame, mask: Token) -> None:
+        """Passes over a statement that did not parse. Any of its words may be a name that it was to declare."""
+        self.out.is_muted |= span.text.startswith(".") and not _LOCAL_DIRECTIVE.match(span.text)
+        for word in re.findall(r"%?\w[\w.]*", span.text):
+            if frame.find(plain_name(word)) is None:
+                frame.names[plain_name(word)] = Failed()
+
     # Tiles
 
     @property
@@ -87,9 +98,10 @@ class Reader(Expressions):
         return self.declared.settings.get("scratch") != "manual"
 
     def new_tile(self, name: str, kind: TileType, span: Span, frame: Frame | None = None) -> Var:
+        """Makes a tile that ptoasm places. With a frame, its name is declared there."""
         tile = Var(name, kind)
         if frame:
-            frame.declare(name, tile, span.focus(name))
+            frame.declare(name, tile, span.find(name))
         self.out.prologue.append(Alloc(span, tile, Binding.AUTOMATIC))
         return tile
 
@@ -111,6 +123,8 @@ class Reader(Expressions):
             type(var) is Var and var in self.declared.pitch_sources and var.type == value.type
         ):
             frame.declare(name, var := Var(name, value.type), frame.span(target))
+        else:
+            frame.note_use(target.children[0])
         self.declared.pitch_sources[var] = value.tile if type(value) is Subview else var
         self.emit(Let(span, var, value))
 
@@ -122,9 +136,7 @@ class Reader(Expressions):
         if any(argument.name == tensor.argument and argument.direction == "in" for argument in self.declared.arguments):
             message = f"`{tensor.argument}` is declared `in`, but this stores to it"
             self.out.diagnostics.append(
-                Diagnostic(
-                    "space", message, span.focus(tensor.view.name), severity="warning", help="declare it `inout`"
-                )
+                Diagnostic("space", message, span, severity="warning", help="declare it `inout`")
             )
 
 
@@ -153,6 +165,6 @@ def with_else_attached(nodes: list[Node]) -> list[Node]:
             open_end = open_end.children[2].children[0]
         if open_end and open_end.data == "branch":
             open_end.children[2] = node
-        else:
+        elif not (open_end and open_end.data == "broken"):
             joined.append(node)
     return joined

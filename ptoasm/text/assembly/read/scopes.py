@@ -14,6 +14,7 @@ from lark import Token
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import CoreKind
 from ptoasm.program.expressions import Const, Expr, Var
+from ptoasm.program.symbols import Namespace, Symbol, SymbolKind, Symbols
 from ptoasm.program.types import ViewType
 from ptoasm.source.diagnostics import Diagnostic, Label, PtoError, error, nearest
 from ptoasm.source.text import Source, Span
@@ -48,7 +49,7 @@ class TileArray(NamedTuple):
 
 
 class Macro(NamedTuple):
-    parameters: list[str]
+    parameters: list[Token]
     body: list[Node]
     source: Source
 
@@ -80,6 +81,12 @@ class Frame:
         self.kernel = kernel
         self.names: dict[str, Entity] = {}
         self.places: dict[str, Span] = {}
+        # The kernel's symbol table, and the uses of names that are yet to be entered in it.
+        self._table: Symbols = kernel._table if kernel else Symbols()
+        self._uses: list[tuple[Token, Frame]] = kernel._uses if kernel else []
+        # The namespace that declarations go to, and that of the innermost loop, which holds only its counter.
+        self._namespace: Namespace = Namespace(kernel._innermost) if kernel else self._table.root
+        self._innermost: Namespace = self._namespace
         # The kind of section being read, the kind that declared each name, and each kind's meaning of a name that
         # both have declared.
         self._core: CoreKind | None = None
@@ -92,9 +99,34 @@ class Frame:
         frame.source = source
         return frame
 
+    def expansion(self, macro: Macro, arguments: list[Any], call: Span) -> Frame:
+        """The frame of a macro that is called here."""
+        inner = Frame(macro.source, call, self.kernel or self)
+        for token, node in zip(macro.parameters, arguments):
+            inner.names[name := plain_name(token)] = Passed(node, self)
+            symbol = Symbol(name, SymbolKind.PARAMETER, inner.span(token), argument=self.span(node))
+            self._table.declare(inner._namespace, symbol)
+        return inner
+
     def span(self, node: Node | Token) -> Span:
-        place = node if isinstance(node, Token) else node.meta
-        return Span(self.source, getattr(place, "start_pos", 0), getattr(place, "end_pos", 0), self.caller)
+        place: Any = node if isinstance(node, Token) else node.meta
+        try:
+            return Span(self.source, place.start_pos, place.end_pos, self.caller)
+        except AttributeError:  # An empty node has no position.
+            return Span(self.source, 0, 0, self.caller)
+
+    def begin_statement(self, span: Span) -> None:
+        self._table.begin_statement(span, self._innermost, self._core or (self.kernel._core if self.kernel else None))
+
+    def note_use(self, name: Token) -> None:
+        self._uses.append((name, self))
+
+    def table_with_uses(self) -> Symbols:
+        """The symbol table, completed with the uses that were noted."""
+        for span, name in {frame.span(token): plain_name(token) for token, frame in self._uses}.items():
+            self._table.use(self._table.viewpoint(span).find(name, ahead=True), span)
+        self._uses.clear()
+        return self._table
 
     def find(self, name: str) -> Entity | None:
         found = self.names.get(name)
@@ -111,7 +143,11 @@ class Frame:
         owner = self._owners.get(name)
         return bool(self._core and owner and owner is not self._core)
 
-    def declare(self, name: str, entity: Entity, span: Span) -> None:
+    def declare(self, name: str, entity: Entity, span: Span, kind: SymbolKind | None = None) -> None:
+        self._claim(name, entity, span)
+        self._table.declare(self._namespace, _symbol(name, entity, span, kind, self._core))
+
+    def _claim(self, name: str, entity: Entity, span: Span) -> None:
         if name in self.names and name in self.places and not self.is_free(name):
             earlier = [Label(self.places[name], "first declared here")]
             raise PtoError(Diagnostic("name", f"`{name}` is declared twice", span, related=earlier))
@@ -125,11 +161,14 @@ class Frame:
         """A name for the length of a block. It may hide another core's name, or one of `hides`."""
         hidden, owner = self.names.get(name), self._owners.pop(name, None)
         if not (type(hidden) is Var and hidden in hides) and owner in (None, self._core):
-            self.declare(name, entity, span)
+            self._claim(name, entity, span)
         self.names[name] = entity
+        outer, self._innermost = self._innermost, Namespace(self._innermost)
+        self._table.declare(self._innermost, _symbol(name, entity, span))
         try:
             yield
         finally:
+            self._innermost = outer
             del self.names[name]
             self._owners[name] = owner
             if hidden:
@@ -147,11 +186,23 @@ class Frame:
             self._core = outer
 
 
+def _symbol(
+    name: str, entity: Entity, span: Span, kind: SymbolKind | None = None, core: CoreKind | None = None
+) -> Symbol:
+    value = entity.view if type(entity) is Tensor else entity.var if type(entity) is TileArray else entity
+    if type(value) is Var:
+        return Symbol(name, kind or SymbolKind.VARIABLE, span, value, core=core)
+    if type(value) is Const:
+        return Symbol(name, SymbolKind.CONSTANT, span, value, core=core)
+    return Symbol(name, SymbolKind.MACRO, span, core=core)
+
+
 def unwrap(node: Any, frame: Frame) -> tuple[Any, Frame]:
     """Follows a bare parameter name to the text that was passed for it."""
     while getattr(node, "data", None) == "name" and isinstance(
         passed := frame.names.get(plain_name(node.children[0])), Passed
     ):
+        frame.note_use(node.children[0])
         node, frame = passed
     return node, frame
 

@@ -14,6 +14,7 @@ from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import AddPointer, Const, Expr, Length, MakeView, Var, apply, index
 from ptoasm.program.kernel import Argument
 from ptoasm.program.statements import Let
+from ptoasm.program.symbols import SymbolKind
 from ptoasm.program.types import PointerType, ViewType
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, error, plural
@@ -96,7 +97,7 @@ def buffer(
     var = Var(name, PointerType(reader.element_dtype(dtype, frame)))
     way = choice(direction, DIRECTIONS, "direction", frame) if direction else None
     argument = Argument(var, frame.span(token), way, shape, transposed)
-    frame.declare(name, _buffer(reader, argument, frame), argument.span)
+    frame.declare(name, _buffer(reader, argument, frame), argument.span, SymbolKind.ARGUMENT)
 
 
 def scalar(reader: Reader, span: Span, frame: Frame, token: Token, stated: Token, default: Node | None) -> None:
@@ -110,7 +111,7 @@ def scalar(reader: Reader, span: Span, frame: Frame, token: Token, stated: Token
             raise error("value", f"{value} is not a value of {kind}", frame.span(default))
         argument.default = as_type(value, kind)
     _add_argument(reader, argument, frame)
-    frame.declare(argument.var.name, argument.var, argument.span)
+    frame.declare(argument.var.name, argument.var, argument.span, SymbolKind.ARGUMENT)
 
 
 def typed_argument(reader: Reader, span: Span, frame: Frame, token: Token, stated: Token) -> None:
@@ -123,14 +124,13 @@ def typed_argument(reader: Reader, span: Span, frame: Frame, token: Token, state
     argument = Argument(Var(name, PointerType(kind.dtype)), frame.span(token))
     if isinstance(kind, TileType):
         argument.direction, argument.shape = "in", (kind.valid_rows or kind.rows, kind.valid_cols or kind.cols)
-        reader.declared.tile_arguments[reader.new_tile(name, kind, argument.span, frame)] = _buffer(
-            reader, argument, frame
-        ).view
+        frame.declare(name, tile := reader.new_tile(name, kind, argument.span), argument.span, SymbolKind.ARGUMENT)
+        reader.declared.tile_arguments[tile] = _buffer(reader, argument, frame).view
         return
     if isinstance(kind, ViewType):
         sizes = dimensions(stated.partition("<")[2].partition(",")[0].removesuffix(">"))[0]
         argument.shape = tuple(size or 0 for size in sizes) if sizes and all(sizes) else None
-    frame.declare(name, _buffer(reader, argument, frame), argument.span)
+    frame.declare(name, _buffer(reader, argument, frame), argument.span, SymbolKind.ARGUMENT)
 
 
 def view(
@@ -191,4 +191,4 @@ def _view_inside(reader: Reader, name: str, dtype: DType, numbers: list[Expr], b
     low, high = start + bytes_of.low // dtype.size, start + bytes_of.high // dtype.size
     if low < 0 or high > count:
         message = f"the view `{name}` covers elements {low}..{high}, but `{argument.name}` has {count}"
-        reader.out.diagnostics.append(Diagnostic("bounds", message, span.focus(name)))
+        reader.out.diagnostics.append(Diagnostic("bounds", message, span.find(name)))

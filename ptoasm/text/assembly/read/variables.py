@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from lark import Token
-
 from ptoasm.isa import TABLE
 from ptoasm.isa.effects.bindings import SET_ELEMENT
 from ptoasm.isa.tiles.scalar import STORE
@@ -30,6 +28,8 @@ def read_let(reader: Reader, span: Span, frame: Frame, target: Node, node: Node)
 
 
 def assign(reader: Reader, target: Node, value: Value, span: Span, frame: Frame, reads_itself: bool = False) -> None:
+    """Gives a variable or an element a value. A name that is not a variable yet becomes one."""
+    written = frame.span(target)
     target, frame = unwrap(target, frame)
     if getattr(target, "data", None) not in ("name", "element"):
         help = "a parameter stands for the text that was passed; copy it with `let` under a name of the macro's own"
@@ -40,7 +40,7 @@ def assign(reader: Reader, target: Node, value: Value, span: Span, frame: Frame,
     if not isinstance(value, Tensor) and isinstance(value.type, DType):
         value = apply("cast", value, to=F32) if value.type.is_float else widened(value)
     if indices:
-        _store_element(reader, token, indices, value, span, frame)
+        _store_element(reader, target, written, value, span, frame)
         return
     name = plain_name(token)
     # In a macro `let` makes a variable of its own, unless it builds on the kernel's, as `let n = n + 1` does.
@@ -48,6 +48,8 @@ def assign(reader: Reader, target: Node, value: Value, span: Span, frame: Frame,
     if found is None or frame.is_free(name):
         found = _new_variable(reader, name, value, span)
         frame.declare(name, found, frame.span(token))
+    else:
+        frame.note_use(token)
     var = found.view if isinstance(found, Tensor) else found
     if type(var) is not Var or var not in reader.declared.variables:
         what = "a constant" if type(var) is Const else describe(found)
@@ -101,19 +103,18 @@ def _assign_tensor(reader: Reader, variable: Tensor, value: Tensor, span: Span, 
     reader.out.optional.update(copies)
 
 
-def _store_element(
-    reader: Reader, token: Token, indices: list[Any], value: Expr | Tensor, span: Span, frame: Frame
-) -> None:
+def _store_element(reader: Reader, target: Node, written: Span, value: Expr | Tensor, span: Span, frame: Frame) -> None:
+    (token, *indices), places = target.children, {"dst": written}.get
     if isinstance(value, Tensor) or not isinstance(value.type, DType):
         raise error("dtype", f"an element takes a scalar, not {describe(value)}", span)
     base = reader.lookup(token, frame)
     if isinstance(base, Tensor):
-        reader.note_store(base, span)
+        reader.note_store(base, written)
         place = reader.element_of_tensor(base, indices, span, frame)
-        reader.emit(Instr(span, STORE, {"scalar": value, "dst": place}))
+        reader.emit(Instr(span, STORE, {"scalar": value, "dst": place}, places=places))
     elif not isinstance(base, TileArray) and isinstance(base.type, TileType):
         offset = reader.offset_in_tile(base, indices, span, frame)
-        reader.emit(Instr(span, TABLE["tsetval"][0], {"offset": offset, "scalar": value, "dst": base}))
+        reader.emit(Instr(span, TABLE["tsetval"][0], {"offset": offset, "scalar": value, "dst": base}, places=places))
     elif not isinstance(base, TileArray) and isinstance(base.type, ArrayType):
         element = reader.element_of_array(base, indices, span, frame)
         value = apply("cast", value, to=scalar_type(element))

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
 from ptoasm.isa import TABLE
 from ptoasm.isa.entry import Role
 from ptoasm.isa.match import SCALAR, VIEW, find_form, find_generic_form, out_of_scope, resolve_attrs, tile_in
@@ -11,8 +15,10 @@ from ptoasm.program.expressions import Expr
 from ptoasm.program.statements import Instr
 from ptoasm.program.types import ViewType
 from ptoasm.source.diagnostics import PtoError, error, nearest
+from ptoasm.source.text import Span
 from ptoasm.text.ir.read.arguments import VECTOR_REGISTER
 from ptoasm.text.ir.read.reader import Op
+from ptoasm.text.ir.syntax import name_spans
 
 _BOOKKEEPING = ("operandSegmentSizes", "candidates")
 # The official compiler reads these options of a load, and then ignores them.
@@ -37,9 +43,23 @@ def operand_kind(value: Expr) -> str:
     return VIEW if isinstance(kind, ViewType) else SCALAR if isinstance(kind, DType) else "other"
 
 
-def _without_registers(values: list[Expr]) -> list[Expr]:
-    """A merge leaves its counts in a `vector` register, which no operation can read."""
-    return [value for value in values if value.type != VECTOR_REGISTER]
+def _without_registers(op: Op, words: Iterable[Any]) -> tuple[list[str], list[Expr]]:
+    """The names and values among the words. A merge's `vector` register, which no operation can read, is left out."""
+    names, values = [], []
+    for word in words:
+        if type(word) is str and word[:1] == "%" and (value := op.value(word)).type != VECTOR_REGISTER:
+            names.append(word)
+            values.append(value)
+    return names, values
+
+
+def _place_of(operation: Span, roles: Iterable[str], names: list[str], role: str) -> Span | None:
+    """Where an operand stands. `roles` and `names` are in the order of the text, in which a name may repeat."""
+    position = next((n for n, known in zip(range(len(names)), roles) if known == role), None)
+    if position is None:
+        return None
+    spans = [span for span in name_spans(operation) if span.text == names[position]]
+    return next(iter(spans[names[:position].count(names[position]) :]), None)
 
 
 def read_instruction(op: Op) -> Expr | None:
@@ -49,36 +69,36 @@ def read_instruction(op: Op) -> Expr | None:
     parts = op.parts
     attrs = {key: value for key, value in parts.attrs.items() if "." not in key and key not in _BOOKKEEPING}
     if extra := next((word for word in parts.keywords if word not in _KEYWORDS), None):
-        raise error("unsupported", f"ptoasm does not run `{op.name}` with `{extra}`", op.span.focus(extra))
+        raise error("unsupported", f"ptoasm does not run `{op.name}` with `{extra}`", op.span.find(extra))
     if parts.literals and parts.literals[0] in parts.keywords.get("ins", ()):
         attrs["axis"] = parts.literals[0]
     if "no_tmp" in parts.keywords:
         attrs["no_tmp"] = True
     if op.syntax.is_generic:
-        values = _without_registers(op.operands(more=object))
+        names, values = _without_registers(op, parts.values)
         segments = parts.attrs.get("operandSegmentSizes")
         if mnemonic == "tmrgsort" and isinstance(segments, list) and segments[1:4:2] == [0, 0]:
             attrs["no_tmp"] = True  # Neither a block length nor scratch: all the sources are lists.
         form, roles = find_generic_form(mnemonic, list(map(operand_kind, values)), segments, attrs, op.span)
         operands = dict(zip(roles, values))
     else:
-        ins, outs = (
-            [op.value(name) for name in parts.keywords.get(side, ()) if str(name)[:1] == "%"]
-            for side in ("ins", "outs")
+        (names, ins), (out_names, outs) = (
+            _without_registers(op, parts.keywords.get(side, ())) for side in ("ins", "outs")
         )
-        outs = _without_registers(outs)
+        names += out_names
         form, roles = find_form(mnemonic, list(map(operand_kind, ins)), list(map(operand_kind, outs)), attrs, op.span)
         operands = dict(zip(roles, ins + outs))
     for operand in form.operands:
         if operand.role is Role.INDEX and not getattr(operands[operand.name].type, "is_integer", False):
             raise error("dtype", f"`{mnemonic}` takes its {operand.name} as an integer", op.span)
     result = op.new_var(operands["src"].type.dtype) if form.returns_scalar else None  # type: ignore[union-attr]
-    op.emit(Instr(op.span, form, operands, resolve_attrs(form, attrs, op.span), result))
+    places = partial(_place_of, op.span, roles, names)
+    op.emit(Instr(op.span, form, operands, resolve_attrs(form, attrs, op.span), result, places=places))
     return result
 
 
 def _unknown(op: Op, mnemonic: str) -> PtoError:
-    span = op.span.focus(op.name)
+    span = op.span.find(op.name)
     known = [*op.reader.handlers, *(f"pto.{name}" for name, forms in TABLE.items() if forms[0].in_ir)]
     if op.name.startswith("pto.") and (topic := out_of_scope(mnemonic)):
         return error("unsupported", f"`{op.name}` belongs to {topic}, which ptoasm does not run", span)

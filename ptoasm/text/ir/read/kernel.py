@@ -11,6 +11,7 @@ from ptoasm.text.ir.module import IrFile, entry_name
 from ptoasm.text.ir.read import effects, memory, scalars
 from ptoasm.text.ir.read.instructions import read_instruction
 from ptoasm.text.ir.read.reader import IrReader
+from ptoasm.text.recovery import reporting_only
 
 _HANDLERS = {**scalars.HANDLERS, **memory.HANDLERS, **effects.HANDLERS}
 
@@ -25,10 +26,16 @@ def read_ir(
             f"`-D {next(iter(defines))}` names no constant: PTO IR has none",
             "give a scalar argument with `--arg`",
         )
-    name, module, functions = file.choose(entry)
-    program = IrReader(module, target or module.target or DEFAULT_CHIP, _HANDLERS, read_instruction).read(functions)
+    with reporting_only(file.syntax_errors):
+        name, module, functions = file.choose(entry)
+        reader = IrReader(module, target or module.target or DEFAULT_CHIP, _HANDLERS, read_instruction)
+        program = reader.read(functions)
+    # A syntax error outside the operations that were read, as in an alias or a brace, may be the cause of any other.
+    if len(reader.broken) < len(file.syntax_errors):
+        program.diagnostics.clear()
+    program.diagnostics[:0] = file.syntax_errors
     program.name += name.removeprefix(entry_name(functions))
-    if not (target or module.target):
+    if not (target or module.target or file.syntax_errors):
         program.diagnostics.append(
             Diagnostic(
                 "space",

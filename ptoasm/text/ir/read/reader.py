@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ptoasm.isa.scalars import as_type
@@ -13,6 +15,7 @@ from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Const, Expr, MakeArray, Var, index
 from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Let, Scope, Stmt
+from ptoasm.program.symbols import Namespace
 from ptoasm.program.traversal import variables
 from ptoasm.program.types import ArrayType, OpaqueType, PointerType, Type, ViewType
 from ptoasm.source import limits
@@ -21,10 +24,13 @@ from ptoasm.source.text import Span
 from ptoasm.text.ir.module import Entry, Function, Module, entry_name
 from ptoasm.text.ir.read.arguments import Parameters, noted_constants
 from ptoasm.text.ir.read.arguments import constant_value as constant_value
-from ptoasm.text.ir.syntax import Operation, Parts
+from ptoasm.text.ir.read.symbols import Call, Note, make_symbols
+from ptoasm.text.ir.syntax import Operation, Parts, first_result_alias, name_spans
 from ptoasm.text.mlir_types import read_type
+from ptoasm.text.recovery import MASK
 
 TERMINATORS = ("return", "func.return", "scf.yield", "scf.condition")
+_GIVES_RESULTS = re.compile(r'"?(scf\.yield|scf\.condition|(func\.)?return\s+%)')
 _KIND_NAMES = {DType: "a scalar", TileType: "a tile", ViewType: "a view", PointerType: "a pointer"}
 
 
@@ -51,12 +57,12 @@ class Op:
         if not isinstance(found.type, kind):
             if isinstance(found.type, OpaqueType):
                 raise error(
-                    "unsupported", f"ptoasm cannot run `{self.name}` on a `{found.type.name}`", self.span.focus(name)
+                    "unsupported", f"ptoasm cannot run `{self.name}` on a `{found.type.name}`", self.span.find(name)
                 )
             raise error(
                 "dtype",
                 f"`{self.name}` needs {_KIND_NAMES.get(kind, 'another kind of value')} here, which `{name}` is not",
-                self.span.focus(name),
+                self.span.find(name),
             )
         return found
 
@@ -66,7 +72,7 @@ class Op:
             raise error(
                 "dtype",
                 f"`{self.name}` needs an integer here, but `{name}` is {found.type}",
-                self.span.focus(str(name)),
+                self.span.find(str(name)),
             )
         return found
 
@@ -122,7 +128,11 @@ class IrReader:
         self.core: CoreKind | None = None
         self.manual: set[CoreKind] = set()
         self.queues: dict[Expr, Any] = {}
+        # The operations that did not parse.
+        self.broken: set[Operation] = set()
         self._function_core: CoreKind | None = None
+        self._namespace = self._outermost = Namespace()
+        self._notes: list[Note] = []
         self._added: list[str] = []
         self._depth = 0
         self._count = 0
@@ -150,6 +160,7 @@ class IrReader:
             manual=frozenset(self.manual),
             l0_slot=attrs.get("ptoasm.l0_slot", L0_SLOT_BYTES),
             diagnostics=self.diagnostics,
+            make_symbols=partial(make_symbols, self.module, self._outermost, self._notes),
         )
 
     def type(self, text: str, span: Span) -> Type:
@@ -159,21 +170,24 @@ class IrReader:
         try:
             found = self.names[name]
         except KeyError:
-            other = name.removesuffix("#0") if "#" in name else f"{name}#0"
+            other = first_result_alias(name)
             if other not in self.names:
+                if self.broken and self.names.get(name.partition("#")[0], name) is None:
+                    raise Skipped from None
                 raise error(
-                    "name", f"`{name}` is not defined here", span.focus(name), nearest(name, self.names)
+                    "name", f"`{name}` is not defined here", span.find(name), nearest(name, self.names)
                 ) from None
             found = self.names[other]
         if found is None:
             raise Skipped
         return found
 
-    def bind(self, name: str, value: Expr | None, span: Span) -> None:
-        if name in self.names:
-            raise error("name", f"`{name}` is defined twice", span.focus(name))
+    def bind(self, name: str, value: Expr | None, span: Span, call: Call | None = None) -> None:
+        if name in self.names and not (self.broken and self.names[name] is None):
+            raise error("name", f"`{name}` is defined twice", span.find(name))
         self.names[name] = value
         self._added.append(name)
+        self._notes.append((self._namespace, span, name, value, call))
 
     def mark_hand_synchronised(self) -> None:
         self.manual.update([self._function_core] if self._function_core else CoreKind)
@@ -202,7 +216,7 @@ class IrReader:
         self.calls.append(function.name)
         try:
             named = {parameter.name: value for parameter, value in zip(function.parameters, values)}
-            body, results = self.region(function.body, named, span)
+            body, results = self.region(function.body, named, span, Call(function, self.caller))
         finally:
             self.calls.pop()
             self.names, self._added, self.caller, self.core, self._function_core = outer
@@ -210,12 +224,17 @@ class IrReader:
         return results
 
     def region(
-        self, operations: list[Operation], parameters: dict[str, Expr] | list[Expr], span: Span
+        self,
+        operations: list[Operation],
+        parameters: dict[str, Expr] | list[Expr],
+        span: Span,
+        call: Call | None = None,
     ) -> tuple[list[Stmt], list[Expr]]:
         """A region's statements and the operands of its terminator. A list of `parameters` is named by its label."""
         if self._depth >= limits.NESTING:
             raise error("limit", f"regions and calls nest more than {limits.NESTING} deep", span)
         outer, self.body, mark = self.body, [], len(self._added)
+        around, self._namespace = self._namespace, Namespace(self._outermost if call else self._namespace)
         self._depth += 1
         try:
             labelled = bool(operations) and operations[0].written.type == "LABEL"
@@ -233,27 +252,41 @@ class IrReader:
                         span,
                     )
                 parameters = dict(zip(names, parameters))
+                span = self.module.span(operations[0], self.caller) if names else span
                 for name, value in parameters.items():
                     if type(value) is Var:
                         value.name = name
             for name, value in parameters.items():
-                self.bind(name, value, span)
+                self.bind(name, value, span, call)
             results: list[Expr] = []
             for operation in operations[labelled:]:
                 if operation.name in TERMINATORS:
                     last = Op(self, operation, self.module.span(operation, self.caller))
-                    if operation is not operations[-1]:
+                    self._notes.append((self._namespace, last.span, None, None, None))
+                    if operation is not operations[-1] and not operations[-1].is_broken:
                         raise last.malformed("to be the last operation of its region")
                     results = last.operands(more=object)
+                elif operation.name[0] == MASK:
+                    self._skip_broken(operation)
                 else:
                     self._operation(operation)
             return self.body, results
         finally:
             self._depth -= 1
-            self.body = outer
+            self.body, self._namespace = outer, around
             for name in self._added[mark:]:
-                del self.names[name]
+                self.names.pop(name, None)
             del self._added[mark:]
+
+    def _skip_broken(self, operation: Operation) -> None:
+        """Passes over text that did not parse, so that uses of the results it names get no errors of their own."""
+        self.broken.add(operation)
+        span = self.module.span(operation, self.caller)
+        for name in name_spans(span):
+            if name.text not in self.names:
+                self.names[name.text] = None
+        if _GIVES_RESULTS.match(span.text):
+            raise Skipped
 
     def _operation(self, operation: Operation) -> None:
         span = self.module.span(operation, self.caller)
@@ -262,6 +295,7 @@ class IrReader:
             raise error(
                 "limit", f"the kernel has more than {limits.STATEMENTS:,} operations once its calls are expanded", span
             )
+        self._notes.append((self._namespace, span, None, None, None))
         names = operation.result_names()
         results: Sequence[Expr | None] = [None] * len(names)
         try:
