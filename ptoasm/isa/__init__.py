@@ -3,6 +3,7 @@
 from ptoasm.isa.entry import TABLE
 from ptoasm.isa.tiles import (
     broadcast,
+    compare,
     convert,
     cube,
     elementwise,
@@ -26,6 +27,7 @@ FAMILIES = (
     partial,
     convert,
     fill,
+    compare,
     reduce,
     broadcast,
     cube,

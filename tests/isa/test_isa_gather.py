@@ -68,7 +68,7 @@ def test_gather_by_pattern_packs_rows_and_copies_bits():
 @pytest.mark.parametrize("mode", ["eq", "gt"])
 def test_gather_by_comparison(language, mode):
     src = Tile(sample("f32", low=0, high=2))
-    tiles = {"src": src, "tmp": blank("ui8"), "dst": blank("i32"), "count": blank("i32", (32, 1), (ROWS, 1))}
+    tiles = {"src": src, "tmp": blank("i32", (32, 160)), "dst": blank("i32"), "count": blank("i32", (32, 1), (ROWS, 1))}
     attrs = f"{{cmpMode = #pto.cmp<{mode}>, offset = 1000}}"
     dst, count = run("a3", "tgather", ["src", 1.0, "tmp"], ["dst", "count"], attrs, language, (0, 3, 4, 2, 1), **tiles)
     found = [
@@ -85,7 +85,7 @@ def test_gather_of_blocks(language, dtype):
     src = Tile(sample(dtype))
     per_block = 32 // src.values.itemsize
     offsets = Tile(sample("ui32", low=0, high=TILE_SIZE // per_block - 1) * 32)
-    dst = run("a3", "tgatherb", ["src", "at"], language=language, src=src, at=offsets, dst=blank(dtype))
+    dst = run("a5", "tgatherb", ["src", "at"], language=language, src=src, at=offsets, dst=blank(dtype))
     storage = src.values.ravel()
     starts = offsets.live // src.values.itemsize
     assert_holds(dst, [[storage[row[j // per_block] + j % per_block] for j in range(COLS)] for row in starts])
@@ -221,7 +221,8 @@ def test_global_scatter(language, coalesce, update, beyond):
     for element, place in found.items():
         if place:
             wanted[place] = combine(wanted[place], values[element])
-    program = kernel(indexed_kernel(language, coalesce, line), arch="a5")
+    # a5 moves only whole rows of a table.
+    program = kernel(indexed_kernel(language, coalesce, line), arch="cpu" if coalesce == "row" else "a5")
     result = program.run(table=TABLE.copy(), indices=indices, values=values)
     np.testing.assert_array_equal(result["table"].reshape(20, 24), wanted)
 
@@ -232,7 +233,7 @@ def test_an_index_outside_the_table_is_an_error(line):
         kernel(indexed_kernel("assembly", "row", line)).run(indices=ROW_INDICES[:, :5].copy())
 
 
-@pytest.mark.parametrize(("coalesce", "pipe", "found"), [("elem", "S", []), ("row", "MTE2", ["overlap"])])
+@pytest.mark.parametrize(("coalesce", "pipe", "found"), [("elem", "S", []), ("row", "MTE2", ["shape", "overlap"])])
 def test_on_a3_elements_come_by_the_scalar_unit_and_may_replace_their_indices(coalesce, pipe, found):
     text = f"""
         .arch a3
@@ -247,7 +248,7 @@ def test_on_a3_elements_come_by_the_scalar_unit_and_may_replace_their_indices(co
         wait_flag {pipe}, MTE3, 0
         tstore at, io
     """
-    assert codes(text)[:1] == found
+    assert codes(text)[:2] == found
 
 
 def test_a3_has_no_atomic_maximum():

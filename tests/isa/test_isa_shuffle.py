@@ -103,7 +103,7 @@ def test_add_dequantise_and_clamp():
 
 def test_sums_of_pairs():
     src = Tile(sample("f16"))
-    dst = run("a5", "tpairreducesum", ["src"], src=src, dst=blank("f16"))
+    dst = run("cpu", "tpairreducesum", ["src"], src=src, dst=blank("f16"))
     assert_holds(dst, [[sum(row[at : at + 2]) for at in range(0, COLS, 2)] for row in src.live])
 
 

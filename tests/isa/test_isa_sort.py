@@ -127,7 +127,7 @@ def test_a_third_list_taken_for_scratch_is_reported():
 def test_histogram_counts_one_byte_under_a_filter(language, size, byte):
     digits = sample("ui8", (32, 96, size), low=1, high=2) * np.uint8(100)
     src = Tile(digits.view(f"<u{size}")[..., 0])
-    filters = Tile(sample("ui8", (32, 1) if size == 2 else (3, 32), 1, 2, seed=3) * np.uint8(100), None)
+    filters = Tile(sample("ui8", (32, 1) if size == 2 else (max(3 - byte, 1), 96), 1, 2, seed=3) * np.uint8(100), None)
     tiles = {"src": src, "only": filters, "dst": blank("ui32", (8, 256), (5, 256))}
     dst = run("a5", "thistogram", ["src", "only"], attrs=f"{{byte = {byte}}}", language=language, **tiles)
     wanted = []

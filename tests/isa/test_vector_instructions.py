@@ -301,16 +301,18 @@ def test_selection(language, arch, dtype):
     [("f32", "max", np.inf), ("bf16", "min", -np.inf), ("i16", "min", -32768), ("ui8", "max", 255), ("f16", "zero", 0)],
 )
 def test_tfillpad_fills_all_of_a_larger_tile(language, dtype, pad, value):
-    src, dst = Tile(sample(dtype)), blank(dtype, (40, 128), (2, 2), pad)
+    src, dst = Tile(sample(dtype)), blank(dtype, (40, 128), (40, 2), pad)
     want = np.full(dst.values.shape, value, dst.values.dtype)
     want[:ROWS, :COLS] = src.live
     np.testing.assert_array_equal(run("a3", "tfillpad", ("src",), language=language, src=src, dst=dst), want)
 
 
-def test_tfillpad_in_place():
+@pytest.mark.parametrize(("arch", "rows"), [("cpu", SHAPE[0]), ("a5", ROWS)])
+def test_tfillpad_in_place_stops_at_the_valid_rows_on_a_chip(arch, rows):
     src = Tile(sample("f32"), pad="zero")
-    want = np.pad(src.live, ((0, SHAPE[0] - ROWS), (0, SHAPE[1] - COLS)))
-    np.testing.assert_array_equal(run("a5", "tfillpad", "a", "a", a=src), want)
+    want = src.values.copy()
+    want[:rows] = np.pad(src.live, ((0, rows - ROWS), (0, SHAPE[1] - COLS)))
+    np.testing.assert_array_equal(run(arch, "tfillpad", "a", "a", a=src), want)
 
 
 @pytest.mark.parametrize(
@@ -445,8 +447,6 @@ def test_single_elements_count_the_pitch():
         ("tpow", "aat", "f32", blank("f32"), ROWS * COLS * 4, ""),
         ("trem", "aat", "f32", blank("f32"), (96 + 2 * 2) * 4, ""),
         ("trems", ("a", 2, "t"), "f32", blank("f32"), COLS * 4, ""),
-        ("tci", (0, "t"), "i32", blank("i32", (1, 96), (1, COLS)), 768, ""),
-        ("tci", (0, "t"), "i16", blank("i16", (1, 96), (1, COLS)), 1792, ""),
     ],
 )
 def test_scratch_sizes(name, ins, dtype, dst, need, attrs):

@@ -8,6 +8,21 @@ import numpy as np
 
 from ptoasm.isa.call import Call
 from ptoasm.isa.entry import Attr, Fault, Form, Result, instruction
+from ptoasm.isa.facts import (
+    Area,
+    Asserts,
+    Checked,
+    Clobbers,
+    Field,
+    Flags,
+    Needs,
+    RunsOn,
+    ScalarOperands,
+    Scratch,
+    chips,
+    past_end,
+    through_scalar_unit,
+)
 from ptoasm.isa.operands import (
     ANY,
     FLOATS,
@@ -22,16 +37,16 @@ from ptoasm.isa.operands import (
     on,
     over,
     own,
-    shaped_like,
+    per_repeat,
     sized,
     whole,
 )
-from ptoasm.isa.rules import ROW_MAJOR, ref, row_major, scratch_holds
-from ptoasm.isa.tiles.fill import COMPARISONS
+from ptoasm.isa.rules import ROW_MAJOR, pitch, ref, row_major
+from ptoasm.isa.tiles.compare import COMPARISONS
 from ptoasm.isa.tiles.storage import Report, runs_fit, same_size, stray_indices
 from ptoasm.machine.dtypes import ELEMENT_TYPES, I32, UI32, Array
-from ptoasm.machine.targets import A3, BLOCK_BYTES, CPU, Pipe
-from ptoasm.machine.tiles import Tile, Window, ceil_div
+from ptoasm.machine.targets import BLOCK_BYTES, REPEAT_BYTES, Pipe, Space
+from ptoasm.machine.tiles import Tile, TileType, Window, align_up, ceil_div, usual_tile
 
 GATHERED = on(sized(WIDE_SET, 2, 4), ELEMENT_TYPES)
 SCATTERED = on(WIDE_SET, (*WIDE_SET, *INT64S))
@@ -72,6 +87,30 @@ def _kept(call: Call, tile: Tile) -> Window:
     return tile.flat(rows * cols) if rows * cols else tile.window(0, 0)
 
 
+def _picks_rows(call: Call) -> bool:
+    return bool(call.attrs["axis"] == "col")
+
+
+def _step(call: Call) -> int:
+    return PATTERNS[call.attrs["maskPattern"]].step or 1
+
+
+def _rows_land_in_rows(call: Call) -> bool:
+    """A destination with another valid region takes the packed run on purpose."""
+    src, dst = call.tile("src"), call.tile("dst")
+    kept = len(range(src.cols)[_chosen(call)[1]])
+    return src.rows == 1 or (dst.rows, dst.cols) != (src.rows, kept) or pitch(dst) == kept
+
+
+def _row_offsets(name: str) -> Field:
+    def last(call: Call) -> int:
+        tile = call.tile(name)
+        return (min(call.tile("src").rows * _step(call), tile.type.rows) - 1) * pitch(tile)
+
+    what = f"the offset in elements of a row of {{{name}}} (`axis = col`)"
+    return Field(what, 16, last, name, "work on fewer rows at a time", when=_picks_rows)
+
+
 @instruction(
     In("src", own, form=Form.RAW, aligned=True),
     Out(window=_kept, own_type=True),
@@ -80,6 +119,32 @@ def _kept(call: Call, tile: Tile) -> Window:
     attrs=BY_PATTERN,
     rules=(*ROW_MAJOR, same_size),
     checks=(runs_fit("dst"),),
+    chips=chips(
+        Needs(
+            "{dst} no wider than its valid columns, if those are the result",
+            _rows_land_in_rows,
+            "dst",
+            "the chip packs the rows without gaps, so from the second on they land in the wrong place",
+            "make {dst} that wide, or gather from a source that is valid in all its columns",
+            when=lambda call: not _picks_rows(call),
+        ),
+        _row_offsets("src"),
+        Clobbers(
+            "as many rows of {dst} as {src} has, with `axis = col`",
+            "dst",
+            lambda call, dst: past_end(dst, call.tile("src").rows, call.tile("src").cols),
+            "give {dst} as many rows as {src}",
+            when=_picks_rows,
+        ),
+        a5=[
+            Asserts(
+                "`axis = row` for 64-bit elements",
+                lambda call: not _picks_rows(call),
+                "src",
+                when=lambda call: call.dtype.size == 8,
+            )
+        ],
+    ),
     generic=("src", "dst"),
     example="""\
 .arg %pairs : !pto.tile<8x32xf32>
@@ -92,25 +157,56 @@ def _gather_by_pattern(src: Array, *, call: Call) -> Array:
     return src[_chosen(call)].copy().view(window.tile.dtype.numpy).reshape(window.rows, window.cols)
 
 
-def _wide_indices_on_a3(call: Call) -> Iterator[Fault]:
-    if call.target is A3 and (dtype := call.tile("indices").dtype).size != 4:
-        yield Fault("dtype", f"on a3 `tgather` takes 32-bit indices, but {ref('indices')} is {dtype}", "indices")
-
-
-def _byte_offsets_size(call: Call) -> int:
-    """For 2-byte elements a3 keeps the indices in scratch as byte offsets."""
+def _byte_offsets(call: Call) -> Area:
     dst = call.tile("dst")
-    return dst.rows * dst.cols * 4 if call.dtype.size == 2 else 0
+    return Area(dst.cols * I32.size, dst.rows, pitch(dst) * I32.size) if call.dtype.size == 2 else Area(0)
+
+
+def _index_scratch(call: Call) -> TileType:
+    """It is shaped like the indices, and no narrower than the result, whose pitch the routine uses."""
+    kind, dst = call.tile("indices").type, call.tile("dst").type
+    return usual_tile(
+        Space.VEC, kind.dtype, kind.rows, align_up(max(kind.cols, dst.cols), kind.block_elements), call.target
+    )
+
+
+def _wrong_index_width(call: Call) -> Iterator[Fault]:
+    wanted = {1: 2, 2: call.tile("indices").dtype.size}.get(call.dtype.size, 4)
+    if (dtype := call.tile("indices").dtype).size != wanted:
+        message = f"on {call.target} `tgather` of {call.dtype} reads {8 * wanted}-bit indices, but {ref('indices')} is {dtype}"
+        yield Fault("dtype", message, "indices", "convert them with `tcvt`")
 
 
 @instruction(
     In("src", flat, form=Form.RAW),
     In("indices", own_type=INDEX_TYPES),
-    Tmp(supply=shaped_like("indices")),
+    Tmp(supply=_index_scratch),
     Out(),
     dtypes=GATHERED,
-    rules=(*ROW_MAJOR, _wide_indices_on_a3),
-    checks=(scratch_holds(_byte_offsets_size),),
+    rules=ROW_MAJOR,
+    chips=chips(
+        a3=[
+            Asserts("32-bit {indices}", lambda call: call.tile("indices").dtype.size == 4, "indices", code="dtype"),
+            Asserts(
+                "{tmp} of the type of {indices}",
+                lambda call: call.tile("tmp").dtype is call.tile("indices").dtype,
+                "tmp",
+                when=lambda call: "tmp" in call.args,
+                code="dtype",
+            ),
+            Scratch(
+                "4 bytes for each 16-bit element of {dst}, at its pitch; any size for 32-bit elements",
+                _byte_offsets,
+            ),
+        ],
+        a5=[
+            Checked(
+                "16-bit {indices} for 8-bit elements, and 32-bit ones for 32 or 64 bits",
+                _wrong_index_width,
+                static=True,
+            )
+        ],
+    ),
     result=Result.like("indices"),
     generic=("src", "dst", "indices", "tmp"),
     example="""\
@@ -132,15 +228,29 @@ def tgather(src: Array, indices: Array, *, report: Report) -> Array:
     return picked
 
 
-def _order_of_integers(call: Call) -> Iterator[Fault]:
-    if call.target is A3 and call.dtype is I32 and call.attrs["cmpMode"] != "eq":
-        yield Fault("dtype", "on a3 `tgather` compares i32 for equality only", "src", "convert to f32 first")
+def _comparison_bytes(call: Call) -> int:
+    """A mask of one byte for each element of the scratch, then a position for each element of the source, then `k`."""
+    src, tmp = call.tile("src").type, call.tile("tmp").type
+    return tmp.rows * tmp.cols + src.rows * src.cols * I32.size + align_up(src.rows * I32.size, REPEAT_BYTES)
+
+
+def _past_scratch(call: Call, tmp: Tile) -> Window:
+    size = tmp.dtype.size
+    return tmp.flat(max(ceil_div(_comparison_bytes(call) - tmp.type.nbytes, size), 0), tmp.type.nbytes // size)
+
+
+def _comparison_scratch(call: Call) -> TileType:
+    """Of 4-byte elements, so that the positions fit in the three quarters that the mask leaves."""
+    src = call.tile("src").type
+    return usual_tile(
+        Space.VEC, I32, src.rows, align_up(ceil_div(4 * src.cols + REPEAT_BYTES, 3), BLOCK_BYTES), call.target
+    )
 
 
 @instruction(
     In("src", own),
     Scalar("k"),
-    Tmp(supply=shaped_like("src")),
+    Tmp(supply=_comparison_scratch),
     Out(window=lambda call, tile: tile.window(call.tile("src").rows, tile.cols), own_type=WORDS),
     Out("count", lambda call, tile: tile.flat(call.tile("src").rows), own_type=WORDS),
     name="tgather",
@@ -149,7 +259,32 @@ def _order_of_integers(call: Call) -> Iterator[Fault]:
         Attr("cmpMode", "eq", ("eq", "gt"), "#pto<cmp {}>", aliases=("cmp", "mode")),
         Attr("offset", 0, spelling="{} : i32"),
     ),
-    rules=(row_major("src", "dst"), _order_of_integers),
+    rules=(row_major("src", "dst"),),
+    chips=chips(
+        a3=[
+            Asserts(
+                "`cmpMode = eq` for i32",
+                lambda call: call.attrs["cmpMode"] == "eq",
+                "src",
+                "convert to f32 first",
+                when=lambda call: call.dtype is I32,
+                code="dtype",
+            ),
+            Scratch(
+                "a row of mask bits for each row of {src}",
+                lambda call: Area(align_up(call.tile("src").cols, per_repeat(call.dtype)) // 8, call.tile("src").rows),
+            ),
+            Clobbers(
+                "4 bytes for each element of {src} and 256 more, after one byte for each element of {tmp}",
+                "tmp",
+                _past_scratch,
+                "leave that room free after {tmp}, or leave the scratch to ptoasm",
+                when=lambda call: "tmp" in call.args,
+            ),
+            ScalarOperands("count"),
+            Flags(before=[(Pipe.S, Pipe.V), (Pipe.V, Pipe.S)]),
+        ]
+    ),
     checks=(runs_fit("count"),),
     generic=("src", "dst", "count", "tmp", "k"),
     example="""\
@@ -180,6 +315,24 @@ def _one_for_each_block(call: Call, tile: Tile) -> Window:
     Out(),
     dtypes=ANY,
     rules=(row_major("dst"),),
+    chips=chips(
+        a3=[
+            Needs(
+                "{offsets} 8 wide, if several rows of {dst} end inside 256 bytes",
+                lambda call: pitch(call.tile("offsets")) == REPEAT_BYTES // BLOCK_BYTES,
+                "offsets",
+                "for that end of each row the chip steps 8 offsets on, so from the second row on it takes the wrong ones",
+                "gather rows of whole 256 bytes, or one row at a time",
+                when=lambda call: call.tile("dst").rows > 1 and call.tile("dst").cols % per_repeat(call.dtype) > 0,
+            ),
+            Clobbers(
+                "each row of {dst} up to the next 256 bytes",
+                "dst",
+                lambda call, dst: past_end(dst, dst.rows, align_up(dst.cols, per_repeat(call.dtype))),
+                "make the rows of {dst} whole 256 bytes",
+            ),
+        ]
+    ),
     example="""\
 .arg %row : !pto.tile<1x64xf32>
 .tile %offsets : vec i32[1, 8]
@@ -216,6 +369,27 @@ def _spread_fits(call: Call) -> Iterator[Fault]:
     attrs=BY_PATTERN,
     rules=ROW_MAJOR,
     checks=(_spread_fits,),
+    chips=chips(
+        _row_offsets("dst"),
+        a3=[
+            Asserts(
+                "{src} and {dst} of one shape for P1111",
+                lambda call: call.tile("src").type[2:4] == call.tile("dst").type[2:4],
+                "dst",
+                when=lambda call: _step(call) == 1,
+            ),
+            Needs(
+                "elements of 16 or 32 bits with `axis = col`",
+                lambda call: call.dtype.size > 1,
+                "src",
+                "the chip copies two bytes for each, and so fills rows that should be zero",
+                "`bitcast` both tiles to 16-bit elements",
+                when=lambda call: _picks_rows(call) and _step(call) > 1,
+                code="dtype",
+            ),
+            through_scalar_unit("except for P1111", lambda call: _step(call) > 1),
+        ],
+    ),
     generic=("src", "dst"),
     example="""\
 .arg %values : !pto.tile<8x16xf32>
@@ -232,7 +406,7 @@ def _scatter_by_pattern(src: Array, *, call: Call) -> Array:
 
 def _index_width(call: Call) -> Iterator[Fault]:
     dtype, wanted = call.tile("indices").dtype, 4 if call.dtype.size >= 4 else 2
-    if call.target is not CPU and dtype.size != wanted:
+    if dtype.size != wanted:
         message = f"`tscatter` of {call.dtype} takes {8 * wanted}-bit indices, but {ref('indices')} is {dtype}"
         yield Fault("dtype", message, "indices")
 
@@ -242,8 +416,11 @@ def _index_width(call: Call) -> Iterator[Fault]:
     In("indices", own, own_type=INDEX_TYPES),
     Out(window=whole),
     dtypes=SCATTERED,
-    pipe=lambda call: Pipe.S if call.target is A3 else Pipe.V,
-    rules=(*ROW_MAJOR, _index_width),
+    rules=ROW_MAJOR,
+    chips=chips(
+        Checked("32-bit {indices} for elements of 32 or 64 bits, and else 16-bit ones", _index_width, static=True),
+        a3=[RunsOn(Pipe.S), through_scalar_unit()],
+    ),
     generic=("src", "dst", "indices"),
     example="""\
 .arg %row : !pto.tile<1x64xf32>

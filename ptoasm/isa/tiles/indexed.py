@@ -10,14 +10,24 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.entry import Attr, Fault, Form, Operand, Role, define, instruction
+from ptoasm.isa.entry import Attr, Fact, Fault, Form, Operand, Role, define, instruction
+from ptoasm.isa.facts import (
+    Asserts,
+    Flags,
+    Needs,
+    Note,
+    RunsOn,
+    ScalarOperands,
+    chips,
+    through_scalar_unit,
+)
 from ptoasm.isa.operands import ANY, FLOATS, GM, NUMBERS, VEC, In, Out, on, own
 from ptoasm.isa.rules import either, ref
 from ptoasm.isa.tiles.gather import WORDS
 from ptoasm.isa.tiles.storage import Report, runs_fit, stray_indices
 from ptoasm.machine.dtypes import BF16, F32, I8, Array
 from ptoasm.machine.extents import Extent, extent
-from ptoasm.machine.targets import A5, CPU, Pipe, Space
+from ptoasm.machine.targets import Pipe, Space, Target
 from ptoasm.machine.tiles import Layout, Tile, Window
 
 COALESCE = Attr("coalesce", None, ("row", "elem"), "#pto<coalesce {}>")
@@ -72,7 +82,7 @@ def _indices(call: Call, indices: Tile | Extent) -> Window | Extent:
 def _layout(call: Call) -> Iterator[Fault]:
     tile, name = _data(call), _roles(call)[0]
     allowed = (Layout.NZ,) if tile.space is Space.MAT else (Layout.ND, Layout.NZ)
-    if call.target is not CPU and tile.layout not in allowed:
+    if call.target.is_chip and tile.layout not in allowed:
         yield Fault("shape", f"`{call.op.name}` takes layout {either(allowed)}, but {ref(name)} is {tile.layout}", name)
 
 
@@ -117,11 +127,6 @@ def _load(src: Array, indices: Array, *, gatherOob: str, call: Call, report: Rep
     return loaded
 
 
-def _gather_pipe(call: Call) -> Pipe:
-    """a3 fetches rows by DMA, but single elements with the scalar unit."""
-    return Pipe.V if call.target is A5 else Pipe.MTE2 if by_row(call) else Pipe.S
-
-
 def _elements_line_up(call: Call) -> None:
     """With one index for each element, the result may take the indices' place."""
     for access in call.reads:
@@ -133,6 +138,132 @@ def _staging(call: Call, view: Extent) -> Extent | None:
     return None if by_row(call) else _run(view, kind.rows * kind.cols)
 
 
+def _by_element(call: Call) -> bool:
+    return not by_row(call)
+
+
+def _index_shape_agrees(call: Call) -> bool:
+    """Only valid sizes that are part of the types are compared."""
+    data, indices = _data(call).type, call.tile("indices").type
+    has = (indices.valid_rows, indices.valid_cols)
+    if call.attrs["coalesce"] != "row":
+        return all(None in pair or pair[0] == pair[1] for pair in zip(has, (data.valid_rows, data.valid_cols)))
+    return None in (*has, data.valid_rows) or has in ((1, data.valid_rows), (data.valid_rows, 1))
+
+
+def _table_layout_agrees(call: Call) -> bool:
+    wanted = ("nz",) if _data(call).layout is Layout.NZ and _data(call).space is Space.VEC else ("nd",)
+    return call.args[_roles(call)[1]].layout in (*wanted, None)
+
+
+def _rows_are_packed(call: Call) -> bool:
+    table, rows, cols = _in_rows(call)
+    return rows == 1 or (cols == _data(call).cols and not table.pattern.steps)
+
+
+def _rows_are_even(call: Call) -> bool:
+    """The table's elements are contiguous in each row, and its rows one stride apart."""
+    table = _in_rows(call)[0]
+    outer = zip(table.strides[:-2], table.sizes[1:-1], table.strides[1:-1])
+    return (table.sizes[-1] == 1 or table.strides[-1] == 1) and all(
+        stride == size * inner for stride, size, inner in outer
+    )
+
+
+def _is_plain_rows(call: Call) -> bool:
+    return by_row(call) and call.args[_roles(call)[1]].layout != "nz"
+
+
+def _table_needs(table: str) -> list[Fact]:
+    """What the routines that fetch by DMA or with the scalar unit take for granted."""
+    return [
+        Needs(
+            f"{{{table}}} to be nz for an nz `vec` tile, and else nd",
+            _table_layout_agrees,
+            table,
+            "the chip's library asserts this, so the C++ would not compile",
+        ),
+        Needs(
+            f"the rows of {{{table}}} contiguous and one stride apart",
+            _rows_are_even,
+            table,
+            "the chip goes by the stride of the rows alone, and reaches other elements",
+            "make a view of two dimensions whose last stride is 1",
+            when=_is_plain_rows,
+        ),
+    ]
+
+
+def _tile_routines(data: str, table: str, a3: list[Fact]) -> dict[Target, tuple[Fact, ...]]:
+    """The routines of the forms whose indices are a tile. `a3` adds their pipes and flags there."""
+    return chips(
+        Needs(
+            f"{{indices}} with one valid element for each row of {{{data}}}, or for each of its elements",
+            _index_shape_agrees,
+            "indices",
+            "the chip's library asserts this of valid sizes in the types, so the C++ would not compile",
+            when=lambda call: call.attrs["coalesce"] is not None,
+        ),
+        a3=[
+            Asserts(
+                "row-major {indices}",
+                lambda call: call.tile("indices").layout is Layout.ND,
+                "indices",
+                "`treshape` the column to one row",
+            ),
+            *_table_needs(table),
+            *a3,
+        ],
+        a5=[
+            Needs(
+                f"the rows of {{{table}}} without gaps, and exactly as wide as the valid columns of {{{data}}}",
+                _rows_are_packed,
+                table,
+                "the chip takes that width for the stride of the rows, and so reaches the wrong ones",
+                "move whole rows of a contiguous table",
+                when=_is_plain_rows,
+            ),
+            through_scalar_unit(
+                "for a single element", lambda call: _by_element(call) and _data(call).type[4:6] == (1, 1)
+            ),
+        ],
+    )
+
+
+S, V, MTE2, MTE3 = Pipe.S, Pipe.V, Pipe.MTE2, Pipe.MTE3
+_ELEMENTS_ON_S = [
+    RunsOn(S, "by element", when=_by_element),
+    Flags(
+        before=[(V, S), (MTE2, S), (MTE3, S)],
+        after=[(S, V), (S, MTE2), (S, MTE3)],
+        where="by element",
+        when=_by_element,
+    ),
+]
+_GATHER_ON_A3 = [
+    RunsOn(MTE2, "by row", when=by_row),
+    ScalarOperands("indices", where="by row, with no wait for a load of them", when=by_row),
+    Flags(
+        before=[(V, S), (MTE3, S)],
+        after=[(S, MTE2), (MTE2, V), (MTE2, MTE3), (S, V), (S, MTE3)],
+        where="by row",
+        when=by_row,
+    ),
+    *_ELEMENTS_ON_S,
+]
+_ADDS_ON_S = Note(
+    "by element an add is a plain read and write, so no two cores may share the table",
+    lambda call: _by_element(call) and call.attrs["scatterAtomicOp"] == "add",
+    "needs",
+)
+_SCATTER_ON_A3 = [
+    RunsOn(MTE3, "by row", when=by_row),
+    Flags(
+        before=[(V, S), (MTE2, S), (S, MTE3)], after=[(MTE3, S), (MTE3, V), (MTE3, MTE2)], where="by row", when=by_row
+    ),
+    *_ELEMENTS_ON_S,
+    _ADDS_ON_S,
+]
 TILE_CHECKS = (_table_fits, _one_line_of_indices, runs_fit("indices"))
 TABLE_READ = In("src", _table, GM, form=Form.RAW)
 BOTH: dict[str, Any] = {"dtypes": ANY, "cost": cost.copy}
@@ -151,7 +282,7 @@ define(
     _load,
     _MEANING,
     (TABLE_READ, In("indices", _indices, own_type=WORDS), Out()),
-    pipe=_gather_pipe,
+    chips=_tile_routines("dst", "src", _GATHER_ON_A3),
     adjust=_elements_line_up,
     checks=TILE_CHECKS,
     example="""\
@@ -174,6 +305,7 @@ define(
     ),
     pipe=Pipe.MTE2,
     checks=(_table_fits,),
+    chips=chips(*_table_needs("src"), Flags(after=[(S, MTE2)])),
     generic=("src", "indices", "dst", "tmp"),
     example="""\
 .arg table : in f16[100, 32]
@@ -186,7 +318,7 @@ define(
 
 def _updatable(call: Call) -> Iterator[Fault]:
     update = call.attrs["scatterAtomicOp"]
-    if update == "none" or call.target is CPU:
+    if update == "none" or not call.target.is_chip:
         return
     allowed = (ADDABLE if update == "add" else COMPARABLE).get(call.target)
     if allowed is None:
@@ -198,14 +330,14 @@ def _updatable(call: Call) -> Iterator[Fault]:
 def _may_share_table(call: Call) -> None:
     """Only the data says which elements are stored, so two scatters into one table are not held to race."""
     for transfer in call.transfers:
-        transfer.atomic = True
+        transfer.atomic = not call.has(_ADDS_ON_S)
 
 
 @instruction(
     In("src", own, VEC, form=Form.RAW),
     In("indices", _indices, own_type=WORDS),
     Out("dst", _table, GM),
-    pipe=lambda call: Pipe.V if call.target is A5 else Pipe.MTE3,
+    chips=_tile_routines("src", "dst", _SCATTER_ON_A3),
     attrs=(
         COALESCE,
         Attr("scatterAtomicOp", "none", ("none", *UPDATES), "#pto<scatter_atomic_op {}>", aliases=("atomic",)),

@@ -9,12 +9,22 @@ import numpy as np
 
 from ptoasm.isa.call import Call
 from ptoasm.isa.entry import TABLE, Fault, Result, define, instruction
+from ptoasm.isa.facts import (
+    Area,
+    Asserts,
+    Clobbers,
+    Needs,
+    Note,
+    Scratch,
+    chips,
+    same_valid,
+)
 from ptoasm.isa.operands import FLOATS, INTEGERS, In, Out, Scalar, Tmp, everywhere, own, shaped_like, sized
-from ptoasm.isa.rules import ROW_MAJOR, ref, scratch_holds
+from ptoasm.isa.rules import ROW_MAJOR, ref
 from ptoasm.isa.tiles import reduce  # noqa: F401 - its forms are extended here
 from ptoasm.machine.dtypes import F16, F32, I8, I16, I32, Array
 from ptoasm.machine.rounding import convert
-from ptoasm.machine.tiles import ceil_div
+from ptoasm.machine.tiles import Tile, Window, ceil_div
 
 NARROWED = {F32: F16, F16: I8, I16: I8}
 
@@ -38,6 +48,7 @@ def _clamped_and_narrowed(name: str, combine: np.ufunc, sign: str) -> None:
         (In("a"), In("b"), Out(own_type=True)),
         dtypes=everywhere(tuple(NARROWED)),
         rules=(*ROW_MAJOR, _narrows),
+        chips=chips(same_valid("dst", "a", "b")),
         result=Result(("a", 0), ("a", 1), lambda types: NARROWED.get(types["a"].dtype, I8)),
         in_ir=False,
         example=f".arg %a : !pto.tile<8x32xf32>\n.arg %b : !pto.tile<8x32xf32>\n%halves = {name} %a, %b\n",
@@ -48,6 +59,10 @@ _clamped_and_narrowed("taddreluconv", np.add, "+")
 _clamped_and_narrowed("tsubreluconv", np.subtract, "-")
 
 
+def _where_dst_is(call: Call, tile: Tile) -> Window:
+    return tile.window(call.tile("dst").rows, call.tile("dst").cols)
+
+
 @instruction(
     In("a"),
     In("b"),
@@ -56,7 +71,23 @@ _clamped_and_narrowed("tsubreluconv", np.subtract, "-")
     Out(own_type=(F16,)),
     dtypes=everywhere((I32,)),
     rules=ROW_MAJOR,
-    checks=(scratch_holds(lambda call: call.tile("dst").rows * call.tile("dst").cols * I32.size),),
+    chips=chips(
+        same_valid("dst", "a", "b"),
+        a3=[
+            Asserts(
+                "{tmp} of i32",
+                lambda call: call.tile("tmp").dtype is I32,
+                "tmp",
+                when=lambda call: "tmp" in call.args,
+                code="dtype",
+            ),
+            Scratch(
+                "the valid region of {dst}, as i32",
+                lambda call: Area(call.tile("dst").cols * I32.size, call.tile("dst").rows),
+            ),
+            *(Clobbers(f"{{{name}}}, which holds one of its steps", name, _where_dst_is) for name in "ab"),
+        ],
+    ),
     result=Result(("a", 0), ("a", 1), lambda types: F16),
     in_ir=False,
     example="""\
@@ -76,6 +107,16 @@ def tadddeqrelu(a: Array, b: Array, scale: float) -> Array:
     Out(window=lambda call, tile: tile.window(call.tile("src").rows, ceil_div(call.tile("src").cols, 2))),
     dtypes=everywhere(FLOATS),
     rules=ROW_MAJOR,
+    chips=chips(
+        Needs(
+            "an even number of valid columns in {src}",
+            lambda call: call.tile("src").cols % 2 == 0,
+            "src",
+            "the chip adds whole pairs only, and leaves the last result unwritten",
+            "pad the rows with a zero",
+        ),
+        Note("in C++, {dst} with the valid region of {src}; a5 packs the rows of two fully valid tiles", label="needs"),
+    ),
     result=Result(("src", 0), ("src", 1), packed=2),
     in_ir=False,
     example=".arg %a : !pto.tile<8x32xf32>\n%sums = tpairreducesum %a\n",

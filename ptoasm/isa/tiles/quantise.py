@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from ptoasm.isa.call import Access, Call
-from ptoasm.isa.entry import Attr, Fault, Result, Role, instruction
-from ptoasm.isa.operands import In, Out, Tmp, everywhere, per_row, shaped_like
-from ptoasm.isa.rules import ref, row_major, scratch_holds
-from ptoasm.machine.dtypes import F32, I8, I16, UI8, Array
+from ptoasm.isa.call import Call
+from ptoasm.isa.entry import Attr, Fact, Fault, Result, instruction
+from ptoasm.isa.facts import (
+    Area,
+    Checked,
+    Clobbers,
+    Scratch,
+    chips,
+    past_end,
+    same_type,
+    same_valid,
+    through_scalar_unit,
+)
+from ptoasm.isa.operands import In, Out, Tmp, everywhere, own, per_repeat, per_row, shaped_like
+from ptoasm.isa.rules import ref, row_major
+from ptoasm.machine.dtypes import F32, I8, I16, I32, UI8, Array
 from ptoasm.machine.rounding import convert
-from ptoasm.machine.targets import A3
-from ptoasm.machine.tiles import Layout
+from ptoasm.machine.targets import REPEAT_BYTES
+from ptoasm.machine.tiles import Layout, TileType, align_up, ceil_div
 
 QUANTISED = {"INT8_SYM": I8, "INT8_ASYM": UI8}
 
@@ -29,31 +39,52 @@ def _mode_agrees(call: Call) -> Iterator[Fault]:
         yield Fault("syntax", "INT8_SYM takes no offset", "offset", "scratch is written after the destination")
 
 
-def _scales_in_place_on_a3(call: Call) -> None:
-    """That leaves junk in the source, unless the result goes there."""
-    source = call.reads[0]
-    if call.target is A3 and not any(source.region.meets(target.region) for target in call.writes):
-        call.writes.append(Access(replace(source.operand, role=Role.TMP), source.slot, source.window))
+def _is_column(name: str) -> Fact:
+    """a3 spreads it with `trowexpandmul`, and a5 reads the values for the rows as one run."""
 
-
-def _columns_on_a3(call: Call) -> Iterator[Fault]:
-    for name in ("scale", "offset"):
-        if call.target is A3 and name in call.args and call.tile(name).layout is not Layout.DN:
-            message = f"on a3 `tquant` takes its {name} as one column-major column, but {ref(name)} is {call.tile(name).layout}"
+    def rule(call: Call) -> Iterator[Fault]:
+        if name in call.args and (layout := call.tile(name).layout) is not Layout.DN:
+            message = (
+                f"on {call.target} `tquant` takes its {name} as one column-major column, but {ref(name)} is {layout}"
+            )
             yield Fault("shape", message, name)
+
+    return Checked(f"{{{name}}} as one column-major column", rule, static=True)
+
+
+def _whole_numbers(call: Call) -> Area:
+    """The scratch also holds the spread scales: 256 bytes for each 8 rows."""
+    src = call.tile("src")
+    rounded = Area(src.cols * I32.size, src.rows, src.type.cols * I32.size)
+    return Area(max(rounded.nbytes, min(ceil_div(src.rows, 8), 30) * REPEAT_BYTES))
+
+
+def _rounding_scratch(call: Call) -> TileType:
+    kind = shaped_like("src")(call)
+    rows = max(kind.rows, ceil_div(_whole_numbers(call).nbytes, kind.cols * F32.size))
+    return kind._replace(rows=rows, valid_rows=rows)
 
 
 @instruction(
     In("src"),
     In("scale", per_row),
     In("offset", per_row, optional=True),
-    Tmp(supply=shaped_like("src"), in_outs=True),
+    Tmp(supply=_rounding_scratch, in_outs=True),
     Out(own_type=True),
     dtypes=everywhere((F32,)),
     attrs=(Attr("quant_type", None, tuple(QUANTISED), "#pto<quant_type {}>", required=True),),
-    rules=(row_major("src", "dst"), _mode_agrees, _columns_on_a3),
-    checks=(scratch_holds(lambda call: call.tile("dst").rows * call.tile("dst").cols * F32.size),),
-    adjust=_scales_in_place_on_a3,
+    rules=(row_major("src", "dst"), _mode_agrees),
+    chips=chips(
+        _is_column("scale"),
+        same_type("scale", "offset"),
+        same_valid("dst", "src"),
+        a3=[
+            Scratch(
+                "an i32 for each element of {src}, at its pitch, and at least 256 bytes for each 8 rows", _whole_numbers
+            ),
+            Clobbers("{src}, which it scales in place", "src", own),
+        ],
+    ),
     result=Result(("src", 0), ("src", 1), lambda types: UI8 if "offset" in types else I8),
     example="""\
 .arg %x : !pto.tile<8x32xf32>
@@ -62,7 +93,7 @@ def _columns_on_a3(call: Call) -> Iterator[Fault]:
 """,
 )
 def tquant(src: Array, scale: Array, offset: Array | None, *, call: Call) -> Array:
-    """dst = src * scale[i] + offset[i], rounded and clamped: INT8_SYM gives i8 and INT8_ASYM ui8. a3 destroys src"""
+    """dst = src * scale[i] + offset[i], rounded and clamped: INT8_SYM gives i8 and INT8_ASYM ui8"""
     scaled = src * scale
     return convert(scaled if offset is None else scaled + offset, F32, call.tile("dst").dtype)
 
@@ -74,6 +105,20 @@ def tquant(src: Array, scale: Array, offset: Array | None, *, call: Call) -> Arr
     Out(own_type=(F32,)),
     dtypes=everywhere((I8, I16)),
     rules=(row_major("src", "dst"),),
+    chips=chips(
+        same_type("scale", "offset"),
+        same_valid("dst", "src"),
+        a3=[through_scalar_unit()],
+        a5=[
+            Clobbers(
+                "each row of {dst} up to the next 256 bytes, if it is longer than that",
+                "dst",
+                lambda call, dst: past_end(dst, dst.rows, align_up(dst.cols, per_repeat(F32))),
+                "make the rows of {dst} whole 256 bytes",
+                when=lambda call: call.tile("dst").cols > per_repeat(F32),
+            )
+        ],
+    ),
     result=Result(("src", 0), ("src", 1), lambda types: F32),
     example="""\
 .arg %bytes : !pto.tile<8x32xi8>

@@ -9,9 +9,28 @@ import numpy as np
 
 from ptoasm.isa.call import Call
 from ptoasm.isa.entry import Fault, Form, Result, instruction
-from ptoasm.isa.operands import INTEGERS, WIDE_SET, In, InOut, Out, everywhere, on, over_dst, per_row
+from ptoasm.isa.facts import (
+    Asserts,
+    Flags,
+    ScalarOperands,
+    chips,
+    same_type,
+    same_valid,
+)
+from ptoasm.isa.operands import (
+    INTEGERS,
+    WIDE_SET,
+    In,
+    InOut,
+    Out,
+    everywhere,
+    on,
+    over_dst,
+    per_row,
+)
 from ptoasm.isa.rules import ROW_MAJOR, ref, row_major
 from ptoasm.machine.dtypes import Array
+from ptoasm.machine.targets import Pipe
 from ptoasm.machine.tiles import Tile, Window
 
 
@@ -32,6 +51,18 @@ def _rest_is_not_read(call: Call) -> None:
     InOut(form=Form.RAW),
     dtypes=everywhere(WIDE_SET),
     rules=(row_major("a", "b", "dst"),),
+    chips=chips(
+        Asserts(
+            "lengths of one type",
+            lambda call: call.tile("a_length").dtype is call.tile("b_length").dtype,
+            "b_length",
+            code="dtype",
+        ),
+        a3=[
+            ScalarOperands("a_length", "b_length", where="after a wait for loads but not for V"),
+            Flags(before=[(Pipe.MTE2, Pipe.S), (Pipe.S, Pipe.V)]),
+        ],
+    ),
     adjust=_rest_is_not_read,
     example="""\
 .arg %a : !pto.tile<8x16xf32>
@@ -63,6 +94,7 @@ def _even_width(call: Call) -> Iterator[Fault]:
 A, B = (In(name, over_dst, form=Form.RAW) for name in "ab")
 HALVES = (Out(), Out("second", over_dst))
 ZIP: dict[str, Any] = {"dtypes": on(None, WIDE_SET), "rules": ROW_MAJOR}
+_PAIRS = chips(same_type("a", "b"), same_type("dst", "second"), same_valid("dst", "second", "a", "b"))
 _PAIR = """\
 .arch a5
 .arg %a : !pto.tile<8x32xf32>
@@ -76,6 +108,7 @@ _PAIR = """\
     B,
     *HALVES,
     checks=(_even_width,),
+    chips=_PAIRS,
     result=Result.like("a"),
     example=f"{_PAIR}%first, %second = tinterleave %a, %b\n",
     **ZIP,
@@ -90,6 +123,7 @@ def tinterleave(a: Array, b: Array) -> list[Array]:
     B,
     *HALVES,
     checks=(_even_width,),
+    chips=_PAIRS,
     result=Result.like("a"),
     example=f"{_PAIR}%first, %second = tdeinterleave %a, %b\n",
     **ZIP,
@@ -103,6 +137,7 @@ def tdeinterleave(a: Array, b: Array) -> tuple[Array, Array]:
     In("src", lambda call, tile: tile.window(call.tile("dst").rows, 2 * call.tile("dst").cols), form=Form.RAW),
     *HALVES,
     name="tdeinterleave",
+    chips=chips(same_type("dst", "second"), same_valid("dst", "second")),
     result=Result(("src", 0), ("src", 1), packed=2),
     example="""\
 .arch a5

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,19 +11,30 @@ import numpy as np
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.entry import Attr, Fault, Form, Operand, define, instruction
+from ptoasm.isa.facts import (
+    Area,
+    Asserts,
+    Clobbers,
+    Field,
+    Flags,
+    MayShare,
+    Needs,
+    Note,
+    Scratch,
+    chips,
+    past_end,
+)
 from ptoasm.isa.operands import FLOATS, In, Index, Out, Tmp, everywhere, on, one_row, over, own
-from ptoasm.isa.rules import ROW_MAJOR, ref, row_major, scratch_holds
+from ptoasm.isa.rules import ROW_MAJOR, ref, row_major
 from ptoasm.isa.tiles.storage import listed_types
 from ptoasm.machine.dtypes import I16, I32, UI8, UI16, UI32, Array
-from ptoasm.machine.targets import CPU
-from ptoasm.machine.tiles import Tile, Window, align_up
+from ptoasm.machine.targets import Pipe
+from ptoasm.machine.tiles import Layout, Tile, Window, align_up
 
 RECORD_BYTES = 8
 RUN = 32
 WAYS = 4
 LENGTH_UNIT = 64
-MOST_MERGES = 255
-# A longer row goes through scratch with its last run only.
 LONGEST_STAGED_ROW = 8160
 BINS = 256
 LISTS = ("a", "b", "c", "d")
@@ -44,22 +55,68 @@ def _sort_indices(call: Call, tile: Tile) -> Window:
     return tile.window(1 if tile.rows == 1 else src.rows, src.cols)
 
 
-def _staged_bytes(call: Call) -> int:
-    cols = call.tile("src").cols
-    return (align_up(cols, RUN) if cols <= LONGEST_STAGED_ROW else RUN) * call.dtype.size
+def _has_short_run(call: Call) -> bool:
+    return call.tile("src").cols % RUN > 0
+
+
+def _staging(longest: str, size_of: Callable[[Call], int]) -> Scratch:
+    """A short last run is padded in scratch. A row of more than 8,160 units goes there with that run only."""
+
+    def area(call: Call) -> Area:
+        cols = call.tile("src").cols
+        return Area((align_up(cols, RUN) if cols * size_of(call) <= LONGEST_STAGED_ROW else RUN) * call.dtype.size)
+
+    text = (
+        f"one row in whole runs if the last is short, or that run alone of a row over {LONGEST_STAGED_ROW:,} {longest}"
+    )
+    return Scratch(text, area, when=_has_short_run)
+
+
+def _past_last_record(call: Call, dst: Tile) -> Window:
+    src = call.tile("src")
+    return past_end(dst, src.rows, align_up(src.cols, RUN) * _record_columns(call))
 
 
 @instruction(
     In("src", own, form=Form.RAW),
     In("indices", _sort_indices, own_type=(UI32, I32)),
-    Tmp(
-        lambda call: call.tile("src").cols % RUN != 0,
-        one_row(lambda call: align_up(call.tile("src").type.cols, RUN) * call.dtype.size),
-    ),
+    Tmp(supply=one_row(lambda call: align_up(call.tile("src").type.cols, RUN) * call.dtype.size)),
     Out(window=lambda call, tile: tile.window(call.tile("src").rows, call.tile("src").cols * _record_columns(call))),
     dtypes=everywhere(FLOATS),
     rules=(*ROW_MAJOR, _fits_a_record),
-    checks=(scratch_holds(_staged_bytes),),
+    chips=chips(
+        Asserts(
+            "{indices} of ui32",
+            lambda call: call.tile("indices").dtype is UI32,
+            "indices",
+            "`bitcast` them to ui32",
+            code="dtype",
+        ),
+        Needs(
+            "{dst} with the valid rows of {src}",
+            lambda call: call.tile("dst").rows >= call.tile("src").rows,
+            "dst",
+            "the chip sorts only as many rows as {dst} has valid",
+            "give the two the same valid rows",
+        ),
+        Needs(
+            "scratch if the last run is short",
+            lambda call: "tmp" in call.args,
+            "src",
+            "without it the chip leaves that run out",
+            f"give it a scratch tile, or pad the rows to a multiple of {RUN}",
+            when=_has_short_run,
+        ),
+        Clobbers(
+            f"a whole run of {RUN} records where the last is short",
+            "dst",
+            _past_last_record,
+            "make {dst} wide enough for whole runs",
+            when=_has_short_run,
+        ),
+        a3=[_staging("elements", lambda call: 1)],
+        a5=[_staging("bytes", lambda call: call.dtype.size)],
+    ),
     example="""\
 .arg %scores : !pto.tile<1x64xf32>
 .tile %positions : vec ui32[1, 64]
@@ -101,7 +158,7 @@ def _merged_columns(call: Call, tile: Tile) -> Window:
 
 def _runs_divide(call: Call) -> Iterator[Fault]:
     cols, length = call.tile("src").cols, call.args["length"]
-    unit = _record_columns(call) if call.target is CPU else LENGTH_UNIT
+    unit = LENGTH_UNIT if call.target.is_chip else _record_columns(call)
     if length <= 0 or length % unit:
         help = f"it counts columns, and a record fills {_record_columns(call)}"
         yield Fault("shape", f"the length of a run must be a positive multiple of {unit}, not {length}", "length", help)
@@ -110,8 +167,6 @@ def _runs_divide(call: Call) -> Iterator[Fault]:
         yield Fault(
             "shape", message, "src", "merge what is left over with the form that takes lists", needs_constants=True
         )
-    elif cols > MOST_MERGES * WAYS * length and call.target is not CPU:
-        yield Fault("shape", f"one `tmrgsort` makes at most {MOST_MERGES} merges, not {cols // (WAYS * length)}", "src")
 
 
 MERGE: dict[str, Any] = {
@@ -125,6 +180,16 @@ MERGE: dict[str, Any] = {
     Index("length"),
     Out(window=_merged_columns),
     checks=(_runs_divide,),
+    chips=chips(
+        Note(f"a {{length}} that is a multiple of {LENGTH_UNIT}", label="needs"),
+        Field(
+            "the number of merges",
+            8,
+            lambda call: call.tile("src").cols // max(WAYS * call.args["length"], 1),
+            "src",
+            "merge a part of the row at a time",
+        ),
+    ),
     cost=cost.MERGE,
     example="""\
 .arg %scores : !pto.tile<1x128xf32>
@@ -161,13 +226,32 @@ def _merge_lists(*rows: Array | None, exhausted: bool, call: Call) -> Array | tu
     return (kept, counts[None]) if "counts" in call.args else kept
 
 
-def _scratch_holds_lists(call: Call) -> Iterator[Fault]:
-    for fault in scratch_holds(lambda call: _all_lists(call) * call.dtype.size)(call):
-        yield fault._replace(help=f"make it as long as all the lists; if {ref('tmp')} is one of them, add `{{no_tmp}}`")
+def _has_scratch(call: Call) -> bool:
+    return "tmp" in call.args
+
+
+def _is_scratch_like_lists(call: Call) -> bool:
+    return call.tile("tmp").dtype is call.dtype and call.tile("tmp").layout is Layout.ND
+
+
+_LIST_ROUTINES = chips(
+    Asserts("{tmp} row-major, of the lists' type", _is_scratch_like_lists, "tmp", when=_has_scratch, code="dtype"),
+    Scratch(
+        "room for all the lists, which are merged there; if the last operand is a list, add `no_tmp`",
+        lambda call: Area(_all_lists(call) * call.dtype.size),
+    ),
+    MayShare("dst", *LISTS, where="since it is copied from the scratch"),
+    MayShare(
+        "tmp",
+        "dst",
+        when=lambda call: _has_scratch(call) and call.tile("tmp").address == call.tile("dst").address,
+        where="if they start together",
+    ),
+    Flags(after=[(Pipe.V, Pipe.S)], where="with `exhausted`", when=lambda call: call.attrs["exhausted"]),
+)
 
 
 def _list_form(what: str, lists: int, optional: int, *tmp: Operand, marks: tuple[Attr, ...] = (), line: str) -> None:
-    # The chip merges into scratch and copies from there, so dst may be one of the lists.
     sources = [
         In(name, own, form=Form.RAW, aligned=True, optional=n >= lists - optional)
         for n, name in enumerate(LISTS[:lists])
@@ -182,7 +266,7 @@ def _list_form(what: str, lists: int, optional: int, *tmp: Operand, marks: tuple
         f"dst = the first records of {what}, merged; `exhausted` stops at the end of any list; counts[0, n] = the records taken from list n",
         (*sources, *tmp, *targets),
         attrs=(Attr("exhausted", False, inside_ins=True), *marks),
-        checks=(_scratch_holds_lists,),
+        chips=_LIST_ROUTINES,
         generic=(*LISTS[:lists], "dst", *(operand.name for operand in tmp)),
         example=f"""\
 .arg %scores : !pto.tile<1x32xf32>
@@ -195,7 +279,7 @@ def _list_form(what: str, lists: int, optional: int, *tmp: Operand, marks: tuple
     )
 
 
-_SCRATCH = Tmp(lambda call: True, one_row(lambda call: _all_lists(call) * call.dtype.size))
+_SCRATCH = Tmp(supply=one_row(lambda call: max(_all_lists(call), call.tile("dst").cols) * call.dtype.size))
 _list_form(
     "two to four sorted lists",
     4,
@@ -223,6 +307,11 @@ def _filters(call: Call, tile: Tile) -> Window:
     return tile.window(higher * call.tile("src").rows if call.dtype.size == 2 else higher, 1)
 
 
+def _one_row_for_each_byte(call: Call) -> bool:
+    kind = call.tile("filter").type
+    return (kind.layout, kind.rows, kind.cols) == (Layout.ND, _higher_bytes(call), call.tile("src").type.cols)
+
+
 def _byte_exists(call: Call) -> Iterator[Fault]:
     if not 0 <= call.attrs["byte"] < call.dtype.size:
         yield Fault(
@@ -238,6 +327,21 @@ def _byte_exists(call: Call) -> Iterator[Fault]:
     # `isMSB = false` is the old spelling of `byte = 0`.
     attrs=(Attr("byte", 1, spelling="{} : i32"), Attr("isMSB", True)),
     rules=(row_major("src", "dst"), listed_types, _byte_exists),
+    chips=chips(
+        Asserts("{dst} of ui32", lambda call: call.tile("dst").dtype is UI32, "dst", code="dtype"),
+        Asserts(
+            "{filter} as one column for ui16",
+            lambda call: (call.tile("filter").layout, call.tile("filter").type.cols) == (Layout.DN, 1),
+            "filter",
+            when=lambda call: call.dtype is UI16,
+        ),
+        Asserts(
+            "{filter} for ui32 as one row for each higher byte, as wide as {src}",
+            _one_row_for_each_byte,
+            "filter",
+            when=lambda call: call.dtype is UI32 and _higher_bytes(call) > 0,
+        ),
+    ),
     example="""\
 .arch a5
 .arg %keys : !pto.tile<32x64xui16>
