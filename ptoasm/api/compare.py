@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ptoasm.analysis.dependence import Flow
-from ptoasm.api.tolerance import default_atol, default_rtol
+from ptoasm.api.tolerance import approximation_warning, default_atol, default_rtol
 from ptoasm.machine.dtypes import DTYPES, Array, DType
 from ptoasm.program.kernel import Program
 from ptoasm.run import array_files
@@ -40,6 +40,8 @@ class Comparison(NamedTuple):
     first_flat: int = 0
     # How many of the wrong elements were never written.
     unwritten: int = 0
+    # In a match: a warning that the chip is less exact than the tolerance.
+    caveat: Diagnostic | None = None
 
     @property
     def diagnostic(self) -> Diagnostic | None:
@@ -151,6 +153,7 @@ def compare(
         float(atols[first]) if wrong else atol,
         first,
         int(missing.sum()),
+        approximation_warning(flow, rtol) if dtype.is_float and not wrong else None,
     )
 
 

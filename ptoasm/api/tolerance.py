@@ -10,10 +10,13 @@ from __future__ import annotations
 import numpy as np
 
 from ptoasm.analysis.dependence import Flow
+from ptoasm.isa.call import nominal
+from ptoasm.isa.facts import Approximate
 from ptoasm.machine.dtypes import Array, DType
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.statements import Instr
+from ptoasm.source.diagnostics import Diagnostic
 
 # By the name of the coarsest type that a kernel rounds to.
 RTOL = {"f32": 1e-4, "f16": 2e-3, "bf16": 1.6e-2}
@@ -36,6 +39,24 @@ def default_rtol(flow: Flow, result: DType) -> float:
     kinds = [s.operands[o.name].type for s in computed for o in s.op.destinations if o.name in s.operands]
     in_ub = [kind.dtype for kind in kinds if isinstance(kind, TileType) and kind.space is Space.VEC]
     return max(RTOL.get(dtype.name, COARSEST_RTOL) for dtype in (result, *in_ub) if dtype.is_float)
+
+
+def approximation_warning(flow: Flow, rtol: float) -> Diagnostic | None:
+    """A warning for the first instruction that the chip only approximates, and by more than `rtol`."""
+    target = flow.program.target
+    for statement in (s for s in flow.statements if type(s) is Instr):
+        for fact in statement.op.facts(Approximate, target):
+            if fact.error > rtol and fact.when(nominal(statement.op, target, statement.attrs, statement.types())):
+                name = statement.op.name
+                return Diagnostic(
+                    "mismatch",
+                    f"on {target} this `{name}` is off by about {fact.error:g}, so the chip may miss rtol {rtol:.3g}",
+                    statement.span.focus(name),
+                    severity="warning",
+                    notes=["ptoasm computes it exactly"],
+                    help=f"{fact.help}, or compare with a larger `--rtol`",
+                )
+    return None
 
 
 def default_atol(expected: Array, rtol: float) -> Array:

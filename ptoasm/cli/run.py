@@ -78,6 +78,7 @@ def run(
             )
         comparisons = expectations.judge(result.global_memory, list(result.outputs), result.__getitem__)
         result.diagnostics += [found for comparison in comparisons if (found := comparison.diagnostic)]
+        result.diagnostics += [comparison.caveat for comparison in comparisons if comparison.caveat][:1]
         shown = [(selection, *selection.of(result[selection.name])) for selection in selections]
         withheld = bool(targets) and not (result.ok or keep_going)
         written = {} if withheld else targets

@@ -232,11 +232,6 @@ class Instruction(Shared):
     def operand(self, name: str) -> Operand:
         return next(operand for operand in self.operands if operand.name == name)
 
-    @property
-    def hidden_scratch(self) -> bool:
-        """Whether some chip's routine may overwrite the top of UB."""
-        return any(fact.label == "hidden scratch" for facts in self.chips.values() for fact in facts)
-
     def facts(self, kind: type[SomeFact], target: Target) -> list[SomeFact]:
         """The facts of one kind on a target, whichever calls they hold for."""
         return [fact for fact in self.chips.get(target, ()) if isinstance(fact, kind)]

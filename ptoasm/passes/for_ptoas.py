@@ -13,11 +13,22 @@ from ptoasm.isa.effects.flags import BARRIER
 from ptoasm.isa.entry import Instruction
 from ptoasm.isa.operands import one_row, shaped_like
 from ptoasm.isa.tiles.sort import RUN
-from ptoasm.machine.dtypes import BF16, F16, F32, I8, I32, I64, UI8, UI32, UI64, DType
+from ptoasm.machine.dtypes import BF16, F16, F32, I8, I16, I32, I64, UI8, UI32, UI64, DType
 from ptoasm.machine.pipe_order import keeps_order
 from ptoasm.machine.targets import A3, A5, REPEAT_BYTES, Pipe, Space, Target
 from ptoasm.machine.tiles import TileType, align_up, usual_tile
-from ptoasm.program.expressions import Expr, Subview, ValidSize, Var, apply, index, tile_type
+from ptoasm.program.expressions import (
+    Const,
+    Expr,
+    Reshape,
+    Subview,
+    ValidSize,
+    Var,
+    apply,
+    index,
+    scalar_type,
+    tile_type,
+)
 from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Stmt
 from ptoasm.program.traversal import altered, effects, rewrite
@@ -93,7 +104,7 @@ class _Adapter:
         """The scratch that the compiler wants at level 3."""
         target = call.target
         match statement.op.name:
-            case "tci" if target.uses_scratch_operands:
+            case "tci" if target.uses_scratch_operands and call.dtype.is_integer:
                 return usual_tile(Space.VEC, F32, 1, _TCI_SCRATCH[call.dtype.size], target)
             case "tpow" | "tpows":
                 return shaped_like("dst")(call) if call.dtype.is_float else None
@@ -138,11 +149,39 @@ class _Adapter:
         tmp = Var(f"{name}.tmp", kind)
         self.allocs.append(Alloc(span, tmp, Binding.PINNED if self.program.manual else Binding.AUTOMATIC))
         attrs = tuple(pair for pair in statement.attrs if pair[0] != "no_tmp")
-        # With scratch `tci` moves from the scalar pipe to the vector pipe, so flags around it no longer order it.
-        yield from self._barrier(statement, Pipe.ALL if name == "tci" else Pipe.V)
-        yield altered(statement, op=_with_scratch_operand(statement), operands={**operands, "tmp": tmp}, attrs=attrs)
+        statement = altered(
+            statement, op=_with_scratch_operand(statement), operands={**operands, "tmp": tmp}, attrs=attrs
+        )
         if name == "tci":
-            yield from self._barrier(statement, Pipe.ALL)
+            yield from self._counted_on_v(statement)
+        else:
+            yield from self._barrier(statement, Pipe.V)
+            yield statement
+
+    def _counted_on_v(self, statement: Instr) -> Iterator[Stmt]:
+        """A `tci` that has been given scratch. That routine runs on V, counts only signed numbers upwards, and leaves
+        the vector mask set."""
+        span, (start, tmp, dst) = statement.span, (statement.operands[name] for name in ("start", "tmp", "dst"))
+        kind = tile_type(dst)
+        if kind.dtype.kind == "u":
+            signed = kind._replace(dtype=I16 if kind.dtype.size == 2 else I32)
+            dst = Reshape(dst, signed, [ValidSize(dst, 0), ValidSize(dst, 1)])
+        if descending := dict(statement.attrs).get("descending"):
+            start = apply("sub", Const(0, scalar_type(start)), start)
+        # The flags around it were meant for S.
+        yield from self._barrier(statement, Pipe.ALL)
+        yield altered(statement, operands={"start": start, "tmp": tmp, "dst": dst}, attrs=())
+        if (
+            descending
+            or kind.valid_cols != kind.cols
+            or kind.nbytes % REPEAT_BYTES
+            or self.flow.roots(dst) & self.resized
+        ):
+            yield from self._barrier(statement, Pipe.V)
+            yield Instr(span, TABLE["texpands"][0], {"scalar": index(0), "dst": tmp})
+        if descending:
+            yield Instr(span, TABLE["tmuls"][0], {"a": dst, "b": index(-1), "dst": dst})
+        yield from self._barrier(statement, Pipe.ALL)
 
 
 def refused_types(flow: Flow) -> Iterator[Diagnostic]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ptoasm.analysis.dependence import SUBBLOCK, Flow
 from ptoasm.isa.effects.bindings import TASSIGN
+from ptoasm.isa.facts import Hidden
 from ptoasm.machine.dtypes import I64
 from ptoasm.machine.targets import Space, planned_alignment
 from ptoasm.machine.tiles import TileType, align_up
@@ -182,8 +183,8 @@ class _Placer:
     def _last_resort(self, space: Space) -> int:
         """The top of UB is avoided, but can be used when no instruction takes it as hidden scratch."""
         statements, target = self.flow.statements, self.target
-        hides = any(type(s) is Instr and s.op.hidden_scratch and "tmp" not in s.operands for s in statements)
-        return (target.plannable if hides and target.hidden_scratch else target.capacity).get(space, 0)
+        hides = any(type(s) is Instr and s.op.facts(Hidden, target) and "tmp" not in s.operands for s in statements)
+        return (target.plannable if hides else target.capacity).get(space, 0)
 
     def _checked(self, space: Space, plan: Plan, fixed: set[Claim]) -> Plan:
         """Reports a plan that does not fit. A tile that is larger than its memory has been reported already."""

@@ -14,6 +14,7 @@ from ptoasm.isa.effects import parcels
 from ptoasm.isa.effects.entry import Handover
 from ptoasm.isa.effects.queues import FREE, INIT_QUEUE, POP, PUSH, SET_QUANT, consuming_pipe, producing_pipe
 from ptoasm.isa.entry import Instruction
+from ptoasm.isa.facts import Clobbers, Hidden, ScalarOperands
 from ptoasm.machine.targets import HIDDEN_SCRATCH_START, CoreKind, Pipe, Space, Target
 from ptoasm.machine.tiles import TileType
 from ptoasm.passes.insert_flags.byte_ranges import ANYWHERE, Place, Places
@@ -44,9 +45,25 @@ class Use(NamedTuple):
     place: Place = ANYWHERE
 
 
+class _Routine(NamedTuple):
+    """What a call does beyond touching its operands on its own pipe."""
+
+    pipe: Pipe
+    on_scalar_unit: set[str]
+    # The operands in which it leaves junk, each with whether that reaches past the tile's end.
+    clobbered: dict[str, bool]
+
+
 @lru_cache(maxsize=4096)
-def _pipe(op: Instruction, target: Target, attrs: Attrs, types: tuple[Any, ...]) -> Pipe:
-    return nominal(op, target, attrs, types).pipe
+def _routine(op: Instruction, target: Target, attrs: Attrs, types: tuple[Any, ...]) -> _Routine:
+    call = nominal(op, target, attrs, types)
+    clobbered = {
+        fact.operand: window.region.end > call.tile(fact.operand).type.nbytes
+        for fact in op.facts(Clobbers, target)
+        if fact.when(call) and not (window := fact.window(call, call.tile(fact.operand))).is_empty
+    }
+    on_scalar_unit = {name for fact in op.facts(ScalarOperands, target) if fact.when(call) for name in fact.names}
+    return _Routine(call.pipe, on_scalar_unit, clobbered)
 
 
 def _memories(flow: Flow, value: Expr) -> list[Hashable]:
@@ -87,13 +104,16 @@ class Uses:
         return list(dict.fromkeys(uses))
 
     def _instruction(self, statement: Instr) -> Iterator[Use]:
-        pipe = _pipe(statement.op, self.target, statement.attrs, statement.types())
+        pipe, on_scalar_unit, clobbered = _routine(statement.op, self.target, statement.attrs, statement.types())
         for operand in statement.op.operands:
             if operand.is_memory and (value := statement.operands.get(operand.name)):
                 place = self.places.of(value) if isinstance(value.type, TileType) else ANYWHERE
                 for memory in _memories(self.flow, value):
-                    yield Use(pipe, memory, Way.WRITE if operand.writes else Way.READ, place)
-        if statement.op.hidden_scratch and self.target.hidden_scratch:
+                    way = Way.WRITE if operand.writes else Way.READ
+                    yield Use(Pipe.S if operand.name in on_scalar_unit else pipe, memory, way, place)
+                    if operand.name in clobbered:
+                        yield Use(pipe, memory, Way.WRITE, ANYWHERE if clobbered[operand.name] else place)
+        if statement.op.facts(Hidden, self.target):
             yield Use(pipe, Space.VEC, Way.WRITE, _HIDDEN_SCRATCH)
 
     def _effect(self, effect: Effect) -> Iterator[Use]:

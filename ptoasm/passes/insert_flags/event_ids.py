@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from bisect import bisect_left
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from ptoasm.machine.targets import EVENT_IDS, Pipe
@@ -48,9 +50,11 @@ def _width(flag: Flag) -> int:
     return min(flag.slots.width, _MOST_SLOTS) if flag.slots else 1
 
 
-def grant_ids(flags: list[Flag]) -> dict[Flag, Grant]:
-    """The deepest loops are served first."""
+def grant_ids(flags: list[Flag], reserved: Iterable[tuple[Pipe, Pipe]]) -> dict[Flag, Grant]:
+    """The deepest loops are served first. Library routines use the first id of the `reserved` pairs of pipes."""
     calendars: dict[tuple[Pipe, Pipe], _Calendar] = defaultdict(_Calendar)
+    for pair in reserved:
+        calendars[pair].take(1, 0, sys.maxsize)
     held: Counter[tuple[Pipe, Pipe, Item]] = Counter()
     for flag in flags:
         if flag.carried:

@@ -6,11 +6,13 @@ from dataclasses import replace
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.ranges import Ranges
+from ptoasm.isa.facts import Flags
 from ptoasm.machine.targets import CoreKind
 from ptoasm.passes.insert_flags.bodies import Outline
 from ptoasm.passes.insert_flags.ordering import Ordering
 from ptoasm.passes.insert_flags.rewriting import Additions, Rewriter
 from ptoasm.program.kernel import Program
+from ptoasm.program.statements import Instr
 from ptoasm.source.text import Span
 
 
@@ -24,9 +26,13 @@ def insert_flags(program: Program) -> Program:
         return program
     flow = Flow(program)
     ranges, additions = Ranges(flow, wide_wraps=False), {}
+    instructions = {statement.op for statement in flow.statements if type(statement) is Instr}
+    reserved = {pair for op in instructions for fact in op.facts(Flags, program.target) for pair in fact.pairs}
     for core in cores:
         outline = Outline(flow, ranges, core)
-        additions[core] = Additions([Ordering(body, outline.scalars, program.target) for body in outline.bodies])
+        additions[core] = Additions(
+            [Ordering(body, outline.scalars, program.target) for body in outline.bodies], reserved
+        )
     rewriter = Rewriter(program.core_kinds, additions)
     body = rewriter.body(program.body)
     end = len(program.source.text.rstrip())

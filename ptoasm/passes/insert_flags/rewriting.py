@@ -34,9 +34,9 @@ class Stage(IntEnum):
 class Additions:
     """What one kind of core gains around each statement."""
 
-    def __init__(self, orderings: list[Ordering]) -> None:
+    def __init__(self, orderings: list[Ordering], reserved: set[tuple[Pipe, Pipe]]) -> None:
         self._added: dict[Stmt, list[tuple[Stage, Effect]]] = defaultdict(list)
-        grants = grant_ids([flag for ordering in orderings for flags in ordering.flags for flag in flags])
+        grants = grant_ids([flag for ordering in orderings for flags in ordering.flags for flag in flags], reserved)
         for ordering in orderings:
             for item, flags, barriers in zip(ordering.body.items, ordering.flags, ordering.barriers):
                 for flag in flags:
