@@ -118,9 +118,7 @@ class Kernel:
         return dict(self.program.constants)
 
     def demand_whole(self) -> None:
-        """Raises the kernel's own errors if a line had to be left out, since later complaints would only follow from
-        that.
-        """
+        """Raises the kernel's own errors if a line had to be left out: any later complaint would follow from that."""
         if not self.is_whole:
             raise PtoError(*self.diagnostics)
 

@@ -26,7 +26,7 @@ STEPS_TO_START_A_WALK = 10_000
 
 @dataclass(eq=False)
 class Setup:
-    """What the caller gives a kernel. `data` holds the bytes of buffers."""
+    """What the caller gives a walk. `data` holds the bytes of buffers."""
 
     plans: Plans
     scalars: Mapping[Var, int | float] = field(default_factory=dict)
@@ -85,11 +85,14 @@ class Setup:
 
 @dataclass(eq=False)
 class Verdict:
+    """The findings of a check, and the walks that made them."""
+
     findings: Findings
     walks: list[Walk]
 
 
 def check(setup: Setup, *, fixing: bool = False) -> Verdict:
+    """Walks the kernel with harmless stand-ins, and with telling ones too if it has flags that they could affect."""
     flow = setup.plans.flow
     base = next(stand_ins.harmless(flow, setup.unknown))
     walks = [setup.walk(base, fixing=fixing)]
@@ -100,7 +103,7 @@ def check(setup: Setup, *, fixing: bool = False) -> Verdict:
 
 
 def rehearse(setup: Setup) -> Walk:
-    """The walk that a run will take. It is made again only if something that it can depend on has changed."""
+    """The walk that a run will take. The last one is reused if nothing that it can depend on has changed."""
     plans = setup.plans
     if any(plans.flow.bits[var] & plans.flow.deciding for var in setup.data):
         return _best_walk(setup)

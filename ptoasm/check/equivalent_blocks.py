@@ -42,6 +42,7 @@ def _shaping(expression: Expr) -> Iterator[Expr]:
 
 
 def _decisions(statement: Stmt) -> Iterator[Expr]:
+    """The scalars that decide what a statement does on chip."""
     for value in statement.inputs():
         yield from _shaping(value)
     yield from risky_operands(statement.inputs())
@@ -56,7 +57,7 @@ def _decisions(statement: Stmt) -> Iterator[Expr]:
 
 
 def outline_code(flow: Flow) -> Lowered | None:
-    """None where a block's outline cannot be run apart from the rest of it."""
+    """The code of a block's outline; None where that cannot be run apart from the rest of the block."""
     noted = {}
     for statement in flow.statements:
         # A tile's valid size is itself the outcome of decisions that are noted.
@@ -72,6 +73,8 @@ def outline_code(flow: Flow) -> Lowered | None:
 
 
 class _Offsets(Observer):
+    """Collects the views through which each core accesses written buffers."""
+
     def __init__(self, block: Block) -> None:
         self.views: list[list[View]] = [[] for _ in block.cores]
 
@@ -82,6 +85,8 @@ class _Offsets(Observer):
 
 
 class Match(NamedTuple):
+    """What a block's outline showed."""
+
     # The first block with the same decisions; this block itself if there is none.
     model: int
     # Where each core's accesses to written buffers go, in order.
@@ -89,7 +94,7 @@ class Match(NamedTuple):
 
 
 class BlockMatcher:
-    """Matches blocks with earlier ones. Ask for them in order."""
+    """Matches each block with an earlier one that is equivalent. Ask for the blocks in order."""
 
     def __init__(self, code: Lowered | None, state: RunState) -> None:
         self.code = code if state.launch.blocks > 1 else None

@@ -1,4 +1,4 @@
-"""Values for the scalars that nobody gave: harmless ones to run with, and telling ones to check flags with."""
+"""Chooses stand-ins for the scalars that nobody gave: harmless ones to run with, and telling ones to check flags with."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ LONGEST_TRIAL = 1 << 14
 
 
 class StandIns(NamedTuple):
+    """One choice of a value for each unknown scalar argument, and for loads."""
+
     scalars: dict[Var, int | float]
     # What a load gives where there is no data.
     loaded: int
@@ -45,13 +47,17 @@ def _distinct(choices: Iterable[StandIns]) -> Iterator[StandIns]:
 
 
 def _loads_decide(flow: Flow) -> bool:
+    """Whether a verdict can depend on a scalar that the kernel loads."""
     return flow.loads_scalars and (
         bool(flow.deciding & TILE_DATA) or any(a.is_buffer for a in flow.arguments_in(flow.deciding))
     )
 
 
 def harmless(flow: Flow, unknown: list[Argument]) -> Iterator[StandIns]:
-    """Most promising first. A tensor's size is ample, a count or divisor 1, and an index 0."""
+    """Stand-ins that are unlikely to cause a fault, the most promising first.
+
+    A tensor's size is ample, a count or divisor is 1, and an index is 0.
+    """
     tensor_sizes: list[Expr] = []
     counts: list[Expr] = []
     starts: list[Expr] = []

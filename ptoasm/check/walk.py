@@ -1,4 +1,4 @@
-"""One walk of all blocks with the checker on."""
+"""A walk: one pass through all blocks of a launch, with the checker watching."""
 
 from __future__ import annotations
 
@@ -34,11 +34,12 @@ class Plans:
 
     @cached_property
     def full(self) -> Lowered:
+        """The code with all its synchronisation."""
         return Lowered(self.flow)
 
     @cached_property
     def in_program_order(self) -> Lowered:
-        """Without flags, and without the scalar code that serves only them."""
+        """The code without flags, and without the scalar code that serves only them."""
         if not self.flow.program.manual:
             return self.full
         statements = self.flow.statements
@@ -48,6 +49,7 @@ class Plans:
 
     @cached_property
     def outline(self) -> Lowered | None:
+        """The code that tells which blocks are equivalent; None if there can be none."""
         return outline_code(self.flow)
 
     @cached_property
@@ -64,12 +66,14 @@ class Plans:
 
 
 class _Model(NamedTuple):
+    """What a block that was walked in full passes on to the blocks that are equivalent to it."""
+
     steps: int
     accesses: list[GlobalAccess]
 
 
 class Walk:
-    """`progress` hears of each slice of steps and each finished block."""
+    """One checked pass through a launch. `progress` hears of each slice of steps and each finished block."""
 
     def __init__(
         self,
@@ -142,7 +146,7 @@ class Walk:
         self._log(block.index, block.observer_of(OnChipChecker).global_accesses)
 
     def _collect_like(self, model: _Model, number: int, views: list[list[View]]) -> None:
-        """The n-th access of each core is ordered as the model's n-th is."""
+        """Logs a block's global accesses without a walk: each is ordered as the model's access of the same number."""
         own = list(map(iter, views))
         self.shared += 1
         self.steps += model.steps

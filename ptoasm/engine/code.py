@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from ptoasm.engine.core import Core
 
 Registers = list[Any]
-# It does one thing to a core and its registers, and returns the number of the next step, STALLED or ENDED.
+# A step does one thing to a core and its registers, and returns the number of the next step, STALLED or ENDED.
 Step = Callable[["Core", Registers], int]
 
 
 class Code(Shared):
+    """The steps of one kind of core, with the registers that they use."""
+
     def __init__(self, target: Target, kind: CoreKind, synchronised: bool) -> None:
         self.target = target
         self.kind = kind
@@ -41,15 +43,18 @@ class Code(Shared):
         return len(self.steps) + 1
 
     def add(self, step: Step, statement: Stmt) -> int:
+        """Appends a step, and returns its number."""
         self.steps.append(step)
         self.statements.append(statement)
         return len(self.steps) - 1
 
     def register(self, value: Any = None) -> int:
+        """Adds a register with a starting value, and returns its number."""
         self.registers.append(value)
         return len(self.registers) - 1
 
     def slot(self, var: Var) -> int:
+        """The register of a variable."""
         if var not in self.slots:
             self.slots[var] = self.register()
         return self.slots[var]

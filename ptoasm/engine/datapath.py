@@ -1,4 +1,4 @@
-"""A core's tile data: binds each plan to the memories once, and then runs it in one or two NumPy calls."""
+"""A core's tile data. Each `Call` is bound to the memories once, and then runs in one or two NumPy calls."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ Writer = Callable[[Values, Any], None]
 
 
 class Datapath:
+    """The on-chip memories of one core, and the calls that have been bound to them."""
+
     def __init__(self, core: Core) -> None:
         self.core = core
         self.memories: dict[Space, Memory] = defaultdict(Memory)
@@ -85,6 +87,7 @@ class Datapath:
         return run
 
     def _remembering(self, run: Reader, call: Call, slot: int, tile: Tile) -> Reader:
+        """Wraps a bound call so that it also keeps its result in `last`."""
         last, window = self.last, tile.valid
         if window.is_empty or not _in_arena(window) or (tile.type, tile.address) in self.core.launch.undisturbed:
             return run
@@ -122,7 +125,7 @@ class Datapath:
         return lambda values: write(values, read(values).reshape(shape).view(wanted.numpy))
 
     def _direct_copy(self, call: Call, source: Window | Extent, target: Window | Extent) -> Reader | None:
-        """The common moves: a panel handed on into the cube's memories, and one assignment to or from UB."""
+        """A fast function for a common move: a panel into the cube's memories, or one assignment to or from UB."""
         if isinstance(target, Window) and target.tile.space is not Space.VEC:
             if isinstance(source, Extent):
                 keep, load = self._memory(target, call).keeper(target), self.core.state.panels.load
@@ -170,7 +173,7 @@ class Datapath:
     def _in_place(
         self, call: Call, body: Any, taken: list[tuple[int, Operand]], readers: list[Reader]
     ) -> Reader | None:
-        """A NumPy function over plain tiles of its own type writes straight into the destination."""
+        """A function that lets a NumPy ufunc write straight into the destination; None unless all tiles are plain."""
         window = call.windows[call.op.destinations[0].name]
         if (
             not isinstance(body, np.ufunc)

@@ -1,4 +1,4 @@
-"""When nothing can move: finds the wait that is to blame, reports it, and ends it by force."""
+"""Deadlocks: when nothing can move, finds the wait that is to blame, reports it, and ends it by force."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ptoasm.engine import partners, pipes
 from ptoasm.engine.channels import Channel, Wait
 from ptoasm.engine.core import Core
-from ptoasm.engine.values import loop_text
+from ptoasm.engine.values import loop_suffix
 from ptoasm.isa.effects.flags import WAIT_FLAG
 from ptoasm.isa.effects.queues import CLAIM, PUSH
 from ptoasm.machine.targets import Pipe
@@ -16,6 +16,8 @@ from ptoasm.source.diagnostics import Diagnostic, Label
 
 
 class Stall(NamedTuple):
+    """A pipe that is held up, and the wait that holds it."""
+
     core: Core
     pipe: Pipe
     wait: Wait
@@ -49,7 +51,7 @@ def blocker(stall: Stall) -> tuple[Stall | None, Stmt | None]:
 
 
 def break_deadlock(cores: list[Core]) -> bool:
-    """Returns False if no wait is there to end."""
+    """Reports the wait that is to blame and ends it, so that the walk goes on. Returns False if there is no wait."""
     everything = [stall for core in cores for stall in stalls(core)]
     if not everything:
         return False
@@ -128,7 +130,5 @@ def _describe(chain: list[tuple[Stall, Stmt | None]]) -> Diagnostic:
 
 
 def _waits_here(stall: Stall) -> Label:
-    indices = loop_text(stall.wait.loops)
-    return Label(
-        stall.wait.statement.span, f"{stall.who} waits here for {stall.channel.name}" + f" ({indices})" * bool(indices)
-    )
+    trip = loop_suffix(stall.wait.loops)
+    return Label(stall.wait.statement.span, f"{stall.who} waits here for {stall.channel.name}{trip}")

@@ -53,16 +53,21 @@ class Lowered(Shared):
         by_kind = {code.kind: _Lowering(flow, code, only, noted or {}).lower() for code in codes}
         self.notes_decisions = bool(noted)
         self.codes = [by_kind[kind] for kind in kinds]
+        # Whether the blocks wait for each other, and so must all run at once.
         self.meets = any(e.op.reach is Reach.LAUNCH for code in by_kind.values() for e in effects(code.statements))
 
 
 class _PrintSite(Performer):
+    """A `tprint`, which hands what it read to the core's output."""
+
     def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
         if (shown := super().perform(core, call, values, loops, issued)) is not None:
             core.print(self.statement, shown)
 
 
 class _Lowering:
+    """Builds the code of one kind of core."""
+
     def __init__(self, flow: Flow, code: Code, only: set[Stmt] | None, noted: Noted) -> None:
         self.flow, self.code, self.only, self.noted = flow, code, only, noted
         self.target = flow.program.target
@@ -283,6 +288,8 @@ def _unfinished(core: Core, r: Registers) -> int:
 
 
 def _note(register: int, then: int) -> Step:
+    """A step that adds a register's value to the core's `decisions`."""
+
     def step(core: Core, r: Registers) -> int:
         core.decisions.append(r[register])
         return then
@@ -291,6 +298,8 @@ def _note(register: int, then: int) -> Step:
 
 
 def _guard(var: Var, register: int, statement: Stmt, then: int) -> Step:
+    """A step that halts the core if a variable has no value."""
+
     def step(core: Core, r: Registers) -> int:
         if r[register] is None:
             found = Diagnostic(

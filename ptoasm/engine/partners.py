@@ -1,4 +1,4 @@
-"""The statements that could answer a wait, for the diagnostics of waits that never end and sets that none takes."""
+"""Finds the statements that could answer a wait or take a set, for the diagnostics of deadlocks and flags."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def labels(shown: list[Effect], text: str) -> list[Label]:
 
 
 def for_flag(core: Core, flag: Flag) -> tuple[list[Label], str | None]:
-    """The flag's sets. If it has none, those that were probably meant for it, and advice on them."""
+    """Labels for a flag's sets. If it has none, labels for those that were probably meant for it, and advice."""
     if own := sets_of(core, flag):
         return labels(own, "it is set here"), None
     for other in core.block.cores:
@@ -57,14 +57,14 @@ def for_flag(core: Core, flag: Flag) -> tuple[list[Label], str | None]:
     for effect in _effects(core, SET_FLAG):
         source, target, number = near = _flag(effect)
         if _differences(near, flag) == 1 and all(_differences(near, other) for other in awaited):
-            name = f"{source.name} -> {target.name}" + f", id {number}" * (number is not None)
+            name = f"{source.name} -> {target.name}" + ("" if number is None else f", id {number}")
             help = f"a set and its wait name the same source, target and id, and the set has {name}"
             return [Label(effect.span, "nothing waits for this set")], help
     return [], None
 
 
 def for_other_core(poster: Core, wait: Effect) -> list[Label]:
-    """Where the other half signals, pushes or frees what a wait needs."""
+    """Labels for the lines where the other half signals, pushes or frees what a wait needs."""
     if wait.op is WAIT_SIGNAL:
         signals = _effects(poster, SET_SIGNAL)
         same = [effect for effect in signals if _number(effect) in (None, _number(wait))]

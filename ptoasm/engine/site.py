@@ -15,7 +15,10 @@ from ptoasm.program.statements import Instr, Stmt
 
 
 class Site(Shared):
-    """An instruction's place in the code. `origin` is the statement that it stands for in the program."""
+    """An instruction's place in the code.
+
+    `origin` is the program's statement: the instruction itself, or the push or pop that it carries out.
+    """
 
     __slots__ = ("ill_typed", "origin", "statement", "target")
 
@@ -27,6 +30,7 @@ class Site(Shared):
         self.ill_typed = checked and bool(type_faults(statement.op, target, statement.attrs, statement.types()))
 
     def plan(self, values: Sequence[Any]) -> Call:
+        """The `Call` for the present geometry of the operands."""
         op, present = self.statement.op, self.statement.operands
         shapes = tuple(
             [

@@ -10,14 +10,15 @@ from ptoasm.machine.tiles import Tile
 from ptoasm.program.expressions import Var
 from ptoasm.program.statements import For, While
 
-# The address of a tile that waits for its `tassign`.
+# The address of a tile that still waits for its `tassign`.
 UNBOUND = -1 << 40
 
 
 class TileRef:
-    """A tile as the kernel holds it. Views of one tile share `origin` and `written`, which is the tile's identity.
+    """A tile as a register holds it: its present geometry, and the variable that names it.
 
-    `written` is the checker's record of what was stored under this name.
+    Views of one tile share `origin`, the variable that was allocated, and `written`, the checker's record of the
+    regions that were stored to. That record also serves as the tile's identity.
     """
 
     __slots__ = ("origin", "shape", "var", "written")
@@ -30,7 +31,10 @@ class TileRef:
 
 
 class View:
-    """A pointer, or with a `shape` a view. `offset` is in bytes. `outside` says how it leaves the view it was cut from."""
+    """A pointer into global memory, or with a `shape` a view of it.
+
+    `offset` is in bytes. `outside` says in words how it oversteps the view that it was cut from, if it does.
+    """
 
     __slots__ = ("buffer", "offset", "outside", "shape")
 
@@ -46,12 +50,17 @@ Loops = tuple[For | While, int, "Loops"] | None
 
 
 def loop_indices(loops: Loops) -> list[tuple[str, int]]:
-    """Outermost first."""
+    """The name and value of each loop's counter, outermost first."""
     found = []
     while loops:
         loop, value, loops = loops
         found.append((loop.var.name if loop.var else "trip", value))
     return found[::-1]
+
+
+def loop_suffix(loops: Loops) -> str:
+    """The loop counters in brackets, to follow a label; empty outside loops."""
+    return f" ({loop_text(loops)})" if loops else ""
 
 
 def loop_text(loops: Loops) -> str:

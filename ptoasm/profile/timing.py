@@ -40,7 +40,7 @@ def counts_of(timer: Timer) -> Array:
 
 @dataclass(eq=False)
 class Timing:
-    """`moved`, `flops` and `peak_cycles` are sums over all blocks."""
+    """The times of a launch's blocks. `moved`, `flops` and `peak_cycles` are sums over all blocks."""
 
     judge: Judge
     # For each block, the first that provably does the same on chip. Only those are timed.

@@ -46,7 +46,10 @@ def shape_from_use(buffer: Buffer) -> tuple[int, ...]:
 
 
 class GlobalMemory:
-    """Fills the buffers of `state`. `rehearsal` is a walk without data, which tells how long open buffers must be."""
+    """The tensors of a run: it allocates and fills the buffers of `state`.
+
+    `rehearsal` is the state after a walk without data, which tells how long the buffers without a shape must be.
+    """
 
     def __init__(
         self, state: RunState, rehearsal: RunState, inputs: Inputs, seed: int, limit: int, *, exact: bool, shared: bool
@@ -119,7 +122,7 @@ class GlobalMemory:
             buffer.prepare(0, end)
 
     def settle_writable(self) -> None:
-        """Makes up all data that the kernel may overwrite, before workers or checkpoints could do so twice."""
+        """Fills all buffers that the kernel may overwrite now, before workers or checkpoints could do so twice."""
         for buffer in self.state.buffers.values():
             if buffer.writable and buffer.data is not None:
                 self._finish(buffer, buffer.data.size)

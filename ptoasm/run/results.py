@@ -26,6 +26,8 @@ from ptoasm.source.text import Span
 
 
 class Placed(NamedTuple):
+    """One line of the memory map."""
+
     name: str
     space: Space
     address: int
@@ -62,7 +64,7 @@ def undisturbed_tiles(flow: Flow, addresses: Addresses) -> frozenset[tuple[TileT
 
 
 def in_order(found: Iterable[Diagnostic]) -> list[Diagnostic]:
-    """Notes first, then by place in the kernel's own file."""
+    """The diagnostics as they are shown: notes first, then by place in the kernel's own file."""
     return sorted(
         found,
         key=lambda d: (d.severity != "note", not d.span, (d.span.callers() or [d.span])[-1].line if d.span else 0),
@@ -71,6 +73,8 @@ def in_order(found: Iterable[Diagnostic]) -> list[Diagnostic]:
 
 @dataclass(eq=False, repr=False)
 class Report:
+    """The verdict on a kernel: its diagnostics, and what they cover."""
+
     program: Program
     diagnostics: list[Diagnostic]
     cores: int = 1
@@ -98,7 +102,7 @@ class TileState(NamedTuple):
 
 
 def tile_states(cores: Iterable[Core]) -> dict[str, TileState]:
-    """Of the cube and the first vector core."""
+    """The named tiles of a block's cube and first vector core."""
     states = {}
     for core in cores:
         if core.data is None or core.subblock:
@@ -125,6 +129,8 @@ def _state(core: Core, owner: Core, var: Var, tile: Tile) -> TileState:
 
 
 class Printed(NamedTuple):
+    """What one `tprint` or `print` gave."""
+
     span: Span
     name: str
     core: str
@@ -151,7 +157,7 @@ class _Tensors(Mapping[str, Array]):
 
 
 class Result(Report):
-    """`result[name]` is a tensor or a tile."""
+    """A report with the values of a run. `result[name]` is a tensor or a tile."""
 
     def __init__(
         self,
@@ -187,7 +193,7 @@ class Result(Report):
         return iter(dict.fromkeys([*self.tensors, *self.tiles]))
 
     def is_tile(self, name: str) -> bool:
-        """A tile argument is both a buffer and a tile, and then the tile is meant."""
+        """Whether a name means a tile. A tile argument is both a buffer and a tile, and then the tile is meant."""
         return (name not in self.tensors or self.program.language == "assembly") and name in self.tiles
 
     def __getitem__(self, name: str) -> Array:

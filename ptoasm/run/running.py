@@ -36,7 +36,10 @@ _Outcome = tuple[Block, list[Printed], list[Diagnostic]]
 
 
 class Prepared:
-    """A launch with its data in place, and what the rehearsal found."""
+    """A launch that has been rehearsed and is ready for its data.
+
+    `exact` says that the run will take the rehearsal's very walk, so that the rehearsal's `findings` hold for it.
+    """
 
     def __init__(self, setup: Setup, inputs: Inputs, seed: int, memory_limit: int) -> None:
         flow = setup.plans.flow
@@ -45,7 +48,7 @@ class Prepared:
         self.setup = setup
         self.rehearsal = rehearse(setup)
         tried, judge = self.rehearsal.state, self.rehearsal.judge
-        # A made-up buffer that steers is filled with the very value that the rehearsal loaded.
+        # A buffer that steers and that nobody gave is filled with the very value that the rehearsal loaded.
         unforeseen = [
             a
             for a in flow.arguments_in(flow.deciding & judge.stand_ins)
@@ -83,6 +86,7 @@ class Prepared:
         return min(jobs, self.launch.blocks) if walk.steps >= STEPS_WORTH_FORKING else 1
 
     def made_up(self, memory: GlobalMemory) -> dict[str, str]:
+        """For each argument that nobody gave, in words, what it got instead."""
         return {**{a.name: str(self.launch.scalars[a.var]) for a in self.setup.unknown}, **memory.made_up}
 
 
@@ -97,6 +101,7 @@ def run(
     keep_going: bool,
     track_stores: bool,
 ) -> Result:
+    """Rehearses a kernel and runs it. A fault raises `PtoError`, unless `keep_going` is set."""
     progress = setup.progress
     prepared = Prepared(
         replace(setup, progress=lambda done: progress(done * REHEARSAL_SHARE)), inputs, seed, memory_limit
@@ -128,6 +133,7 @@ def _printed(entries: Iterable[Any]) -> list[Printed]:
 
 
 def _watched(prepared: Prepared, progress: Callable[[float], None]) -> _Outcome:
+    """Runs with the checker watching, for a kernel that steers by values which it computes."""
     judge = Judge(prepared.state, doubting=False)
     walk = Walk(prepared.setup.plans, judge, prepared.setup.fresh(prepared.state), progress=progress)
     walk.run()
@@ -136,6 +142,7 @@ def _watched(prepared: Prepared, progress: Callable[[float], None]) -> _Outcome:
 
 
 def _unwatched(prepared: Prepared, memory: GlobalMemory, jobs: int, progress: Callable[[float], None]) -> _Outcome:
+    """Runs the maths alone, on up to `jobs` processes, after an exact rehearsal."""
     launch, state, rehearsal, plans = prepared.launch, prepared.state, prepared.rehearsal, prepared.setup.plans
     faulty = prepared.findings.has_errors
     lowered = plans.full if rehearsal.reordered and not faulty else plans.in_program_order

@@ -64,6 +64,7 @@ def _scrambled(numbers: Array) -> Array:
 
 
 def first_shared_run(one: Footprint, other: Footprint) -> tuple[int, int]:
+    """The start and end of the first run of bytes that two footprints share."""
     starts, ends, _ = _runs([one, other])
     starts, ends = np.sort(starts), np.sort(ends)
     at = int(np.argmax(starts[1:] < ends[:-1]))

@@ -23,6 +23,8 @@ _LINE = Pattern(CACHE_LINE_BYTES, ())
 
 
 class Record(NamedTuple):
+    """One access to a buffer, with the instruction and the clock of its pipe."""
+
     block: int
     offset: int
     transfer: Transfer
@@ -34,8 +36,8 @@ class Record(NamedTuple):
         return self.offset, self.transfer.extent.pattern
 
 
-class _ByteClass:
-    """The last plain write, and each pipe's last read and last atomic update since."""
+class _History:
+    """For bytes that are always accessed together: the last plain write, and each pipe's last read and update since."""
 
     __slots__ = ("reads", "updates", "write")
 
@@ -46,7 +48,10 @@ class _ByteClass:
 
 
 class GlobalLog:
-    """`fresh` holds the buffers that have no contents until the kernel writes them."""
+    """The accesses of all blocks to the buffers that the kernel writes.
+
+    `fresh` holds the buffers that have no contents until the kernel writes them.
+    """
 
     def __init__(self, judge: Judge, fresh: set[Buffer]) -> None:
         self.judge = judge
@@ -59,6 +64,7 @@ class GlobalLog:
         self.contended: set[Buffer] = set()
 
     def find_faults(self) -> None:
+        """Reports races and reads of unwritten bytes, once all accesses are logged."""
         for buffer, records in self.records.items():
             records.sort(key=lambda record: record.clock[EPOCH])
             self._replay(buffer, records, [record.footprint for record in records], by_line=False)
@@ -75,8 +81,9 @@ class GlobalLog:
         return all(record.transfer.atomic and record.stamp[CALL].op.copies for record in self.records[buffer])
 
     def _replay(self, buffer: Buffer, records: list[Record], footprints: list[Footprint], *, by_line: bool) -> None:
+        """Goes through a buffer's accesses in order. `by_line` says that the footprints are whole cache lines."""
         distinct = list(dict.fromkeys(footprints))
-        states: dict[int, _ByteClass] = defaultdict(_ByteClass)
+        states: dict[int, _History] = defaultdict(_History)
         classes = {
             footprint: [states[number] for number in numbers]
             for footprint, numbers in zip(distinct, byte_classes_of(distinct))
@@ -85,14 +92,14 @@ class GlobalLog:
         for record, footprint in zip(records, footprints):
             key, transfer = (record.block, record.stamp[LANE]), record.transfer
             any_written = False
-            for bytes_ in classes[footprint]:
-                rivals: Sequence[Record] = [*bytes_.reads.values()] if transfer.writes else ()
-                if bytes_.write or bytes_.updates:
+            for history in classes[footprint]:
+                rivals: Sequence[Record] = [*history.reads.values()] if transfer.writes else ()
+                if history.write or history.updates:
                     any_written = True
                     rivals = [
                         *rivals,
-                        *([bytes_.write] if bytes_.write else ()),
-                        *(() if transfer.atomic else bytes_.updates.values()),
+                        *([history.write] if history.write else ()),
+                        *(() if transfer.atomic else history.updates.values()),
                     ]
                 for earlier in rivals:
                     if (
@@ -102,13 +109,13 @@ class GlobalLog:
                     ):
                         self._unordered(buffer, earlier, record, by_line)
                 if transfer.atomic:
-                    if bytes_.updates and next(iter(bytes_.updates))[0] != record.block:
+                    if history.updates and next(iter(history.updates))[0] != record.block:
                         self.contended.add(buffer)
-                    bytes_.updates[key] = record
+                    history.updates[key] = record
                 elif transfer.writes:
-                    bytes_.write, bytes_.reads, bytes_.updates = record, {}, {}
+                    history.write, history.reads, history.updates = record, {}, {}
                 else:
-                    bytes_.reads[key] = record
+                    history.reads[key] = record
             if not (any_written or transfer.writes) and buffer in self.fresh:
                 unwritten.append(record)
         for record in unwritten:

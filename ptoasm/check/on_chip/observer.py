@@ -1,4 +1,4 @@
-"""The checker's view of one block: it follows every access, and hands what is suspect to `races` and `contents`."""
+"""Follows every on-chip access of one block, and hands what is suspect to the modules in `reports`."""
 
 from __future__ import annotations
 
@@ -34,14 +34,16 @@ class Route(NamedTuple):
 
     lane: Lane
     reads: list[tuple[Shadow, Access, Region, int]]
-    # The last field is the owner of a write that is not its tile's own.
+    # The last field is SCRATCH or NOBODY for a write that does not belong to its operand's tile, and otherwise None.
     writes: list[tuple[Shadow, Access, Region, int, str | None]]
 
 
 class OnChipChecker(Observer):
-    """With `racing` off, each core is known to keep its own accesses in order and to stay out of the others' memories.
+    """The observer that finds races, overlaps and reads of unwritten bytes in one block.
 
-    After a race it goes on as if the race were mended, so that one missing flag is one report. `fixing` does the same
+    With `racing` off, each core is known to keep its own accesses in order and to stay out of the others' memories.
+
+    After a race it goes on as if the race were fixed, so that one missing flag is one report. `fixing` does the same
     for warnings, which could otherwise hide an error behind them.
     """
 
@@ -179,7 +181,10 @@ class OnChipChecker(Observer):
         return route
 
     def _read(self, core: Core, lane: Lane, shadow: Shadow, access: Access, stamp: Stamp) -> tuple[int, int]:
-        """A read of anything but one sound piece of the tile's own. Returns its lineage, and its undefined as a mask."""
+        """The slow path of a read, for anything but one sound piece that the tile itself wrote.
+
+        Returns the value's lineage, and a mask of its undefined bytes.
+        """
         region, ref, judge = access.region, stamp[VALUES][access.slot], self.judge
         if freed := ref.written and ref.written.get(_FREED):
             reader = self.side(stamp, access.slot, False)
@@ -237,7 +242,7 @@ class OnChipChecker(Observer):
     def _judge_undefined(
         self, core: Core, access: Access, stamp: Stamp, undefined: int, real: bool, scratch: bool
     ) -> int:
-        """Reports what has to be reported, and returns the undefined that is still to be followed."""
+        """Reports a read of undefined bytes if it does harm. Returns the mask of those still to be followed."""
         judge, axis = self.judge, access.operand.folds
         if leaves_tile(access.window) or any(fault.code == "bounds" for fault in stamp[CALL].faults):
             return 0
@@ -281,6 +286,7 @@ class OnChipChecker(Observer):
     def _unordered(
         self, core: Core, lane: Lane, before: Stamp, first: Any, wrote: bool, stamp: Stamp, second: Access, writes: bool
     ) -> None:
+        """Reports two accesses that no flag orders, unless the hardware does, and then treats them as ordered."""
         if (first, second, wrote, writes, before[LANE] - lane.index) in self.harmless or core.block.broken:
             return
         earlier, later = self.side(before, first.slot, wrote), self.side(stamp, second.slot, writes)
@@ -308,6 +314,7 @@ class OnChipChecker(Observer):
             )
 
     def _rare_effects(self, core: Core, call: Call, stamp: Stamp) -> None:
+        """Records a call's use of the hidden scratch, or the destinations of a call that has nothing to do."""
         if call.hidden:
             shadow, region = self.shadow(core.index, Space.VEC), call.hidden
             piece = shadow.pieces.get(region)
@@ -322,9 +329,10 @@ class OnChipChecker(Observer):
                 value.written[_TARGETED] = None
 
 
-# Among a tile's written regions: an instruction meant to write it, but its valid region was empty.
+# Two special keys of `TileRef.written`. This one says that an instruction would have written the tile, had its valid
+# region not been empty.
 _TARGETED = Region(0, 0, ())
-# There too: the `tfree` that gave up its slot, and how many instructions had been issued by then.
+# This one holds the `tfree` that gave up the tile's slot, and how many instructions had been issued by then.
 _FREED = Region(0, 0, ())
 
 

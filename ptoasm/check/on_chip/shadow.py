@@ -14,10 +14,11 @@ _SHELF_BITS = 8
 
 
 class Piece:
-    """What is left of one write. Masks count from the start of its region. Without a stamp it stands for unwritten bytes.
+    """The bytes of one write that have not been overwritten since. Without a stamp, bytes that nothing wrote.
 
-    `owner` is the identity of the tile that was written. `lineage` has a bit for each tile that the value came from.
-    `undefined` marks bytes computed from unwritten ones. `sound` says that all is left and none of it is undefined.
+    Masks count from the start of `region`: `left` marks the remaining bytes, and `undefined` those that were never
+    written or were computed from such. `sound` says that all bytes are left and none is undefined. `owner` is the
+    identity of the tile that was written, and `lineage` has a bit for each tile that the value came from.
     """
 
     __slots__ = (
@@ -57,6 +58,8 @@ class Piece:
 
 
 class Shadow:
+    """The pieces of one memory."""
+
     def __init__(self) -> None:
         self.pieces: dict[Region, Piece] = {}
         # For a region that was read or written, the piece that then held all of it.
@@ -86,6 +89,7 @@ class Shadow:
         return found
 
     def cut(self, piece: Piece, shared: int) -> None:
+        """Takes overwritten bytes out of a piece, and drops it once none are left."""
         piece.sound = False
         if shared is piece.left or shared == piece.left:
             piece.left = 0

@@ -1,4 +1,7 @@
-"""Follows unwritten bytes through instructions to the reductions and products that fold them in."""
+"""Follows undefined bytes through instructions to the reductions and products that fold them in.
+
+A byte is undefined if nothing wrote it, or if it was computed from undefined ones.
+"""
 
 from __future__ import annotations
 
@@ -21,9 +24,9 @@ def _elements(window: Window, region: Region, mask: int) -> Array:
 
 
 def spread(call: Call, undefined_reads: list[tuple[Access, int]], target: Access) -> int:
-    """The undefined in a destination, given that in each source."""
+    """The mask of a destination's undefined bytes, given that of each source."""
     mask = 0
-    # A select is how kernels mask undefined off, and which side it takes is not known here.
+    # A select is how kernels mask undefined values off, and which side it takes is not known here.
     for source, undefined in undefined_reads if "mask" not in call.args else ():
         operand = source.operand
         folds = operand.folds if len(call.reads) == 1 else None
@@ -51,7 +54,7 @@ def _carried(source: Window, mask: int, target: Window, region: Region, folds: i
 
 @lru_cache(maxsize=256)
 def mixed_line(window: Window, mask: int, axis: int) -> tuple[int, int, int] | None:
-    """The first line along `axis` with both undefined and good elements: its number, and the first and last of its undefined."""
+    """The first line along `axis` with both undefined and good elements: its number, and its undefined range."""
     undefined = _elements(window, window.region, mask)
     mixed = np.flatnonzero(undefined.any(axis) & ~undefined.all(axis))
     if not mixed.size:

@@ -1,4 +1,4 @@
-"""Whether a read finds what it should: not another tile's bytes, and not bytes that nothing wrote."""
+"""Reports reads that find the wrong contents: another tile's bytes, or bytes that nothing wrote."""
 
 from __future__ import annotations
 
@@ -112,7 +112,7 @@ def _uses_of_array(flow: Flow, tile: Var | None) -> list[int]:
 
 
 def report_slot_overlap(judge: Judge, user: Side, use: Access, writer: Side, write: Access, shared: str) -> None:
-    """A race between two slots of arrays, whose cause is their addresses rather than a missing flag."""
+    """Reports a race between two slots of arrays, whose cause is their addresses rather than a missing flag."""
     places, help = _places_and_remedy(judge, user, use, writer, write)
     found = Diagnostic(
         "overlap",
@@ -158,7 +158,7 @@ def _bindings(flow: Flow) -> Iterator[tuple[Var, int | None]]:
 
 
 def _stays_put(flow: Flow, side: Side) -> bool:
-    """Whether an operand is a whole tile at one constant address, so that only its valid region can be made up."""
+    """Whether an operand is a whole tile at one constant address, so that stand-ins can affect only its valid region."""
     if side.slot < 0:
         return True
     operands = side.touch.call.op.operands
@@ -246,7 +246,7 @@ def _writers(flow: Flow, space: Space, region: Region | None = None) -> Iterator
 
 
 def _report_uninit(judge: Judge, reader: Side, writers: Iterator[Stmt], message: str, note: str, help: str) -> None:
-    """Whether the bytes were written depends on every instruction that might have written them."""
+    """Reports a read of undefined bytes. It rests on the stand-ins behind any statement that might have written them."""
     behind, own = 0, reader.touch.site.origin
     if judge.stand_ins and (others := [statement for statement in writers if statement is not own]):
         early = judge.early_flow((reader.touch.loops,), 1)

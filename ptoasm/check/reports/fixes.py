@@ -36,5 +36,6 @@ def suggest_fix(
         if in_ir
         else f" {source.name}, {target.name}, {number}"
     )
-    lines = tuple(f"{'pto.' * in_ir}{verb}{operands}" for verb in ("set_flag", "wait_flag"))
+    prefix = "pto." if in_ir else ""
+    lines = tuple(f"{prefix}{verb}{operands}" for verb in ("set_flag", "wait_flag"))
     return f"make {target.name} wait for {source.name} (id {number} is free here)", Insertion(before, lines)

@@ -1,4 +1,4 @@
-"""What it means when two accesses share bytes and nothing orders them."""
+"""Rates and reports races: two accesses that share bytes, with nothing to order them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ptoasm.check.clocks import Touch
 from ptoasm.check.judge import Judge
 from ptoasm.check.reports.fixes import free_id, suggest_fix
 from ptoasm.engine.core import Core
-from ptoasm.engine.values import loop_text
+from ptoasm.engine.values import loop_suffix
 from ptoasm.isa.call import HIDDEN
 from ptoasm.isa.entry import Role
 from ptoasm.machine.pipe_order import LONG_CHAIN_BYTES, keeps_write_order
@@ -21,7 +21,7 @@ from ptoasm.source.text import Span
 
 
 class Side(NamedTuple):
-    """One of the two accesses."""
+    """One of the two accesses of a race or an overlap."""
 
     touch: Touch
     slot: int
@@ -50,8 +50,8 @@ class Side(NamedTuple):
 
     @property
     def when(self) -> str:
-        text = loop_text(self.touch.loops)
-        return f" ({text})" if text else ""
+        """The loop counters at the access, to follow a label."""
+        return loop_suffix(self.touch.loops)
 
     @property
     def moment(self) -> Moment:
@@ -59,7 +59,7 @@ class Side(NamedTuple):
 
 
 def severity(earlier: Side, later: Side, *, in_global: bool) -> Severity | None:
-    """For two unordered accesses of one core; None if the hardware orders them itself."""
+    """How grave it is that two accesses of one core are unordered; None if the hardware orders them itself."""
     first, second = earlier.touch, later.touch
     if first.pipe is not second.pipe:
         if {first.pipe, second.pipe} == {Pipe.M, Pipe.FIX} and _has_unit_flag(first) and _has_unit_flag(second):
@@ -80,6 +80,7 @@ def _has_unit_flag(touch: Touch) -> bool:
 
 
 def _long_chain(first: Touch, second: Touch) -> bool:
+    """Whether the second instruction reads a result of the first that is too long to be overtaken."""
     results = [access.region for access in first.call.writes if access.operand.role is not Role.TMP]
     return any(
         read.region.solid
@@ -103,6 +104,7 @@ def _did(side: Side) -> str:
 
 
 def report_race(judge: Judge, core: Core, earlier: Side, later: Side, level: Severity, shared: str) -> None:
+    """Reports a race between two pipes of one core, with the flag or barrier that would fix it."""
     source, target = earlier.touch.pipe, later.touch.pipe
     flags = {
         number: channel for (start, end, number), channel in core.flags.items() if (start, end) == (source, target)
@@ -121,7 +123,7 @@ def report_race(judge: Judge, core: Core, earlier: Side, later: Side, level: Sev
         else f"which does not wait for {source.name}"
     )
     why = "a pipe overlaps its own instructions" if source is target else "pipes run in parallel"
-    notes = [f"{why}; both instructions touch {shared}" + f" on {later.core}" * bool(later.core)]
+    notes = [f"{why}; both instructions touch {shared}" + (f" on {later.core}" if later.core else "")]
     tiles = {side.origin for side in (earlier, later) if side.slot >= 0}
     if len(tiles) > 1 and tiles <= core.code.automatic:
         notes.append("the tiles do not all fit side by side, so these two were placed on the same bytes")
@@ -148,6 +150,7 @@ def _origins(*sides: Side) -> list[Stmt]:
 
 
 def report_core_race(judge: Judge, earlier: Side, later: Side, shared: str, *, by_line: bool = False) -> None:
+    """Reports a race between two cores. `by_line` says that they share only a cache line."""
     message = f"{later.core} {'writes' if later.writes else 'reads'} bytes of `{later.name}` that {earlier.core} {'writes' if earlier.writes else 'reads'}, and nothing orders them"
     notes, help = (
         [f"both touch {shared}"],

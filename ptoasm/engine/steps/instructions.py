@@ -1,4 +1,4 @@
-"""Issues tile instructions: finds the plan for the operands' present geometry, and carries it out."""
+"""Steps for tile instructions: each finds the `Call` for its operands' present geometry, and carries it out."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Performer(Site):
     __slots__ = ()
 
     def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> Any:
-        """Called when the pipe gets to the instruction. Returns what its body returned, if it has no destination."""
+        """Carries the instruction out once its pipe gets to it. Returns the result of one that has no destination."""
         sound = True
         if call.faults:
             self._report(core, call, call.faults, values, (loops, issued))
@@ -63,7 +63,7 @@ class Performer(Site):
                 core.report(self.origin, found, when, from_data=faults is not call.faults)
 
     def _check_bounds(self, core: Core, transfer: Transfer, view: View, when: tuple[Loops, int]) -> bool:
-        """Whether the access can be carried out."""
+        """Reports a global access that is out of bounds. Returns whether it can still be carried out."""
         buffer, pattern = view.buffer, transfer.extent.pattern
         start, end = view.offset + pattern.low, view.offset + pattern.high
         limit = buffer.size if buffer.size is not None else end if buffer.data is None else buffer.data.size
@@ -101,6 +101,7 @@ class Performer(Site):
 
 
 def issue(core: Core, site: Performer, call: Call, values: Sequence[Any]) -> Any:
+    """Performs an instruction now, or queues it if its pipe is held up."""
     core.issued = issued = core.issued + 1
     if core.backlog and call.pipe in core.backlog:
         core.backlog[call.pipe].append((perform_later, (site, call, values, core.loops, issued - 1)))
@@ -109,11 +110,12 @@ def issue(core: Core, site: Performer, call: Call, values: Sequence[Any]) -> Any
 
 
 def perform_later(core: Core, site: Performer, *details: Any) -> None:
+    """What a pipe's backlog calls for a queued instruction."""
     site.perform(core, *details)
 
 
 def _key_of(shaped: list[int], indices: list[int]) -> Callable[[Registers], Any]:
-    """What decides an instruction's plan. The common cases are spelled out because this runs for every instruction."""
+    """A function that gives the key of an instruction's `Call`. Common cases are spelled out, for speed."""
     a, b, c = (shaped * 3)[:3]
     if not indices and len(shaped) <= 3:
         return lambda r: (r[a].shape, r[b].shape, r[c].shape)
@@ -173,7 +175,7 @@ def instruction_step(site: Performer, registers: list[int], out: int | None, the
 
 
 def _without_data(core: Core, source: TileRef | View, kind: DType) -> Any:
-    """A walk without tile data can still read the inputs that it was given, where the kernel never changes them."""
+    """The value of a scalar load in a walk without tile data: that of a given, read-only input, or else a stand-in."""
     if (
         type(source) is View
         and source.buffer.data is not None

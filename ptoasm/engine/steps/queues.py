@@ -122,6 +122,8 @@ def _axis(site: Performer) -> int | None:
 
 
 class _PushSite(Performer):
+    """A push, which hands the tile's values to the inbox of each peer."""
+
     def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
         parcel, axis = super().perform(core, call, values, loops, issued), _axis(self)
         assert type(self.origin) is Effect
@@ -132,6 +134,8 @@ class _PushSite(Performer):
 
 
 class _PopSite(Performer):
+    """A pop, which takes the values that the peers pushed."""
+
     def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
         inboxes = [_inbox(other, core, self) for other in core.peers]
         arrived = [parcel for inbox in inboxes if inbox and (parcel := inbox.popleft())]
@@ -278,6 +282,7 @@ def _warn(core: Core, effect: Effect, message: str, help: str, *related: Label) 
 
 
 def leftover_slots(core: Core) -> None:
+    """Warns of the slots that were never freed or never popped, when a core ends."""
     if core.block.broken:
         return
     for ring in core.rings.values():

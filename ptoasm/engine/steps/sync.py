@@ -9,7 +9,7 @@ from ptoasm.engine.channels import Channel
 from ptoasm.engine.code import Code, Registers
 from ptoasm.engine.core import STALLED, Core
 from ptoasm.engine.steps.effects import Operands, lowers
-from ptoasm.engine.values import loop_text
+from ptoasm.engine.values import loop_suffix
 from ptoasm.isa.effects.entry import bad_id
 from ptoasm.isa.effects.flags import BARRIER, CACHE_INVALID, FENCE, GET_BUF, RLS_BUF, SET_FLAG, WAIT_FLAG
 from ptoasm.isa.effects.signals import SET_SIGNAL, SYNCALL, WAIT_SIGNAL
@@ -56,7 +56,7 @@ def _set_flag(code: Code, effect: Effect, operands: Operands) -> None:
 def _set_twice(core: Core, effect: Effect, channel: Channel) -> None:
     if channel.unanswered and core.state.is_news("twice", effect):
         earlier, loops = channel.unanswered
-        label = Label(earlier.span, "set here" + f" ({loop_text(loops)})" * bool(loops))
+        label = Label(earlier.span, f"set here{loop_suffix(loops)}")
         found = Diagnostic(
             "flag",
             f"{channel.name} is set again before anything waits for it",
@@ -91,6 +91,7 @@ def _wait_flag(code: Code, effect: Effect, operands: Operands) -> None:
 
 
 def leftover_flags(core: Core) -> None:
+    """Warns of the flags that are still set, and the buffer ids still held, when a core ends."""
     if core.block.broken:
         return
     for flag, channel in core.flags.items():
@@ -116,6 +117,7 @@ def leftover_flags(core: Core) -> None:
 
 
 def add_barrier(code: Code, statement: Stmt, *held: Pipe) -> None:
+    """Adds a barrier on some pipes, unless the core runs in program order anyway."""
     then = code.following
 
     def on_all(core: Core, r: Registers) -> int:

@@ -17,7 +17,7 @@ from ptoasm.source.diagnostics import Diagnostic
 
 
 def fitted(core: Core, statement: Stmt, name: str, kind: TileType, rows: int, cols: int) -> tuple[int, int]:
-    """A valid region, cut to the tile after a report if it does not fit."""
+    """The valid sizes of a tile. Sizes that do not fit are reported, and cut to the tile."""
     if 0 <= rows <= kind.rows and 0 <= cols <= kind.cols:
         return rows, cols
     if core.state.is_news("valid", statement):
@@ -26,6 +26,7 @@ def fitted(core: Core, statement: Stmt, name: str, kind: TileType, rows: int, co
 
 
 def note_address(core: Core, statement: Stmt, var: Var, tile: Tile, *, check: bool) -> None:
+    """Records a tile's address the first time that it is seen there, and with `check` reports what is wrong with it."""
     if (var, tile.address) not in core.state.addresses:
         core.state.addresses[var, tile.address] = tile.type
         for found in (
@@ -35,7 +36,10 @@ def note_address(core: Core, statement: Stmt, var: Var, tile: Tile, *, check: bo
 
 
 def allocate(alloc: Alloc, address: int, rows: int, cols: int, out: int, then: int) -> Step:
-    """Takes the registers of the address and the valid sizes; None in one stands for what the type says."""
+    """The step that makes a tile, given the registers of its address and valid sizes.
+
+    A register that holds None stands for what the type says.
+    """
     var, kind = alloc.var, tile_type(alloc.var)
     computed_address = alloc.binding is Binding.GIVEN and type(alloc.address) is not Const
     is_view = alloc.binding is Binding.SUBVIEW
@@ -92,7 +96,7 @@ def _set_validshape(code: Code, effect: Effect, operands: Operands) -> None:
 
 
 def rebind(core: Core, statement: Stmt, ref: TileRef, address: int, *, check: bool) -> None:
-    """Moves a tile to an address. If that is another one, what was written under the tile's name is forgotten."""
+    """Moves a tile to an address. What was written at its old address no longer counts as its contents."""
     if address != ref.shape.address:
         ref.shape, ref.written = ref.shape.moved(address), {}
         note_address(core, statement, ref.var, ref.shape, check=check)

@@ -15,8 +15,8 @@ from ptoasm.program.expressions import AddPointer, At, Computed, Length, MakeVie
 
 # The length of a buffer that has none yet.
 OPEN_LENGTH = 1 << 40
-# What a kernel that asks for such a length is told. Accesses past it are still let through.
-MADE_UP_LENGTH = 4096
+# The stand-in for such a length, where a kernel asks for it. Accesses past it are still let through.
+STAND_IN_LENGTH = 4096
 
 
 def fetcher(registers: Sequence[int]) -> Callable[[Registers], tuple[Any, ...]]:
@@ -127,8 +127,8 @@ def _side(job: Job[ViewSide]) -> Step:
         size = sides[checked_index(core, job.statement, f"the {what} of the view", sides, axis)]
         if size != OPEN_LENGTH or view.buffer.size is not None:
             return size
-        view.buffer.reach = max(view.buffer.reach, MADE_UP_LENGTH * view.buffer.dtype.size)
-        return MADE_UP_LENGTH
+        view.buffer.reach = max(view.buffer.reach, STAND_IN_LENGTH * view.buffer.dtype.size)
+        return STAND_IN_LENGTH
 
     return computed(side)(job)
 
