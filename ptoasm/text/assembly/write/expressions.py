@@ -13,11 +13,11 @@ from ptoasm.analysis.ranges import Ranges
 from ptoasm.machine.dtypes import BOOL, DTYPES, F32, F64, INDEX, DType
 from ptoasm.program.expressions import Apply, At, Computed, Const, Element, Expr, Identity, Partition, Var, scalar_type
 from ptoasm.source.diagnostics import error
-from ptoasm.text.assembly.write.names import Names
+from ptoasm.text.assembly.write.names import Namer
 from ptoasm.text.assembly.write.simplifying import without_casts
 
 
-class Binds(IntEnum):
+class Precedence(IntEnum):
     """How tightly an expression holds together, from the loosest."""
 
     OR = auto()
@@ -35,24 +35,27 @@ class Binds(IntEnum):
 
 
 _INFIX = {
-    "or": Binds.OR,
-    "and": Binds.AND,
-    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), Binds.COMPARISON),
-    "|": Binds.BIT_OR,
-    "^": Binds.BIT_XOR,
-    "&": Binds.BIT_AND,
-    **dict.fromkeys(("<<", ">>"), Binds.SHIFT),
-    **dict.fromkeys("+-", Binds.SUM),
-    **dict.fromkeys("*/%", Binds.PRODUCT),
+    "or": Precedence.OR,
+    "and": Precedence.AND,
+    **dict.fromkeys(("==", "!=", "<", "<=", ">", ">="), Precedence.COMPARISON),
+    "|": Precedence.BIT_OR,
+    "^": Precedence.BIT_XOR,
+    "&": Precedence.BIT_AND,
+    **dict.fromkeys(("<<", ">>"), Precedence.SHIFT),
+    **dict.fromkeys("+-", Precedence.SUM),
+    **dict.fromkeys("*/%", Precedence.PRODUCT),
 }
 
 
 class Text(NamedTuple):
+    """The text of an expression, with the precedence of its outermost operator."""
+
     text: str
-    binds: Binds = Binds.ATOM
+    precedence: Precedence = Precedence.ATOM
 
     def within(self, least: int) -> str:
-        return self.text if self.binds >= least else f"({self.text})"
+        """The text as an operand that needs at least that precedence."""
+        return self.text if self.precedence >= least else f"({self.text})"
 
 
 def _call(function: str, *args: Text) -> Text:
@@ -60,8 +63,11 @@ def _call(function: str, *args: Text) -> Text:
 
 
 def _infix(symbol: str, left: Text, right: Text) -> Text:
-    binds = _INFIX[symbol]
-    return Text(f"{left.within(binds + (binds is Binds.COMPARISON))} {symbol} {right.within(binds + 1)}", binds)
+    precedence = _INFIX[symbol]
+    return Text(
+        f"{left.within(precedence + (precedence is Precedence.COMPARISON))} {symbol} {right.within(precedence + 1)}",
+        precedence,
+    )
 
 
 def _unsigned(kind: DType) -> str:
@@ -69,9 +75,9 @@ def _unsigned(kind: DType) -> str:
 
 
 class ExpressionPrinter:
-    """It takes expressions that `Folding` has resolved."""
+    """Prints the expressions that `Inlining` has resolved."""
 
-    def __init__(self, names: Names, ranges: Ranges) -> None:
+    def __init__(self, names: Namer, ranges: Ranges) -> None:
         self.names = names
         self.ranges = ranges
 
@@ -85,7 +91,7 @@ class ExpressionPrinter:
         return f"{expression.value:#x}" if type(expression) is Const else self(expression)
 
     def indexed(self, base: Expr, indices: Iterable[Expr]) -> str:
-        """`base[indices]`; where base is itself an element, its index goes in front."""
+        """The text `base[indices]`. If the base is itself an element, its index joins the list in front."""
         if type(base) is Element:
             return self.indexed(base.array, [base.position, *indices])
         name = self(base)
@@ -97,7 +103,8 @@ class ExpressionPrinter:
         if kind.is_integer:
             return f"{-value:#x}" if value == INDEX.low else str(int(value))
         if not math.isfinite(value):
-            return "-" * (math.copysign(1, value) < 0) + self.names.built_in("nan" if math.isnan(value) else "inf")
+            sign = "-" if math.copysign(1, value) < 0 else ""
+            return sign + self.names.built_in("nan" if math.isnan(value) else "inf")
         shortest = float(str(np.float32(value))) if kind is not F64 else value
         return repr(shortest if kind is F64 or np.float32(shortest) == value else value)
 
@@ -105,7 +112,7 @@ class ExpressionPrinter:
         node = without_casts(expression, self.ranges)
         if type(node) is Const:
             text = self.number(node.value, node.type)
-            return Text(text, Binds.SIGN if text[0] == "-" else Binds.ATOM)
+            return Text(text, Precedence.SIGN if text[0] == "-" else Precedence.ATOM)
         if node.type is F64:
             raise error("unsupported", "assembly computes with f32 scalars, so it cannot say this kernel's f64 ones")
         match node:
@@ -153,9 +160,9 @@ class ExpressionPrinter:
             return _infix(known.name, *args)
         if source is BOOL and known.name == "xor":
             flips = type(node.args[1]) is Const and node.args[1].value
-            return Text(f"not {args[0].within(Binds.SIGN)}", Binds.NOT) if flips else _infix("!=", *args)
+            return Text(f"not {args[0].within(Precedence.SIGN)}", Precedence.NOT) if flips else _infix("!=", *args)
         if known.name == "neg":
-            exact = Text(f"-{args[0].within(Binds.ATOM)}", Binds.SIGN)
+            exact = Text(f"-{args[0].within(Precedence.ATOM)}", Precedence.SIGN)
         else:
             assert known.symbol
             exact = _infix(known.symbol, *args) if known.symbol in _INFIX else _call(known.symbol, *args)

@@ -35,35 +35,41 @@ from ptoasm.text.assembly.write.simplifying import simplified, without_casts
 
 # A value with more characters than about this keeps its own line.
 LONGEST_INLINED = 48
-# These read what an effect can change.
+# The operations whose value an effect can change.
 _READING_STATE = (Element, ValidSize, Address)
-# A variable, or None for all that effects change in place.
+# Something that can change: a variable, or None for all the tiles and arrays that effects change in place.
 Changing = Var | None
 
 
-class _Place(NamedTuple):
+class _Position(NamedTuple):
+    """Where a statement stands: its number in program order, and the innermost loop around it."""
+
     position: int
     loop: Stmt | None
 
 
-def straight(body: Iterable[Stmt], core: CoreKind | None = None) -> Iterator[Stmt]:
-    """A body without the calls, macros and constant conditions in it. `core` is the one that runs it."""
+def flattened(body: Iterable[Stmt], core: CoreKind | None = None) -> Iterator[Stmt]:
+    """The statements of a body, with calls, macros and constant conditions laid out flat. `core` is the one that runs it."""
     for statement in body:
         if type(statement) is Scope and statement.core in (None, core):
-            yield from straight(statement.body, core)
+            yield from flattened(statement.body, core)
         elif type(statement) is If and type(statement.condition) is Const:
-            yield from straight(statement.then if statement.condition.value else statement.otherwise, core)
+            yield from flattened(statement.then if statement.condition.value else statement.otherwise, core)
         else:
             yield statement
 
 
 def is_numbered(var: Var) -> bool:
-    """Whether the name says nothing."""
+    """Whether the variable's name is only a number, as a compiler gives them."""
     return not var.name.lstrip("%_")[:1].isalpha()
 
 
-class Folding:
-    """What a person wrote keeps its lines; a compiler's values are folded into their uses where that is the same."""
+class Inlining:
+    """Decides which statements get no line.
+
+    What a person wrote keeps its lines. A compiler's values are written where they are used, if they are the same
+    there.
+    """
 
     def __init__(self, flow: Flow) -> None:
         program = flow.program
@@ -74,7 +80,7 @@ class Folding:
         self.users: dict[Var, list[Stmt]] = defaultdict(list)
         self.statements: list[Stmt] = []
         self._values: dict[Var, Expr] = {}
-        self._places: dict[Stmt, _Place] = {}
+        self._positions: dict[Stmt, _Position] = {}
         self._changes: dict[Changing, list[int]] = defaultdict(list)
         self._survey(program.body, None)
         # The statements that get no line.
@@ -85,7 +91,7 @@ class Folding:
                 self.users[var].append(statement)
         for statement in kept:
             if type(statement) is Let:
-                self._fold(statement)
+                self._consider(statement)
 
     def resolve(self, expression: Expr) -> Expr:
         """The expression as it is to be printed."""
@@ -99,6 +105,7 @@ class Folding:
         return expression.with_args(args)
 
     def is_fixed(self, var: Var) -> bool:
+        """Whether the variable is assigned only once."""
         return len(self._changes[var]) <= 1
 
     def changing(self, expression: Expr) -> set[Changing]:
@@ -109,7 +116,7 @@ class Folding:
         return set[Changing]([None] if reads_state else []).union(*map(self.changing, expression.args))
 
     def _survey(self, body: list[Stmt], loop: Stmt | None) -> None:
-        for statement in straight(body):
+        for statement in flattened(body):
             if type(statement) is While:
                 # Its condition is read after its head, on every trip.
                 self._survey(statement.head, statement)
@@ -121,7 +128,7 @@ class Folding:
                 self._survey(inner, statement if type(statement) is For else loop)
 
     def _note(self, statement: Stmt, loop: Stmt | None) -> None:
-        self._places[statement] = _Place(position := len(self.statements), loop)
+        self._positions[statement] = _Position(position := len(self.statements), loop)
         self.statements.append(statement)
         if statement.var:
             self._changes[statement.var].append(position)
@@ -135,7 +142,8 @@ class Folding:
         optional = {let for let in lets if self.is_fixed(let.var) and not isinstance(let.var.type, ArrayType)}
         return unused(flow, optional - set(first_views.values()), self.statements)
 
-    def _fold(self, let: Let) -> None:
+    def _consider(self, let: Let) -> None:
+        """Drops the line of a value if it can be joined to a load or inlined."""
         var, value = let.var, self.resolve(let.value)
         if self._takes_load(let, without_casts(value, self.ranges)):
             self.dropped.add(let)
@@ -145,7 +153,7 @@ class Folding:
 
     def _takes_load(self, let: Let, value: Expr) -> bool:
         """Joins `a = G[i]` and `b = a` into one line."""
-        position = self._places[let].position
+        position = self._positions[let].position
         before = self.statements[position - 1]
         if type(before) is not Instr or before.var is not value or self.users[value] != [let]:
             return False
@@ -174,14 +182,14 @@ class Folding:
         ):
             return False
         # What is computed outside a loop stays there.
-        same_loop = len(users) == 1 and self._places[users[0]].loop is self._places[let].loop
+        same_loop = len(users) == 1 and self._positions[users[0]].loop is self._positions[let].loop
         return same_loop and self._length(value) <= LONGEST_INLINED
 
     def _stays_the_same(self, let: Let, value: Expr) -> bool:
         """Whether the value is still the same at each use."""
-        here, changing = self._places[let], self.changing(value)
+        here, changing = self._positions[let], self.changing(value)
         for user in self.users[let.var] if changing else ():
-            there = self._places[user]
+            there = self._positions[user]
             if there.loop is not here.loop or there.position < here.position:
                 return False
             for positions in (self._changes[what] for what in changing):

@@ -26,18 +26,22 @@ def word_or_string(text: str) -> str:
 
 
 def spelled(name: str) -> str:
-    """A name, which has no `%`, exactly as it is."""
+    """How assembly writes exactly this name, which is given without a `%`."""
     if _WORD.fullmatch(name):
-        return "%" * (name.lower() in KEYWORDS) + name
+        return f"%{name}" if name.lower() in KEYWORDS else name
     return f"%{name}" if re.fullmatch(r"\d\w*", name) else f'%"{name}"'
 
 
 def _cleaned(name: str) -> str:
+    """A plain word that is close to the name."""
     return re.sub(r"\W", "_", name.removeprefix("%")) if name.strip("%_") else "v"
 
 
-class Names:
-    """Arguments and constants keep their names whatever they are. The two halves of a compiler's pair may share one."""
+class Namer:
+    """Hands out the names of a program's variables.
+
+    Arguments and constants keep theirs, whatever they are. The two halves of a compiler's kernel may use the same name.
+    """
 
     def __init__(self, program: Program, variables: Iterable[Var]) -> None:
         # The kind of core whose code is being printed.
@@ -59,6 +63,7 @@ class Names:
         self._spellings[var] = spelling
 
     def new(self, wish: str) -> str:
+        """A free name: the wish, with a suffix if that is taken."""
         core, name = self.core if self._halves_are_apart else None, wish
         while self._is_taken(name, core) or (name != wish and name in self._wanted):
             self._last_suffix[wish, core] += 1
@@ -71,6 +76,7 @@ class Names:
         return name in self._given
 
     def built_in(self, name: str) -> str:
+        """How to write a built-in value. Where its name is hidden, a call still reaches it."""
         return f"{name}()" if self.is_given(name) else name
 
     def _is_taken(self, name: str, core: CoreKind | None) -> bool:

@@ -22,8 +22,8 @@ from ptoasm.source.rendering import harmless_lines
 from ptoasm.text.assembly.write.corners import corner_transfers
 from ptoasm.text.assembly.write.effects import effect_text
 from ptoasm.text.assembly.write.expressions import ExpressionPrinter
-from ptoasm.text.assembly.write.inlining import Folding, straight
-from ptoasm.text.assembly.write.names import Names, quoted, spelled, word_or_string
+from ptoasm.text.assembly.write.inlining import Inlining, flattened
+from ptoasm.text.assembly.write.names import Namer, quoted, spelled, word_or_string
 from ptoasm.text.assembly.write.tensors import TensorPrinter
 from ptoasm.text.assembly.write.tiles import TilePrinter, braces
 
@@ -33,20 +33,22 @@ WIDTH = 120
 
 
 def print_assembly(program: Program) -> str:
-    """A tile that has been placed is printed with its address."""
+    """The text of a program. A tile that has been placed is printed with its address."""
     return harmless_lines("".join(f"{line}\n" for line in _Printer(program).kernel()))
 
 
 class _Printer:
+    """Collects the lines of one program."""
+
     def __init__(self, program: Program) -> None:
         self.program = program
         self.flow = Flow(program)
-        self.folding = folding = Folding(self.flow)
+        self.inlining = inlining = Inlining(self.flow)
         self.corners = corner_transfers(self.flow)
-        self.names = Names(program, (statement.var for statement in folding.statements if statement.var))
-        self.text = ExpressionPrinter(self.names, folding.ranges)
-        self.tiles = TilePrinter(program.target, folding, self.text)
-        self.tensors = TensorPrinter(self.flow, folding, self.text)
+        self.names = Namer(program, (statement.var for statement in inlining.statements if statement.var))
+        self.text = ExpressionPrinter(self.names, inlining.ranges)
+        self.tiles = TilePrinter(program.target, inlining, self.text)
+        self.tensors = TensorPrinter(self.flow, inlining, self.text)
         self.lines: list[str] = []
         self.depth = 0
         self.loops = 0
@@ -54,7 +56,7 @@ class _Printer:
         self.waiting: dict[Expr, Alloc] = {}
 
     def kernel(self) -> list[str]:
-        body = list(straight(self.program.body))
+        body = list(flattened(self.program.body))
         sections = [statement for statement in body if type(statement) is Scope]
         others = [statement for statement in body if type(statement) is not Scope]
         only = None
@@ -69,18 +71,18 @@ class _Printer:
         self.lines.append(INDENT * self.depth + line)
 
     def value(self, expression: Expr) -> Expr:
-        return self.tensors.with_flat_pointer(self.folding.resolve(expression))
+        return self.tensors.with_flat_pointer(self.inlining.resolve(expression))
 
     def shown(self, expression: Expr) -> str:
         return self.text(self.value(expression))
 
     def body(self, body: list[Stmt]) -> None:
-        statements = list(straight(body, self.names.core))
+        statements = list(flattened(body, self.names.core))
         siblings = set(statements)
         for statement in statements:
             if type(statement) is Alloc and self._can_wait(statement, siblings):
                 self.waiting[statement.var] = statement
-            elif statement not in self.folding.dropped:
+            elif statement not in self.inlining.dropped:
                 self._statement(statement)
 
     def _statement(self, statement: Stmt) -> None:
@@ -104,7 +106,7 @@ class _Printer:
                 self._scope(statement)
 
     def block(self, head: str, body: list[Stmt], *, repeats: bool = False, joined: bool = False) -> None:
-        """With `joined` the head follows the last block's closing brace."""
+        """Prints a body in braces. With `joined`, its head follows the closing brace of the last block."""
         if joined:
             self.lines[-1] += f" {head} {{"
         else:
@@ -115,7 +117,8 @@ class _Printer:
         self.emit("}")
 
     def _printed(self, body: list[Stmt]) -> list[Stmt]:
-        return [statement for statement in straight(body, self.names.core) if statement not in self.folding.dropped]
+        """The statements of a body that get a line."""
+        return [statement for statement in flattened(body, self.names.core) if statement not in self.inlining.dropped]
 
     # Control flow
 
@@ -124,12 +127,13 @@ class _Printer:
         outer, self.names.core = self.names.core, section.core
         if self.lines and not self.depth:
             self.lines.append("")
-        self.block(f"section {section.core}{f' {word_or_string(section.name)}' * is_named}", section.body)
+        name = f" {word_or_string(section.name)}" if is_named else ""
+        self.block(f"section {section.core}{name}", section.body)
         self.names.core = outer
 
     def _for(self, loop: For) -> None:
         start, stop, step = map(self.shown, loop.inputs())
-        head = f"for {self.names[loop.var]} in {start} .. {stop}{f' step {step}' * (step != '1')}"
+        head = f"for {self.names[loop.var]} in {start} .. {stop}" + ("" if step == "1" else f" step {step}")
         self.block(head, loop.body, repeats=True)
 
     def _while(self, loop: While) -> None:
@@ -138,7 +142,7 @@ class _Printer:
         self.block(f"while {self.shown(loop.condition)}", loop.body, repeats=True, joined=has_head)
 
     def _if(self, branch: If, joined: bool = False) -> None:
-        self.block(f"{'else ' * joined}if {self.shown(branch.condition)}", branch.then, joined=joined)
+        self.block(f"{'else if' if joined else 'if'} {self.shown(branch.condition)}", branch.then, joined=joined)
         otherwise = self._printed(branch.otherwise)
         if len(otherwise) == 1 and type(otherwise[0]) is If:
             self._if(otherwise[0], joined=True)
@@ -181,10 +185,11 @@ class _Printer:
     # Tiles and instructions
 
     def _can_wait(self, alloc: Alloc, siblings: set[Stmt]) -> bool:
-        first = next(iter(self.folding.users[alloc.var]), None)
+        """Whether a tile's declaration can be left to its array, or to the line that first writes it."""
+        first = next(iter(self.inlining.users[alloc.var]), None)
         if type(first) is Let and type(first.value) is MakeArray:
             return True
-        if not self.folding.from_compiler or first not in siblings:
+        if not self.inlining.from_compiler or first not in siblings:
             return False
         if type(first) is Effect:
             return first.op is POP and alloc.binding is Binding.LATER and not alloc.inputs()
@@ -193,17 +198,17 @@ class _Printer:
             and (alloc.address is not None or self.loops > 0)
             and not first.op.keeps_rest
             and [first.operands[name] for name in _assigned(first)] == [alloc.var]
-            and not any(self.folding.changing(self.value(part)) for part in alloc.inputs())
+            and not any(self.inlining.changing(self.value(part)) for part in alloc.inputs())
         )
 
     def _alloc(self, alloc: Alloc) -> None:
-        in_place = self.loops > 0 or (alloc.binding is Binding.LATER and self.folding.from_compiler)
+        in_place = self.loops > 0 or (alloc.binding is Binding.LATER and self.inlining.from_compiler)
         self.emit(f".tile {self.names[alloc.var]} : {self.tiles.declaration([alloc], in_place=in_place)}")
 
     def _emit_declaring(self, line: str, statement: Stmt) -> None:
-        """Emits a line that may be the first to write a tile."""
+        """Emits a line, with the declaration of any tile that it is the first to write."""
         for alloc in [self.waiting.pop(value) for value in statement.inputs() if value in self.waiting]:
-            # A pop makes its tile anew in any case.
+            # A pop makes its tile anew each time, so that needs no `@`.
             kind = self.tiles.declaration([alloc], in_place=self.loops > 0 and type(statement) is Instr)
             if len(INDENT * self.depth + f"{line} : {kind}") <= WIDTH:
                 line += f" : {kind}"
@@ -216,7 +221,7 @@ class _Printer:
         self._emit_declaring(effect_text(effect, operands, self.text), effect)
 
     def _instr(self, statement: Instr) -> None:
-        op, result = statement.op, statement.var and self.folding.loaded_into.get(statement.var, statement.var)
+        op, result = statement.op, statement.var and self.inlining.loaded_into.get(statement.var, statement.var)
         if op is LOAD and result:
             self.emit(f"let {self.names[result]} = {self.shown(statement.operands['src'])}")
         elif op is STORE:
@@ -225,7 +230,7 @@ class _Printer:
             words = self._operands(statement)
             outs = [words.pop(name) for name in _assigned(statement)]
             outs += [self.names[result]] if result else []
-            line = f"{', '.join(outs)} = " * bool(outs) + f"{op.name} {', '.join(words.values())}".rstrip()
+            line = (f"{', '.join(outs)} = " if outs else "") + f"{op.name} {', '.join(words.values())}".rstrip()
             self._emit_declaring(line + braces(self._attribute(*attr) for attr in statement.attrs), statement)
 
     def _operands(self, statement: Instr) -> dict[str, str]:
@@ -245,7 +250,7 @@ class _Printer:
 
     def _operand(self, value: Expr, statement: Instr) -> str:
         if type(value) is Reshape:
-            # The reader itself makes this row of a column.
+            # This is a column seen as a row, which the reader does by itself.
             return self.text(value.tile)
         if type(value) is Partition and statement in self.corners:
             return self.text.indexed(value.view, value.offsets)
@@ -273,8 +278,9 @@ def _assigned(statement: Instr) -> list[str]:
 
 
 def _settings(printer: _Printer, only: CoreKind | None) -> Iterator[str]:
-    program, statements = printer.program, printer.folding.statements
-    yield f".kernel {word_or_string(program.name)}{f' : {only}' * bool(only)}"
+    """The directives at the top. `only` is the kind of core that runs the whole kernel, if there is one."""
+    program, statements = printer.program, printer.inlining.statements
+    yield f".kernel {word_or_string(program.name)}" + (f" : {only}" if only else "")
     yield f".arch {program.target.name}"
     if program.cores is None and any(printer.flow.origins(s.inputs()) & BLOCK_COUNT for s in statements):
         yield ".cores ?"
@@ -300,11 +306,14 @@ def _lacks_scratch(statement: Instr, program: Program) -> bool:
 
 
 def _constants(printer: _Printer) -> Iterator[str]:
-    """They are folded into the text, so they are kept only for golden functions, and cannot be changed."""
+    """The `.const` lines.
+
+    Their values are folded into the text, so they serve only golden functions and cannot be changed.
+    """
     values = {
         spelled(name.removeprefix("%")): printer.text.number(value, F64 if isinstance(value, float) else INDEX)
         for name, value in printer.program.constants.items()
     }
     for name, value in values.items():
-        guard = f'; .assert {name} == {value}, "its value is folded in"' * ("nan" not in value)
+        guard = f'; .assert {name} == {value}, "its value is folded in"' if "nan" not in value else ""
         yield f".const {name} = {value}{guard}"

@@ -5,30 +5,32 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ptoasm.analysis.dependence import Flow
-from ptoasm.machine.tiles import Layout
+from ptoasm.machine.tiles import Layout, TileType
 from ptoasm.program.expressions import AddPointer, At, Const, Expr, Length, MakeView, Var, index
 from ptoasm.program.kernel import Argument
 from ptoasm.program.statements import Instr, Let
 from ptoasm.text.assembly.read.tensors import usual_strides
 from ptoasm.text.assembly.write.expressions import ExpressionPrinter
-from ptoasm.text.assembly.write.inlining import Folding
+from ptoasm.text.assembly.write.inlining import Inlining
 
 
 class TensorPrinter:
-    def __init__(self, flow: Flow, folding: Folding, text: ExpressionPrinter) -> None:
-        self._flow, self._folding, self._text = flow, folding, text
+    """Prints the `.arg` and `.view` lines."""
+
+    def __init__(self, flow: Flow, inlining: Inlining, text: ExpressionPrinter) -> None:
+        self._flow, self._inlining, self._text = flow, inlining, text
         self._arguments: dict[Expr, Argument] = {argument.var: argument for argument in flow.program.arguments}
         # The arguments with a shape that are also used as plain pointers, and the view that stands for each pointer.
         self._flat: dict[Expr, Var] = {}
         self._column_wise: set[Var] = set()
         for statement in flow.statements:
             if type(statement) is Instr and any(
-                getattr(v.type, "layout", None) is Layout.DN for v in statement.inputs()
+                isinstance(value.type, TileType) and value.type.layout is Layout.DN for value in statement.inputs()
             ):
                 self._column_wise.update(*map(flow.roots, statement.inputs()))
 
     def arguments(self) -> Iterator[str]:
-        """To be asked for last: the statements decide which pointers need a view."""
+        """The lines of the arguments. Ask for them last, since the statements decide which pointers need a view."""
         names = self._text.names
         width = min(max((len(names[var]) for var in self._arguments if type(var) is Var), default=0), 12)
         for argument in self._arguments.values():
@@ -38,10 +40,11 @@ class TensorPrinter:
             yield f".view {names[flat]} : {self._arguments[pointer].dtype}[?] = {self._text(pointer)}"
 
     def _buffer(self, argument: Argument) -> str:
-        use = "in" * (argument.var in self._flow.read_buffers) + "out" * (argument.var in self._flow.written_buffers)
-        direction = argument.direction or use or "in" * bool(argument.shape)
+        uses = (("in", self._flow.read_buffers), ("out", self._flow.written_buffers))
+        use = "".join(word for word, buffers in uses if argument.var in buffers)
+        direction = argument.direction or use or ("in" if argument.shape else "")
         shape = ", ".join(map(str, argument.shape or "?"))
-        return f"{direction} {argument.dtype}[{shape}]{' dn' * argument.transposed}".lstrip()
+        return f"{direction} {argument.dtype}[{shape}]{' dn' if argument.transposed else ''}".lstrip()
 
     def _scalar(self, argument: Argument) -> str:
         default = None if argument.default is None else self._text.number(argument.default, argument.dtype)
@@ -73,12 +76,13 @@ class TensorPrinter:
             return f".view {text(let.var)} : {node.type.dtype}[?] = {over}"
         rank, sizes, strides = node.type.rank, node.sizes, node.strides
         layout = self._stated_layout(let, node, strides)
-        usual = map(self._folding.resolve, usual_strides(list(sizes), layout == "dn" and rank > 1))
+        usual = map(self._inlining.resolve, usual_strides(list(sizes), layout == "dn" and rank > 1))
         steps = "" if (listed := text.listed(strides)) == text.listed(usual) else f" strides [{listed}]"
-        if not steps and self._folding.is_fixed(let.var) and self._is_argument(pointer, sizes, layout):
+        if not steps and self._inlining.is_fixed(let.var) and self._is_argument(pointer, sizes, layout):
             text.names[let.var] = text(pointer)
             return None
-        return f".view {text(let.var)} : {node.type.dtype}[{text.listed(sizes)}]{f' {layout}' * bool(layout)} = {over}{steps}"
+        kind = f"{node.type.dtype}[{text.listed(sizes)}] {layout or ''}".rstrip()
+        return f".view {text(let.var)} : {kind} = {over}{steps}"
 
     def _stated_layout(self, let: Let, node: MakeView, strides: Sequence[Expr]) -> str | None:
         """The layout, unless it is `nd` and would be taken for that anyway."""

@@ -1,4 +1,4 @@
-"""PTO IR before it is text: values, operations and regions. What no effect needs is left out when it is written."""
+"""Builds a function of PTO IR as values, operations and regions, and writes as text what its effects need."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Line = tuple[str, Span | None]
 
 
 class Node:
-    """Something that is written only if it is live. `needs` then lives too."""
+    """A value or an operation. It is written only if it is live, and then all that it `needs` is live too."""
 
     def __init__(self, needs: Iterable[Node] = ()) -> None:
         self.needs = list(needs)
@@ -24,6 +24,8 @@ class Node:
 
 
 class Value(Node):
+    """A value in single-assignment form. Its type is a scalar type, or else the text of a type."""
+
     def __init__(self, kind: DType | str, name: str = "", maker: Node | None = None) -> None:
         super().__init__([maker] if maker else [])
         self.type = kind
@@ -46,10 +48,11 @@ class Value(Node):
         return self.type if isinstance(self.type, str) else self.type.ir
 
     def resolved(self) -> Value:
+        """The value that stands for this one in the text."""
         return self.same_as.resolved() if self.same_as else self
 
 
-class Unspeakable(Value):
+class Inexpressible(Value):
     """A value that PTO IR cannot express. That is an error only if something needs it."""
 
     def __init__(self, kind: DType | str, failure: PtoError) -> None:
@@ -57,7 +60,7 @@ class Unspeakable(Value):
         self.failure = failure
 
 
-# Text with values in it. A list stands for its items with commas between them.
+# A piece of an operation's text: literal text, or values to be named. A list stands for its items with commas between them.
 Piece = str | Value | Sequence[Value]
 
 
@@ -77,28 +80,34 @@ def quoted(text: str) -> str:
 
 
 class Carried(Node):
-    """A value that regions hand on. It starts as `first`, and is `inside` in a region and `result` afterwards."""
+    """A value that a loop or a branch hands from region to region.
 
-    def __init__(self, owner: Op, kind: DType | str, name: str, first: Value | None = None) -> None:
+    It starts as `first`, is `inside` within a region, and is `result` after the operation.
+    """
+
+    def __init__(self, owner: IrOp, kind: DType | str, name: str, first: Value | None = None) -> None:
         super().__init__([owner, first] if first else [owner])
         self.first = first
         self.inside, self.result = Value(kind, name, self), Value(kind, name, self)
         self.yields: list[Value] = []
 
     def hand_on(self, *values: Value) -> None:
+        """Sets what each region yields. A value that a loop hands on unchanged is not carried at all."""
         self.yields += values
         self.needs += values
         if self.first and values[0].resolved() in (self.inside, self.first.resolved()):
             self.inside.same_as = self.result.same_as = self.first
 
 
-class Op(Node):
-    def __init__(self, pieces: Sequence[Piece], span: Span | None, parent: Op | None) -> None:
+class IrOp(Node):
+    """An operation: the pieces of its text, and its regions if it has any."""
+
+    def __init__(self, pieces: Sequence[Piece], span: Span | None, parent: IrOp | None) -> None:
         groups = ([piece] if isinstance(piece, Value) else piece for piece in pieces if not isinstance(piece, str))
         super().__init__([*(value for group in groups for value in group), *([parent] if parent else [])])
         self.pieces, self.span = pieces, span
         self.result: Value | None = None
-        self.regions: list[list[Op]] = []
+        self.regions: list[list[IrOp]] = []
         self.carried: list[Carried] = []
         # What a `while` hands from its first region to its second, and on to what follows it.
         self.passed: list[Carried] = []
@@ -106,41 +115,45 @@ class Op(Node):
 
 
 class Builder:
-    """Collects one function's operations. Equal operations without effects are made once where they are in sight."""
+    """Collects one function's operations. One without effects is made only once wherever an equal one is in scope."""
 
     def __init__(self) -> None:
         self.span: Span | None = None
-        self.preamble: list[Op] = []
-        self.body: list[Op] = []
-        self._open: list[tuple[Op | None, list[Op]]] = [(None, self.body)]
+        self.preamble: list[IrOp] = []
+        self.body: list[IrOp] = []
+        self._open: list[tuple[IrOp | None, list[IrOp]]] = [(None, self.body)]
         self._known: dict[object, Value] = {}
-        self._learnt: list[object] = []
-        self._effects: list[Op] = []
+        self._known_order: list[object] = []
+        self._effects: list[IrOp] = []
 
-    def add(self, *pieces: Piece) -> Op:
+    def add(self, *pieces: Piece) -> IrOp:
+        """Adds an operation that is written only if something needs it."""
         parent, region = self._open[-1]
-        region.append(op := Op(pieces, self.span, parent))
+        region.append(op := IrOp(pieces, self.span, parent))
         return op
 
-    def effect(self, *pieces: Piece) -> Op:
+    def effect(self, *pieces: Piece) -> IrOp:
+        """Adds an operation that is always written."""
         self._effects.append(op := self.add(*pieces))
         return op
 
-    def value(self, op: Op, kind: DType | str, name: str = "") -> Value:
+    def value(self, op: IrOp, kind: DType | str, name: str = "") -> Value:
+        """Gives an operation its result."""
         op.result = Value(kind, name, op)
         owner = self._open[-1][0]
         op.result.is_outermost = owner is None or str(owner.pieces[0]).startswith("pto.section")
         return op.result
 
     def pure(self, kind: DType | str, *pieces: Piece, name: str = "") -> Value:
+        """The result of an operation without effects, which is added unless an equal one is in scope."""
         key = tuple(piece if isinstance(piece, str | Value) else tuple(piece) for piece in pieces)
         if key not in self._known:
             self._known[key] = self.value(self.add(*pieces), kind, name)
-            self._learnt.append(key)
+            self._known_order.append(key)
         return self._known[key]
 
     def at_top(self, key: str, make: Callable[[], Value]) -> Value:
-        """A constant. It is made once, at the top of the function."""
+        """The constant of that key. It is made once, at the top of the function."""
         if key not in self._known:
             self._open.append((None, self.preamble))
             self._known[key] = make()
@@ -148,28 +161,30 @@ class Builder:
         return self._known[key]
 
     @contextmanager
-    def region(self, owner: Op) -> Iterator[None]:
+    def region(self, owner: IrOp) -> Iterator[None]:
+        """Makes the operations that are added meanwhile the next region of `owner`."""
         owner.regions.append([])
         self._open.append((owner, owner.regions[-1]))
-        mark, span = len(self._learnt), self.span
+        mark, span = len(self._known_order), self.span
         yield
         self._open.pop()
         self.span = span
-        while len(self._learnt) > mark:
-            del self._known[self._learnt.pop()]
+        while len(self._known_order) > mark:
+            del self._known[self._known_order.pop()]
 
     def mark_live(self) -> None:
+        """Marks all that the effects need. If that is something inexpressible, its error is raised."""
         pending: list[Node] = list(self._effects)
         while pending:
             node = pending.pop()
-            if isinstance(node, Value) and isinstance(node := node.resolved(), Unspeakable):
+            if isinstance(node, Value) and isinstance(node := node.resolved(), Inexpressible):
                 raise node.failure
             if not node.is_live:
                 node.is_live = True
                 pending += node.needs
 
 
-class Writer:
+class TextWriter:
     """Names the live values of one function, and writes its operations."""
 
     def __init__(self) -> None:
@@ -200,20 +215,20 @@ class Writer:
             for piece in pieces
         )
 
-    def lines(self, ops: Iterable[Op], indent: str) -> Iterator[Line]:
+    def lines(self, ops: Iterable[IrOp], indent: str) -> Iterator[Line]:
         for op in ops:
             if op.is_live and op.regions:
                 yield from self._nested(op, indent)
             elif op.is_live:
                 yield indent + self._assignment([op.result] if op.result else [], op), op.span
 
-    def _assignment(self, results: list[Value], op: Op) -> str:
-        return self.text(results, " = " * bool(results), *op.pieces)
+    def _assignment(self, results: list[Value], op: IrOp) -> str:
+        return self.text(results, " = " if results else "", *op.pieces)
 
     def _typed(self, head: str, values: list[Value]) -> str:
         return f"{head} {self.text(values)} : {types_of(values)}" if values else head
 
-    def _nested(self, op: Op, indent: str) -> Iterator[Line]:
+    def _nested(self, op: IrOp, indent: str) -> Iterator[Line]:
         carried, passed = ([each for each in group if each.is_live] for group in (op.carried, op.passed))
         results = [each.result for each in (passed if op.pieces[0] == "scf.while" else carried)]
         head = self._assignment(results, op)
@@ -239,7 +254,8 @@ class Writer:
                 yield f"{indent}^bb0({arguments}):", op.span
             yield from region(1, handing_on=0)
         else:
-            head += f" iter_args({starts})" * bool(starts) + f" -> ({types_of(results)})" * bool(results)
+            head += f" iter_args({starts})" if starts else ""
+            head += f" -> ({types_of(results)})" if results else ""
             yield f"{indent}{head} {{", op.span
             yield from region(0, handing_on=0)
             if op.regions[1:] and (otherwise := region(1, handing_on=1)):

@@ -12,25 +12,25 @@ from ptoasm.machine.targets import MX_ADDRESS_RATIO, Pipe
 from ptoasm.program.statements import Binding, Effect
 from ptoasm.text.ir.spelling import OPERATION_PIPES
 from ptoasm.text.ir.write.builder import Piece, quoted
-from ptoasm.text.ir.write.variables import Variables
+from ptoasm.text.ir.write.variables import FunctionBuilder
 
-Writer = Callable[[Variables, Effect], None]
+EffectWriter = Callable[[FunctionBuilder, Effect], None]
 
 
-def _set_validshape(out: Variables, effect: Effect) -> None:
+def _set_validshape(out: FunctionBuilder, effect: Effect) -> None:
     rows, cols = out.indices([effect.operands["rows"], effect.operands["cols"]])
     out.change(effect.operands["tile"], lambda tile: out.resize(tile, rows, cols))
 
 
-def _tassign(out: Variables, effect: Effect) -> None:
+def _tassign(out: FunctionBuilder, effect: Effect) -> None:
     address = out.scalar(effect.operands["address"], INDEX)
     out.change(effect.operands["tile"], lambda tile: out.move(tile, address))
 
 
-def _scale_address(out: Variables, effect: Effect) -> None:
+def _scale_address(out: FunctionBuilder, effect: Effect) -> None:
     data, scale = effect.inputs()
     address = out.compute("div", out.address(out.evaluate(data)), out.constant(MX_ADDRESS_RATIO))
-    is_placed = any(out.census.allocs[root].binding is Binding.AUTOMATIC for root in out.census.allocs.keys() & {scale})
+    is_placed = any(out.usage.allocs[root].binding is Binding.AUTOMATIC for root in out.usage.allocs.keys() & {scale})
     if is_placed and out.evaluate(scale).address is not address:
         raise out.refusal(
             "the scale tile is filled at one address, and the chip looks for it at another",
@@ -39,12 +39,12 @@ def _scale_address(out: Variables, effect: Effect) -> None:
     out.change(scale, lambda tile: out.move(tile, address))
 
 
-def _set_element(out: Variables, effect: Effect) -> None:
+def _set_element(out: FunctionBuilder, effect: Effect) -> None:
     array, position, value = effect.inputs()
     out.set_cell(out.cell(array, position), value)
 
 
-def _assert(out: Variables, effect: Effect) -> None:
+def _assert(out: FunctionBuilder, effect: Effect) -> None:
     fails = out.compute("xor", out.scalar(effect.operands["condition"]), out.constant(1, BOOL))
     if fails.constant is None:
         with out.region(out.add("scf.if ", fails)):
@@ -53,13 +53,13 @@ def _assert(out: Variables, effect: Effect) -> None:
         out.effect("pto.trap")
 
 
-def _print(out: Variables, effect: Effect) -> None:
+def _print(out: FunctionBuilder, effect: Effect) -> None:
     value = out.scalar(effect.operands["value"])
     value = out.cast(value, F32 if value.dtype.is_float else I64 if value.type in (INDEX, BOOL) else value.dtype)
     out.effect(f"pto.print ins({quoted(effect.attrs['format'])}, ", value, f" : {value.type_text})")
 
 
-def _attribute(out: Variables, effect: Effect, name: str, form: str) -> str:
+def _attribute(out: FunctionBuilder, effect: Effect, name: str, form: str) -> str:
     value = effect.attrs[name]
     if form != "operation":
         return value.name if isinstance(value, Pipe) else str(value)
@@ -69,8 +69,8 @@ def _attribute(out: Variables, effect: Effect, name: str, form: str) -> str:
     return word
 
 
-def _pieces(out: Variables, effect: Effect, template: str) -> list[Piece] | None:
-    """A spelling's text with the effect's parts in it; None if it wants a literal for an operand that is none."""
+def _pieces(out: FunctionBuilder, effect: Effect, template: str) -> list[Piece] | None:
+    """A spelling's text with the effect's parts filled in; None if it needs a literal and the operand is no constant."""
     pieces: list[Piece] = []
     for text, name, form, _ in Formatter().parse(template):
         pieces.append(text)
@@ -87,9 +87,10 @@ def _pieces(out: Variables, effect: Effect, template: str) -> list[Piece] | None
     return pieces
 
 
-def _as_spelled(out: Variables, effect: Effect) -> None:
+def _as_spelled(out: FunctionBuilder, effect: Effect) -> None:
+    """Writes an effect in the first spelling of its entry that fits."""
     entry = effect.op
-    if fault := entry.ptoas(effect.attrs, out.census.flow.program.target):
+    if fault := entry.ptoas(effect.attrs, out.target):
         raise out.refusal(fault.message, fault.help)
     for spelling in entry.ir:
         fits = spelling.text is not None and entry.fits(spelling, effect.attrs)
@@ -100,7 +101,7 @@ def _as_spelled(out: Variables, effect: Effect) -> None:
 
 
 # These become arithmetic on a tile's description, or several operations.
-_IRREGULAR: dict[EffectEntry, Writer] = {
+_IRREGULAR: dict[EffectEntry, EffectWriter] = {
     SET_VALIDSHAPE: _set_validshape,
     TASSIGN: _tassign,
     TGET_SCALE_ADDR: _scale_address,
@@ -110,5 +111,5 @@ _IRREGULAR: dict[EffectEntry, Writer] = {
 }
 
 
-def write_effect(out: Variables, effect: Effect) -> None:
+def write_effect(out: FunctionBuilder, effect: Effect) -> None:
     _IRREGULAR.get(effect.op, _as_spelled)(out, effect)

@@ -11,15 +11,16 @@ from ptoasm.machine.dtypes import F32, I32, I64, INDEX, DType
 from ptoasm.program.expressions import name_of
 from ptoasm.program.statements import Instr
 from ptoasm.text.ir.write.builder import Piece, Value, types_of
-from ptoasm.text.ir.write.memory import Pointer, Tile
+from ptoasm.text.ir.write.memory import IrPointer, IrTile
 from ptoasm.text.ir.write.scalars import signless
-from ptoasm.text.ir.write.variables import Variables
+from ptoasm.text.ir.write.variables import FunctionBuilder
 
 Operands = dict[str, Value]
 _COUNTS_TYPE = "vector<4xi16>"
 
 
 def _scalar_type(operand: Operand, given: DType, call: Call) -> DType:
+    """The type in which `ptoas` takes a scalar operand."""
     if operand.name == "pre_quant":
         return I64 if given.is_integer else F32
     if operand.name in ("diagonal", "length") or call.op.name == "trandom":
@@ -32,7 +33,7 @@ def _scalar_type(operand: Operand, given: DType, call: Call) -> DType:
     return F32 if call.dtype.is_float and call.dtype.size == 1 else call.dtype
 
 
-def _operand(out: Variables, statement: Instr, operand: Operand, call: Call) -> Value:
+def _operand(out: FunctionBuilder, statement: Instr, operand: Operand, call: Call) -> Value:
     expression = statement.operands[operand.name]
     if operand.is_global:
         return out.partition(out.evaluate(expression), name_of(expression))
@@ -51,6 +52,7 @@ def _braces(entries: list[str]) -> str:
 
 
 def _typed(values: list[Value], between: str = "") -> list[Piece]:
+    """Values followed by their types."""
     return [values, f"{between} : {types_of(values)}"]
 
 
@@ -70,18 +72,18 @@ def _sources(name: str, ins: Operands, inside: str, axis: str | None) -> list[Pi
     return pieces
 
 
-def _coalescing(statement: Instr, out: Variables) -> str:
-    """An index picks a row where the indices are one line, and not one for each element."""
+def _coalescing(statement: Instr, out: FunctionBuilder) -> str:
+    """Whether each index of a gather or scatter picks a `row` or an `elem`. One line of indices picks rows."""
     indices, data = (
         out.evaluate(statement.operands[role])
         for role in ("indices", "dst" if statement.op.name == "mgather" else "src")
     )
-    shape = (indices.rows, indices.cols) if type(indices) is Tile else (out.constant(1), *indices.sizes)[-2:]
+    shape = (indices.rows, indices.cols) if type(indices) is IrTile else (out.constant(1), *indices.sizes)[-2:]
     return "row" if shape != (data.rows, data.cols) and any(side.constant == 1 for side in shape) else "elem"
 
 
-def _attributes(statement: Instr, call: Call, out: Variables) -> dict[str, Any]:
-    """Those that differ from their defaults, and those that the official compiler never infers."""
+def _attributes(statement: Instr, call: Call, out: FunctionBuilder) -> dict[str, Any]:
+    """The attributes to write: those that differ from their defaults, and those that `ptoas` never infers."""
     attrs = dict(statement.attrs)
     if "coalesce" in call.attrs:
         attrs.setdefault("coalesce", _coalescing(statement, out))
@@ -92,8 +94,8 @@ def _attributes(statement: Instr, call: Call, out: Variables) -> dict[str, Any]:
     return attrs
 
 
-def _write_element_access(out: Variables, statement: Instr) -> Value | None:
-    place: Pointer = out.evaluate(statement.operands["src" if statement.op is LOAD else "dst"])
+def _write_element_access(out: FunctionBuilder, statement: Instr) -> Value | None:
+    place: IrPointer = out.evaluate(statement.operands["src" if statement.op is LOAD else "dst"])
     base = out.base(place)
     where: list[Piece] = [base, "[", place.offset, f"] : {base.type_text}, index"]
     if statement.op is LOAD:
@@ -103,17 +105,18 @@ def _write_element_access(out: Variables, statement: Instr) -> Value | None:
     return None
 
 
-def write_instruction(out: Variables, statement: Instr) -> Value | None:
-    """Returns the scalar that the instruction gives, if any."""
+def write_instruction(out: FunctionBuilder, statement: Instr) -> Value | None:
+    """Writes an instruction, and returns the scalar that it gives, if any."""
     form, name = statement.op, statement.op.name
     if form in (LOAD, STORE):
         return _write_element_access(out, statement)
     if not form.in_ir or "counts" in statement.operands:
+        what = f"form of `{name}`" if form.in_ir or "index" in statement.operands else f"`{name}`"
         raise out.refusal(
-            f"PTO IR has no operation for this {'form of ' * (form.in_ir or 'index' in statement.operands)}`{name}`",
+            f"PTO IR has no operation for this {what}",
             "only the C++ library has it; build it from other instructions",
         )
-    call = nominal(form, out.census.flow.program.target, statement.attrs, statement.types())
+    call = nominal(form, out.target, statement.attrs, statement.types())
     given = {o: _operand(out, statement, o, call) for o in form.operands if o.name in statement.operands}
     ins = {o.name: value for o, value in given.items() if not (o.is_destination or o.in_outs)}
     outs = [value for o, value in given.items() if o.is_destination] + [v for o, v in given.items() if o.in_outs]

@@ -1,7 +1,7 @@
-"""Tiles, views and pointers as the scalars that describe them, and the operations that make them where they are used.
+"""Describes tiles, views and pointers by scalars, and writes the operations that make them where they are used.
 
-A program changes a tile in place and picks tiles at run time. Here that is arithmetic on addresses and valid sizes,
-which every loop and branch can carry, and `alloc_tile` gives the result a name.
+A program changes a tile in place and picks tiles at run time. Here both become arithmetic on addresses and valid sizes,
+which every loop and branch can carry. `alloc_tile` then gives the result a handle: the value that instructions take.
 """
 
 from __future__ import annotations
@@ -13,34 +13,39 @@ from ptoasm.machine.dtypes import I64, DType
 from ptoasm.machine.tiles import Layout, Pad, TileType
 from ptoasm.program.expressions import Var
 from ptoasm.source.diagnostics import PtoError
-from ptoasm.text.ir.write.builder import Piece, Unspeakable, Value
-from ptoasm.text.ir.write.scalars import Arithmetic
-from ptoasm.text.ir.write.tile_usage import Static
+from ptoasm.text.ir.write.builder import Inexpressible, Piece, Value
+from ptoasm.text.ir.write.scalars import ScalarBuilder
+from ptoasm.text.ir.write.tile_usage import StaticSizes
 from ptoasm.text.mlir_types import LAYOUT_WORDS
 
 
-class Tile(NamedTuple):
-    """A subview has a `parent`, and its `corner` there. A popped tile has only its `handle`, and no `address`."""
+class IrTile(NamedTuple):
+    """The description of a tile.
+
+    A subview has a `parent`, and its `corner` there. A popped tile has only its `handle`, and no `address`.
+    """
 
     kind: TileType
     address: Value | None
     rows: Value
     cols: Value
-    parent: Tile | None = None
+    parent: IrTile | None = None
     corner: tuple[Value, ...] = ()
     handle: Value | None = None
 
 
-class Pointer(NamedTuple):
+class IrPointer(NamedTuple):
+    """The description of a pointer: `offset` elements of `dtype` past `base`."""
+
     base: Value
     offset: Value
     dtype: DType
 
 
-class Tensor(NamedTuple):
-    """A slot of a queue has its `handle` in place of a pointer."""
+class IrTensor(NamedTuple):
+    """The description of a whole view of global memory. A slot of a queue has a `handle` in place of a pointer."""
 
-    pointer: Pointer | None
+    pointer: IrPointer | None
     sizes: tuple[Value, ...]
     strides: tuple[Value, ...]
     layout: str | None
@@ -48,59 +53,61 @@ class Tensor(NamedTuple):
     handle: Value | None = None
 
 
-class View(NamedTuple):
-    whole: Tensor
+class IrView(NamedTuple):
+    """The description of a part of a tensor."""
+
+    whole: IrTensor
     offsets: tuple[Value, ...]
     sizes: tuple[Value, ...]
 
 
-class Row(NamedTuple):
-    """A part of a local array, which is flat in PTO IR."""
+class ArrayPart(NamedTuple):
+    """The part of a local array from `start` on. Arrays are flat in PTO IR."""
 
     array: Value
     start: Value
 
 
-class Pick(NamedTuple):
-    """One of several tiles, each a variable or a tile or a further choice."""
+class Choice(NamedTuple):
+    """The one of several tiles that `selector` picks. Each option is a variable, a tile or a further choice."""
 
     selector: Value
     options: tuple[Any, ...]
 
 
-class Unlike(Exception):
+class StructuresDiffer(Exception):
     """Two descriptions differ in more than their scalars."""
 
 
 def combine(leaf: Callable[..., Value], *things: Any) -> Any:
-    """The description in which each scalar is `leaf` of that scalar in all of `things`."""
+    """Merges descriptions of one structure, scalar by scalar: `leaf` makes each from those that `things` have there."""
     first = things[0]
     if any(not isinstance(thing, Value if isinstance(first, Value) else type(first)) for thing in things):
-        raise Unlike
+        raise StructuresDiffer
     if isinstance(first, Value):
         return leaf(*things)
-    if type(first) is Tile:
+    if type(first) is IrTile:
         return _combine_tiles(leaf, *things)
-    if type(first) in (tuple, Pointer, Tensor, View, Row, Pick):
+    if type(first) in (tuple, IrPointer, IrTensor, IrView, ArrayPart, Choice):
         if any(len(thing) != len(first) for thing in things):
-            raise Unlike
+            raise StructuresDiffer
         parts = [combine(leaf, *column) for column in zip(*things)]
         return tuple(parts) if type(first) is tuple else first._make(parts)
     if any(thing != first for thing in things):
-        raise Unlike
+        raise StructuresDiffer
     return first
 
 
-def lost(thing: Any, failure: PtoError) -> Any:
-    """A description of which nothing can be used."""
-    return combine(lambda leaf: Unspeakable(leaf.type, failure), thing)
+def unusable(thing: Any, failure: PtoError) -> Any:
+    """A description of the same structure in which every scalar is an error to use."""
+    return combine(lambda leaf: Inexpressible(leaf.type, failure), thing)
 
 
-def _combine_tiles(leaf: Callable[..., Value], first: Tile, *others: Tile) -> Tile:
+def _combine_tiles(leaf: Callable[..., Value], first: IrTile, *others: IrTile) -> IrTile:
     kind = first.kind
     if any(other.kind != kind for other in others):
         kind = combine(leaf, *(tile.kind._replace(valid_rows=None, valid_cols=None) for tile in (first, *others)))
-    tile = Tile(kind, *combine(leaf, *(tile[1:-1] for tile in (first, *others))))
+    tile = IrTile(kind, *combine(leaf, *(tile[1:-1] for tile in (first, *others))))
     if others:
         keeps_name = all(other.handle is first.handle for other in others)
     else:
@@ -126,8 +133,8 @@ def pointer_text(dtype: DType) -> str:
     return f"!pto.ptr<{dtype.ir}>"
 
 
-class Memory(Arithmetic):
-    """`aliases` names the tile types of the whole module."""
+class MemoryBuilder(ScalarBuilder):
+    """Adds the operations that make tiles, pointers and views. `aliases` names the tile types of the whole module."""
 
     def __init__(self, aliases: dict[TileType, str]) -> None:
         super().__init__()
@@ -136,13 +143,15 @@ class Memory(Arithmetic):
         self.lengths: dict[Var, Value] = {}
 
     def tile_type(self, kind: TileType) -> str:
+        """The alias of a tile type, which is made if it is new."""
         if kind not in self.aliases:
             stem = f"!{kind.space}_{kind.rows}x{kind.cols}_{kind.dtype}"
             alike = sum(name == stem or name.startswith(f"{stem}_") for name in self.aliases.values())
             self.aliases[kind] = f"{stem}_{alike}" if alike else stem
         return self.aliases[kind]
 
-    def allocate(self, tile: Tile, name: str, static: Static, *, is_subview: bool = False) -> Value:
+    def allocate(self, tile: IrTile, name: str, static: StaticSizes, *, is_subview: bool = False) -> Value:
+        """A new handle for a tile that has an address."""
         assert tile.address
         kind = tile.kind
         pieces: list[Piece] = ["pto.alloc_tile addr = ", self.cast(tile.address, I64)]
@@ -151,14 +160,14 @@ class Memory(Arithmetic):
             ("valid_row", tile.rows, kind.rows, kind.valid_rows),
             ("valid_col", tile.cols, kind.cols, kind.valid_cols),
         ):
-            is_static = static is Static.KNOWN or (static is Static.WHOLE and size.constant == side == stated)
+            is_static = static is StaticSizes.KNOWN or (static is StaticSizes.WHOLE and size.constant == side == stated)
             valid.append(size.constant if is_static else None)
             pieces += [] if valid[-1] is not None else [f" {key} = ", size]
         text = self.tile_type(kind._replace(valid_rows=valid[0], valid_cols=valid[1]))
-        tag = ' {pto.view_semantics = "subview"}' * is_subview
+        tag = ' {pto.view_semantics = "subview"}' if is_subview else ""
         return self.value(self.add(*pieces, f"{tag} : {text}"), text, name)
 
-    def subview(self, tile: Tile, parent: Value, name: str) -> Value:
+    def subview(self, tile: IrTile, parent: Value, name: str) -> Value:
         kind = tile.kind._replace(valid_rows=tile.rows.constant, valid_cols=tile.cols.constant)
         is_whole = (kind.valid_rows, kind.valid_cols) == (kind.rows, kind.cols)
         valid: list[Piece] = [] if is_whole else [" valid [", (tile.rows, tile.cols), "]"]
@@ -166,23 +175,24 @@ class Memory(Arithmetic):
         text = self.tile_type(kind)
         return self.pure(text, *head, *valid, f" : {parent.type_text} -> {text}", name=name)
 
-    def base(self, pointer: Pointer) -> Value:
+    def base(self, pointer: IrPointer) -> Value:
+        """A pointer's base as a pointer to its own element type."""
         text, base = pointer_text(pointer.dtype), pointer.base
         return base if base.type == text else self.pure(text, "pto.castptr ", base, f" : {base.type_text} -> {text}")
 
-    def pointer(self, pointer: Pointer) -> Value:
+    def pointer(self, pointer: IrPointer) -> Value:
         base = self.base(pointer)
         if pointer.offset.constant == 0:
             return base
         return self.pure(base.type, "pto.addptr ", (base, pointer.offset), f" : {base.type}, index -> {base.type}")
 
-    def whole(self, tensor: Tensor) -> View:
-        return View(tensor, (self.constant(0),) * len(tensor.sizes), tensor.sizes)
+    def whole(self, tensor: IrTensor) -> IrView:
+        return IrView(tensor, (self.constant(0),) * len(tensor.sizes), tensor.sizes)
 
-    def tensor_type(self, tensor: Tensor, *, static: bool = False) -> str:
+    def tensor_type(self, tensor: IrTensor, *, static: bool = False) -> str:
         return f"!pto.tensor_view<{_dimensions([size.constant if static else None for size in tensor.sizes], tensor.dtype)}>"
 
-    def tensor_view(self, tensor: Tensor, name: str, *, static: bool = False) -> Value:
+    def tensor_view(self, tensor: IrTensor, name: str, *, static: bool = False) -> Value:
         if tensor.pointer is None:
             assert tensor.handle
             return tensor.handle
@@ -191,7 +201,7 @@ class Memory(Arithmetic):
         sides: list[Piece] = [", shape = [", tensor.sizes, "], strides = [", tensor.strides, f"]{layout} : {text}"]
         return self.pure(text, "pto.make_tensor_view ", self.pointer(tensor.pointer), *sides, name=f"{name}_view")
 
-    def partition(self, view: View, name: str) -> Value:
+    def partition(self, view: IrView, name: str) -> Value:
         # A view need only reach as far as it is used, which spares the kernel an argument for the buffer's length.
         sides = zip(view.whole.sizes, view.offsets, view.sizes)
         reach = (self.compute("add", at, size) if side in self.lengths.values() else side for side, at, size in sides)
@@ -202,7 +212,8 @@ class Memory(Arithmetic):
             text, "pto.partition_view ", whole, *sides_text, f" : {whole.type_text} -> {text}", name=f"{name}_part"
         )
 
-    def element(self, view: View, indices: Sequence[Value]) -> Pointer:
+    def element(self, view: IrView, indices: Sequence[Value]) -> IrPointer:
+        """The pointer to one element of a view."""
         assert view.whole.pointer
         offset = view.whole.pointer.offset
         for start, position, stride in zip(view.offsets, indices, view.whole.strides):

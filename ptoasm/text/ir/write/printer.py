@@ -18,15 +18,15 @@ from ptoasm.program.expressions import Const, tile_type
 from ptoasm.program.kernel import Argument, Program
 from ptoasm.program.statements import Alloc, Binding, Effect, For, If, Instr, Let, Scope, Stmt, While
 from ptoasm.program.traversal import effects, is_effect
-from ptoasm.text.ir.write.builder import Line, Value, Writer, quoted, types_of
+from ptoasm.text.ir.write.builder import Line, TextWriter, Value, quoted, types_of
 from ptoasm.text.ir.write.control import write_for, write_if, write_while
 from ptoasm.text.ir.write.effects import write_effect
 from ptoasm.text.ir.write.instructions import write_instruction
-from ptoasm.text.ir.write.memory import Pointer, Tile, pointer_text, tile_text
+from ptoasm.text.ir.write.memory import IrPointer, IrTile, pointer_text, tile_text
 from ptoasm.text.ir.write.queues import Queues
 from ptoasm.text.ir.write.scalars import number_text
-from ptoasm.text.ir.write.tile_usage import Census
-from ptoasm.text.ir.write.variables import Variables
+from ptoasm.text.ir.write.tile_usage import TileUsage
+from ptoasm.text.ir.write.variables import FunctionBuilder
 
 HALF_SUFFIXES = {CoreKind.CUBE: "_aic", CoreKind.VECTOR: "_aiv"}
 
@@ -34,7 +34,7 @@ HALF_SUFFIXES = {CoreKind.CUBE: "_aic", CoreKind.VECTOR: "_aiv"}
 class _Core:
     """Writes the statements that one kind of core runs."""
 
-    def __init__(self, out: Variables, kind: CoreKind, peer: str | None = None) -> None:
+    def __init__(self, out: FunctionBuilder, kind: CoreKind, peer: str | None = None) -> None:
         self.out, self.kind, self.queues = out, kind, Queues(out, kind, peer)
 
     def body(self, statements: list[Stmt]) -> None:
@@ -47,7 +47,7 @@ class _Core:
                 case Let():
                     self._assign(statement, out.held_by(statement.var, statement.value))
                 case Alloc():
-                    self._assign(statement, out.named(statement.var, self._tile(statement)))
+                    self._assign(statement, out.with_handle(statement.var, self._tile(statement)))
                 case Instr():
                     self._assign(statement, write_instruction(out, statement))
                 case Effect() if "queue" in statement.attrs:
@@ -67,18 +67,18 @@ class _Core:
             if isinstance(meaning, Value):
                 meaning.name = meaning.name or statement.var.name
 
-    def _tile(self, alloc: Alloc) -> Tile:
+    def _tile(self, alloc: Alloc) -> IrTile:
         out, kind = self.out, tile_type(alloc.var)
         address = out.scalar(alloc.address, INDEX) if alloc.address else out.constant(0)
         # The chip looks for a scale tile by its data tile's address, so that is where it must be filled.
-        data = out.census.allocs.get(out.census.scaled.get(alloc.var))  # type: ignore[arg-type]
+        data = out.usage.allocs.get(out.usage.scaled.get(alloc.var))  # type: ignore[arg-type]
         if alloc.binding is Binding.AUTOMATIC and data and type(data.address) is Const:
             address = out.constant(data.address.value // MX_ADDRESS_RATIO)
-        return Tile(kind, address, *out.valid_sizes(kind, alloc.rows, alloc.cols))
+        return IrTile(kind, address, *out.valid_sizes(kind, alloc.rows, alloc.cols))
 
 
 def _symbol(name: str) -> str:
-    """A function's name becomes one in C++."""
+    """A function name that is also valid in C++, where it ends up."""
     return re.sub(r"\W|^(?=\d|$)", "_", name, flags=re.ASCII)
 
 
@@ -93,13 +93,13 @@ def _literal(value: Any) -> str:
     return str(list(value) if isinstance(value, tuple) else I64.wrap(int(value)))
 
 
-def _notes(**facts: Any) -> list[str]:
-    """What only ptoasm reads, as attributes."""
+def _own_attributes(**facts: Any) -> list[str]:
+    """The `ptoasm.*` attributes that hold these facts, which only ptoasm reads."""
     return [f"ptoasm.{key} = {_literal(value)}" for key, value in facts.items() if value is not None]
 
 
-def _argument_notes(argument: Argument, spelled: str) -> list[str]:
-    return _notes(
+def _argument_attributes(argument: Argument, spelled: str) -> list[str]:
+    return _own_attributes(
         name=argument.name if spelled != f"%{argument.name}" else None,
         shape=argument.shape,
         layout="dn" if argument.transposed else None,
@@ -112,9 +112,9 @@ def _argument_notes(argument: Argument, spelled: str) -> list[str]:
 class _Function:
     """A function whose parameters are the kernel's arguments, and then whichever lengths of buffers are needed."""
 
-    def __init__(self, name: str, census: Census, aliases: dict[TileType, str]) -> None:
-        self.name, self.program = name, census.flow.program
-        self.out = Variables(census, aliases)
+    def __init__(self, name: str, usage: TileUsage, aliases: dict[TileType, str]) -> None:
+        self.name, self.program = name, usage.flow.program
+        self.out = FunctionBuilder(usage, aliases)
         self.parameters: dict[Argument, Value] = {}
         for argument in self.program.arguments:
             kind: DType | str = pointer_text(argument.dtype) if argument.is_buffer else argument.dtype
@@ -125,21 +125,23 @@ class _Function:
         for value in (*self.parameters.values(), *self.out.lengths.values()):
             value.is_outermost = True
         if self.program.target.signals_through_global and any(
-            e.op.reach >= Reach.BLOCK for e in effects(census.flow.statements)
+            e.op.reach >= Reach.BLOCK for e in effects(usage.flow.statements)
         ):
             self.out.effect("pto.set_ffts ", self.signals, f" : {self.signals.type_text}")
 
     def write(self, kind: CoreKind, peer: str | None = None) -> None:
+        """Writes one kind of core's statements. `peer` names the function of the other half."""
         out = self.out
         out.recent = {}
         out.meanings = {
-            argument.var: Pointer(value, out.constant(0), argument.dtype) if argument.is_buffer else value
+            argument.var: IrPointer(value, out.constant(0), argument.dtype) if argument.is_buffer else value
             for argument, value in self.parameters.items()
         }
         _Core(out, kind, peer).body(self.program.body)
         out.span = None
 
     def extras(self) -> list[Value]:
+        """The parameters that are no arguments of the kernel: the lengths of buffers, and the address for signals."""
         return [*self.out.lengths.values(), self.signals]
 
     def used_parameters(self) -> list[Value]:
@@ -152,17 +154,21 @@ class _Function:
 
     def lines(self, attributes: list[str], *, is_entry: bool) -> Iterator[Line]:
         self.out.mark_live()
-        writer = Writer()
-        notes = {value: _argument_notes(argument, writer.name(value)) for argument, value in self.parameters.items()}
-        notes |= {value: _notes(length_of=var.name.removeprefix("%")) for var, value in self.out.lengths.items()}
-        notes[self.signals] = _notes(launcher="ffts")
+        writer = TextWriter()
+        notes = {
+            value: _argument_attributes(argument, writer.name(value)) for argument, value in self.parameters.items()
+        }
+        notes |= {
+            value: _own_attributes(length_of=var.name.removeprefix("%")) for var, value in self.out.lengths.items()
+        }
+        notes[self.signals] = _own_attributes(launcher="ffts")
         parameters = [
             f"    {writer.name(value)}: {value.type_text}"
-            + f" {{{', '.join(notes[value])}}}" * bool(is_entry and notes[value])
+            + (f" {{{', '.join(notes[value])}}}" if is_entry and notes[value] else "")
             for value in self.used_parameters()
         ]
         head = f"  func.func {'' if is_entry else 'private '}@{self.name}(\n" + ",\n".join(parameters)
-        head += "\n" * bool(parameters) + "  ) attributes {\n    " + ",\n    ".join(attributes) + "\n  } {"
+        head += ("\n" if parameters else "") + "  ) attributes {\n    " + ",\n    ".join(attributes) + "\n  } {"
         yield from ((line, None) for line in head.split("\n"))
         yield from writer.lines([*self.out.preamble, *self.out.body], "    ")
         yield from (("    return", None), ("  }", None))
@@ -173,9 +179,9 @@ def _core_attribute(kind: CoreKind) -> str:
 
 
 def _half_names(flow: Flow, name: str, taken: set[str]) -> dict[CoreKind, str] | None:
-    """The names of a function for each half, where sections will not do.
+    """The names of a function for each half, or None if sections will do.
 
-    They have no names, and the official compiler takes neither queues nor `scf.while` in them.
+    Sections have no names, and `ptoas` takes neither queues nor `scf.while` in them.
     """
     scopes = [s for s in flow.statements if type(s) is Scope and s.core]
     given = {s.core: _symbol(s.name) for s in scopes if s.name.removeprefix("section.") != s.core and s.name != name}
@@ -189,10 +195,10 @@ def _half_names(flow: Flow, name: str, taken: set[str]) -> dict[CoreKind, str] |
 def _kernel(program: Program, aliases: dict[TileType, str], taken: set[str]) -> Iterator[Line]:
     """A kernel's functions. `taken` holds the names of the module's other functions, and gains these."""
     flow = Flow(program)
-    census, name = Census(flow), _symbol(program.name)
+    usage, name = TileUsage(flow), _symbol(program.name)
     while name in taken:
         name += "_"
-    entry = _Function(name, census, aliases)
+    entry = _Function(name, usage, aliases)
     attributes = ["pto.entry"]
     halves: dict[CoreKind, _Function] = {}
     if kind := lone_core(flow):
@@ -200,7 +206,7 @@ def _kernel(program: Program, aliases: dict[TileType, str], taken: set[str]) -> 
         entry.write(kind)
     elif names := _half_names(flow, name, taken):
         for kind, peer in zip(names, reversed(names.values())):
-            halves[kind] = _Function(names[kind], census, aliases)
+            halves[kind] = _Function(names[kind], usage, aliases)
             halves[kind].write(kind, peer)
             entry.call(halves[kind])
     else:
@@ -208,7 +214,7 @@ def _kernel(program: Program, aliases: dict[TileType, str], taken: set[str]) -> 
             with entry.out.region(entry.out.effect(f"pto.section.{kind}")):
                 entry.write(kind)
     taken.update([name, *(half.name for half in halves.values())])
-    attributes += _notes(
+    attributes += _own_attributes(
         name=program.name if name != program.name else None,
         cores=program.cores,
         sync="manual" if program.manual >= set(program.core_kinds) else None,
@@ -228,5 +234,5 @@ def print_ir(programs: Sequence[Program]) -> list[Line]:
     functions = [line for program in programs for line in (("", None), *_kernel(program, aliases, taken))][1:]
     used = {name for text, _ in functions for name in re.findall(r"!\w+", text)}
     head = [f"{name} = {tile_text(kind)}" for kind, name in aliases.items() if name in used]
-    head += [*[""] * bool(head), f'module attributes {{pto.target_arch = "{programs[0].target}"}} {{']
+    head += [*([""] if head else []), f'module attributes {{pto.target_arch = "{programs[0].target}"}} {{']
     return [*((text, None) for text in head), *functions, ("}", None)]

@@ -11,8 +11,8 @@ from ptoasm.program.expressions import Expr, name_of, tile_type
 from ptoasm.program.statements import Effect
 from ptoasm.program.traversal import effects
 from ptoasm.text.ir.write.builder import Piece, Value
-from ptoasm.text.ir.write.memory import Pointer, Tensor, Tile, View
-from ptoasm.text.ir.write.variables import Variables
+from ptoasm.text.ir.write.memory import IrPointer, IrTensor, IrTile, IrView
+from ptoasm.text.ir.write.variables import FunctionBuilder
 
 # Each direction's name, with the core that receives and the space of its ring, in the order of their bits.
 _WAYS = (("c2v", CoreKind.VECTOR, Space.VEC), ("v2c", CoreKind.CUBE, Space.MAT))
@@ -33,12 +33,12 @@ _SCALED_CONVERSIONS = {
 
 
 class Queues:
-    """`peer` is the name of the other half's function."""
+    """Writes the queue effects of one kind of core. `peer` is the name of the other half's function."""
 
-    def __init__(self, out: Variables, core: CoreKind, peer: str | None) -> None:
+    def __init__(self, out: FunctionBuilder, core: CoreKind, peer: str | None) -> None:
         self.out, self.core, self.peer = out, core, peer
         self.own, self.other = ("aic", "aiv") if core is CoreKind.CUBE else ("aiv", "aic")
-        self.slot_views: dict[int, Tensor] = {}
+        self.slot_views: dict[int, IrTensor] = {}
         self.popped_slots: dict[int, Value] = {}
 
     def write(self, effect: Effect) -> None:
@@ -59,16 +59,18 @@ class Queues:
 
     def _uses(self, init: Effect, entry: EffectEntry) -> list[Expr]:
         """The first operand of each effect of this kind on the queue."""
-        uses = (effect for effect in effects(self.out.census.flow.statements, entry) if effect.operands)
+        uses = (effect for effect in effects(self.out.flow.statements, entry) if effect.operands)
         return [effect.inputs()[0] for effect in uses if effect.attrs["queue"] == init.attrs["queue"]]
+
+    def _tile_type(self, init: Effect, entry: EffectEntry, space: Space) -> TileType | None:
+        """The type of the first tile in a space that an effect of this kind has on the queue."""
+        kinds = (use.type for use in self._uses(init, entry))
+        return next((kind for kind in kinds if isinstance(kind, TileType) and kind.space is space), None)
 
     def _epilogue(self, init: Effect) -> str:
         """What the fixpipe does to an accumulator on its way into the queue."""
-        pushed, popped = (
-            next((use.type for use in self._uses(init, entry) if getattr(use.type, "space", None) is space), None)
-            for entry, space in ((PUSH, Space.ACC), (POP, Space.VEC))
-        )
-        if not (isinstance(pushed, TileType) and isinstance(popped, TileType)):
+        pushed, popped = self._tile_type(init, PUSH, Space.ACC), self._tile_type(init, POP, Space.VEC)
+        if pushed is None or popped is None:
             return ""
         types, scales = f"{pushed.dtype} {popped.dtype}", self._uses(init, SET_QUANT)
         quant = (_SCALED_CONVERSIONS if scales else _CONVERSIONS).get(types, "no_convert")
@@ -82,6 +84,7 @@ class Queues:
         return f", acc_push_epilogue = #pto.acc_push_epilogue<{words}>"
 
     def _local_ring(self, effect: Effect, bit: int, slots: int) -> Value:
+        """The address of a direction's slots: reserved by the core that receives, and imported by the other."""
         out, (way, receiver, space) = self.out, _WAYS[bit]
         if not effect.attrs["directions"] >> bit & 1:
             return out.constant(0, I32)
@@ -95,15 +98,13 @@ class Queues:
 
     def _init_queue(self, effect: Effect) -> None:
         out, attrs = self.out, effect.attrs
-        through_global, ring = (
-            out.census.flow.program.target.queue_through_global,
-            out.evaluate(effect.operands["ring"]) if "ring" in effect.operands else None,
-        )
+        through_global = out.target.queue_through_global
+        ring = out.evaluate(effect.operands["ring"]) if "ring" in effect.operands else None
         head = f"id = {attrs['queue']}, dir_mask = {attrs['directions']}, slot_size = {attrs['slot_size']}"
         head += f", slot_num = {attrs['slots']}"
         operands: list[Piece] = []
         takes_tiles = any(isinstance(use.type, TileType) for use in self._uses(effect, PUSH))
-        if type(ring) is View and not takes_tiles:
+        if type(ring) is IrView and not takes_tiles:
             start = out.element(ring, [out.constant(0)] * len(ring.sizes))
             tensor = self.slot_views[attrs["queue"]] = ring.whole._replace(pointer=start, sizes=ring.sizes)
             view = out.tensor_view(tensor, name_of(effect.operands["ring"]), static=True)
@@ -112,10 +113,10 @@ class Queues:
             if through_global:
                 if ring is None:
                     raise out.refusal(
-                        f"on {out.census.flow.program.target} a queue passes through global memory",
+                        f"on {out.target} a queue passes through global memory",
                         "give it a `ring` there",
                     )
-                start = ring if type(ring) is Pointer else out.element(ring, [out.constant(0)] * len(ring.sizes))
+                start = ring if type(ring) is IrPointer else out.element(ring, [out.constant(0)] * len(ring.sizes))
                 operands = ["gm_slot_buffer = ", pointer := out.pointer(start), f" : {pointer.type_text}, "]
                 head += f", local_slot_num = {attrs['local_slots']}"
             down, up = (
@@ -127,7 +128,7 @@ class Queues:
         out.effect(f"pto.{self.own}_initialize_pipe {{{head}}} (", *operands, ")")
 
     @staticmethod
-    def _use(effect: Effect) -> str:
+    def _id_and_split(effect: Effect) -> str:
         return f" {{id = {effect.attrs['queue']}, split = {effect.attrs['split']}}}"
 
     def _take_slot(self, name: str, effect: Effect) -> Value:
@@ -136,7 +137,9 @@ class Queues:
         if tensor is None:
             raise out.refusal("a queue of views needs its ring as a view of global memory")
         text = out.tensor_type(tensor, static=True)
-        slot = out.value(out.effect(f"pto.{name}_{self.other}{self._use(effect)} -> {text}"), text, effect.var.name)
+        slot = out.value(
+            out.effect(f"pto.{name}_{self.other}{self._id_and_split(effect)} -> {text}"), text, effect.var.name
+        )
         out.meanings[effect.var] = out.whole(tensor._replace(pointer=None, handle=slot))
         return slot
 
@@ -148,7 +151,7 @@ class Queues:
         value = (
             out.handle(entry) if isinstance(entry.type, TileType) else out.tensor_view(out.evaluate(entry).whole, "")
         )
-        out.effect(f"pto.tpush_to_{self.other}(", value, f" : {value.type_text}){self._use(effect)}")
+        out.effect(f"pto.tpush_to_{self.other}(", value, f" : {value.type_text}){self._id_and_split(effect)}")
 
     def _pop(self, effect: Effect) -> None:
         out = self.out
@@ -158,18 +161,18 @@ class Queues:
         entry, *given = effect.inputs()
         kind = tile_type(entry)
         rows, cols = out.valid_sizes(kind, *given)
-        is_open = bool(given or out.census.flow.roots(entry) & out.census.resized)
+        is_open = bool(given or out.flow.roots(entry) & out.usage.resized)
         sizes: list[Piece] = ["(", (rows, cols), ")"] if is_open else []
         valid = (None, None) if is_open else (rows.constant, cols.constant)
         text = out.tile_type(kind._replace(valid_rows=valid[0], valid_cols=valid[1]))
-        pop = out.effect(f"pto.tpop_from_{self.other}", *sizes, f"{self._use(effect)} -> {text}")
-        popped = Tile(kind, None, rows, cols, handle=out.value(pop, text, name_of(entry)))
+        pop = out.effect(f"pto.tpop_from_{self.other}", *sizes, f"{self._id_and_split(effect)} -> {text}")
+        popped = IrTile(kind, None, rows, cols, handle=out.value(pop, text, name_of(entry)))
         out.change(entry, lambda _: popped)
 
     def _free(self, effect: Effect) -> None:
         slot = self.popped_slots.get(effect.attrs["queue"])
         entry: list[Piece] = ["(", slot, f" : {slot.type_text})"] if slot else []
-        self.out.effect(f"pto.tfree_from_{self.other}", *entry, self._use(effect))
+        self.out.effect(f"pto.tfree_from_{self.other}", *entry, self._id_and_split(effect))
 
     def _set_quant(self, effect: Effect) -> None:
         (scale,) = effect.inputs()

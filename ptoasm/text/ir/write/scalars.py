@@ -12,7 +12,7 @@ from ptoasm.isa.scalars import OPERATIONS, as_type
 from ptoasm.machine.dtypes import BOOL, DTYPES, F32, I32, I64, INDEX, DType
 from ptoasm.program.expressions import Const, apply
 from ptoasm.source.diagnostics import error
-from ptoasm.text.ir.write.builder import Builder, Unspeakable, Value
+from ptoasm.text.ir.write.builder import Builder, Inexpressible, Value
 
 
 def number_text(value: int | float, kind: DType) -> str:
@@ -28,11 +28,13 @@ def number_text(value: int | float, kind: DType) -> str:
 
 
 def signless(kind: DType) -> DType:
-    """`arith` has no unsigned types."""
+    """The signed type of the same width, since `arith` has no unsigned types."""
     return DTYPES[f"i{kind.bits}"] if kind.kind == "u" else kind
 
 
-class Arithmetic(Builder):
+class ScalarBuilder(Builder):
+    """Adds constants, arithmetic and conversions."""
+
     def constant(self, number: int | float, kind: DType = INDEX) -> Value:
         number = as_type(number, kind)
         value = self.at_top(f"{number} {kind}", lambda: self._new_constant(number, kind))
@@ -40,7 +42,7 @@ class Arithmetic(Builder):
         return value
 
     def _new_constant(self, number: int | float, kind: DType) -> Value:
-        name = "cst" if kind.is_float else f"c{number}".replace("-", "_") + f"_{kind}" * (kind is not INDEX)
+        name = "cst" if kind.is_float else f"c{number}".replace("-", "_") + ("" if kind is INDEX else f"_{kind}")
         if signless(kind) is not kind:
             source, conversion = self.constant(number, signless(kind)), "builtin.unrealized_conversion_cast"
         elif math.isfinite(number):
@@ -52,7 +54,10 @@ class Arithmetic(Builder):
         return self.value(self.add(f"{conversion} ", source, f" : {source.type_text} to {kind.ir}"), kind, name)
 
     def _unfoldable(self, bits: int) -> Value:
-        """An i32 that has been through an array: `ptoas` 0.80 writes an infinite constant as `Inf.0f`, which is no C++."""
+        """An i32 constant that `ptoas` cannot fold, because it has been through an array.
+
+        `ptoas` 0.80 writes an infinite constant as `Inf.0f`, which is not C++.
+        """
         text, first = "!pto.local_array<1xi32>", self.constant(0)
         array = self.value(self.add(f"pto.declare_local_array -> {text}"), text, "cell")
         store = self.add("pto.local_array_set ", array, "[", first, "], ", self.constant(bits, I32), f" : {text}, i32")
@@ -67,7 +72,7 @@ class Arithmetic(Builder):
         return self.constant(folded.value, folded.type) if type(folded) is Const else None
 
     def compute(self, op: str, *args: Value, to: DType | None = None) -> Value:
-        """One of `OPERATIONS`."""
+        """The result of the scalar operation of that name."""
         if op == "select":
             return self.select(*args)
         if folded := self._folded(op, args, to):
@@ -99,7 +104,7 @@ class Arithmetic(Builder):
         if name.startswith("math."):
             message = f"the official compiler has no `{op}` of a scalar that is known only at run time"
             help = f"make the value a constant, pass the result as an argument, or use `t{op}` on a tile"
-            return Unspeakable(kind, error("unsupported", message, self.span, help))
+            return Inexpressible(kind, error("unsupported", message, self.span, help))
         if known.compares:
             name = f"arith.cmp{'f' if kind.is_float else 'i'} {name},"
         value = self.pure(BOOL if known.compares else kind, f"{name} ", args, f" : {kind.ir}")
@@ -114,12 +119,13 @@ class Arithmetic(Builder):
         return value
 
     def is_option(self, selector: Value, number: int) -> Value:
+        """The condition that a selector picks the option of that number."""
         if selector.type is BOOL:
             return selector if number else self.compute("xor", selector, self.constant(1, BOOL))
         return self.compute("eq", selector, self.constant(number, selector.dtype))
 
     def choose(self, selector: Value, options: Sequence[Value]) -> Value:
-        """`options[selector]`"""
+        """The value of `options[selector]`."""
         tests = [self.is_option(selector, number) for number in range(len(options))]
         # An option that was changed under this very selector is known to have its new value.
         options = [each.made[2] if each.made[:2] == ("select", test) else each for test, each in zip(tests, options)]
@@ -155,13 +161,13 @@ class Arithmetic(Builder):
             value = self.cast(value, signless(to), unsigned=unsigned)
             return self._conversion("builtin.unrealized_conversion_cast", value, to)
         unsigned |= source is BOOL
-        if step := _stepping_stone(source, to):
+        if step := _intermediate_type(source, to):
             return self.cast(self.cast(value, step, unsigned=unsigned), to, unsigned=unsigned)
         return self._conversion(f"arith.{_conversion_name(source, to, unsigned)}", value, to)
 
 
-def _stepping_stone(source: DType, to: DType) -> DType | None:
-    """The type by way of which a conversion goes, where `arith` has no direct one that rounds as ours does."""
+def _intermediate_type(source: DType, to: DType) -> DType | None:
+    """The type through which a conversion goes, where `arith` has no direct one that rounds as ours does."""
     if (source is INDEX and (to.is_float or to is BOOL)) or (source.is_float and to.is_integer and to is not I64):
         return I64
     return F32 if to.is_narrow_float and source is not F32 else None

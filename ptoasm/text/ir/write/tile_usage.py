@@ -1,4 +1,4 @@
-"""How a program uses its variables, as far as writing it in single-assignment form depends on that."""
+"""Surveys how a program uses its tiles, as far as writing it in single-assignment form depends on that."""
 
 from __future__ import annotations
 
@@ -15,24 +15,32 @@ from ptoasm.program.statements import Alloc, Effect, Instr, Let, Scope, Stmt
 from ptoasm.program.traversal import effects, subexpressions, walk
 
 
-class Static(IntEnum):
-    """Which valid sizes of a tile go into its type. The official compiler refuses static sizes that differ between
-    operands, though the chip takes them, and for a few instructions it takes no others."""
+class StaticSizes(IntEnum):
+    """Which valid sizes of a tile go into its type.
 
-    WHOLE = auto()
+    `ptoas` refuses static sizes that differ between operands, though the chip takes them. For a few instructions it
+    takes only static ones.
+    """
+
+    WHOLE = auto()  # Those that are the whole side.
     NONE = auto()
-    KNOWN = auto()
+    KNOWN = auto()  # All that are constants.
 
 
 def _fits_by_valid_sizes(statement: Instr) -> bool:
-    """Whether it is a product whose tiles' shapes do not chain. Where a valid size is open, the shape counts."""
+    """Whether it is a product whose tiles fit together only by their valid sizes.
+
+    `ptoas` goes by a tile's shape where the type leaves a valid size open.
+    """
     if not statement.op.name.startswith(("tmatmul", "tgemv")):
         return False
     a, b, dst = (tile_type(statement.operands[name]) for name in ("a", "b", "dst"))
     return (a.rows, a.cols, b.cols) != (dst.rows, b.rows, dst.cols)
 
 
-class Census:
+class TileUsage:
+    """Which tiles are changed, copied, viewed or chosen between, and which variables each statement assigns."""
+
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
         self.assignments = Counter(statement.var for statement in flow.statements if statement.var)
@@ -43,15 +51,15 @@ class Census:
         self.allocs = {statement.var: statement for statement in flow.statements if type(statement) is Alloc}
         # Each MX scale tile's data tile.
         self.scaled = {s.operands["scales"]: s.operands["tile"] for s in effects(flow.statements, TGET_SCALE_ADDR)}
-        # Tiles whose bytes go by several names in the IR. None of those is kept while another is in use, because a
-        # name that outlives a write under another reads as an overlap.
+        # The tiles whose bytes get several handles in the IR. A handle is made anew after another has been used,
+        # since the checker takes a read through an older one for an overlap.
         self.shared: set[Var] = set()
         # The variables that are given one tile after another.
         self.copies: set[Var] = set()
         # The variables that are a view of a tile or another name for it.
         self.derived: set[Var] = set()
         self._assigned: dict[Stmt, dict[Var, bool]] = {}
-        self._static: dict[Var, Static] = {}
+        self._static: dict[Var, StaticSizes] = {}
         for statement in flow.statements:
             if type(statement) is Instr:
                 self._note_sizes(statement)
@@ -65,7 +73,7 @@ class Census:
                         self.copies.add(statement.var)
         # Subviews whose valid sizes never change. The compiler wants such sizes in the type, so no loop may hide them.
         self.same_sized = self._find_same_sized() - {tile for _, tile in changes}
-        # Those of the copies that can be a number which picks one of these tiles, and so see every change to it.
+        # The copies that can be written as a number that picks one of some tiles, and so see every change to those.
         self.choices = self._find_choices()
         self.copies -= self.choices.keys()
         self.changed.update(*self.choices.values())
@@ -104,13 +112,15 @@ class Census:
         tiles = {o: tile for o in operands if isinstance((tile := statement.operands[o.name]).type, TileType)}
         alike = [tile for operand, tile in tiles.items() if operand.aligned or operand.name == "dst"]
         if statement.op.name == "tquant.mx" or _fits_by_valid_sizes(statement):
-            self._static.update({root: Static.KNOWN for tile in tiles.values() for root in self.flow.roots(tile)})
-        elif statement.op.result and len({tile_type(tile)[2:4] for tile in alike}) > 1:
+            self._static.update({root: StaticSizes.KNOWN for tile in tiles.values() for root in self.flow.roots(tile)})
+        elif statement.op.result and len({(kind.rows, kind.cols) for kind in map(tile_type, alike)}) > 1:
             for root in set().union(*map(self.flow.roots, alike)):
-                self._static.setdefault(root, Static.NONE)
+                self._static.setdefault(root, StaticSizes.NONE)
 
-    def static(self, tile: Expr) -> Static:
-        return max((self._static.get(root, Static.WHOLE) for root in self.flow.roots(tile)), default=Static.WHOLE)
+    def static(self, tile: Expr) -> StaticSizes:
+        return max(
+            (self._static.get(root, StaticSizes.WHOLE) for root in self.flow.roots(tile)), default=StaticSizes.WHOLE
+        )
 
     def stale_after(self, changed: Expr) -> set[Var]:
         """The variables that hold a copy of a tile, which changing it in place makes out of date."""
@@ -119,7 +129,7 @@ class Census:
         return (copies | roots if changed in copies else copies) - {changed}
 
     def assigned(self, statement: Stmt) -> dict[Var, bool]:
-        """What a statement may change, each with whether more than a tile's valid region is at stake."""
+        """The variables that a statement may change. Each maps to False if only its valid region can change."""
         if statement not in self._assigned:
             found = self._assigned[statement] = {statement.var: True} if statement.var else {}
             if type(statement) is Effect and (tile := statement.changed) and isinstance(tile.type, TileType):

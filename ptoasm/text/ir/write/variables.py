@@ -1,4 +1,4 @@
-"""What each variable of a program stands for at the statement being printed, and the value of an expression."""
+"""Follows what each variable of a program stands for in the IR, and writes the values of expressions."""
 
 from __future__ import annotations
 
@@ -33,9 +33,20 @@ from ptoasm.program.expressions import (
 from ptoasm.program.statements import Binding
 from ptoasm.program.types import ArrayType
 from ptoasm.source.diagnostics import PtoError, error
-from ptoasm.text.ir.write.builder import Unspeakable, Value
-from ptoasm.text.ir.write.memory import Memory, Pick, Pointer, Row, Tensor, Tile, Unlike, View, combine, lost
-from ptoasm.text.ir.write.tile_usage import Census
+from ptoasm.text.ir.write.builder import Inexpressible, Value
+from ptoasm.text.ir.write.memory import (
+    ArrayPart,
+    Choice,
+    IrPointer,
+    IrTensor,
+    IrTile,
+    IrView,
+    MemoryBuilder,
+    StructuresDiffer,
+    combine,
+    unusable,
+)
+from ptoasm.text.ir.write.tile_usage import TileUsage
 
 
 def _cells(kind: Any) -> tuple[int, DType]:
@@ -46,16 +57,20 @@ def _cells(kind: Any) -> tuple[int, DType]:
     return 1, I64 if kind is INDEX else kind
 
 
-class Variables(Memory):
-    def __init__(self, census: Census, aliases: dict[TileType, str]) -> None:
+class FunctionBuilder(MemoryBuilder):
+    """Adds the operations for a program's expressions. The meaning of a variable is a value or a description."""
+
+    def __init__(self, usage: TileUsage, aliases: dict[TileType, str]) -> None:
         super().__init__(aliases)
-        self.census = census
-        # For a variable that an earlier trip of a loop may have given its first value: a function, see `shaped`.
+        self.usage, self.flow, self.target = usage, usage.flow, usage.flow.program.target
+        # What each variable stands for now. Where only an earlier trip of a loop can have assigned it, its structure is
+        # not known yet, and the entry is a function that `meaning_like` calls with an example.
         self.meanings: dict[Var, Any] = {}
         # The IR's latest names for shared tiles, each with the tiles that it may stand for.
-        self.recent: dict[Tile, tuple[Value, set[Var]]] = {}
+        self.recent: dict[IrTile, tuple[Value, set[Var]]] = {}
 
     def refusal(self, message: str, help: str | None = None) -> PtoError:
+        """The error for something at the current statement that PTO IR cannot express."""
         return error("unsupported", message, self.span, help)
 
     def meaning(self, var: Var) -> Any:
@@ -64,10 +79,10 @@ class Variables(Memory):
             return meaning
         if not isinstance(var.type, DType):
             raise error("value", f"`{var.name}` has no value here", self.span)
-        return self.shaped(meaning, self.constant(0, var.type))
+        return self.meaning_like(meaning, self.constant(0, var.type))
 
-    def shaped(self, meaning: Any, like: Any) -> Any:
-        """A variable's meaning; where it has none yet, any description that is made `like` this one."""
+    def meaning_like(self, meaning: Any, like: Any) -> Any:
+        """A meaning, or if there is none yet, a placeholder with the structure of `like`."""
         if meaning is None:
             return combine(self._placeholder, like)
         return meaning(like) if callable(meaning) else meaning
@@ -77,7 +92,7 @@ class Variables(Memory):
             return like
         if isinstance(like.type, DType):
             return self.constant(0, like.type)
-        return Unspeakable(like.type, self.refusal("PTO IR cannot carry what is made in here to its later uses"))
+        return Inexpressible(like.type, self.refusal("PTO IR cannot carry what is made in here to its later uses"))
 
     def scalar(self, expression: Expr, to: DType | None = None) -> Value:
         value: Value = self.evaluate(expression)
@@ -87,17 +102,18 @@ class Variables(Memory):
         return tuple(self.scalar(expression, INDEX) for expression in expressions)
 
     def evaluate(self, expression: Expr) -> Any:
+        """The value or description of an expression."""
         return self._read(self.reference(expression))
 
     def reference(self, expression: Expr) -> Any:
-        """As `evaluate`, but a tile that may still change stays its variable."""
+        """What an expression refers to. Unlike in `evaluate`, a tile that may still change stays its variable."""
         match expression:
             case Const():
                 return self.constant(expression.value, expression.type)
             case Var():
                 meaning = self.meaning(expression)
-                is_changing = type(meaning) is Tile and self.census.flow.roots(expression) & self.census.changed
-                return expression if is_changing and self.census.assignments[expression] == 1 else meaning
+                is_changing = type(meaning) is IrTile and self.flow.roots(expression) & self.usage.changed
+                return expression if is_changing and self.usage.assignments[expression] == 1 else meaning
             case Apply():
                 return self.compute(expression.op.name, *map(self.scalar, expression.args), to=expression.type)
             case Identity():
@@ -105,7 +121,9 @@ class Variables(Memory):
                 return self.cast(value, expression.type)
             case Choose():
                 condition = self.scalar(expression.condition)
-                return self._pick(condition, (self.reference(expression.otherwise), self.reference(expression.chosen)))
+                return self._choice(
+                    condition, (self.reference(expression.otherwise), self.reference(expression.chosen))
+                )
             case Subview():
                 return self._subview(expression)
             case Reshape():
@@ -122,7 +140,7 @@ class Variables(Memory):
             case AddPointer():
                 return self._addptr(expression)
             case Length():
-                (buffer,) = self.census.flow.roots(expression.pointer)
+                (buffer,) = self.flow.roots(expression.pointer)
                 return self.lengths[buffer]
             case MakeView():
                 return self._view(expression)
@@ -132,17 +150,18 @@ class Variables(Memory):
                 return self._at(expression)
             case ViewSide():
                 axis, view = self.scalar(expression.axis, INDEX), self.evaluate(expression.view)
-                return self._read(self._pick(axis, view.sizes if expression.word == "dim" else view.whole.strides))
+                return self._read(self._choice(axis, view.sizes if expression.word == "dim" else view.whole.strides))
         assert_never(expression)
 
     def held_by(self, var: Var, expression: Expr) -> Any:
         """What a variable means once it is given an expression."""
-        if tiles := self.census.choices.get(var):
-            return Pick(self._number(self.reference(expression), tiles), tiles)
-        return self.reference(expression) if self.census.assignments[var] == 1 else self.evaluate(expression)
+        if tiles := self.usage.choices.get(var):
+            return Choice(self._number(self.reference(expression), tiles), tiles)
+        return self.reference(expression) if self.usage.assignments[var] == 1 else self.evaluate(expression)
 
     def _number(self, reference: Any, tiles: tuple[Var, ...]) -> Value:
-        if type(reference) is Pick:
+        """The position among `tiles` of the tile that is referred to."""
+        if type(reference) is Choice:
             return self.choose(reference.selector, [self._number(option, tiles) for option in reference.options])
         if type(reference) is not Var:
             raise self.refusal("PTO IR cannot follow this tile from one variable to the next")
@@ -151,29 +170,30 @@ class Variables(Memory):
     def _read(self, reference: Any) -> Any:
         if type(reference) is Var:
             return self._read(self.meaning(reference))
-        if type(reference) is not Pick:
+        if type(reference) is not Choice:
             return reference
         try:
             return combine(lambda *each: self.choose(reference.selector, each), *map(self._read, reference.options))
-        except Unlike:
+        except StructuresDiffer:
             raise self.refusal("PTO IR cannot choose at run time between things that are made so differently") from None
 
     # Tiles
 
-    def named(self, var: Var, tile: Any) -> Any:
-        """Gives a tile that has just been made or changed the name under which the IR uses it from here on."""
-        if type(tile) is not Tile or tile.handle or tile.address is None or tile.parent:
+    def with_handle(self, var: Var, tile: Any) -> Any:
+        """Gives a tile that has just been made or changed the handle that the IR uses for it from here on."""
+        if type(tile) is not IrTile or tile.handle or tile.address is None or tile.parent:
             return tile
-        if var in self.census.shared or var in self.census.derived:
+        if var in self.usage.shared or var in self.usage.derived:
             return tile
         return tile._replace(handle=self._allocate(tile, var))
 
-    def _allocate(self, tile: Tile, origin: Expr) -> Value:
-        allocs = (self.census.allocs.get(root) for root in self.census.flow.roots(origin))
+    def _allocate(self, tile: IrTile, origin: Expr) -> Value:
+        allocs = (self.usage.allocs.get(root) for root in self.flow.roots(origin))
         is_subview = any(alloc and alloc.binding is Binding.SUBVIEW for alloc in allocs)
-        return self.allocate(tile, name_of(origin), self.census.static(origin), is_subview=is_subview)
+        return self.allocate(tile, name_of(origin), self.usage.static(origin), is_subview=is_subview)
 
-    def handle(self, expression: Expr, tile: Tile | None = None) -> Value:
+    def handle(self, expression: Expr, tile: IrTile | None = None) -> Value:
+        """The value that instructions take for a tile."""
         tile = tile or self.evaluate(expression)
         assert tile
         if tile.handle:
@@ -183,46 +203,46 @@ class Variables(Memory):
         if tile.address is None:
             raise self.refusal(f"PTO IR cannot carry the popped tile `{name_of(expression)}` out of its loop or branch")
         if tile not in self.recent:
-            roots = self.census.flow.roots(expression)
+            roots = self.flow.roots(expression)
             self.recent = {other: entry for other, entry in self.recent.items() if not entry[1] & roots}
             self.recent[tile] = self._allocate(tile, expression), roots
         return self.recent[tile][0]
 
-    def change(self, expression: Expr, altered: Callable[[Tile], Tile]) -> None:
+    def change(self, expression: Expr, altered: Callable[[IrTile], IrTile]) -> None:
         """Changes a tile in place."""
-        is_itself = type(expression) is Var and type(self.meaning(expression)) is Tile
+        is_itself = type(expression) is Var and type(self.meaning(expression)) is IrTile
         self._change(expression if is_itself else self.reference(expression), altered)
-        for other in self.census.stale_after(expression):
-            if type(tile := self.meanings.get(other)) is Tile:
+        for other in self.usage.stale_after(expression):
+            if type(tile := self.meanings.get(other)) is IrTile:
                 failure = self.refusal(f"PTO IR cannot show this change in `{other.name}`, which is the same tile")
-                self.meanings[other] = lost(tile, failure)
+                self.meanings[other] = unusable(tile, failure)
 
-    def _change(self, reference: Any, altered: Callable[[Tile], Tile]) -> None:
+    def _change(self, reference: Any, altered: Callable[[IrTile], IrTile]) -> None:
         if type(reference) is Var:
-            self.meanings[reference] = self.named(reference, altered(self._read(reference)))
-        elif type(reference) is Pick:
+            self.meanings[reference] = self.with_handle(reference, altered(self._read(reference)))
+        elif type(reference) is Choice:
             for number, option in enumerate(reference.options):
-                self._change(option, partial(self._perhaps, self.is_option(reference.selector, number), altered))
+                self._change(option, partial(self._altered_if, self.is_option(reference.selector, number), altered))
         else:
             raise self.refusal("PTO IR cannot change a tile that is reached in this way")
 
-    def _perhaps(self, condition: Value, altered: Callable[[Tile], Tile], tile: Tile) -> Tile:
+    def _altered_if(self, condition: Value, altered: Callable[[IrTile], IrTile], tile: IrTile) -> IrTile:
         if tile.address is None:
             raise self.refusal("PTO IR cannot choose at run time between popped tiles")
         return combine(partial(self.select, condition), altered(tile), tile)  # type: ignore[no-any-return]
 
-    def resize(self, tile: Tile, rows: Value, cols: Value) -> Tile:
+    def resize(self, tile: IrTile, rows: Value, cols: Value) -> IrTile:
         if tile.address is None and tile.handle:
             self.effect("pto.set_validshape ", (tile.handle, rows, cols), f" : {tile.handle.type_text}")
             return tile._replace(rows=rows, cols=cols)
         return tile if (rows, cols) == (tile.rows, tile.cols) else tile._replace(rows=rows, cols=cols, handle=None)
 
-    def move(self, tile: Tile, address: Value) -> Tile:
+    def move(self, tile: IrTile, address: Value) -> IrTile:
         if tile.parent:
             return tile._replace(parent=self.move(tile.parent, address), corner=(self.constant(0),) * 2)
         return tile if address is tile.address else tile._replace(address=address, handle=None)
 
-    def address(self, tile: Tile) -> Value:
+    def address(self, tile: IrTile) -> Value:
         if tile.parent is None:
             if tile.address is None:
                 raise self.refusal("PTO IR has no way to tell the address of a popped tile")
@@ -239,7 +259,7 @@ class Variables(Memory):
         return address
 
     def valid_sizes(self, kind: TileType, rows: Expr | None = None, cols: Expr | None = None) -> tuple[Value, Value]:
-        """Those that are given, and else those of the type."""
+        """The valid region of a new tile: the sizes given, else those of its type, else all of it."""
         sides = (rows, kind.valid_rows, kind.rows), (cols, kind.valid_cols, kind.cols)
         down, across = (
             self.scalar(given, INDEX) if given else self.constant(side if valid is None else valid)
@@ -247,35 +267,33 @@ class Variables(Memory):
         )
         return down, across
 
-    def _subview(self, node: Subview) -> Tile:
-        parent: Tile = self.evaluate(node.tile)
+    def _subview(self, node: Subview) -> IrTile:
+        parent: IrTile = self.evaluate(node.tile)
         corner, (rows, cols) = list(self.indices(node.corner)), self.indices(node.valid)
         if parent.parent:
             parent, corner = parent.parent, [self.compute("add", a, b) for a, b in zip(parent.corner, corner)]
-        return Tile(tile_type(node), None, rows, cols, parent, tuple(corner))
+        return IrTile(tile_type(node), None, rows, cols, parent, tuple(corner))
 
-    def _reshape(self, node: Reshape) -> Tile:
+    def _reshape(self, node: Reshape) -> IrTile:
         whole, valid, kind = node.tile, node.valid, node.type
-        source: Tile = self.evaluate(whole)
+        source: IrTile = self.evaluate(whole)
         if not valid and kind == source.kind:
             return source
         follows = not valid and (kind.rows, kind.cols, None) == (source.kind.rows, source.kind.cols, kind.valid_rows)
         rows, cols = (source.rows, source.cols) if follows else self.valid_sizes(kind, *valid)
         if (source.parent or source).address:
-            return Tile(kind, self.address(source), rows, cols)
-        is_static = (
-            None not in (rows.constant, cols.constant) and not self.census.flow.roots(node) & self.census.resized
-        )
+            return IrTile(kind, self.address(source), rows, cols)
+        is_static = None not in (rows.constant, cols.constant) and not self.flow.roots(node) & self.usage.resized
         sizes = (rows.constant, cols.constant) if is_static else (None, None)
         text, handle = self.tile_type(kind._replace(valid_rows=sizes[0], valid_cols=sizes[1])), self.handle(whole)
         view = self.value(self.add("pto.treshape ", handle, f" : {handle.type_text} -> {text}"), text, name_of(whole))
-        tile = Tile(kind, None, rows, cols, handle=view)
+        tile = IrTile(kind, None, rows, cols, handle=view)
         return tile if is_static else self.resize(tile, rows, cols)
 
     @staticmethod
-    def _pick(selector: Value, options: tuple[Any, ...]) -> Any:
+    def _choice(selector: Value, options: tuple[Any, ...]) -> Any:
         is_known = selector.constant is not None and 0 <= selector.constant < len(options)
-        return options[selector.constant] if is_known else Pick(selector, options)
+        return options[selector.constant] if is_known else Choice(selector, options)
 
     # Arrays
 
@@ -291,17 +309,17 @@ class Variables(Memory):
             if type(element := pending.pop()) is MakeArray:
                 pending += reversed(element.args)
             else:
-                self.set_cell(Row(array, self.constant(position)), element)
+                self.set_cell(ArrayPart(array, self.constant(position)), element)
                 position += 1
-        return Row(array, self.constant(0))
+        return ArrayPart(array, self.constant(0))
 
-    def cell(self, array: Expr, position: Expr) -> Row:
+    def cell(self, array: Expr, position: Expr) -> ArrayPart:
         assert isinstance(array.type, ArrayType)
-        row: Row = self.evaluate(array)
+        row: ArrayPart = self.evaluate(array)
         offset = self.compute("mul", self.scalar(position, INDEX), self.constant(_cells(array.type.element)[0]))
         return row._replace(start=self.compute("add", row.start, offset))
 
-    def set_cell(self, cell: Row, expression: Expr) -> None:
+    def set_cell(self, cell: ArrayPart, expression: Expr) -> None:
         value = self.scalar(expression, _cells(expression.type)[1])
         self.effect(
             "pto.local_array_set ",
@@ -316,7 +334,7 @@ class Variables(Memory):
     def _element(self, node: Element) -> Any:
         array, position = node.array, node.position
         if isinstance(node.type, TileType):
-            return self._pick(self.scalar(position, INDEX), self.reference(array))
+            return self._choice(self.scalar(position, INDEX), self.reference(array))
         cell = self.cell(array, position)
         if not isinstance(node.type, DType):
             return cell
@@ -326,29 +344,29 @@ class Variables(Memory):
 
     # Global memory
 
-    def _addptr(self, node: AddPointer) -> Pointer:
-        pointer: Pointer = self.evaluate(node.pointer)
+    def _addptr(self, node: AddPointer) -> IrPointer:
+        pointer: IrPointer = self.evaluate(node.pointer)
         if pointer.dtype.size != node.type.dtype.size and pointer.offset.constant != 0:
-            pointer = Pointer(self.pointer(pointer), self.constant(0), pointer.dtype)
-        return Pointer(
+            pointer = IrPointer(self.pointer(pointer), self.constant(0), pointer.dtype)
+        return IrPointer(
             pointer.base, self.compute("add", pointer.offset, self.scalar(node.count, INDEX)), node.type.dtype
         )
 
-    def _view(self, node: MakeView) -> View:
+    def _view(self, node: MakeView) -> IrView:
         sizes, strides = self.indices(node.sizes), self.indices(node.strides)
-        tensor = Tensor(self.evaluate(node.pointer), sizes, strides, node.layout, node.type.dtype)
-        # Made here, it serves every later use.
+        tensor = IrTensor(self.evaluate(node.pointer), sizes, strides, node.layout, node.type.dtype)
+        # The operation is made here, where every later use can see it.
         self.tensor_view(tensor, name_of(node))
         return self.whole(tensor)
 
-    def _partition(self, node: Partition) -> View:
-        view: View = self.evaluate(node.view)
+    def _partition(self, node: Partition) -> IrView:
+        view: IrView = self.evaluate(node.view)
         offsets = (self.compute("add", a, b) for a, b in zip(view.offsets, self.indices(node.offsets)))
-        return View(view.whole, tuple(offsets), self.indices(node.sizes))
+        return IrView(view.whole, tuple(offsets), self.indices(node.sizes))
 
-    def _at(self, node: At) -> Pointer:
+    def _at(self, node: At) -> IrPointer:
         base, indices = self.evaluate(node.base), self.indices(node.indices)
-        if type(base) is Pointer:
+        if type(base) is IrPointer:
             return base._replace(offset=self.compute("add", base.offset, indices[0]))
         if base.whole.pointer is None:
             raise self.refusal("PTO IR cannot reach single elements of a queue's slot")
