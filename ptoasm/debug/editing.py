@@ -70,7 +70,7 @@ def _bound(core: SteppedCore, expression: Expr, counter: Var) -> Any:
     if type(expression) is Var:
         return core.registers[core.code.slots[expression]]
     if type(expression) is Identity:
-        return Names(core, lambda name: np.zeros(0)).value(expression.word)
+        return core.identity[expression.word]
     if type(expression) is not Apply:
         raise usage_error("unsupported", f"`{counter.name}` cannot be set: its loop's bounds are not plain scalars")
     function = exact_function(expression.op, scalar_type(expression.args[-1]), scalar_type(expression))

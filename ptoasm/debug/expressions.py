@@ -13,15 +13,15 @@ import numpy as np
 from ptoasm.debug.names import Names, Stored
 from ptoasm.debug.stepping import SteppedCore
 from ptoasm.debug.stops import bare
-from ptoasm.isa.scalars import OPERATIONS, meaningless
-from ptoasm.machine.dtypes import widen
+from ptoasm.isa.scalars import OPERATIONS, as_type, exact_function, meaningless
+from ptoasm.machine.dtypes import DTYPES, F64, INDEX, widen
 from ptoasm.program.expressions import Var
 from ptoasm.source import limits
-from ptoasm.source.diagnostics import UsageError, nearest, usage_error
+from ptoasm.source.diagnostics import UsageError, nearest, plural, usage_error
 from ptoasm.source.text import Source, Span
+from ptoasm.text.assembly.read.arithmetic import ARITIES, operation_for
 from ptoasm.text.assembly.syntax import Node, number_value, parse_expression
 
-_ON_INTEGERS = {o.symbol: o.function for o in OPERATIONS.values() if o.integer and o.symbol}
 _ON_ARRAYS: dict[str, Callable[..., Any]] = {
     **{"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "%": np.fmod},
     **{"&": np.bitwise_and, "|": np.bitwise_or, "^": np.bitwise_xor, "<<": np.left_shift, ">>": np.right_shift},
@@ -53,7 +53,8 @@ _OF_TILES: dict[str, Callable[[Any], int]] = {
     "sizeof": lambda tile: tile.type.nbytes,
     "address": lambda tile: tile.address,
 }
-FUNCTION_NAMES = (*FUNCTIONS, *_OF_TILES)
+# The functions that `help` lists. The element types convert a scalar, as they do in assembly.
+FUNCTION_NAMES = tuple(dict.fromkeys([*FUNCTIONS, *_OF_TILES, *ARITIES, "align_up", "len", "dim"]))
 
 
 def plain(value: Any) -> Any:
@@ -97,7 +98,7 @@ class Expression:
         for node in self.tree.iter_subtrees():
             if node.data in ("name", "element") and bare(node.children[0]) not in known:
                 raise names.unknown(node.children[0])
-            if node.data == "function" and node.children[0] not in FUNCTION_NAMES:
+            if node.data == "function" and node.children[0] not in (*FUNCTION_NAMES, *DTYPES):
                 raise _no_function(node.children[0])
 
     def value(self, names: Names) -> Any:
@@ -121,7 +122,7 @@ class Expression:
             return None
         with self._evaluating():
             cut = tuple(self._index(node, names) for node in self.tree.children[1:])
-        if parameter := names.parameters().get(bare(self.name)):
+        if parameter := names.passed_for(self.name):
             outer = Expression(parameter[0]).variable(parameter[1])
             return outer and (outer[0], outer[1], outer[2] + cut)
         found = names.variable(self.name)
@@ -154,7 +155,8 @@ class Expression:
                 return plain(_UNARY[sign](self._plain(operand, names)))
             case "binary", [left, symbol, right]:
                 a, b = self._plain(left, names), self._plain(right, names)
-                return plain((_ON_INTEGERS if isinstance(a, int) and isinstance(b, int) else _ON_ARRAYS)[symbol](a, b))
+                on_integers = isinstance(a, int) and isinstance(b, int)
+                return _on_scalars(symbol, a, b) if on_integers else plain(_ON_ARRAYS[symbol](a, b))
             case "logical", [left, word, right]:
                 first = self._plain(left, names)
                 if not np.ndim(first) and bool(first) == (word == "or"):
@@ -166,7 +168,7 @@ class Expression:
 
 
 def _look_up(name: str, names: Names) -> Any:
-    if parameter := names.parameters().get(bare(name)):
+    if parameter := names.passed_for(name):
         return Expression(parameter[0]).value(parameter[1])
     return names.value(name)
 
@@ -181,15 +183,40 @@ def _no_function(name: str) -> UsageError:
     return usage_error("name", f"there is no function `{name}`", nearest(name, FUNCTION_NAMES))
 
 
+def _on_scalars(symbol: str, *values: Any) -> Any:
+    """A sign or function from the table of scalar operations. Integers wrap as they do in a kernel."""
+    if not all(isinstance(value, int | float) for value in values):
+        raise usage_error("dtype", f"`{symbol}` takes scalars")
+    name, real = operation_for(symbol, any(isinstance(value, float) for value in values))
+    if name is None:
+        raise usage_error("value", f"`{symbol}` works on integers, not floats")
+    kind = F64 if real else INDEX
+    result = exact_function(OPERATIONS[name], kind, kind)(*values)
+    return result if isinstance(result, bool) else as_type(result, kind)
+
+
 def _call(name: str, operands: list[Any]) -> Any:
-    if name not in FUNCTION_NAMES:
+    if name not in FUNCTION_NAMES and name not in DTYPES:
         raise _no_function(name)
     if name in ("min", "max") and len(operands) > 1:
         return reduce(np.minimum if name == "min" else np.maximum, map(plain, operands))
-    if len(operands) != 1:
-        raise usage_error("syntax", f"`{name}` takes 1 argument, not {len(operands)}")
+    arity = 1 if name in FUNCTIONS else ARITIES.get(name, 2 if name in ("align_up", "dim") else 1)
+    if len(operands) != arity:
+        raise usage_error("syntax", f"`{name}` takes {plural(arity, 'argument')}, not {len(operands)}")
+    if name in _OF_TILES:
+        if not (isinstance(operands[0], Stored) and operands[0].ref):
+            raise usage_error("dtype", f"`{name}` takes a tile")
+        return _OF_TILES[name](operands[0].ref.shape)
+    values = [plain(operand) for operand in operands]
     if name in FUNCTIONS:
-        return FUNCTIONS[name](plain(operands[0]))
-    if not (isinstance(operands[0], Stored) and operands[0].ref):
-        raise usage_error("dtype", f"`{name}` takes a tile")
-    return _OF_TILES[name](operands[0].ref.shape)
+        return FUNCTIONS[name](values[0])
+    if name in DTYPES:
+        return as_type(values[0], DTYPES[name])
+    if name == "align_up":
+        return _on_scalars("*", _on_scalars("ceil_div", *values), values[1])
+    if name in ("len", "dim"):
+        shape, axis = np.shape(values[0]), _integer(values[1]) if values[1:] else 0
+        if not 0 <= axis < len(shape):
+            raise usage_error("value", f"that has {plural(len(shape), 'dimension')}")
+        return shape[axis]
+    return _on_scalars(name, *values)

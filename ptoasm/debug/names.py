@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ptoasm.debug.changes import as_declared, in_memory, live_view, read_window
-from ptoasm.debug.parameters import passed
 from ptoasm.debug.stepping import SteppedCore, stepped
 from ptoasm.debug.stops import bare
 from ptoasm.debug.tracking import Write, tracker_of
@@ -18,10 +18,11 @@ from ptoasm.engine.values import TileRef, View
 from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.dtypes import Array, DType
 from ptoasm.machine.panels import Panel
-from ptoasm.program.expressions import Var
+from ptoasm.program.expressions import Const, Var
 from ptoasm.program.kernel import Argument
-from ptoasm.program.statements import Scope, Stmt
+from ptoasm.program.symbols import Symbol, SymbolKind, Viewpoint
 from ptoasm.source.diagnostics import UsageError, nearest, usage_error
+from ptoasm.source.text import Span
 
 # A buffer argument as it is now, by name.
 Tensors = Callable[[str], Array]
@@ -80,21 +81,33 @@ def no_value(name: str) -> UsageError:
 
 
 class Names:
-    """With `around`, the names of a caller: the loops and calls that it is in."""
+    """Looks names up in the symbol table as one place in the source sees them, and gives their values on a core."""
 
-    def __init__(self, core: SteppedCore, tensors: Tensors, around: tuple[Stmt, ...] | None = None) -> None:
+    def __init__(self, core: SteppedCore, tensors: Tensors, place: Span | None = None) -> None:
+        """The place is by default the statement at which the core stands."""
         self.core = core
-        self.around = core.stop.around if around is None else around
         self.tensors = tensors
         self.program = core.launch.program
+        symbols, stop = self.program.symbols, core.stop
+        if place is None and stop.is_end:
+            self._viewpoint = Viewpoint(symbols.root, len(symbols.all), core.kind)
+        else:
+            self._viewpoint = symbols.viewpoint(place or stop.span)
 
-    def parameters(self) -> dict[str, tuple[str, Names]]:
-        """Those of the innermost call, each with the caller's text for it and the names that hold there."""
-        for depth in reversed(range(len(self.around))):
-            if type(call := self.around[depth]) is Scope:
-                caller = Names(self.core, self.tensors, self.around[:depth])
-                return {name: (text, caller) for name, text in passed(call).items()}
-        return {}
+    def _symbol(self, name: str) -> Symbol | None:
+        return self._viewpoint.find(name, ahead=True)
+
+    def passed_for(self, name: str) -> tuple[str, Names] | None:
+        """For a macro's parameter, the text that was passed and the names that hold where it stands."""
+        symbol = self._symbol(name)
+        if symbol is None or symbol.argument is None or symbol.value is not None:
+            return None
+        return _on_one_line(symbol.argument), Names(self.core, self.tensors, symbol.argument)
+
+    def parameters(self) -> dict[str, str]:
+        """The text that was passed for each parameter of the innermost call."""
+        visible = self._viewpoint.visible()
+        return {bare(symbol.name): _on_one_line(symbol.argument) for symbol in visible if symbol.argument}
 
     def _fixed(self) -> dict[str, Any]:
         core = self.core
@@ -102,9 +115,10 @@ class Names:
         return {**_LITERALS, **core.identity, **self.program.constants, **scalars}
 
     def known(self) -> list[str]:
-        """The names of all halves."""
-        halves = (name for core in self._halves() for name in (*core.stops.named, *core.stops.parameters))
-        return list(dict.fromkeys([*halves, *(a.name for a in self.program.arguments), *self._fixed()]))
+        """Every name that has a value somewhere in the kernel."""
+        declared = (bare(symbol.name) for symbol in self.program.symbols.all if symbol.value or symbol.argument)
+        variables = (name for core in self._halves() for name in core.stops.named)
+        return list(dict.fromkeys([*variables, *declared, *(a.name for a in self.program.arguments), *self._fixed()]))
 
     def unknown(self, name: str) -> UsageError:
         return usage_error("name", f"`{name}` is not defined", nearest(bare(name), self.known()))
@@ -114,24 +128,35 @@ class Names:
         yield from (stepped(core) for core in self.core.block.cores if core is not self.core)
 
     def variable(self, name: str) -> tuple[SteppedCore, Var] | None:
-        """The one that the present line would mean; failing that, one of another macro or of the other half."""
-        found = [
-            (core, self._nearest(core, own)) for core in self._halves() if (own := core.stops.named.get(bare(name)))
-        ]
+        """The variable that a name means here, and the core that holds it.
+
+        A name that means nothing here, such as one inside a macro that has returned, means its latest variable.
+        """
+        if symbol := self._symbol(name):
+            var = symbol.value
+            found = [(core, var) for core in self._halves() if type(var) is Var and var in core.code.slots]
+        else:
+            found = [(core, _latest(core, own)) for core in self._halves() if (own := core.stops.named.get(bare(name)))]
         return min(found, key=lambda pair: _content(*pair) is None, default=None)
 
     def value(self, name: str) -> Any:
-        """A number, a `Stored`, or a list of either."""
-        found = self.variable(name)
+        """A name's value: a number, a `Stored`, or a list of either."""
+        symbol, found = self._symbol(name), self.variable(name)
+        if symbol and type(symbol.value) is Const:
+            return symbol.value.value
         content = found and _content(*found)
+        may_be_argument = symbol is None or symbol.kind is SymbolKind.ARGUMENT
         argument = next((a for a in self.program.arguments if a.is_buffer and a.name == bare(name)), None)
-        if argument and type(content) is not TileRef:
+        # A tile argument is both a buffer and a tile, and then the tile is meant.
+        if argument and may_be_argument and type(content) is not TileRef:
             return self.argument(argument)
         if found:
             return self.content(found[0], found[1].name, content)
-        if bare(name) not in (fixed := self._fixed()):
-            raise self.unknown(name)
-        return fixed[bare(name)]
+        if may_be_argument and bare(name) in (fixed := self._fixed()):
+            return fixed[bare(name)]
+        if bare(name) in self.known():
+            raise no_value(name)
+        raise self.unknown(name)
 
     def argument(self, argument: Argument) -> Stored:
         buffer = self.core.state.buffers[argument.var]
@@ -153,34 +178,37 @@ class Names:
         return Stored(name, content.shape.dtype, live, buffer=buffer)
 
     def visible(self) -> dict[str, Any]:
-        """What the core's registers hold for the names that the present line can use, in the order of definition."""
-        core, calls = self.core, (None, *self.core.stop.span.callers())
-        chosen = (self._nearest(core, own) for own in core.stops.named.values())
-        return {
-            var.name: content
-            for var in chosen
-            if (content := _content(core, var)) is not None and (core.stop.is_end or _caller(core, var) in calls)
-        }
+        """What the core holds for each variable that this line or a call around it can name. At the end, for all."""
+        core, span = self.core, self.core.stop.span
+        if core.stop.is_end:
+            found = [pair[1] for pair in map(self.variable, core.stops.named) if pair and pair[0] is core]
+            contents = {var.name: _content(core, var) for var in found}
+            return {name: content for name, content in contents.items() if content is not None}
+        contents = {}
+        for place in (*reversed(span.callers()), span):
+            for symbol in self.program.symbols.viewpoint(place).visible(ahead=True):
+                var = symbol.value
+                if type(var) is Var and var in core.code.slots and not symbol.argument:
+                    contents[symbol.name] = content = _content(core, var)
+                    if isinstance(content, list):
+                        contents |= {tile.var.name: tile for tile in content if type(tile) is TileRef}
+        return {name: content for name, content in contents.items() if content is not None}
 
-    def _nearest(self, core: SteppedCore, candidates: list[Var]) -> Var:
-        around = self.around if core is self.core else core.stop.around
-        calls = [None, *(frame.span for frame in around if type(frame) is Scope)]
 
-        def rank(var: Var) -> tuple[Any, ...]:
-            depth = calls.index(caller) if (caller := _caller(core, var)) in calls else -1
-            pc = core.stops.defined[var][0]
-            counts = any(frame.var is var for frame in around)
-            return depth, counts, _content(core, var) is not None, pc < core.pc, -abs(pc - core.pc)
-
-        return max(candidates, key=rank)
+def _on_one_line(text: Span) -> str:
+    """An expression's text without the comments and line ends that brackets allow in it."""
+    return re.sub(r"\s*((#|//).*)?\n\s*", " ", text.text)
 
 
 def _content(core: Core, var: Var) -> Any:
     return core.registers[core.code.slots[var]]
 
 
-def _caller(core: SteppedCore, var: Var) -> Any:
-    return core.stops.defined[var][1].caller
+def _latest(core: SteppedCore, variables: list[Var]) -> Var:
+    """The last of the variables that the core has passed and given a value, or else the first."""
+    with_value = [var for var in variables if _content(core, var) is not None]
+    passed = [var for var in with_value if core.stops.defined[var] < core.pc]
+    return passed[-1] if passed else (with_value or variables)[0]
 
 
 def tile_now(core: Core, ref: TileRef) -> Stored:

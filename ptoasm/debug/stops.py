@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property
 
-from ptoasm.debug.parameters import passed
 from ptoasm.engine.code import Code
 from ptoasm.isa.call import nominal
 from ptoasm.machine.dtypes import DType, Shared
@@ -69,20 +67,15 @@ class Stops(Shared):
         self._visit(program.body, (), None)
         self._add(end, last + 1)
         self.counts = [len(stops) for stops in self.at]
-        # Where each variable is first given a value.
-        self.defined: dict[Var, tuple[int, Span]] = {a.var: (-1, a.span) for a in program.arguments}
+        # The step at which each variable is first given a value.
+        self.defined: dict[Var, int] = {argument.var: -1 for argument in program.arguments}
         for statement, (start, _) in sorted(code.ranges.items(), key=lambda item: item[1]):
             if statement.var:
-                self.defined.setdefault(statement.var, (start, statement.span))
+                self.defined.setdefault(statement.var, start)
         self.named: dict[str, list[Var]] = defaultdict(list)
         for var in self.defined:
             if var.name and var in code.slots:
                 self.named[bare(var.name)].append(var)
-
-    @cached_property
-    def parameters(self) -> list[str]:
-        """Those of all calls."""
-        return [name for stop in self.all if type(call := stop.skippable) is Scope for name in passed(call)]
 
     def _add(self, stop: Stop, end: int) -> None:
         self.all.append(stop)

@@ -50,4 +50,4 @@ def where_operand_was_made(flow: Flow, statement: Stmt, found: Diagnostic) -> li
         return []
     named = [value for value in statement.operands.values() if type(value) is Var and value.name == found.span.text]
     maker = flow.makers.get(named[0]) if named else None
-    return [Label(maker.span.focus(named[0].name), "made here")] if maker else []
+    return [Label(maker.span.find(named[0].name), "made here")] if maker else []

@@ -305,7 +305,7 @@ def _guard(var: Var, register: int, statement: Stmt, then: int) -> Step:
             found = Diagnostic(
                 "value",
                 f"`{var.name}` has no value here",
-                statement.span.focus(var.name),
+                statement.span.find(var.name),
                 help="the line that gives it one has not run on this core",
             )
             core.report(statement, found)

@@ -19,8 +19,6 @@ from ptoasm.program.traversal import walk
 from ptoasm.source.diagnostics import Diagnostic, Label, PtoError
 from ptoasm.source.text import Span
 
-point_at = Instr.place_of
-
 
 def describe(fault: Fault, statement: Instr, names: Mapping[str, str] | None = None) -> Diagnostic:
     spelled = {**{role: name_of(value) for role, value in statement.operands.items()}, **(names or {})}
@@ -98,9 +96,6 @@ def _allocation(statement: Alloc, program: Program) -> Iterator[Diagnostic]:
         yield from addresses.type_faults(name, kind, program, statement.span)
     if statement.binding is Binding.GIVEN and type(statement.address) is Const:
         yield from addresses.address_faults(name, kind, statement.address.value, program.target, statement.span)
-
-
-point_at = Instr.place_of
 
 
 def describe_effect(fault: Fault, span: Span) -> Diagnostic:

@@ -133,7 +133,7 @@ def variables(view: DebugView) -> Iterator[Line]:
             continue
         found = True
         yield [(name, "name"), (f" = {text}", "")]
-    for name, (text, _) in names.parameters().items():
+    for name, text in names.parameters().items():
         found = True
         yield [(name, "name"), (f" stands for {clip(text, view.width - cells(name) - 12)}", "")]
     if constants := view.session.program.constants:

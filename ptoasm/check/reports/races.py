@@ -15,7 +15,6 @@ from ptoasm.machine.pipe_order import LONG_CHAIN_BYTES, keeps_write_order
 from ptoasm.machine.targets import Pipe
 from ptoasm.program.expressions import Var
 from ptoasm.program.statements import Stmt
-from ptoasm.program.validate import point_at
 from ptoasm.source.diagnostics import Diagnostic, Label, Moment, Severity
 from ptoasm.source.text import Span
 
@@ -46,7 +45,7 @@ class Side(NamedTuple):
     @property
     def span(self) -> Span:
         operand = self.touch.call.op.operands[self.slot] if self.slot >= 0 else HIDDEN
-        return point_at(self.touch.site.statement, operand.name)
+        return self.touch.site.statement.place_of(operand.name)
 
     @property
     def when(self) -> str:

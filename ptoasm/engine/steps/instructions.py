@@ -16,7 +16,7 @@ from ptoasm.isa.entry import Fault, Role
 from ptoasm.isa.scalars import as_type
 from ptoasm.machine.dtypes import DType
 from ptoasm.program.expressions import scalar_type
-from ptoasm.program.validate import describe, point_at
+from ptoasm.program.validate import describe
 from ptoasm.source.diagnostics import Diagnostic
 
 
@@ -80,7 +80,7 @@ class Performer(Site):
                 if view.outside and transfer.extent.count > 1
                 else None
             )
-            found = Diagnostic("bounds", message, point_at(self.statement, transfer.operand.name), help=help)
+            found = Diagnostic("bounds", message, self.statement.place_of(transfer.operand.name), help=help)
             core.report(self.origin, found, when)
         return inside
 
@@ -92,7 +92,7 @@ class Performer(Site):
                 found = Diagnostic(
                     "uninit",
                     f"`{name}` has no address yet",
-                    self.origin.span.focus(name),
+                    self.origin.span.find(name),
                     help="bind it with `tassign` before its first use",
                 )
                 core.report(self.origin, found)

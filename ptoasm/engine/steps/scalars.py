@@ -95,7 +95,7 @@ def checked_index(core: Core, statement: Stmt, name: str, items: Any, position: 
         return position
     if core.state.is_news("index", statement):
         message = f"index {position} is outside `{name}`, which has {len(items)} elements"
-        core.report(statement, Diagnostic("bounds", message, statement.span.focus(name)))
+        core.report(statement, Diagnostic("bounds", message, statement.span.find(name)))
     return 0
 
 

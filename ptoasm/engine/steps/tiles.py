@@ -137,7 +137,7 @@ def _subview(job: Job[Subview]) -> Step:
         if rows and cols and not (0 <= row <= whole.type.rows - rows and 0 <= col <= whole.type.cols - cols):
             if core.state.is_news("subview", statement):
                 message = f"this subview covers {rows} x {cols} elements at [{row}, {col}] of `{name}`, which is only {whole.type.rows} x {whole.type.cols}"
-                core.report(statement, Diagnostic("bounds", message, statement.span.focus(name)))
+                core.report(statement, Diagnostic("bounds", message, statement.span.find(name)))
             row, col = max(0, min(row, whole.type.rows - rows)), max(0, min(col, whole.type.cols - cols))
         tile = whole.subview(kind, row, col, rows, cols)
         if (row, col, rows, cols) == asked:

@@ -18,6 +18,8 @@ from ptoasm.source.text import Span
 BY_SYMBOL: dict[str, list[str]] = {}
 for _name, _operation in OPERATIONS.items():
     BY_SYMBOL.setdefault(_operation.symbol or "", []).append(_name)
+# The number of arguments of each operation that is written as a function.
+ARITIES = {symbol: OPERATIONS[forms[0]].arity for symbol, forms in BY_SYMBOL.items() if symbol.isidentifier()}
 
 
 def widened(value: Expr) -> Expr:
@@ -40,12 +42,18 @@ def literal(number: float, span: Span) -> Const:
     return index(INDEX.wrap(int(number)))
 
 
+def operation_for(symbol: str, has_float: bool) -> tuple[str | None, bool]:
+    """The operation that a sign or function means, or None if it takes no floats; and whether it computes in floats."""
+    forms = BY_SYMBOL[symbol]
+    real = has_float or not OPERATIONS[forms[0]].integer
+    return next((form for form in forms if (OPERATIONS[form].real if real else OPERATIONS[form].integer)), None), real
+
+
 def operation(symbol: str, values: list[Expr], span: Span) -> Expr:
+    """Applies a sign or function to values, after giving them one type."""
     condition = [truth(values.pop(0))] if symbol == "select" else []
     values = [widened(value) for value in values]
-    forms = BY_SYMBOL[symbol]
-    real = any(scalar_type(value).is_float for value in values) or not OPERATIONS[forms[0]].integer
-    name = next((form for form in forms if (OPERATIONS[form].real if real else OPERATIONS[form].integer)), None)
+    name, real = operation_for(symbol, any(scalar_type(value).is_float for value in values))
     if name is None:
         raise error("value", f"`{symbol}` works on integers, not floats", span, "`int(..)` truncates a float")
     constant = all(type(value) is Const for value in (*condition, *values))

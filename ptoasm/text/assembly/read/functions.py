@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from lark import Token
 
-from ptoasm.isa.scalars import OPERATIONS
 from ptoasm.machine.dtypes import DTYPES, F32, F64, INDEX, DType
 from ptoasm.program.expressions import (
     Address,
@@ -24,7 +23,7 @@ from ptoasm.program.expressions import (
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import error, nearest, plural
 from ptoasm.source.text import Span
-from ptoasm.text.assembly.read.arithmetic import BY_SYMBOL, literal, operation
+from ptoasm.text.assembly.read.arithmetic import ARITIES, literal, operation
 from ptoasm.text.assembly.read.expressions import BUILT_IN, Expressions
 from ptoasm.text.assembly.read.scopes import Frame, Tensor, TileArray, unwrap
 from ptoasm.text.assembly.read.slices import size_along
@@ -41,7 +40,7 @@ class Use(NamedTuple):
 
 
 def _operation_of(reader: Expressions, use: Use) -> Expr:
-    values, arity = [reader.scalar(node, use.frame) for node in use.nodes], _FUNCTIONS[use.name][0]
+    values, arity = [reader.scalar(node, use.frame) for node in use.nodes], ARITIES[use.name]
     result = operation(use.name, values[:arity], use.span)
     for value in values[arity:]:
         result = operation(use.name, [result, value], use.span)
@@ -113,7 +112,7 @@ def _of_tensor(reader: Expressions, use: Use) -> Expr:
 
 # Each function's number of arguments, and its reader.
 _FUNCTIONS: dict[str, tuple[int, Callable[[Expressions, Use], Expr]]] = {
-    **{name: (OPERATIONS[forms[0]].arity, _operation_of) for name, forms in BY_SYMBOL.items() if name.isidentifier()},
+    **{name: (arity, _operation_of) for name, arity in ARITIES.items()},
     **{name: (1, partial(_convert, kind)) for name, kind in {**DTYPES, "int": INDEX, "float": F32}.items()},
     # With parentheses a built-in name is reached even where the kernel has taken it.
     **dict.fromkeys(BUILT_IN, (0, lambda reader, use: BUILT_IN[use.name])),

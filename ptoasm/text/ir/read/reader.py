@@ -256,6 +256,8 @@ class IrReader:
                 for name, value in parameters.items():
                     if type(value) is Var:
                         value.name = name
+            if call and call.span is None:
+                self._notes.append((self._namespace, span, None, None, None))
             for name, value in parameters.items():
                 self.bind(name, value, span, call)
             results: list[Expr] = []

@@ -36,10 +36,13 @@ def make_symbols(module: Module, outermost: Namespace, notes: list[Note]) -> Sym
         symbols.declare(symbols.root, Symbol(name, SymbolKind.ALIAS, span))
     for name, function in module.functions.items():
         symbols.declare(symbols.root, Symbol(f"@{name}", SymbolKind.MACRO, function.span.find(f"@{name}")))
-    for function in module.functions.values():
-        _note_uses(symbols, Viewpoint(symbols.root, len(symbols.all)), function.span)
+    heads = dict.fromkeys(function.span for function in module.functions.values())
+    for head in heads:
+        _note_uses(symbols, Viewpoint(symbols.root, len(symbols.all)), head)
     for namespace, span, defined, value, call in notes:
-        if defined is None:
+        if defined is None and span in heads:
+            symbols.begin_statement(span, own(namespace))
+        elif defined is None:
             _note_uses(symbols, symbols.begin_statement(span, own(namespace)), span)
         elif call:
             symbols.declare(own(namespace), _parameter(call, defined, value))
