@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from ptoasm import __version__
+from ptoasm.cli.options import with_groups_spread
 
 # Each command, with the module under `ptoasm.cli` that holds the function of that name.
 COMMANDS = {
@@ -37,11 +38,11 @@ def _root(
 
 
 def make_app(asked: str | None = None) -> typer.Typer:
-    """Setting a command up takes time, so where one is asked for by name the others are left out."""
+    """The Typer application. If `asked` names a command, the others are left out, since setting one up takes time."""
     app = typer.Typer(
         no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
     )
     app.callback()(_root)
     for name in [asked] if asked in COMMANDS else COMMANDS:
-        app.command(name)(getattr(import_module(f"ptoasm.cli.{COMMANDS[name]}"), name))
+        app.command(name)(with_groups_spread(getattr(import_module(f"ptoasm.cli.{COMMANDS[name]}"), name)))
     return app

@@ -18,18 +18,13 @@ class Emit(StrEnum):
 
 def asm(
     file: o.FILE,
+    *,
     output: o.OUTPUT = None,
     emit: Annotated[
         Emit, typer.Option(case_sensitive=False, help="PTO IR, or the same kernel as assembly to tune by hand.")
     ] = Emit.IR,
-    define: o.DEFINE = None,
-    arch: o.ARCH = None,
-    cores: o.CORES = None,
-    sync: o.SYNC = None,
-    l0_slot: o.L0_SLOT = None,
-    entry: o.ENTRY = None,
+    kernel_options: o.KernelOptions,
     as_json: o.JSON = False,
-    max_steps: o.MAX_STEPS = None,
 ) -> None:
     """Assemble a kernel to PTO IR for the official compiler, with addresses and flags."""
     from ptoasm.api.assemble import assemble
@@ -39,12 +34,12 @@ def asm(
     from ptoasm.view.terminal import make_console, print_file, progress_bar, show, show_diagnostics
 
     def convert() -> int:
-        options, source = parsing.kernel_options(define, arch, entry, cores, sync, l0_slot), parsing.open_source(file)
+        options, source = parsing.kernel_options(kernel_options), parsing.open_source(file)
         path = None if output in (None, "-") else Path(output)
         if path:
             check_writable(path, [Path(file)], kinds=())
         with progress_bar(f"assembling {file}") as progress:
-            limit = parsing.step_limit(max_steps)
+            limit = parsing.step_limit(kernel_options)
             text, programs, diagnostics = assemble(source, options, emit.value, max_steps=limit, progress=progress)
         if path:
             check_writable(path, [included for program in programs for included in program.includes], kinds=())

@@ -12,21 +12,15 @@ from ptoasm.cli import options as o
 
 def check(
     files: Annotated[list[str], typer.Argument(metavar="FILE...", help="One or more .pto files.", show_default=False)],
-    define: o.DEFINE = None,
-    arch: o.ARCH = None,
-    cores: o.CORES = None,
-    sync: o.SYNC = None,
-    l0_slot: o.L0_SLOT = None,
-    entry: o.ENTRY = None,
-    arg: o.ARG = None,
-    inputs: o.IN = None,
+    *,
+    kernel_options: o.KernelOptions,
+    inputs: o.InputOptions,
     diff: Annotated[
         bool, typer.Option("--diff", help="Print the suggested fixes as a patch. The file is not touched.")
     ] = False,
     everything: o.ALL = False,
     as_json: o.JSON = False,
     jobs: o.JOBS = None,
-    max_steps: o.MAX_STEPS = None,
 ) -> None:
     """Find overlaps, overruns, races and hangs, without tile data."""
     from ptoasm.api.kernel import check_source
@@ -35,8 +29,8 @@ def check(
     from ptoasm.view.terminal import make_console, print_file, progress_bar, show, show_diagnostics
 
     def check_file(path: str) -> int:
-        options = parsing.kernel_options(define, arch, entry, cores, sync, l0_slot)
-        source, given, limit = parsing.open_source(path), parsing.arguments(arg, inputs), parsing.step_limit(max_steps)
+        options = parsing.kernel_options(kernel_options)
+        source, given, limit = parsing.open_source(path), parsing.arguments(inputs), parsing.step_limit(kernel_options)
         with progress_bar(f"checking {path}") as progress:
             reports, diagnostics = check_source(source, options, given, max_steps=limit, progress=progress)
         patch = ""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ptoasm.api.kernel import Kernel
 from ptoasm.api.slices import declared_arrays, select, stored_names
 from ptoasm.cli import parsing
+from ptoasm.cli.options import RunOptions
 from ptoasm.machine.dtypes import Array
 from ptoasm.run.array_files import check_exists
 from ptoasm.run.global_memory import GlobalMemory
@@ -17,10 +18,11 @@ if TYPE_CHECKING:
 
 
 class Expectations:
-    def __init__(
-        self, kernel: Kernel, expect: list[str] | None, golden: str | None, rtol: float | None, atol: float | None
-    ) -> None:
-        self.kernel, self.rtol, self.atol = kernel, rtol, atol
+    """The values that a run's results are to be compared with."""
+
+    def __init__(self, kernel: Kernel, options: RunOptions) -> None:
+        self.kernel, self.rtol, self.atol = kernel, options.rtol, options.atol
+        expect, golden = options.expect, options.golden
         self.names = stored_names(kernel.flow)
         self.files = {
             select(name, self.names, slices=False).name: parsing.user_path(path)

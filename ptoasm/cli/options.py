@@ -1,18 +1,17 @@
 """The options that commands share. This module stays light, so that `--help` and completion answer at once."""
 
-from __future__ import annotations
-
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any, NamedTuple, get_args
 
 import typer
 
 FILE = Annotated[str, typer.Argument(metavar="FILE", help="A .pto file: assembly or PTO IR.", show_default=False)]
 
-KERNEL = "The kernel"
-DEFINE = Annotated[
-    list[str] | None,
-    typer.Option("-D", "--define", metavar="NAME=VALUE", help="Replace a .const.", rich_help_panel=KERNEL),
-]
+# The panels of `--help`.
+KERNEL, DATA, RESOURCES = "The kernel", "Data", "Resources"
+
 ARCH = Annotated[
     str | None,
     typer.Option(
@@ -23,79 +22,12 @@ ARCH = Annotated[
         autocompletion=lambda: ["a2", "a3", "a5", "cpu"],
     ),
 ]
-CORES = Annotated[
-    int | None, typer.Option("--cores", metavar="N", help="How many cores run the kernel.", rich_help_panel=KERNEL)
-]
-SYNC = Annotated[
-    str | None,
-    typer.Option(
-        "--sync",
-        metavar="auto|manual",
-        help="Who orders the pipes.",
-        rich_help_panel=KERNEL,
-        autocompletion=lambda: ["auto", "manual"],
-    ),
-]
-L0_SLOT = Annotated[
-    str | None,
-    typer.Option(
-        "--l0-slot", metavar="SIZE", help="The largest L0A or L0B tile, such as 64KiB.", rich_help_panel=KERNEL
-    ),
-]
 ENTRY = Annotated[
     str | None,
     typer.Option("--entry", metavar="NAME", help="The function, where a file has several.", rich_help_panel=KERNEL),
 ]
 
-DATA = "Data"
-ARG = Annotated[
-    list[str] | None, typer.Option("--arg", metavar="NAME=VALUE", help="A scalar argument.", rich_help_panel=DATA)
-]
-IN = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--in",
-        metavar="NAME=SOURCE",
-        help="A buffer: .npy, .bin, zeros, ones, iota or random. FILE.npz alone binds each name in it.",
-        rich_help_panel=DATA,
-    ),
-]
-SEED = Annotated[int, typer.Option("--seed", metavar="N", help="The seed of random inputs.", rich_help_panel=DATA)]
-EXPECT = Annotated[
-    list[str] | None,
-    typer.Option("--expect", metavar="NAME=PATH", help="Compare a result with a file.", rich_help_panel=DATA),
-]
-GOLDEN = Annotated[
-    str | None,
-    typer.Option(
-        "--golden",
-        metavar="FILE.py",
-        help="Compare the results with what this file's golden() returns.",
-        rich_help_panel=DATA,
-    ),
-]
-RTOL = Annotated[
-    float | None,
-    typer.Option(
-        "--rtol",
-        min=0,
-        metavar="X",
-        help="Relative tolerance; by default that of the kernel's types.",
-        rich_help_panel=DATA,
-    ),
-]
-ATOL = Annotated[
-    float | None,
-    typer.Option(
-        "--atol",
-        min=0,
-        metavar="X",
-        help="Absolute tolerance; by default a share of the largest ordinary value.",
-        rich_help_panel=DATA,
-    ),
-]
 
-RESOURCES = "Resources"
 JOBS = Annotated[
     int | None,
     typer.Option(
@@ -107,22 +39,139 @@ JOBS = Annotated[
         rich_help_panel=RESOURCES,
     ),
 ]
-MAX_STEPS = Annotated[
-    str | None,
-    typer.Option("--max-steps", metavar="N", help="Raise the limit on steps for each core.", rich_help_panel=RESOURCES),
-]
-MAX_MEMORY = Annotated[
-    str | None,
-    typer.Option(
-        "--max-memory",
-        metavar="SIZE",
-        help="Raise the limit on tensor memory, such as 8GiB.",
-        rich_help_panel=RESOURCES,
-    ),
-]
 
 JSON = Annotated[bool, typer.Option("--json", help="Print one JSON object for each file, and nothing else.")]
 ALL = Annotated[bool, typer.Option("--all", help="List every tile, under its full name.")]
 OUTPUT = Annotated[
     str | None, typer.Option("-o", "--output", metavar="OUT", help="Write to this file, not to standard output.")
 ]
+
+
+class KernelOptions(NamedTuple):
+    """The options of every command that takes a kernel. `parsing.kernel_options` reads them."""
+
+    define: Annotated[
+        list[str] | None,
+        typer.Option("-D", "--define", metavar="NAME=VALUE", help="Replace a .const.", rich_help_panel=KERNEL),
+    ] = None
+    arch: ARCH = None
+    cores: Annotated[
+        int | None, typer.Option("--cores", metavar="N", help="How many cores run the kernel.", rich_help_panel=KERNEL)
+    ] = None
+    sync: Annotated[
+        str | None,
+        typer.Option(
+            "--sync",
+            metavar="auto|manual",
+            help="Who orders the pipes.",
+            rich_help_panel=KERNEL,
+            autocompletion=lambda: ["auto", "manual"],
+        ),
+    ] = None
+    l0_slot: Annotated[
+        str | None,
+        typer.Option(
+            "--l0-slot", metavar="SIZE", help="The largest L0A or L0B tile, such as 64KiB.", rich_help_panel=KERNEL
+        ),
+    ] = None
+    entry: ENTRY = None
+    max_steps: Annotated[
+        str | None,
+        typer.Option(
+            "--max-steps", metavar="N", help="Raise the limit on steps for each core.", rich_help_panel=RESOURCES
+        ),
+    ] = None
+
+
+class InputOptions(NamedTuple):
+    """The options that give a kernel's arguments. `parsing.arguments` reads them."""
+
+    arg: Annotated[
+        list[str] | None, typer.Option("--arg", metavar="NAME=VALUE", help="A scalar argument.", rich_help_panel=DATA)
+    ] = None
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--in",
+            metavar="NAME=SOURCE",
+            help="A buffer: .npy, .bin, zeros, ones, iota or random. FILE.npz alone binds each name in it.",
+            rich_help_panel=DATA,
+        ),
+    ] = None
+
+
+class RunOptions(NamedTuple):
+    """The options of the commands that compute tile data."""
+
+    seed: Annotated[
+        int, typer.Option("--seed", metavar="N", help="The seed of random inputs.", rich_help_panel=DATA)
+    ] = 0
+    expect: Annotated[
+        list[str] | None,
+        typer.Option("--expect", metavar="NAME=PATH", help="Compare a result with a file.", rich_help_panel=DATA),
+    ] = None
+    golden: Annotated[
+        str | None,
+        typer.Option(
+            "--golden",
+            metavar="FILE.py",
+            help="Compare the results with what this file's golden() returns.",
+            rich_help_panel=DATA,
+        ),
+    ] = None
+    rtol: Annotated[
+        float | None,
+        typer.Option(
+            "--rtol",
+            min=0,
+            metavar="X",
+            help="Relative tolerance; by default that of the kernel's types.",
+            rich_help_panel=DATA,
+        ),
+    ] = None
+    atol: Annotated[
+        float | None,
+        typer.Option(
+            "--atol",
+            min=0,
+            metavar="X",
+            help="Absolute tolerance; by default a share of the largest ordinary value.",
+            rich_help_panel=DATA,
+        ),
+    ] = None
+    max_memory: Annotated[
+        str | None,
+        typer.Option(
+            "--max-memory",
+            metavar="SIZE",
+            help="Raise the limit on tensor memory, such as 8GiB.",
+            rich_help_panel=RESOURCES,
+        ),
+    ] = None
+
+
+def _is_resource(parameter: inspect.Parameter) -> bool:
+    return bool(get_args(parameter.annotation)[1].rich_help_panel == RESOURCES)
+
+
+def with_groups_spread(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer needs it: each parameter that is a group above is replaced by the group's options."""
+    parameters: list[inspect.Parameter] = []
+    groups: dict[str, Any] = {}
+    for parameter in inspect.signature(command, eval_str=True).parameters.values():
+        if parameter.annotation in (KernelOptions, InputOptions, RunOptions):
+            groups[parameter.name] = parameter.annotation
+            parameters += inspect.signature(parameter.annotation).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @wraps(command)
+    def spread(**given: Any) -> None:
+        packed = {name: group(*map(given.pop, group._fields)) for name, group in groups.items()}
+        command(**given, **packed)
+
+    parameters.sort(key=_is_resource)  # The panels of `--help` come in the order of their first options.
+    by_keyword = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    spread.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
+    spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return spread

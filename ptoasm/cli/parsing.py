@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ptoasm.api.kernel import Options
+from ptoasm.cli.options import InputOptions, KernelOptions, RunOptions
 from ptoasm.program.kernel import Program
 from ptoasm.run import array_files
 from ptoasm.run.inputs import find_argument
@@ -48,26 +49,24 @@ def count(option: str, text: str | None, default: int) -> int:
     return int(value)
 
 
-def kernel_options(
-    define: list[str] | None,
-    arch: str | None,
-    entry: str | None,
-    cores: int | None,
-    sync: str | None,
-    l0_slot: str | None,
-) -> Options:
-    defines = {name: number(f"-D {name}", text) for name, text in pairs("-D", define).items()}
-    return Options(
-        defines, arch, entry, cores, sync and sync.lower(), count("--l0-slot", l0_slot, 1) if l0_slot else None
-    )
+def kernel_options(given: KernelOptions) -> Options:
+    defines = {name: number(f"-D {name}", text) for name, text in pairs("-D", given.define).items()}
+    l0_slot = count("--l0-slot", given.l0_slot, 1) if given.l0_slot else None
+    return Options(defines, given.arch, given.entry, given.cores, given.sync and given.sync.lower(), l0_slot)
 
 
-def step_limit(text: str | None) -> int:
-    return count("--max-steps", text, limits.STEPS)
+def step_limit(given: KernelOptions) -> int:
+    return count("--max-steps", given.max_steps, limits.STEPS)
 
 
-def memory_limit(text: str | None) -> int:
-    return count("--max-memory", text, limits.MEMORY_BYTES)
+def run_keywords(kernel: KernelOptions, run: RunOptions) -> dict[str, Any]:
+    """The keywords that `Kernel.run` and `Debugger` both take."""
+    return {
+        "seed": run.seed,
+        "track_stores": bool(run.expect or run.golden),
+        "max_steps": step_limit(kernel),
+        "max_memory": count("--max-memory", run.max_memory, limits.MEMORY_BYTES),
+    }
 
 
 def user_path(text: str) -> Path:
@@ -79,8 +78,9 @@ def _is_archive(text: str) -> bool:
     return "=" not in text or (text.lower().endswith(".npz") and os.path.isfile(text))
 
 
-def arguments(scalars: list[str] | None, buffers: list[str] | None) -> dict[str, Any]:
+def arguments(options: InputOptions) -> dict[str, Any]:
     """What `--arg` and `--in` give. A name given by itself wins over the same name in an archive."""
+    scalars, buffers = options.arg, options.inputs
     given: dict[str, Any] = {}
     for text in filter(_is_archive, buffers or ()):
         if not text.lower().endswith(".npz"):
@@ -92,11 +92,12 @@ def arguments(scalars: list[str] | None, buffers: list[str] | None) -> dict[str,
     return given | {name: number(f"--arg {name}", text) for name, text in pairs("--arg", scalars).items()}
 
 
-def input_paths(program: Program, buffers: list[str] | None) -> list[Path]:
+def input_paths(program: Program, options: InputOptions) -> list[Path]:
+    """The files that a command reads, which it must not write."""
     return [
         Path(program.source.path),
         *program.includes,
-        *(user_path(text if _is_archive(text) else text.partition("=")[2]) for text in buffers or ()),
+        *(user_path(text if _is_archive(text) else text.partition("=")[2]) for text in options.inputs or ()),
     ]
 
 

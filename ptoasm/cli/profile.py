@@ -12,21 +12,15 @@ from ptoasm.cli import options as o
 
 def profile(
     file: o.FILE,
-    define: o.DEFINE = None,
-    arch: o.ARCH = None,
-    cores: o.CORES = None,
-    sync: o.SYNC = None,
-    l0_slot: o.L0_SLOT = None,
-    entry: o.ENTRY = None,
-    arg: o.ARG = None,
-    inputs: o.IN = None,
+    *,
+    kernel_options: o.KernelOptions,
+    inputs: o.InputOptions,
     trace: Annotated[
         Path | None, typer.Option("--trace", metavar="OUT.json", help="Write a timeline that Perfetto opens.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="List every line and wait, however many.")] = False,
     as_json: o.JSON = False,
     jobs: o.JOBS = None,
-    max_steps: o.MAX_STEPS = None,
 ) -> None:
     """Estimate a kernel's time on the chip, and show which pipe limits it."""
     import json
@@ -38,12 +32,10 @@ def profile(
     from ptoasm.view.terminal import make_console, progress_bar
 
     def profile_file() -> int:
-        kernel = open_kernel(
-            parsing.open_source(file), parsing.kernel_options(define, arch, entry, cores, sync, l0_slot)
-        )
+        kernel = open_kernel(parsing.open_source(file), parsing.kernel_options(kernel_options))
         if trace:
             array_files.check_writable(trace, parsing.input_paths(kernel.program, inputs), kinds=())
-        given, limit = parsing.arguments(arg, inputs), parsing.step_limit(max_steps)
+        given, limit = parsing.arguments(inputs), parsing.step_limit(kernel_options)
         with progress_bar(f"profiling {kernel.name}") as progress:
             result = kernel.profile(given, max_steps=limit, progress=progress)
         written, closing = {}, []

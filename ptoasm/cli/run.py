@@ -11,25 +11,16 @@ from ptoasm.cli import options as o
 
 def run(
     file: o.FILE,
-    define: o.DEFINE = None,
-    arch: o.ARCH = None,
-    cores: o.CORES = None,
-    sync: o.SYNC = None,
-    l0_slot: o.L0_SLOT = None,
-    entry: o.ENTRY = None,
-    arg: o.ARG = None,
-    inputs: o.IN = None,
-    seed: o.SEED = 0,
+    *,
+    kernel_options: o.KernelOptions,
+    inputs: o.InputOptions,
+    run_options: o.RunOptions,
     out: Annotated[
         list[str] | None,
         typer.Option(
             "--out", metavar="NAME=PATH", help="Write a tensor or tile as .npy or .bin.", rich_help_panel=o.DATA
         ),
     ] = None,
-    expect: o.EXPECT = None,
-    golden: o.GOLDEN = None,
-    rtol: o.RTOL = None,
-    atol: o.ATOL = None,
     show: Annotated[
         list[str] | None,
         typer.Option("--show", metavar="NAME", help="Print a tile or tensor, or a slice such as 'scores[0:4, 0:8]'."),
@@ -40,8 +31,6 @@ def run(
     ] = False,
     as_json: o.JSON = False,
     jobs: o.JOBS = None,
-    max_steps: o.MAX_STEPS = None,
-    max_memory: o.MAX_MEMORY = None,
 ) -> None:
     """Check a kernel, run it, and show its memory, tiles and outputs."""
     from ptoasm.api.kernel import open_kernel
@@ -53,7 +42,7 @@ def run(
     from ptoasm.view.terminal import make_console, progress_bar
 
     def run_file() -> int:
-        options = parsing.kernel_options(define, arch, entry, cores, sync, l0_slot)
+        options = parsing.kernel_options(kernel_options)
         kernel = open_kernel(parsing.open_source(file), options)
         if not keep_going:
             kernel.demand_whole()
@@ -63,18 +52,16 @@ def run(
         for selection in selections:
             if selection.name in declared:
                 selection.of(declared[selection.name])
-        expectations = Expectations(kernel, expect, golden, rtol, atol)
+        expectations = Expectations(kernel, run_options)
         targets = outputs.targets(out, names, [*parsing.input_paths(program, inputs), *expectations.paths])
-        limits = {"max_steps": parsing.step_limit(max_steps), "max_memory": parsing.memory_limit(max_memory)}
+        how = parsing.run_keywords(kernel_options, run_options)
         with progress_bar(f"running {kernel.name}") as progress:
             result = kernel.run(
-                parsing.arguments(arg, inputs),
-                seed=seed,
+                parsing.arguments(inputs),
                 jobs=jobs or processors(),
                 keep_going=keep_going,
-                track_stores=bool(expect or golden),
                 progress=progress,
-                **limits,
+                **how,
             )
         comparisons = expectations.judge(result.global_memory, list(result.outputs), result.__getitem__)
         result.diagnostics += [found for comparison in comparisons if (found := comparison.diagnostic)]
@@ -92,7 +79,7 @@ def run(
             shown,
             comparisons,
             written,
-            seed=seed,
+            seed=run_options.seed,
             everything=everything,
             withheld=withheld,
         )
