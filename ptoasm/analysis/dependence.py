@@ -33,6 +33,12 @@ _IDENTITY = {"block_idx": BLOCK, "block_num": BLOCK_COUNT, "subblock_idx": SUBBL
 
 
 class Flow(Shared):
+    """The dependences of one program.
+
+    The *origins* of a value are the inputs that it may depend on, as a mask. The *roots* of a tile, view or array are
+    the allocations and arguments whose memory it may refer to.
+    """
+
     def __init__(self, program: Program, counted: Flow | None = None) -> None:
         self.program = program
         self._counted = counted
@@ -43,7 +49,7 @@ class Flow(Shared):
 
     @cached_property
     def without_counts(self) -> Flow:
-        """The same, but that a counter and what its loop runs do not depend on where the loop stops."""
+        """The dependences when a counter, and what its loop runs, are taken not to depend on where the loop stops."""
         return Flow(self.program, self)
 
     def roots(self, expression: Expr) -> set[Var]:
@@ -87,6 +93,7 @@ class Flow(Shared):
         return found
 
     def global_operands(self) -> Iterator[tuple[Instr, str]]:
+        """Each instruction that touches global memory, with the name of each operand that does."""
         for statement in self.statements:
             if type(statement) is Instr:
                 yield from (
@@ -112,6 +119,7 @@ class Flow(Shared):
 
     @cached_property
     def _solution(self) -> tuple[dict[Var, int], dict[Stmt, int]]:
+        """The origins of each variable, and those that decide whether each statement runs."""
         masks: dict[Var, int] = defaultdict(int)
         for argument in self.program.arguments:
             if not argument.is_buffer:
@@ -132,8 +140,8 @@ class Flow(Shared):
                     mask = _origins(statement.inputs(), masks)
                 targets: Iterable[Var] = (statement.var,) if statement.var else ()
                 inner = around | mask
-                # What outlasts a trip depends on how many there were.
-                way = self._counted.control(statement) if self._counted else around
+                # A value that outlasts a trip does depend on the number of trips.
+                path = self._counted.control(statement) if self._counted else around
                 if type(statement) is Instr and statement.var:
                     source = statement.operands[statement.op.operands[0].name]
                     mask |= (
@@ -141,13 +149,13 @@ class Flow(Shared):
                         or TILE_DATA
                     )
                 elif type(statement) is Effect and statement.changed is not None:
-                    mask |= way
+                    mask |= path
                     targets = self.roots(statement.changed) | (
                         {statement.changed} if type(statement.changed) is Var else set()
                     )
                 for var in targets:
-                    # Which of several assignments ran last depends on the way that was taken.
-                    new = mask | way if assignments[var] > 1 else mask
+                    # Which of several assignments ran last depends on the path that was taken.
+                    new = mask | path if assignments[var] > 1 else mask
                     if new & ~masks[var]:
                         masks[var] |= new
                         grew = True
@@ -160,6 +168,7 @@ class Flow(Shared):
         return masks, control
 
     def origins(self, expressions: Iterable[Expr]) -> int:
+        """The inputs that the values of the expressions may depend on."""
         return _origins(expressions, self._solution[0])
 
     def control(self, statement: Stmt) -> int:
@@ -167,8 +176,10 @@ class Flow(Shared):
         return self._solution[1].get(statement, 0)
 
     def steering(self, statement: Stmt) -> int:
-        """The origins that decide what a statement touches or where it goes; numbers that only enter maths do not,
-        unless computing them can fail."""
+        """The origins that decide what a statement touches or where it goes.
+
+        Numbers that only enter the maths do not count, unless computing them can fail.
+        """
         if type(statement) is Instr:
             operands = statement.operands
             return self._risks(statement) | self.origins(
@@ -183,7 +194,7 @@ class Flow(Shared):
         return self.origins(risky_operands(statement.inputs()))
 
     def on_chip(self, statement: Stmt) -> int:
-        """As `steering`, but for where in global memory an instruction's transfers lie."""
+        """The origins that decide what a statement touches on the chip: `steering` without the global operands."""
         if type(statement) is not Instr:
             return self.steering(statement)
         operands = statement.operands

@@ -1,4 +1,4 @@
-"""Integers as sums of unknowns, so that two of them can be shown to be equal, or to differ."""
+"""Writes integers as sums of unknowns, so that two of them can be shown to be equal, or to differ."""
 
 from __future__ import annotations
 
@@ -18,14 +18,19 @@ from ptoasm.program.traversal import variables
 
 @dataclass(eq=False)
 class Unknown:
-    """The value that `spelling` had at one place. Where it is `congruent`, it equals that term modulo that number."""
+    """The value that an expression had at one place.
 
-    spelling: Expr
+    If it is `congruent` to a term and a number, it equals that term modulo that number.
+    """
+
+    expression: Expr
     range: Range
     congruent: tuple[Term, int] | None = None
 
 
 class Term(NamedTuple):
+    """A constant plus multiples of unknowns."""
+
     constant: int
     parts: frozenset[tuple[Unknown, int]] = frozenset()
 
@@ -70,20 +75,22 @@ def differ(first: Term, second: Term) -> bool:
     return False
 
 
-class Value(NamedTuple):
+class Held(NamedTuple):
+    """The term that a variable holds from the time `since` on."""
+
     since: int
     term: Term
-    # Whether the variable has a value on every way here.
+    # Whether the variable has a value on every path to here.
     is_sure: bool
 
 
-class Scalars:
-    """What each scalar variable holds, at each `time` of one pass over a program."""
+class Terms:
+    """The term that each scalar variable holds, at each `time` of one visit of a program in order."""
 
     def __init__(self, ranges: Ranges, arguments: Iterable[Var]) -> None:
         self.ranges = ranges
         self.time = 0
-        self._history: dict[Var, list[Value]] = defaultdict(list)
+        self._history: dict[Var, list[Held]] = defaultdict(list)
         self._results: dict[tuple[object, ...], Term] = {}
         for var in arguments:
             self.assign(var)
@@ -93,15 +100,15 @@ class Scalars:
         return self.time
 
     def assign(self, var: Var, term: Term | None = None, is_sure: bool = True) -> None:
-        """Without a term, the variable holds something new."""
-        self._history[var].append(Value(self.time, term or self._unknown(var), is_sure))
+        """Gives a variable a term, or without one a new unknown."""
+        self._history[var].append(Held(self.time, term or self._unknown(var), is_sure))
 
-    def held(self, var: Var, time: int | None = None) -> Value:
+    def held(self, var: Var, time: int | None = None) -> Held:
         history = self._history[var]
         count = len(history) if time is None else bisect_right(history, time, key=lambda value: value.since)
-        return history[count - 1] if count else Value(0, self._unknown(var), False)
+        return history[count - 1] if count else Held(0, self._unknown(var), False)
 
-    def spells(self, expression: Expr, term: Term, time: int) -> bool:
+    def evaluates_to(self, expression: Expr, term: Term, time: int) -> bool:
         """Whether the expression could be evaluated at that time, and would give the term."""
         return (
             all(self.held(var, time).is_sure for var in variables([expression])) and self.term(expression, time) == term
@@ -127,6 +134,7 @@ class Scalars:
         return linear if linear and len(linear.parts) <= _MOST_PARTS else self._result(node, args)
 
     def _linear(self, node: Apply, args: list[Term]) -> Term | None:
+        """The operation's result as a sum of its operands' terms, if it is one."""
         match node.op.name, args:
             case "add" | "sub", [a, b]:
                 return a.plus(b, 1 if node.op.name == "add" else -1)
@@ -150,6 +158,7 @@ class Scalars:
 
 
 def _congruence(op: str, args: list[Term]) -> tuple[Term, int] | None:
+    """The term and the modulus for which the operation's result leaves the same remainder as that term, if any."""
     if len(args) != 2 or args[1].parts or (number := args[1].constant) <= 0:
         return None
     if op == "rem" or (op == "remu" and (args[0].range[0] >= 0 or number.bit_count() == 1)):

@@ -11,25 +11,12 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
 
 from ptoasm.analysis.dependence import Flow
-from ptoasm.analysis.valid_regions import (
-    Operands,
-    Size,
-    Symbol,
-    TileOperand,
-    ValidRegions,
-    ViewOperand,
-    are_equal,
-    size_key,
-)
-from ptoasm.isa.call import ABSENT, Call, nominal
-from ptoasm.isa.effects.bindings import SET_ELEMENT, SET_VALIDSHAPE
+from ptoasm.analysis.tile_accesses import WHOLE, TilePart, tile_accesses
+from ptoasm.isa.effects.bindings import SET_ELEMENT
 from ptoasm.isa.effects.queues import SET_QUANT
-from ptoasm.isa.entry import Operand
 from ptoasm.machine.targets import CoreKind, Space
-from ptoasm.machine.tiles import Layout, Pad, Tile, TileType, Window
 from ptoasm.program.expressions import Address, Expr, Var, tile_type
 from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Scope, Stmt, While
 from ptoasm.program.traversal import subexpressions, walk
@@ -38,131 +25,25 @@ from ptoasm.program.traversal import subexpressions, walk
 Stretch = tuple[int, int]
 
 
-class _Part(NamedTuple):
-    """The first `rows` x `cols` elements of a tile's bytes, when those are laid out as `shape` in `arrangement`."""
-
-    arrangement: Hashable
-    shape: tuple[int, int]
-    rows: Size
-    cols: Size
-    # The valid sizes of a compact tile, which decide where its elements lie.
-    packing: tuple[Size, ...] = ()
-
-    @property
-    def key(self) -> Hashable:
-        return self.arrangement, self.shape, *map(size_key, (self.rows, self.cols, *self.packing))
-
-    def covers(self, other: _Part) -> bool:
-        return (
-            (self.arrangement, self.shape) == (other.arrangement, other.shape)
-            and are_equal(self.packing, other.packing)
-            and _at_most(other.rows, self.rows, self.shape[0])
-            and _at_most(other.cols, self.cols, self.shape[1])
-        )
-
-    def on_any_trip(self, loop: int) -> _Part:
-        """The part with every size that may change from trip to trip of the loop at that position at its largest."""
-        if any(type(size) is Symbol and size.since >= loop for size in self.packing):
-            return _WHOLE
-        rows, cols = (
-            side if type(size) is Symbol and size.since >= loop else size
-            for size, side in zip((self.rows, self.cols), self.shape)
-        )
-        return self._replace(rows=rows, cols=cols)
-
-
-_WHOLE = _Part(None, (1, 1), 1, 1)
 # For each live tile, the parts that may be read, by their keys. The inner dictionaries are never changed.
-_Needs = dict[Var, dict[Hashable, _Part]]
+_Needs = dict[Var, dict[Hashable, TilePart]]
 # A tile with more parts than this is taken to be needed whole, which keeps the analysis linear.
 _MOST_PARTS = 8
 
 
-class _Accesses(NamedTuple):
-    touched: set[Var]
-    reads: list[tuple[Var, _Part]]
-    sure_writes: list[tuple[Var, _Part]]
-    possible_writes: list[tuple[Var, _Part]]
-
-
-def _at_most(size: Size, limit: Size, side: int) -> bool:
-    """Whether `size`, which cannot exceed `side`, is surely no more than `limit`."""
-    if size is limit or (type(limit) is int and limit >= (size if type(size) is int else side)):
-        return True
-    if type(limit) is Symbol and limit.op == "min":
-        return all(_at_most(size, arg, side) for arg in limit.args)
-    return type(size) is Symbol and size.op == "min" and any(arg is limit for arg in size.args)
-
-
-def _is_transfer(statement: Instr) -> bool:
-    """Whether it is a load or a store, which moves its tile's valid region or as much of that as the view has."""
-    return bool(statement.op.copies) and any(operand.is_global for operand in statement.op.operands)
-
-
-def _windows(statement: Instr, values: Operands, flow: Flow) -> dict[Operand, Window | None]:
-    """What the instruction touches of each tile, by its own rules. None where that depends on a run-time value."""
-    call: Call = nominal(statement.op, flow.program.target, statement.attrs, statement.types())
-    for name, shape in call.args.items():
-        value: Any = values.get(name, Symbol(0))
-        if type(value) is TileOperand:
-            call.args[name] = Tile(shape.type, 0, value.rows, value.cols, shape.grid)  # type: ignore[arg-type]
-        elif shape is not None:
-            call.args[name] = value
-    windows: dict[Operand, Window | None] = {}
-    for operand in statement.op.operands:
-        if not operand.window or type(tile := call.args.get(operand.name, ABSENT)) is not Tile:
-            continue
-        if operand.name in ("src", "dst") and _is_transfer(statement):
-            view, own = values["dst" if operand.reads else "src"], values[operand.name]
-            moves_all = type(view) is ViewOperand and type(own) is TileOperand and view.matches(own)
-            windows[operand] = tile.valid if operand.reads or moves_all else None
-        else:
-            try:
-                window = operand.window(call, tile)
-            except (TypeError, AttributeError):  # The rule looked into a symbol.
-                windows[operand] = None
-            else:
-                if isinstance(window, Window):
-                    windows[operand] = window if window.tile is tile else None
-    return windows
-
-
-def _part(tile: TileOperand, window: Window | None, *, exact: bool) -> _Part | None:
-    """The part that holds a window, or with `exact` the part that is the window. None if the text does not tell."""
-    root, frame, corner = tile.handle.root, tile.handle.frame, tile.handle.corner
-    if root is None or corner is None or window is None or type(window.row) is not int or type(window.col) is not int:
-        return None
-    starts = corner[0] + window.row, corner[1] + window.col
-    if exact and any(starts):
-        return None
-    shape = frame.rows, frame.cols
-    rows, cols = (
-        start + size if type(size) is int else side if start else size
-        for start, size, side in zip(starts, (window.rows, window.cols), shape)
-    )
-    if frame.nbytes > tile_type(root).nbytes:
-        return None
-    if tuple(map(size_key, (rows, cols))) == shape and frame.nbytes == tile_type(root).nbytes:
-        return _WHOLE
-    if frame.layout is Layout.DN:  # It has the bytes of its transpose in row-major order.
-        return _Part((frame.dtype.size, Layout.ND), shape[::-1], cols, rows)
-    arrangement = (frame.dtype.size, frame.layout, *([frame.fractal, frame.compact] if frame.is_boxed else []))
-    return _Part(arrangement, shape, rows, cols, (tile.rows, tile.cols) if frame.compact else ())
-
-
 class Liveness:
-    """`stretches` has, for each tile, the positions at which it is live or touched, in order.
+    """Where the tiles of a program are live.
 
-    `always` has the tiles whose bytes can be reached outside program order or without their name.
+    `stretches` has, for each tile, the positions at which it is live or touched, in order. `always` has the tiles whose
+    bytes can be reached outside program order, or without their name.
     """
 
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
         self._positions = {statement: position for position, statement in enumerate(flow.statements)}
         self._tiles = {statement.var for statement in flow.statements if type(statement) is Alloc}
+        self._accesses = tile_accesses(flow)
         self.always = set(self._reached_otherwise(flow.program.body, None))
-        values = ValidRegions(flow).operands
-        self._accesses = {s: self._accesses_of(s, values) for s in flow.statements if isinstance(s, Instr | Effect)}
         # Bytes that no write reaches hold nothing to keep, even if they are read.
         self._ever_written: _Needs = {}
         for accesses in self._accesses.values():
@@ -189,38 +70,11 @@ class Liveness:
                     yield from self._roots(node.tile)
             if isinstance(statement, Instr | Effect):
                 is_kept = type(statement) is Effect and statement.op is SET_QUANT
-                for root in self._touched(statement):
+                for root in self._accesses[statement].touched:
                     if is_kept or (core and (tile_type(root).space is Space.VEC) == (core is CoreKind.CUBE)):
                         yield root
             for inner in statement.bodies():
                 yield from self._reached_otherwise(inner, statement.core or core if type(statement) is Scope else core)
-
-    def _touched(self, statement: Instr | Effect) -> set[Var]:
-        if type(statement) is Effect and statement.op is SET_VALIDSHAPE:
-            return set()
-        return {root for value in statement.inputs() if type(value.type) is TileType for root in self._roots(value)}
-
-    def _accesses_of(self, statement: Instr | Effect, values: dict[Instr, Operands]) -> _Accesses:
-        touched = self._touched(statement)
-        if isinstance(statement, Effect) or not touched:
-            whole = [(root, _WHOLE) for root in touched]
-            return _Accesses(touched, whole, [], whole)
-        found = _Accesses(touched, [], [], [])
-        windows = _windows(statement, values[statement], self._flow)
-        for operand, window in windows.items():
-            tile = values[statement][operand.name]
-            assert type(tile) is TileOperand
-            part = _part(tile, window, exact=False) or _WHOLE
-            parts = [(root, part) for root in self._roots(statement.operands[operand.name])]
-            if operand.writes:
-                pads = tile.handle.frame.pad is not Pad.NONE
-                found.possible_writes.extend((root, _WHOLE if pads else part) for root, _ in parts)
-            if operand.reads:
-                found.reads.extend(parts)
-            elif written := _part(tile, window, exact=True):
-                assert tile.handle.root
-                found.sure_writes.append((tile.handle.root, written))
-        return found
 
     def _find_handed_on(self) -> set[Var]:
         """The tiles that a variable may still hold when their `Alloc` runs again, on a later trip of a loop."""
@@ -265,7 +119,7 @@ class Liveness:
                 changed, reads, sure_writes, _ = self._accesses[statement]
                 for tile, written in sure_writes:
                     replaces_all = all(map(written.covers, self._ever_written[tile].values()))
-                    _drop_covered(needs, tile, _WHOLE if replaces_all else written)
+                    _drop_covered(needs, tile, WHOLE if replaces_all else written)
                 for tile, part in reads:
                     _add(needs, tile, {part.key: part})
             elif type(statement) is Alloc and statement.var in needs and statement.var not in self._handed_on:
@@ -297,7 +151,7 @@ class Liveness:
             self._restart(needs, self._positions[branch] + 1)
 
     def _back_through_loop(self, loop: For | While, needs: _Needs, *, record: bool) -> None:
-        """Any number of trips may follow, so what one trip needs from before it is needed after every trip."""
+        """Steps back over a loop. Any number of trips may follow one, so what a trip needs is needed after each."""
         start, bodies = self._positions[loop], [statement for body in loop.bodies() for statement in body]
         if loop not in self._needed_by_loop:
             self._back_through(bodies, first := {}, record=False)  # type: ignore[var-annotated]
@@ -326,9 +180,9 @@ class Liveness:
             self._open.setdefault(tile, position - 1)
 
 
-def _add(needs: _Needs, tile: Var, parts: dict[Hashable, _Part]) -> None:
+def _add(needs: _Needs, tile: Var, parts: dict[Hashable, TilePart]) -> None:
     both = {**needs.get(tile, {}), **parts}
-    needs[tile] = both if len(both) <= _MOST_PARTS else {_WHOLE.key: _WHOLE}
+    needs[tile] = both if len(both) <= _MOST_PARTS else {WHOLE.key: WHOLE}
 
 
 def _merge(needs: _Needs, more: _Needs) -> None:
@@ -337,9 +191,9 @@ def _merge(needs: _Needs, more: _Needs) -> None:
             _add(needs, tile, parts)
 
 
-def _drop_covered(needs: _Needs, tile: Var, written: _Part) -> None:
+def _drop_covered(needs: _Needs, tile: Var, written: TilePart) -> None:
     parts = needs.pop(tile, {})
-    if written is not _WHOLE and (left := {key: part for key, part in parts.items() if not written.covers(part)}):
+    if written is not WHOLE and (left := {key: part for key, part in parts.items() if not written.covers(part)}):
         needs[tile] = left
 
 

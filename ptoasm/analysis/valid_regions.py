@@ -120,7 +120,7 @@ Operands = dict[str, TileOperand | ViewOperand | Size]
 
 
 class ValidRegions:
-    """`operands` has the operands of each instruction. A position is an index into `Flow.statements`."""
+    """The `operands` of each instruction, with their sizes. A position is an index into `Flow.statements`."""
 
     def __init__(self, flow: Flow) -> None:
         self.operands: dict[Instr, Operands] = {}

@@ -23,7 +23,10 @@ _PLACED = (Binding.AUTOMATIC, Binding.PINNED)
 
 
 class ValueSets:
-    """The address of a tile that is yet to be placed has no values, and nor has what is computed from it."""
+    """The possible values of integers, which tell more than a range where they are far apart.
+
+    The address of a tile that is yet to be placed has no values, and nor has what is computed from it.
+    """
 
     def __init__(self, flow: Flow) -> None:
         self._flow = flow

@@ -72,7 +72,7 @@ def adapt(program: Program) -> Program:
 
 
 def _with_scratch_operand(statement: Instr) -> Instruction:
-    """The form that takes these operands and a `tmp`."""
+    """The form of an instruction that takes the statement's operands and a `tmp`."""
     if all(attr.name != "no_tmp" for attr in statement.op.attrs):
         return statement.op
     names = {*statement.operands, "tmp"}
@@ -80,7 +80,7 @@ def _with_scratch_operand(statement: Instr) -> Instruction:
 
 
 def _cut_to_one_shape(source: Expr, target: Expr) -> list[Expr]:
-    """Each tile as a subview of the part that both have. A subview keeps its tile's pitch."""
+    """The two tiles as subviews of the shape that both have. A subview keeps its tile's pitch."""
     kinds = tile_type(source), tile_type(target)
     shape = min(kind.rows for kind in kinds), min(kind.cols for kind in kinds)
 
@@ -94,6 +94,8 @@ def _cut_to_one_shape(source: Expr, target: Expr) -> list[Expr]:
 
 
 class _Adapter:
+    """Gives each instruction a form that `ptoas` compiles. `allocs` collects the scratch tiles that this adds."""
+
     def __init__(self, flow: Flow) -> None:
         self.flow, self.program = flow, flow.program
         self.allocs: list[Stmt] = []
@@ -130,6 +132,7 @@ class _Adapter:
             yield Effect(statement.span, BARRIER, pipe=pipe)
 
     def forms_of(self, statement: Instr) -> Iterator[Stmt]:
+        """The statements that stand for an instruction."""
         span, name, operands = statement.span, statement.op.name, dict(statement.operands)
         if name in _WITH_RELU:
             yield Instr(span, TABLE[_WITH_RELU[name]][0], operands)
@@ -159,8 +162,10 @@ class _Adapter:
             yield statement
 
     def _counted_on_v(self, statement: Instr) -> Iterator[Stmt]:
-        """A `tci` that has been given scratch. That routine runs on V, counts only signed numbers upwards, and leaves
-        the vector mask set."""
+        """The statements for a `tci` that has been given scratch.
+
+        That routine runs on V, counts only signed numbers upwards, and leaves the vector mask set.
+        """
         span, (start, tmp, dst) = statement.span, (statement.operands[name] for name in ("start", "tmp", "dst"))
         kind = tile_type(dst)
         if kind.dtype.kind == "u":

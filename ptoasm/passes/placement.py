@@ -22,7 +22,7 @@ from ptoasm.source.diagnostics import Diagnostic, size_text
 if TYPE_CHECKING:
     from ptoasm.analysis.liveness import Stretch
 
-# Claims are filed under every run of this many statements that they last through, so that long kernels stay linear.
+# Reservations are filed under every run of this many statements that they last through, so that long kernels stay linear.
 _RUN = 64
 
 _PLACED = (Binding.AUTOMATIC, Binding.PINNED)
@@ -31,8 +31,8 @@ _PLACED = (Binding.AUTOMATIC, Binding.PINNED)
 Trial = Callable[[Program], Mapping[tuple[Var, int], TileType]]
 
 
-class Claim(NamedTuple):
-    """Bytes of a space. They are held through the stretches of `life`, or without any through the whole kernel."""
+class Reservation(NamedTuple):
+    """Bytes of a space that are taken through the stretches of `life`, or without any through the whole kernel."""
 
     start: int
     end: int
@@ -42,10 +42,10 @@ class Claim(NamedTuple):
         return not (life and self.life) or any(a <= d and c <= b for a, b in life for c, d in self.life)
 
 
-Plan = dict[Alloc, Claim]
+Plan = dict[Alloc, Reservation]
 
 
-class _Given(NamedTuple):
+class _GivenAddress(NamedTuple):
     """An address that the kernel gives a tile."""
 
     statement: Stmt
@@ -63,7 +63,7 @@ def place(program: Program, trial: Trial) -> Program:
         return program
     placer = _Placer(Flow(program), trial)
     plans = [placer.plan(space, allocs) for space, allocs in waiting.items()]
-    addresses = {alloc: claim.start for plan in plans for alloc, claim in plan.items()}
+    addresses = {alloc: held.start for plan in plans for alloc, held in plan.items()}
     return _with_addresses(program, addresses).reporting(placer.diagnostics)
 
 
@@ -71,15 +71,17 @@ def _with_addresses(program: Program, addresses: Mapping[Alloc, int]) -> Program
     return program.replacing({alloc: [altered(alloc, address=Const(at, I64))] for alloc, at in addresses.items()})
 
 
-def _given_addresses(flow: Flow) -> Iterator[_Given]:
+def _given_addresses(flow: Flow) -> Iterator[_GivenAddress]:
     for statement in flow.statements:
         if type(statement) is Alloc and statement.binding is Binding.GIVEN and statement.address:
-            yield _Given(statement, statement.var, statement.address)
+            yield _GivenAddress(statement, statement.var, statement.address)
         elif type(statement) is Effect and statement.op is TASSIGN:
-            yield _Given(statement, *statement.inputs())
+            yield _GivenAddress(statement, *statement.inputs())
 
 
 class _Placer:
+    """Plans the addresses in one space after another, and collects what goes wrong."""
+
     def __init__(self, flow: Flow, trial: Trial) -> None:
         self.flow, self.trial, self.target = flow, trial, flow.program.target
         self.diagnostics: list[Diagnostic] = []
@@ -97,7 +99,7 @@ class _Placer:
         }
 
     @cached_property
-    def _possible(self) -> dict[_Given, Iterable[int] | None]:
+    def _possible(self) -> dict[_GivenAddress, Iterable[int] | None]:
         """Every value of each given address; None where they cannot be listed."""
         given = list(_given_addresses(self.flow))
         if all(type(one.address) is Const for one in given):
@@ -115,38 +117,42 @@ class _Placer:
         return [(kind, address) for (var, address), kind in seen.items() if var not in allocs]
 
     def plan(self, space: Space, allocs: list[Alloc]) -> Plan:
+        """The bytes for each of the tiles of a space."""
         given = {one: values for one, values in self._possible.items() if tile_type(one.tile).memory is space}
         computed = [one for one in given if type(one.address) is not Const]
-        room = self._last_resort(space)
+        room = self._most_room(space)
         if None not in given.values():
-            fixed = _claims((tile_type(one.tile), at) for one, values in given.items() for at in values or ())
+            fixed = _reservations((tile_type(one.tile), at) for one, values in given.items() for at in values or ())
             plan = self._best_plan(space, allocs, fixed)
             if not computed or _top(plan) <= room:
                 return self._checked(space, plan, fixed)
         # The addresses are too many to list, or leave no room. A walk shows those that are really taken.
-        tried = _claims(pair for pair in self._tried if pair[0].memory is space)
+        tried = _reservations(pair for pair in self._tried if pair[0].memory is space)
         constant = ((tile_type(one.tile), one.address.value) for one in given if type(one.address) is Const)
-        fixed = tried | _claims(constant)
+        fixed = tried | _reservations(constant)
         unsure = [one for one in computed if self._rests_on_inputs(one)]
         if unsure:
             return self._furthest_from(space, allocs, fixed, tried, unsure[0])
         return self._checked(space, self._best_plan(space, allocs, fixed), fixed)
 
-    def _rests_on_inputs(self, given: _Given) -> bool:
+    def _rests_on_inputs(self, given: _GivenAddress) -> bool:
         return bool((self.flow.origins([given.address]) | self.flow.control(given.statement)) & ~SUBBLOCK)
 
     def _furthest_from(
-        self, space: Space, allocs: list[Alloc], fixed: set[Claim], tried: set[Claim], given: _Given
+        self, space: Space, allocs: list[Alloc], fixed: set[Reservation], tried: set[Reservation], given: _GivenAddress
     ) -> Plan:
-        """No bytes are safe from an address that may be anywhere. The tiles go to the end that it would reach last."""
+        """A plan for when a given address may be anywhere: at the end of the memory that it would reach last.
+
+        No bytes are surely free then, so this warns.
+        """
         room = self.target.plannable.get(space, 0)
-        below = min((claim.start for claim in tried), default=0)
+        below = min((held.start for held in tried), default=0)
         plan = self._best_plan(space, allocs, fixed)
         if below < _top(plan) <= room:
-            mirrored = self._best_plan(space, allocs, {_mirrored(claim, room, space) for claim in fixed})
+            mirrored = self._best_plan(space, allocs, {_mirrored(held, room, space) for held in fixed})
             if _top(mirrored) <= room:
-                plan = {alloc: _mirrored(claim, room, space) for alloc, claim in mirrored.items()}
-        name, start = name_of(given.tile), min(claim.start for claim in plan.values())
+                plan = {alloc: _mirrored(held, room, space) for alloc, held in mirrored.items()}
+        name, start = name_of(given.tile), min(held.start for held in plan.values())
         self.diagnostics.append(
             Diagnostic(
                 "overlap",
@@ -159,7 +165,7 @@ class _Placer:
         )
         return self._checked(space, plan, fixed)
 
-    def _best_plan(self, space: Space, allocs: list[Alloc], fixed: set[Claim]) -> Plan:
+    def _best_plan(self, space: Space, allocs: list[Alloc], fixed: set[Reservation]) -> Plan:
         """The first plan that fits, or else the smallest."""
         plans = []
         for order, lives in self._attempts(space, allocs):
@@ -180,26 +186,26 @@ class _Placer:
             yield allocs, lives
             yield by_size, lives
 
-    def _last_resort(self, space: Space) -> int:
-        """The top of UB is avoided, but can be used when no instruction takes it as hidden scratch."""
+    def _most_room(self, space: Space) -> int:
+        """The most bytes that a plan may take. They include the top of UB unless that is hidden scratch."""
         statements, target = self.flow.statements, self.target
         hides = any(type(s) is Instr and s.op.facts(Hidden, target) and "tmp" not in s.operands for s in statements)
         return (target.plannable if hides else target.capacity).get(space, 0)
 
-    def _checked(self, space: Space, plan: Plan, fixed: set[Claim]) -> Plan:
+    def _checked(self, space: Space, plan: Plan, fixed: set[Reservation]) -> Plan:
         """Reports a plan that does not fit. A tile that is larger than its memory has been reported already."""
-        alloc, claim = max(plan.items(), key=lambda item: item[1].end)
-        room, capacity = self._last_resort(space), self.target.capacity.get(space, 0)
-        if claim.end <= room or any(other.end - other.start > capacity for other in plan.values()):
+        alloc, held = max(plan.items(), key=lambda item: item[1].end)
+        room, capacity = self._most_room(space), self.target.capacity.get(space, 0)
+        if held.end <= room or any(other.end - other.start > capacity for other in plan.values()):
             return plan
-        live = [f"`{a.var.name}`" for a, other in plan.items() if a is not alloc and other.coincides(claim.life)]
+        live = [f"`{a.var.name}`" for a, other in plan.items() if a is not alloc and other.coincides(held.life)]
         notes = [f"live at the same time: {', '.join(live[:8])}{', ..' if live[8:] else ''}"] if live else []
         if fixed:
             notes.append("tiles with an address of their own keep their bytes throughout")
         self.diagnostics.append(
             Diagnostic(
                 "capacity",
-                f"no room for `{alloc.var.name}`: the tiles need {size_text(claim.end)} of {space.buffer}, "
+                f"no room for `{alloc.var.name}`: the tiles need {size_text(held.end)} of {space.buffer}, "
                 f"and {size_text(room)} can be used on {self.target}",
                 alloc.span.focus(alloc.var.name),
                 str(alloc.var.type),
@@ -210,35 +216,38 @@ class _Placer:
         return plan
 
 
-def _claims(tiles: Iterable[tuple[TileType, int]]) -> set[Claim]:
-    return {Claim(address, address + kind.nbytes) for kind, address in tiles}
+def _reservations(tiles: Iterable[tuple[TileType, int]]) -> set[Reservation]:
+    return {Reservation(address, address + kind.nbytes) for kind, address in tiles}
 
 
 def _top(plan: Plan) -> int:
-    return max(claim.end for claim in plan.values())
+    return max(held.end for held in plan.values())
 
 
-def _mirrored(claim: Claim, room: int, space: Space) -> Claim:
-    """The claim as far from the top of the room as it was from the bottom."""
-    start = room - align_up(claim.end, planned_alignment(space))
-    return claim._replace(start=start, end=room - claim.start)
+def _mirrored(held: Reservation, room: int, space: Space) -> Reservation:
+    """The same bytes counted from the top of the room rather than from its bottom."""
+    start = room - align_up(held.end, planned_alignment(space))
+    return held._replace(start=start, end=room - held.start)
 
 
-def _first_fit(allocs: list[Alloc], lives: Mapping[Var, tuple[Stretch, ...]], fixed: set[Claim], space: Space) -> Plan:
+def _first_fit(
+    allocs: list[Alloc], lives: Mapping[Var, tuple[Stretch, ...]], fixed: set[Reservation], space: Space
+) -> Plan:
+    """Gives each tile in turn the lowest address that is free throughout its life."""
     plan: Plan = {}
     alignment = planned_alignment(space)
     lasting = list(fixed)
-    by_run: dict[int, list[Claim]] = defaultdict(list)
+    by_run: dict[int, list[Reservation]] = defaultdict(list)
     for alloc in allocs:
         life = lives.get(alloc.var, ())
         runs = {run for first, last in life for run in range(first // _RUN, last // _RUN + 1)} or set(by_run)
-        rivals = {claim for run in runs for claim in by_run[run] if claim.coincides(life)}
+        rivals = {held for run in runs for held in by_run[run] if held.coincides(life)}
         size, address = tile_type(alloc.var).nbytes, 0
-        for claim in sorted([*lasting, *rivals]):
-            if claim.start >= address + size:
+        for held in sorted([*lasting, *rivals]):
+            if held.start >= address + size:
                 break
-            address = max(address, align_up(claim.end, alignment))
-        plan[alloc] = claim = Claim(address, address + size, life)
+            address = max(address, align_up(held.end, alignment))
+        plan[alloc] = held = Reservation(address, address + size, life)
         for group in [by_run[run] for run in runs] if life else [lasting]:
-            group.append(claim)
+            group.append(held)
     return plan

@@ -1,4 +1,4 @@
-"""Which core runs a kernel that names none, and how one that needs both is dealt out to a cube and a vector core."""
+"""Finds the core that runs a kernel without sections, or deals the kernel out to a cube and a vector core."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _BY_HAND = "divide it into `section cube` and `section vector` yourself"
 
 
 def _tile_core(statement: Stmt) -> CoreKind | None:
-    """An instruction runs where its first tile lies, which for a move between the cores is the source."""
+    """The core that runs a tile instruction: the one that holds its first tile, which for a move is the source."""
     if type(statement) is not Instr:
         return None
     kinds = [kind for kind in statement.types() if isinstance(kind, TileType)]
@@ -51,7 +51,10 @@ def split_cores(program: Program) -> Program:
 
 
 class _Dealer:
-    """Scalar code stays with both cores, but for what follows from values that only the vector core can read."""
+    """Deals statements out to the two cores, with a signal wherever the turn passes from one to the other.
+
+    Both run the scalar code, except what depends on values that only the vector core can read.
+    """
 
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
@@ -59,6 +62,7 @@ class _Dealer:
         self.turn = self._first_core(flow.program.body) or CoreKind.VECTOR
 
     def _core(self, statement: Stmt) -> CoreKind | None:
+        """The one core that runs a statement; None if both do."""
         flow, core = self.flow, _tile_core(statement)
         origins = flow.origins(
             [*statement.inputs(), *([statement.var] if type(statement) is Instr and statement.var else [])]
@@ -121,7 +125,7 @@ class _Dealer:
         return dealt
 
     def _nested(self, statement: For | While | If) -> Stmt:
-        """Each body gives the turn back to the core that had it, so it does not matter how often the body runs."""
+        """A loop or branch, dealt out. Each body gives the turn back, so it does not matter how often the body runs."""
         bodies, turn = [], self.turn
         for body in statement.bodies():
             bodies.append(self.body(body))

@@ -1,4 +1,4 @@
-"""Tile arguments. Each is a buffer and a tile: the tile is loaded from the buffer, and on a chip stored back to it."""
+"""Loads and stores tile arguments. Each is a tile that is filled from a buffer, and on a chip stored back to it."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def _writer_of(flow: Flow, tile: Expr) -> Callable[[Stmt], bool]:
 
 
 def _on_first_core(program: Program, store: Instr) -> list[Stmt]:
-    """Every core has its own copy of the tile. The first one stores it, once all of them have loaded it."""
+    """The store, done by the first core once all have loaded. Every core has its own copy of the tile."""
     counts = {"block_idx": program.cores or 1, "subblock_idx": program.core_kinds.count(CoreKind.VECTOR)}
     guarded: Stmt = store
     for name, count in counts.items():
@@ -82,7 +82,7 @@ def _on_first_core(program: Program, store: Instr) -> list[Stmt]:
 
 
 def _barrier(program: Program, span: Span) -> list[Stmt]:
-    """What orders an added transfer in a kernel that orders its own pipes."""
+    """The barrier that an added transfer needs in a kernel that orders its own pipes."""
     return [Effect(span, BARRIER, pipe=Pipe.ALL)] if program.manual else []
 
 

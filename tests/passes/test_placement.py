@@ -164,7 +164,9 @@ def test_tiles_whose_valid_rows_change_from_trip_to_trip_still_share_bytes():
 
 
 def test_the_checker_judges_the_placer(monkeypatch):
-    monkeypatch.setattr(placement, "_first_fit", lambda allocs, *_: dict.fromkeys(allocs, placement.Claim(0, 256)))
+    monkeypatch.setattr(
+        placement, "_first_fit", lambda allocs, *_: dict.fromkeys(allocs, placement.Reservation(0, 256))
+    )
     assert codes(tight(1) + "a = texpands 1\nb = tadds a, 1\ntstore a, y[0, 0, 0]") == ["overlap"]
 
 

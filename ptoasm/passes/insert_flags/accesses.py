@@ -1,4 +1,4 @@
-"""What one statement touches, and on which pipe."""
+"""Finds the memory that each statement uses, and the pipe that uses it."""
 
 from __future__ import annotations
 
@@ -17,17 +17,19 @@ from ptoasm.isa.entry import Instruction
 from ptoasm.isa.facts import Clobbers, Hidden, ScalarOperands
 from ptoasm.machine.targets import HIDDEN_SCRATCH_START, CoreKind, Pipe, Space, Target
 from ptoasm.machine.tiles import TileType
-from ptoasm.passes.insert_flags.byte_ranges import ANYWHERE, Place, Places
+from ptoasm.passes.insert_flags.byte_ranges import ANYWHERE, ByteRanges, TileLocator
 from ptoasm.program.expressions import Expr, tile_type
 from ptoasm.program.statements import Effect, Instr, Stmt
 from ptoasm.program.traversal import all_run_by, effects
 
 # A memory that every instruction reads, so that a signal can be ordered against them all.
 _ALL_WORK = "all work"
-_HIDDEN_SCRATCH = Place(((HIDDEN_SCRATCH_START, inf),))
+_HIDDEN_SCRATCH = ByteRanges(((HIDDEN_SCRATCH_START, inf),))
 
 
-class Way(Enum):
+class Mode(Enum):
+    """How a pipe uses memory."""
+
     READ = auto()
     WRITE = auto()
     # Handing over to another core: it follows the uses before it, and holds up none after it.
@@ -36,13 +38,13 @@ class Way(Enum):
     ACQUIRE = auto()
 
 
-class Use(NamedTuple):
-    """`memory` is an on-chip space or a buffer argument."""
+class MemoryUse(NamedTuple):
+    """One pipe's use of some bytes. `memory` is an on-chip space or a buffer argument."""
 
     pipe: Pipe
     memory: Hashable
-    way: Way
-    place: Place = ANYWHERE
+    mode: Mode
+    place: ByteRanges = ANYWHERE
 
 
 class _Routine(NamedTuple):
@@ -50,7 +52,7 @@ class _Routine(NamedTuple):
 
     pipe: Pipe
     on_scalar_unit: set[str]
-    # The operands in which it leaves junk, each with whether that reaches past the tile's end.
+    # The operands in which it leaves undefined values, each with whether that reaches past the tile's end.
     clobbered: dict[str, bool]
 
 
@@ -87,8 +89,10 @@ def shared_memories(flow: Flow) -> list[Hashable]:
     return list(dict.fromkeys([*both, *rings]))
 
 
-class Uses:
-    def __init__(self, flow: Flow, core: CoreKind, statements: list[Stmt], places: Places) -> None:
+class UseFinder:
+    """Lists the uses of the statements that one kind of core runs."""
+
+    def __init__(self, flow: Flow, core: CoreKind, statements: list[Stmt], places: TileLocator) -> None:
         self.flow, self.core, self.places, self.target = flow, core, places, flow.program.target
         self._freeing_pipe = consuming_pipe(core, self.target)
         self._signals = any(effect.op.handover for effect in effects(statements))
@@ -97,56 +101,59 @@ class Uses:
         self._popped = {(pop.attrs["queue"], tile_type(pop.changed).memory): None for pop in pops if pop.changed}
         self._shared = shared_memories(flow) if effects(statements, INIT_QUEUE) else []
 
-    def of(self, statement: Instr | Effect) -> list[Use]:
+    def of(self, statement: Instr | Effect) -> list[MemoryUse]:
         uses = list(self._instruction(statement) if isinstance(statement, Instr) else self._effect(statement))
         if self._signals:
-            uses += [Use(use.pipe, _ALL_WORK, Way.READ) for use in uses if use.memory is not _ALL_WORK]
+            uses += [MemoryUse(use.pipe, _ALL_WORK, Mode.READ) for use in uses if use.memory is not _ALL_WORK]
         return list(dict.fromkeys(uses))
 
-    def _instruction(self, statement: Instr) -> Iterator[Use]:
+    def _instruction(self, statement: Instr) -> Iterator[MemoryUse]:
         pipe, on_scalar_unit, clobbered = _routine(statement.op, self.target, statement.attrs, statement.types())
         for operand in statement.op.operands:
             if operand.is_memory and (value := statement.operands.get(operand.name)):
                 place = self.places.of(value) if isinstance(value.type, TileType) else ANYWHERE
                 for memory in _memories(self.flow, value):
-                    way = Way.WRITE if operand.writes else Way.READ
-                    yield Use(Pipe.S if operand.name in on_scalar_unit else pipe, memory, way, place)
+                    mode = Mode.WRITE if operand.writes else Mode.READ
+                    yield MemoryUse(Pipe.S if operand.name in on_scalar_unit else pipe, memory, mode, place)
                     if operand.name in clobbered:
-                        yield Use(pipe, memory, Way.WRITE, ANYWHERE if clobbered[operand.name] else place)
+                        yield MemoryUse(pipe, memory, Mode.WRITE, ANYWHERE if clobbered[operand.name] else place)
         if statement.op.facts(Hidden, self.target):
-            yield Use(pipe, Space.VEC, Way.WRITE, _HIDDEN_SCRATCH)
+            yield MemoryUse(pipe, Space.VEC, Mode.WRITE, _HIDDEN_SCRATCH)
 
-    def _effect(self, effect: Effect) -> Iterator[Use]:
-        """A wait that stalls S needs no use: everything after it follows it anyway."""
+    def _effect(self, effect: Effect) -> Iterator[MemoryUse]:
+        """The uses of an effect. A wait that stalls S has none, since everything after it follows it anyway."""
         if effect.op.handover is Handover.RELEASE:
-            yield Use(effect.pipe or Pipe.S, _ALL_WORK, Way.RELEASE)
+            yield MemoryUse(effect.pipe or Pipe.S, _ALL_WORK, Mode.RELEASE)
         elif effect.op.handover is Handover.ACQUIRE and self.target.signal_waits_on_pipe:
-            yield Use(effect.pipe or Pipe.S, _ALL_WORK, Way.ACQUIRE)
+            yield MemoryUse(effect.pipe or Pipe.S, _ALL_WORK, Mode.ACQUIRE)
         elif effect.op is PUSH:
             yield from self._push(effect)
         elif effect.op is POP and (tile := effect.changed):
             yield from self._instruction(Instr(effect.span, parcels.POP, {"dst": tile}))
             yield from self._handover(
-                self._freeing_pipe, Way.RELEASE if self.target.queue_through_global else Way.ACQUIRE
+                self._freeing_pipe, Mode.RELEASE if self.target.queue_through_global else Mode.ACQUIRE
             )
         elif effect.op is FREE:
             rings = [memory for number, memory in self._popped if number == effect.attrs["queue"]]
             if not (rings and self.target.queue_through_global):
-                yield from (Use(self._freeing_pipe, memory, Way.RELEASE, self.places.ring(effect)) for memory in rings)
-                yield from self._handover(self._freeing_pipe, Way.RELEASE)
+                yield from (
+                    MemoryUse(self._freeing_pipe, memory, Mode.RELEASE, self.places.ring(effect)) for memory in rings
+                )
+                yield from self._handover(self._freeing_pipe, Mode.RELEASE)
 
-    def _push(self, effect: Effect) -> Iterator[Use]:
+    def _push(self, effect: Effect) -> Iterator[MemoryUse]:
         pushed = effect.operands["tile"]
         pipe = producing_pipe(self.core, pushed.type)
         if isinstance(pushed.type, TileType):
             yield from self._instruction(Instr(effect.span, parcels.PUSH, {"src": pushed}))
             for scale in (e.operands["scale"] for e in self._scales if e.attrs["queue"] == effect.attrs["queue"]):
-                yield Use(pipe, tile_type(scale).memory, Way.READ, self.places.anywhere_for(scale))
+                yield MemoryUse(pipe, tile_type(scale).memory, Mode.READ, self.places.anywhere_for(scale))
             if not self.target.queue_through_global:
-                yield from self._handover(pipe, Way.ACQUIRE)
-        yield from self._handover(pipe, Way.RELEASE)
+                yield from self._handover(pipe, Mode.ACQUIRE)
+        yield from self._handover(pipe, Mode.RELEASE)
 
-    def _handover(self, pipe: Pipe, way: Way) -> Iterator[Use]:
-        yield from (Use(pipe, memory, way) for memory in self._shared)
+    def _handover(self, pipe: Pipe, mode: Mode) -> Iterator[MemoryUse]:
+        """The uses by which a queue effect releases or acquires all that the two halves may share."""
+        yield from (MemoryUse(pipe, memory, mode) for memory in self._shared)
         if self._signals:
-            yield Use(pipe, _ALL_WORK, way)
+            yield MemoryUse(pipe, _ALL_WORK, mode)

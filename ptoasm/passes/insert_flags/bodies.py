@@ -1,4 +1,4 @@
-"""One kind of core's program, reduced to the statements that touch memory and the loops and branches around them."""
+"""Reduces one kind of core's program to the statements that use memory, and the loops and branches around them."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ptoasm.analysis.dependence import Flow
-from ptoasm.analysis.linear_terms import Scalars
+from ptoasm.analysis.linear_terms import Terms
 from ptoasm.analysis.ranges import Ranges
 from ptoasm.isa.tiles.scalar import PRINT
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import CoreKind
-from ptoasm.passes.insert_flags.accesses import Use, Uses
-from ptoasm.passes.insert_flags.byte_ranges import Places, bound_by
+from ptoasm.passes.insert_flags.accesses import MemoryUse, UseFinder
+from ptoasm.passes.insert_flags.byte_ranges import TileLocator, bound_by
 from ptoasm.program.expressions import Var
 from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Stmt, While
 from ptoasm.program.traversal import all_run_by, run_by
@@ -20,23 +20,24 @@ from ptoasm.program.traversal import all_run_by, run_by
 
 @dataclass(eq=False)
 class Item:
-    """A statement with all that it holds. `start` and `end` are times of the pass that made the outline."""
+    """A statement with the uses of all that it holds. `start` and `end` are times in the visit that makes the outline."""
 
     statement: Stmt
     start: int
     end: int = 0
-    uses: list[Use] = field(default_factory=list)
-    # The uses that may follow each other in two runs of the item, and that no body inside it orders.
-    rivals: list[tuple[list[Use], list[Use]]] = field(default_factory=list)
-    # It is a barrier on all pipes.
+    uses: list[MemoryUse] = field(default_factory=list)
+    # Pairs of groups of uses that may follow each other in two runs of the item, and that no body inside it orders.
+    across_runs: list[tuple[list[MemoryUse], list[MemoryUse]]] = field(default_factory=list)
+    # Whether it waits for all the pipes.
     drains: bool = False
 
 
 @dataclass(eq=False)
 class Body:
-    """Items that all run, in order, whenever the first does. `loops` are those around them, outermost first.
+    """Items that all run, in order, whenever the first does.
 
-    The exception is a `while` whose head has items: it is left before the one numbered `exit`.
+    `loops` are those around them, outermost first. The exception is a `while` whose head has items: it is left before
+    the item numbered `exit`.
     """
 
     items: list[Item]
@@ -44,22 +45,24 @@ class Body:
     exit: int = 0
 
 
-def _uses_of(items: Iterable[Item]) -> list[Use]:
+def _uses_of(items: Iterable[Item]) -> list[MemoryUse]:
     return list(dict.fromkeys(use for item in items for use in item.uses))
 
 
 class Outline:
+    """All the bodies of one kind of core's program, found in one visit in program order."""
+
     def __init__(self, flow: Flow, ranges: Ranges, core: CoreKind) -> None:
         program = flow.program
         statements = list(all_run_by(core, program.body))
         self.core = core
-        self.scalars = Scalars(ranges, (argument.var for argument in program.arguments))
-        self.places = Places(flow, core, statements, self.scalars)
-        self.uses = Uses(flow, core, statements, self.places)
+        self.scalars = Terms(ranges, (argument.var for argument in program.arguments))
+        self.places = TileLocator(flow, core, statements, self.scalars)
+        self.uses = UseFinder(flow, core, statements, self.places)
         self.bodies: list[Body] = []
         self._body(program.body, ())
 
-    def _body(self, statements: list[Stmt], loops: tuple[Item, ...]) -> list[Use]:
+    def _body(self, statements: list[Stmt], loops: tuple[Item, ...]) -> list[MemoryUse]:
         self.bodies.append(body := Body(self._items(statements, loops), loops))
         return _uses_of(body.items)
 
@@ -88,7 +91,7 @@ class Outline:
             item.drains = True
         elif isinstance(statement, Instr | Effect):
             item.uses = self.uses.of(statement)
-            item.rivals = [(item.uses, item.uses)]
+            item.across_runs = [(item.uses, item.uses)]
         value = statement.value if type(statement) is Let else None
         if statement.var and isinstance(statement.var.type, DType):
             self.scalars.assign(statement.var, self.scalars.term(value) if value else None)
@@ -96,12 +99,13 @@ class Outline:
             self.places.refs[statement.var] = self.places.ref(value)
 
     def _changed_in(self, statement: Stmt) -> tuple[list[Var], list[Var]]:
-        """The variables that it may assign, and the tiles that it may bind."""
+        """The variables that a statement may assign, and the tiles that it may bind."""
         inside = list(all_run_by(self.core, [statement]))
         tiles = [tile for inner in inside if type(tile := bound_by(inner)) is Var]
         return list(dict.fromkeys(inner.var for inner in inside if inner.var)), tiles
 
     def _forget(self, assigned: list[Var], tiles: list[Var], sure: set[Var]) -> None:
+        """Makes the values of variables and the addresses of tiles unknown. The `sure` variables still have a value."""
         for var in assigned:
             if isinstance(var.type, DType):
                 self.scalars.assign(var, is_sure=var in sure)
@@ -138,4 +142,4 @@ class Outline:
         self.scalars.tick()
         self._forget(assigned, tiles, sure & self._sure(assigned))
         item.uses = list(dict.fromkeys([*then, *otherwise]))
-        item.rivals = [(then, otherwise), (otherwise, then)]
+        item.across_runs = [(then, otherwise), (otherwise, then)]

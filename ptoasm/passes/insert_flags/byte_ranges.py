@@ -1,4 +1,4 @@
-"""Which bytes a tile may lie in, at each point of one pass over a program."""
+"""Follows which bytes each tile may lie in, during one visit of a program in order."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ptoasm.analysis.dependence import Flow
-from ptoasm.analysis.linear_terms import Scalars, Term, differ
+from ptoasm.analysis.linear_terms import Term, Terms, differ
 from ptoasm.isa.effects.queues import INIT_QUEUE, POP, slots_address
 from ptoasm.isa.intervals import ANY, Range
 from ptoasm.machine.targets import EVENT_IDS, CoreKind
@@ -23,27 +23,28 @@ _MOST_RANGES = 16
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
-    """Some of these byte ranges; with a `slot`, the one of that number. `spelling` gave the slot's number.
+class ByteRanges:
+    """The byte ranges in one of which something lies.
 
-    With a `grid`, each range starts with the tile's first element.
+    With a `slot`, it lies in the range of that number, which `expression` gave. With a `grid`, each range starts with
+    the tile's first element.
     """
 
     ranges: tuple[Range, ...]
     slot: Term | None = None
-    spelling: Expr | None = field(default=None, compare=False)
+    expression: Expr | None = field(default=None, compare=False)
     grid: Grid | None = field(default=None, compare=False)
 
-    def meets(self, other: Place) -> bool:
+    def meets(self, other: ByteRanges) -> bool:
         """Whether the two can share a byte, at any two times."""
         return any(a[0] < b[1] and b[0] < a[1] for a in self.ranges for b in other.ranges)
 
-    def meets_slot_by_slot(self, other: Place) -> bool:
+    def meets_slot_by_slot(self, other: ByteRanges) -> bool:
         """Whether bytes are shared only where the slots have the same number."""
         return bool(self.slot and other.slot) and all(m == n for m, n in _meeting(self.ranges, other.ranges))
 
-    def meets_at_once(self, other: Place) -> bool:
-        """For two that can meet: whether they can while the unknowns in their slots keep one value."""
+    def meets_at_once(self, other: ByteRanges) -> bool:
+        """Whether two that can meet also can while the unknowns in their slots keep one value."""
         if not (self.slot and other.slot):
             return True
         if self.slot == other.slot:
@@ -51,19 +52,20 @@ class Place:
         return not (self.meets_slot_by_slot(other) and differ(self.slot, other.slot))
 
 
-ANYWHERE = Place((ANY,))
+ANYWHERE = ByteRanges((ANY,))
 
 
 @lru_cache(maxsize=1024)
 def _meeting(first: tuple[Range, ...], second: tuple[Range, ...]) -> list[tuple[int, int]]:
+    """The pairs of positions at which two lists have ranges that share bytes."""
     return [(m, n) for m, a in enumerate(first) for n, b in enumerate(second) if a[0] < b[1] and b[0] < a[1]]
 
 
-def _union(ranges: Iterable[Range]) -> Place:
+def _union(ranges: Iterable[Range]) -> ByteRanges:
     distinct = tuple(dict.fromkeys(ranges))
     if len(distinct) > _MOST_RANGES:
         distinct = ((min(low for low, _ in distinct), max(high for _, high in distinct)),)
-    return Place(distinct)
+    return ByteRanges(distinct)
 
 
 def _own_grid(kind: TileType) -> Grid:
@@ -76,59 +78,65 @@ def _length(kind: TileType, grid: Grid | None = None) -> int:
     return max(kind.nbytes, Tile(kind, 0, kind.rows, kind.cols, grid or _own_grid(kind)).whole.region.end)
 
 
-def _at(address: Term, length: int, grid: Grid | None) -> Place:
+def _at(address: Term, length: int, grid: Grid | None) -> ByteRanges:
+    """The ranges of `length` bytes at an address. One that depends on a single small number gets a slot for each value."""
     low, high = address.range
     if low == high:
-        return Place(((low, low + length),), grid=grid)
+        return ByteRanges(((low, low + length),), grid=grid)
     (unknown, factor), *others = address.parts
     if others or not 0 <= unknown.range[0] <= unknown.range[1] < EVENT_IDS:
-        return Place(((low, high + length),))
+        return ByteRanges(((low, high + length),))
     starts = [address.constant + factor * n for n in range(int(unknown.range[1]) + 1)]
-    return Place(tuple((start, start + length) for start in starts), Term.of(unknown), unknown.spelling, grid)
+    return ByteRanges(tuple((start, start + length) for start in starts), Term.of(unknown), unknown.expression, grid)
 
 
-class _Pick(NamedTuple):
+class _Choice(NamedTuple):
     """An element of an array, by an index that is not constant."""
 
     choices: list[Ref]
     slot: Term
-    spelling: Expr
+    expression: Expr
 
 
-# What a variable holds: an allocated tile, wherever that is bound; a view; an array; a pick; or None for unknown.
-Ref = Var | Place | list["Ref"] | _Pick | None
+# What a variable holds: an allocated tile, wherever that is bound; the bytes of a view; an array; a choice from one;
+# or None where that is not known.
+Ref = Var | ByteRanges | list["Ref"] | _Choice | None
 
 
-class Places:
-    def __init__(self, flow: Flow, core: CoreKind, statements: list[Stmt], scalars: Scalars) -> None:
+class TileLocator:
+    """Tells where a tile lies at the current statement."""
+
+    def __init__(self, flow: Flow, core: CoreKind, statements: list[Stmt], scalars: Terms) -> None:
         """`statements` are all those that the core runs."""
         self.flow, self.core, self.scalars = flow, core, scalars
         self.refs: dict[Var, Ref] = {}
-        self.bound: dict[Var, Place | None] = {}
+        self.bound: dict[Var, ByteRanges | None] = {}
         self._rings: dict[int, list[Effect]] = defaultdict(list)
-        self._ever: dict[Var, list[Range]] = defaultdict(list)
-        # Tiles that are bound under another name, so that it is not known when.
+        self._all_ranges: dict[Var, list[Range]] = defaultdict(list)
+        # The tiles that are bound under another name, so that their current address is never known.
         self._untracked: set[Var] = set()
         for ring in effects(statements, INIT_QUEUE):
             self._rings[ring.attrs["queue"]].append(ring)
         for statement in statements:
             if tile := bound_by(statement):
                 for root in flow.roots(tile):
-                    self._ever[root] += self._given(statement, tile_type(tile)).ranges
+                    self._all_ranges[root] += self._given(statement, tile_type(tile)).ranges
                     if root is not tile:
                         self._untracked.add(root)
-        self._ever = defaultdict(list, {root: list(_union(ranges).ranges) for root, ranges in self._ever.items()})
+        self._all_ranges = defaultdict(
+            list, {root: list(_union(ranges).ranges) for root, ranges in self._all_ranges.items()}
+        )
 
-    def _given(self, statement: Stmt, kind: TileType) -> Place:
+    def _given(self, statement: Stmt, kind: TileType) -> ByteRanges:
         """Where a statement may put a tile, whenever it runs."""
         if is_effect(statement, POP):
             return self.ring(statement, _length(kind))
         if not (address := _address(statement)):
             return ANYWHERE
         low, high = self.scalars.ranges.of(address)
-        return Place(((low, high + _length(kind)),))
+        return ByteRanges(((low, high + _length(kind)),))
 
-    def ring(self, effect: Effect, length: int = 0) -> Place:
+    def ring(self, effect: Effect, length: int = 0) -> ByteRanges:
         """The core's own slots of a queue, for tiles of `length` bytes."""
         ranges = []
         for ring in self._rings[effect.attrs["queue"]]:
@@ -141,6 +149,7 @@ class Places:
         return _union(ranges)
 
     def bind(self, statement: Stmt) -> None:
+        """Notes the address that a statement gives a tile."""
         tile = bound_by(statement)
         if type(statement) is Alloc:
             self.refs[statement.var] = statement.var
@@ -151,24 +160,24 @@ class Places:
                 _at(self.scalars.term(address), _length(kind), grid) if address else self._given(statement, kind)
             )
 
-    def anywhere_for(self, tile: Expr) -> Place:
-        """Every place that the tile has at any time."""
-        return _union(part for root in self.flow.roots(tile) for part in self._ever[root])
+    def anywhere_for(self, tile: Expr) -> ByteRanges:
+        """All the ranges in which the tile lies at any time."""
+        return _union(part for root in self.flow.roots(tile) for part in self._all_ranges[root])
 
-    def of(self, tile: Expr) -> Place:
+    def of(self, tile: Expr) -> ByteRanges:
         tracked = self._untracked.isdisjoint(self.flow.roots(tile))
         return (self._resolve(self.ref(tile)) if tracked else None) or self.anywhere_for(tile)
 
-    def _resolve(self, ref: Ref) -> Place | None:
+    def _resolve(self, ref: Ref) -> ByteRanges | None:
         if type(ref) is Var:
             return self.bound.get(ref)
-        if type(ref) is not _Pick:
-            return ref if type(ref) is Place else None
+        if type(ref) is not _Choice:
+            return ref if type(ref) is ByteRanges else None
         places = [place for choice in ref.choices if (place := self._resolve(choice)) and len(place.ranges) == 1]
         if not len(places) == len(ref.choices) <= _MOST_RANGES:
             return None
         grid = places[0].grid if len({place.grid for place in places}) == 1 else None
-        return Place(tuple(place.ranges[0] for place in places), ref.slot, ref.spelling, grid)
+        return ByteRanges(tuple(place.ranges[0] for place in places), ref.slot, ref.expression, grid)
 
     def ref(self, node: Expr) -> Ref:
         match node:
@@ -182,35 +191,35 @@ class Places:
                 return self._reshape(node, self.of(node.tile))
             case Choose():
                 number = apply("select", node.condition, index(0), index(1))
-                return _Pick([self.ref(node.chosen), self.ref(node.otherwise)], self.scalars.term(number), number)
+                return _Choice([self.ref(node.chosen), self.ref(node.otherwise)], self.scalars.term(number), number)
             case Element() if type(choices := self.ref(node.array)) is list:
                 slot = self.scalars.term(node.position)
                 is_fixed = not slot.parts and 0 <= slot.constant < len(choices)
-                return choices[slot.constant] if is_fixed else _Pick(choices, slot, node.position)
+                return choices[slot.constant] if is_fixed else _Choice(choices, slot, node.position)
         return None
 
-    def _reshape(self, node: Reshape, parent: Place) -> Place:
+    def _reshape(self, node: Reshape, parent: ByteRanges) -> ByteRanges:
         kind, source = node.type, tile_type(node.tile)
         if kind == source and not node.valid:
             return parent
         more = max(0, _length(kind) - source.nbytes)
         ranges = tuple((low, low + _length(kind) if parent.grid else high + more) for low, high in parent.ranges)
         exact = parent.grid and not kind.compact
-        return Place(ranges, parent.slot, parent.spelling, _own_grid(kind) if exact else None)
+        return ByteRanges(ranges, parent.slot, parent.expression, _own_grid(kind) if exact else None)
 
-    def _subview(self, node: Subview, parent: Place) -> Place:
+    def _subview(self, node: Subview, parent: ByteRanges) -> ByteRanges:
         kind, grid = tile_type(node), parent.grid
         row, col = (self.scalars.term(arg) for arg in node.corner)
         if grid and not (row.parts or col.parts) and (row.constant % grid.height, col.constant % grid.width) == (0, 0):
             start, length = grid.offset(row.constant, col.constant) * kind.dtype.size, _length(kind, grid)
             ranges = tuple((low + start, min(high, low + start + length)) for low, high in parent.ranges)
-            return Place(ranges, parent.slot, parent.spelling, grid)
+            return ByteRanges(ranges, parent.slot, parent.expression, grid)
         if grid and (grid.height, grid.width, len(parent.ranges)) == (1, 1, 1):
             address = Term(int(parent.ranges[0][0])).plus(row, grid.cell_down * kind.dtype.size)
             moving = _at(address.plus(col, grid.cell_across * kind.dtype.size), _length(kind, grid), grid)
             if moving.slot:
                 return moving
-        return Place(parent.ranges, parent.slot, parent.spelling)
+        return ByteRanges(parent.ranges, parent.slot, parent.expression)
 
 
 def bound_by(statement: Stmt) -> Expr | None:

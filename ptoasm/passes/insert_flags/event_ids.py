@@ -1,4 +1,4 @@
-"""Shares out the event ids of each pair of pipes. A flag that finds none free overlaps less, and still holds."""
+"""Shares out the event ids of each pair of pipes. A flag that finds none free still orders, but lets less work overlap."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from ptoasm.machine.targets import EVENT_IDS, Pipe
 from ptoasm.passes.insert_flags.bodies import Item
 from ptoasm.passes.insert_flags.ordering import Flag
 
-# Kept for the flags that get no id: they are set just before their wait, which covers all earlier work of the source.
+# The id for the flags that get none of their own. They are set just before their wait, and so cover all the earlier
+# work of their source pipe.
 SPARE_ID = EVENT_IDS - 1
 # How many ids may stay taken throughout a nest of loops, before each loop has to hand its own back.
 _MOST_HELD = 5
@@ -20,14 +21,14 @@ _MOST_SLOTS = 4
 
 
 class Grant(NamedTuple):
-    """`width` ids from `first` on. A carried flag is set before `loop`, and awaited after it."""
+    """A flag's `width` ids from `first` on. A carried flag is also set before `loop`, and awaited after it."""
 
     first: int
     width: int = 1
     loop: Item | None = None
 
 
-class _Calendar:
+class _Bookings:
     """The times for which each id of one pair of pipes is taken."""
 
     def __init__(self) -> None:
@@ -51,24 +52,27 @@ def _width(flag: Flag) -> int:
 
 
 def grant_ids(flags: list[Flag], reserved: Iterable[tuple[Pipe, Pipe]]) -> dict[Flag, Grant]:
-    """The deepest loops are served first. Library routines use the first id of the `reserved` pairs of pipes."""
-    calendars: dict[tuple[Pipe, Pipe], _Calendar] = defaultdict(_Calendar)
+    """Gives ids to flags, to those in the deepest loops first.
+
+    Library routines use the first id of the `reserved` pairs of pipes.
+    """
+    bookings: dict[tuple[Pipe, Pipe], _Bookings] = defaultdict(_Bookings)
     for pair in reserved:
-        calendars[pair].take(1, 0, sys.maxsize)
+        bookings[pair].take(1, 0, sys.maxsize)
     held: Counter[tuple[Pipe, Pipe, Item]] = Counter()
     for flag in flags:
         if flag.carried:
             held[flag.source, flag.target, flag.body.loops[0]] += _width(flag)
     grants = {}
     for flag in sorted(flags, key=lambda flag: (-len(flag.body.loops), not flag.carried)):
-        calendar, items, loops = calendars[flag.source, flag.target], flag.body.items, flag.body.loops
+        booked, items, loops = bookings[flag.source, flag.target], flag.body.items, flag.body.loops
         if not flag.carried:
-            if (first := calendar.take(1, items[flag.after].end, items[flag.before].start)) is not None:
+            if (first := booked.take(1, items[flag.after].end, items[flag.before].start)) is not None:
                 grants[flag] = Grant(first)
             continue
         loop = loops[0 if held[flag.source, flag.target, loops[0]] <= _MOST_HELD else -1]
         for width in range(_width(flag), 0, -1):
-            if (first := calendar.take(width, loop.start, loop.end)) is not None:
+            if (first := booked.take(width, loop.start, loop.end)) is not None:
                 grants[flag] = Grant(first, width, loop)
                 break
     return grants

@@ -12,22 +12,22 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ptoasm.analysis.linear_terms import Scalars, Term
+from ptoasm.analysis.linear_terms import Term, Terms
 from ptoasm.machine.pipe_order import keeps_order, keeps_write_order
 from ptoasm.machine.targets import PIPES, Pipe, Target
-from ptoasm.passes.insert_flags.accesses import Use, Way
+from ptoasm.passes.insert_flags.accesses import MemoryUse, Mode
 from ptoasm.passes.insert_flags.bodies import Body
-from ptoasm.passes.insert_flags.byte_ranges import ANYWHERE, Place
+from ptoasm.passes.insert_flags.byte_ranges import ANYWHERE, ByteRanges
 from ptoasm.program.expressions import Expr
 
 # A use is taken to conflict with whatever lies this many unordered uses back, which keeps the search linear.
-_REACH = 128
+_MOST_USES_BACK = 128
 # How many different slot numbers of one body get flags of their own.
 _MOST_SLOT_TERMS = 4
 
 
 class Slots(NamedTuple):
-    """A flag with an id for each of `width` slots. The two expressions give the slot at the wait and at the set."""
+    """The ids of a flag that has one for each of `width` slots. The expressions give the slot at the wait and at the set."""
 
     term: Term
     width: int
@@ -37,10 +37,10 @@ class Slots(NamedTuple):
 
 @dataclass(eq=False)
 class Flag:
-    """Set after one item of a body and awaited before another.
+    """A flag that is set after one item of a body and awaited before another.
 
-    A `carried` flag is awaited first, and so takes the set of the run before; with `slots`, of the last run that used
-    the same slot.
+    A `carried` flag is awaited first, and so takes the set of the run before; with `slots`, that of the last run which
+    used the same slot.
     """
 
     body: Body
@@ -53,50 +53,52 @@ class Flag:
 
 
 class Need(NamedTuple):
-    """`later` has to follow `earlier`, which belongs to the item of that `number`."""
+    """A demand that the use `later` follow the use `earlier`, which belongs to the item of that `number`."""
 
     number: int
-    earlier: Use
-    later: Use
+    earlier: MemoryUse
+    later: MemoryUse
 
 
-# For each pipe, the last item of every pipe that is known to have finished. Later rounds count on from the first.
+# For each pipe, the last item of every pipe that is known to have finished. Later rounds number their items on from the first.
 Clocks = list[tuple[int, ...]]
-Conflict = Callable[[Place, Place], bool]
+Conflict = Callable[[ByteRanges, ByteRanges], bool]
 
 
 class Ordering:
-    """`flags` and `barriers` hold, for each item, what comes before it."""
+    """The flags and barriers of one body. `flags` and `barriers` hold, for each item, those that come before it."""
 
-    def __init__(self, body: Body, scalars: Scalars, target: Target) -> None:
+    def __init__(self, body: Body, scalars: Terms, target: Target) -> None:
         self.body, self.scalars = body, scalars
         self.flags: list[list[Flag]] = [[] for _ in body.items]
         self.barriers: list[list[Pipe]] = [[] for _ in body.items]
         self._target = target
-        self._seen: dict[Hashable, dict[tuple[Pipe, Way], list[tuple[int, list[Use]]]]] = defaultdict(dict)
+        self._seen: dict[Hashable, dict[tuple[Pipe, Mode], list[tuple[int, list[MemoryUse]]]]] = defaultdict(dict)
         self._first: list[Clocks] = []
         self._round(self._first, lambda a, b: a.meets(b) and a.meets_at_once(b))
         if body.loops and body.items:
             terms = self._slot_terms()
 
-            def slot_of(a: Place, b: Place) -> Term | None:
+            def slot_of(a: ByteRanges, b: ByteRanges) -> Term | None:
                 return a.slot if a.slot in terms and a.slot == b.slot and a.meets_slot_by_slot(b) else None
 
             for term in (None, *terms):
                 self._round([], lambda a, b: a.meets(b) and slot_of(a, b) == term, term)  # noqa: B023
 
     def _slot_terms(self) -> list[Term]:
+        """The slot numbers that the body uses most."""
         counts = Counter(
             use.place.slot
             for item in self.body.items
             for use in item.uses
-            if use.place.slot and self._spelling(use.place.slot, item.start, use)
+            if use.place.slot and self._slot_expression(use.place.slot, item.start, use)
         )
         return [] if self.body.exit else [term for term, _ in counts.most_common(_MOST_SLOT_TERMS)]
 
-    def _spelling(self, term: Term, time: int, *uses: Use) -> Expr | None:
-        spellings = (use.place.spelling for use in uses)
-        return next((text for text in spellings if text and self.scalars.spells(text, term, time)), None)
+    def _slot_expression(self, term: Term, time: int, *uses: MemoryUse) -> Expr | None:
+        """An expression of one of the uses that gives the slot number at that time, if there is one."""
+        expressions = (use.place.expression for use in uses)
+        return next((text for text in expressions if text and self.scalars.evaluates_to(text, term, time)), None)
 
     def _round(self, history: list[Clocks], conflict: Conflict, term: Term | None = None) -> None:
         """Follows one run of the body. With a `term`, the run before is the last one in which that had the same value."""
@@ -119,7 +121,7 @@ class Ordering:
                     wait(flag)
             for pipe in self.barriers[number]:
                 drain(pipe, number + offset)
-            for need in sorted(self._needs(number, clocks, conflict, carried), key=_urgency):
+            for need in sorted(self._needs(number, clocks, conflict, carried), key=_serving_order):
                 source, target = need.earlier.pipe, need.later.pipe
                 if clocks[target][source] >= need.number:
                     continue
@@ -140,8 +142,8 @@ class Ordering:
         flag = Flag(self.body, need.earlier.pipe, need.later.pipe, need.number, before, carried)
         uses = (need.earlier, need.later)
         if term and all(use.place.slot == term for use in uses) and uses[0].place.meets_slot_by_slot(uses[1].place):
-            at_wait = self._spelling(term, self.body.items[before].start, *uses[::-1])
-            at_set = self._spelling(term, self.body.items[need.number].end, *uses)
+            at_wait = self._slot_expression(term, self.body.items[before].start, *uses[::-1])
+            at_set = self._slot_expression(term, self.body.items[need.number].end, *uses)
             if at_wait and at_set:
                 flag.slots = Slots(term, max(len(use.place.ranges) for use in uses), at_wait, at_set)
         self.flags[before].append(flag)
@@ -149,8 +151,8 @@ class Ordering:
 
     def _remember(self, number: int) -> None:
         for use in self.body.items[number].uses:
-            if use.way is not Way.RELEASE:
-                groups = self._seen[use.memory].setdefault((use.pipe, use.way), [])
+            if use.mode is not Mode.RELEASE:
+                groups = self._seen[use.memory].setdefault((use.pipe, use.mode), [])
                 if not groups or groups[-1][0] != number:
                     groups.append((number, []))
                 groups[-1][1].append(use)
@@ -158,33 +160,35 @@ class Ordering:
     def _needs(self, number: int, clocks: Clocks, conflict: Conflict, carried: bool) -> Iterator[Need]:
         item = self.body.items[number]
         for use in item.uses:
-            for (pipe, way), groups in self._seen[use.memory].items():
-                if self._matters(pipe, way, use):
-                    yield from _latest(use, groups, number, clocks[use.pipe][pipe], conflict)
-        for earlier, later in item.rivals if carried else ():
-            kinds: dict[tuple[Hashable, Pipe, Way], list[Use]] = defaultdict(list)
+            for (pipe, mode), groups in self._seen[use.memory].items():
+                if self._matters(pipe, mode, use):
+                    yield from _latest_conflict(use, groups, number, clocks[use.pipe][pipe], conflict)
+        for earlier, later in item.across_runs if carried else ():
+            kinds: dict[tuple[Hashable, Pipe, Mode], list[MemoryUse]] = defaultdict(list)
             for use in earlier:
-                kinds[use.memory, use.pipe, use.way].append(use)
+                kinds[use.memory, use.pipe, use.mode].append(use)
             for use in later:
-                for (memory, pipe, way), rivals in kinds.items():
-                    if memory == use.memory and self._matters(pipe, way, use):
-                        yield from _latest(use, [(number, rivals)], -1, clocks[use.pipe][pipe], conflict)
+                for (memory, pipe, mode), group in kinds.items():
+                    if memory == use.memory and self._matters(pipe, mode, use):
+                        yield from _latest_conflict(use, [(number, group)], -1, clocks[use.pipe][pipe], conflict)
 
-    def _matters(self, pipe: Pipe, way: Way, later: Use) -> bool:
+    def _matters(self, pipe: Pipe, mode: Mode, later: MemoryUse) -> bool:
         """Whether an earlier use of the same bytes has to be ordered before `later`."""
-        if way is Way.RELEASE or later.way is Way.ACQUIRE or way is later.way is Way.READ:
+        if mode is Mode.RELEASE or later.mode is Mode.ACQUIRE or mode is later.mode is Mode.READ:
             return False
         if pipe is not later.pipe:
             return True
-        writes_in_order = keeps_write_order(pipe) and way is later.way
+        writes_in_order = keeps_write_order(pipe) and mode is later.mode
         return not (
-            keeps_order(self._target, pipe) or writes_in_order or way is Way.ACQUIRE or later.way is Way.RELEASE
+            keeps_order(self._target, pipe) or writes_in_order or mode is Mode.ACQUIRE or later.mode is Mode.RELEASE
         )
 
 
-def _latest(use: Use, groups: list[tuple[int, list[Use]]], own: int, known: int, conflict: Conflict) -> Iterator[Need]:
-    """The last use that conflicts with this one and is not known to have finished, if any, but for its `own` item's."""
-    reach = _REACH
+def _latest_conflict(
+    use: MemoryUse, groups: list[tuple[int, list[MemoryUse]]], own: int, known: int, conflict: Conflict
+) -> Iterator[Need]:
+    """The need to follow the last conflicting use that is not `known` to have finished, outside the `own` item."""
+    reach = _MOST_USES_BACK
     for number, earlier in reversed(groups):
         if number <= known:
             return
@@ -195,6 +199,9 @@ def _latest(use: Use, groups: list[tuple[int, list[Use]]], own: int, known: int,
                 return
 
 
-def _urgency(need: Need) -> tuple[bool, bool, int]:
-    """A wait on S may spare other flags, a flag from a late item those from early ones, and any flag a barrier."""
+def _serving_order(need: Need) -> tuple[bool, bool, int]:
+    """The order in which needs are met, so that the first ones make as many others as possible unnecessary.
+
+    Waits on S come first, then flags from late items, and barriers last.
+    """
     return need.earlier.pipe is need.later.pipe, need.later.pipe is not Pipe.S, -need.number

@@ -32,7 +32,7 @@ class Stage(IntEnum):
 
 
 class Additions:
-    """What one kind of core gains around each statement."""
+    """The flags and barriers that one kind of core gains around each statement."""
 
     def __init__(self, orderings: list[Ordering], reserved: set[tuple[Pipe, Pipe]]) -> None:
         self._added: dict[Stmt, list[tuple[Stage, Effect]]] = defaultdict(list)
@@ -44,7 +44,7 @@ class Additions:
                 for pipe in barriers:
                     self._add(item, Stage.BARRIER, Effect(item.statement.span, BARRIER, pipe=pipe))
         for ordering in orderings:
-            # Leaving a `while` cuts its last trip short; the flags of that trip are seen through.
+            # A `while` is left in the middle of a trip, so the flags of the rest of that trip are repeated after it.
             body = ordering.body
             for item in body.items[body.exit :] if body.exit else ():
                 for effect in self.at(item.statement, Stage.WAIT, Stage.BARRIER, Stage.SET):
@@ -77,26 +77,30 @@ class Additions:
 
 
 def _events(flag: Flag, grant: Grant) -> Iterator[Expr]:
-    """The id at the wait, and at the set."""
+    """The id of a flag at its wait, and then at its set."""
     if not flag.slots or grant.width == 1:
         yield from [index(grant.first)] * 2
         return
     low, high = flag.slots.term.range
-    for spelling in (flag.slots.at_wait, flag.slots.at_set):
-        slot = apply("cast", spelling, to=INDEX)
+    for expression in (flag.slots.at_wait, flag.slots.at_set):
+        slot = apply("cast", expression, to=INDEX)
         if low < 0 or high >= grant.width:
             slot = apply("remu", slot, index(grant.width))
         yield apply("add", index(grant.first), slot) if grant.first else slot
 
 
 class Rewriter:
-    """`cores` are the kinds that run the program. Those with `additions` lose the flags and barriers that they had."""
+    """Copies bodies with their additions.
+
+    `cores` are the kinds that run the program. Those that have `additions` lose the flags and barriers that they had.
+    """
 
     def __init__(self, cores: tuple[CoreKind, ...], additions: dict[CoreKind, Additions]) -> None:
         self.cores = tuple(dict.fromkeys(cores))
         self.additions = additions
 
     def only_on(self, core: CoreKind, statements: list[Stmt], section: CoreKind | None) -> list[Stmt]:
+        """The statements in a section for that kind of core, unless only that kind runs them anyway."""
         if section or core is CoreKind.UNIFIED or not statements:
             return statements
         return [Scope(statements[0].span, core.value, statements, core)]
