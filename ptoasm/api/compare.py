@@ -25,6 +25,8 @@ CHUNK = 1 << 20
 
 
 class Comparison(NamedTuple):
+    """The outcome of comparing one tensor or tile with what is expected."""
+
     name: str
     size: int
     wrong: int
@@ -170,7 +172,7 @@ class Golden:
         self.rtol, self.atol = names.get("RTOL"), names.get("ATOL")
 
     def _guarded(self, action: Any) -> Any:
-        """The reference can import its neighbours, and what it prints stays out of our output."""
+        """Calls into the reference, so that it can import its neighbours and what it prints stays out of our output."""
         sys.path.insert(0, str(self.path.parent))
         wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
         try:

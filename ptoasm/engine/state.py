@@ -44,6 +44,12 @@ class RunState(Shared):
         self.reported.add(key)
         return True
 
+    def release(self) -> None:
+        """Lets go of the tensors' memory. Cores refer to each other, so they and this state outlive their run."""
+        self.panels.clear()
+        for buffer in self.buffers.values():
+            buffer.data = buffer.marks = buffer.prepare = None
+
     def snapshot(self) -> Snapshot:
         buffers = [(buffer, buffer.reach, buffer.data) for buffer in self.buffers.values()]
         return Snapshot(frozenset(self.reported), dict(self.addresses), buffers)

@@ -104,6 +104,10 @@ class PanelCache(Shared):
         self._elements = 0
         self._budget = PANEL_CACHE_MOST
 
+    def clear(self) -> None:
+        self._panels.clear()
+        self._elements = 0
+
     def share_among(self, processes: int) -> None:
         self._budget = min(max(PANEL_CACHE_ELEMENTS // processes, PANEL_CACHE_LEAST), PANEL_CACHE_MOST)
 

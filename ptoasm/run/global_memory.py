@@ -75,6 +75,10 @@ class GlobalMemory:
         for name, size in sizes.items():
             self._allocate(self.arguments[name], size, seed)
 
+    def __del__(self) -> None:
+        # Large arrays do not hasten Python's collection of cycles, so those of many runs would otherwise pile up.
+        self.state.release()
+
     @staticmethod
     def _open_size(walked: Buffer, limit: int, exact: bool) -> int:
         size = prod(shape_from_use(walked)) * walked.dtype.size

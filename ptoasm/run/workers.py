@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, TypeVar
 
 from ptoasm.source.diagnostics import error
@@ -25,12 +25,14 @@ def can_fork() -> bool:
     return hasattr(os, "fork") and threading.active_count() == 1 and not (pools and pools.current_process().daemon)
 
 
-class _BlasLimit:
-    """Holds BLAS at one thread from the start of the first of any overlapping runs to the end of the last."""
+class _SharedBlasLimit:
+    """Holds BLAS at one thread from the start of the first of any overlapping runs to the end of the last.
+
+    threadpoolctl lets only the thread that set a limit lift it, so a thread of our own does both.
+    """
 
     def __init__(self) -> None:
         self._runs = 0
-        self._restore = ExitStack()
         self._renew_lock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._renew_lock)
@@ -38,27 +40,40 @@ class _BlasLimit:
     def _renew_lock(self) -> None:
         self._lock = threading.Lock()
 
-    def __enter__(self) -> None:
-        from threadpoolctl import threadpool_limits
+    @contextmanager
+    def held(self, blas: Any) -> Iterator[None]:
+        from concurrent.futures import ThreadPoolExecutor
 
         with self._lock:
             if not self._runs:
-                self._restore.enter_context(threadpool_limits(1, "blas"))
+                self._keeper, self._limit = ThreadPoolExecutor(1), ExitStack()
+                self._keeper.submit(lambda: self._limit.enter_context(blas.limit(limits=1))).result()
             self._runs += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._runs -= 1
+                if not self._runs:
+                    self._keeper.submit(self._limit.close)
+                    self._keeper.shutdown()
 
-    def __exit__(self, *failure: object) -> None:
-        with self._lock:
-            self._runs -= 1
-            if not self._runs:
-                self._restore.close()
+
+_BLAS_LIMIT = _SharedBlasLimit()
 
 
-_BLAS_LIMIT = _BlasLimit()
-
-
-def one_blas_thread() -> AbstractContextManager[None]:
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
     """Keeps BLAS to one thread, so that a product's bits do not depend on how many processors there are."""
-    return nullcontext() if os.environ.get("OPENBLAS_NUM_THREADS") == "1" else _BLAS_LIMIT
+    if os.environ.get("OPENBLAS_NUM_THREADS") == "1":
+        yield
+        return
+    from threadpoolctl import ThreadpoolController
+
+    blas = ThreadpoolController().select(user_api="blas")
+    # Most builds of BLAS have one limit for the process, but those on OpenMP have one for each thread.
+    with _BLAS_LIMIT.held(blas), blas.limit(limits=1):
+        yield
 
 
 def spread(

@@ -67,6 +67,10 @@ def test_overlapping_runs_give_blas_its_threads_back(monkeypatch):
     monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
     made, inside, may_end = kernel(COPY), threading.Event(), threading.Event()
 
+    def blas_limit_comes_and_goes():
+        with threadpool_limits(2):
+            pass
+
     def held(done):
         if done > running.REHEARSAL_SHARE:
             inside.set()
@@ -78,6 +82,8 @@ def test_overlapping_runs_give_blas_its_threads_back(monkeypatch):
             first.result()
 
     with threadpool_limits(2), ThreadPoolExecutor(1) as pool:
+        # The end of a limit in another thread makes threadpoolctl forget that this thread alone may set one.
+        pool.submit(blas_limit_comes_and_goes).result()
         before = threadpool_info()
         first = pool.submit(made.run, progress=held)
         inside.wait()
@@ -90,3 +96,15 @@ def test_a_kernel_keeps_no_run_alive():
     state = weakref.ref(made.run().global_memory.state)
     gc.collect()
     assert state() is None
+
+
+def test_tensors_go_with_their_result_and_need_no_collection():
+    gc.disable()
+    try:
+        outputs = kernel(COPY, cores=2).run(x=X).outputs
+        np.testing.assert_array_equal(outputs["y"], X)
+        memory = weakref.ref(outputs["y"].base)
+        del outputs
+        assert memory() is None
+    finally:
+        gc.enable()
