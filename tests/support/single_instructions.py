@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from support.kernels import kernel, source
+
 from ptoasm import PtoError
 from ptoasm.api.assemble import assemble
 from ptoasm.api.kernel import Options
@@ -10,10 +12,9 @@ from ptoasm.isa.entry import Instruction, Role
 from ptoasm.isa.examples import example_of
 from ptoasm.machine.dtypes import ELEMENT_TYPES, I32
 from ptoasm.machine.targets import Space, Target
-from ptoasm.machine.tiles import Layout, Pad, TileType, usual_tile
+from ptoasm.machine.tiles import Layout, Pad, usual_tile
 from ptoasm.program.statements import Instr
 from ptoasm.program.traversal import walk
-from support.kernels import kernel, source
 
 FORMS = [form for forms in TABLE.values() for form in forms if form.in_ir and not form.name.endswith("_scalar")]
 SIDES = (1, 2, 8, 16, 24, 32, 40, 64, 96, 128, 256)
@@ -38,7 +39,9 @@ class Case(NamedTuple):
         words = {**{name: f"%{name}" for name in (*self.tiles, *self.views)}, **self.numbers}
         given = [operand for operand in self.form.operands if operand.name in words]
         results = [words[o.name] for o in given if o.is_destination and not o.is_global]
-        sources = [str(words[o.name]) for o in sorted(given, key=lambda o: o.is_destination) if words[o.name] not in results]
+        sources = [
+            str(words[o.name]) for o in sorted(given, key=lambda o: o.is_destination) if words[o.name] not in results
+        ]
         attrs = ", ".join(f"{name} = {str(value).lower()}" for name, value in self.attrs.items())
         left = ", ".join(results or ["value"] * self.form.returns_scalar)
         lines.append(f"{left and left + ' = '}{self.form.name} {', '.join(sources)} {attrs and '{' + attrs + '}'}")
@@ -48,7 +51,9 @@ class Case(NamedTuple):
         data = self.tiles.get("dst") or self.tiles.get("src")
         rows, cols = (data.valid_rows, data.valid_cols) if data else (8, 64)
         if self.form.name in ("mgather", "mscatter"):
-            rows, cols = {"indices": (1, rows) if self.attrs.get("coalesce") == "row" else (rows, cols)}.get(name, (256, cols))
+            rows, cols = {"indices": (1, rows) if self.attrs.get("coalesce") == "row" else (rows, cols)}.get(
+                name, (256, cols)
+            )
         return f".arg %{name} : inout {dtype}[{rows}, {cols}] {layout}"
 
     def _tile(self, name, kind):
@@ -77,7 +82,9 @@ def example_case(form, target):
 
 
 def _on(kind, space, target):
-    return usual_tile(space, kind.dtype, kind.rows, kind.cols, target)._replace(valid_rows=kind.valid_rows, valid_cols=kind.valid_cols)
+    return usual_tile(space, kind.dtype, kind.rows, kind.cols, target)._replace(
+        valid_rows=kind.valid_rows, valid_cols=kind.valid_cols
+    )
 
 
 def _some(case, rng):
@@ -93,8 +100,15 @@ def _change(case, names, change):
 def _retype(case, rng):
     old = rng.choice([kind.dtype for kind in case.tiles.values()] + [dtype for dtype, _ in case.views.values()])
     new = rng.choice(rng.choice([case.form.dtypes[case.target], ELEMENT_TYPES]))
-    views = {name: (new if dtype is old and rng.random() < 0.9 else dtype, layout) for name, (dtype, layout) in case.views.items()}
-    return _change(case._replace(views=views), _some(case, rng), lambda kind: kind._replace(dtype=new) if kind.dtype is old else kind)
+    views = {
+        name: (new if dtype is old and rng.random() < 0.9 else dtype, layout)
+        for name, (dtype, layout) in case.views.items()
+    }
+    return _change(
+        case._replace(views=views),
+        _some(case, rng),
+        lambda kind: kind._replace(dtype=new) if kind.dtype is old else kind,
+    )
 
 
 def _resize(case, rng):
@@ -112,7 +126,9 @@ def _resize(case, rng):
 
 
 def _relayout(case, rng):
-    field, values = rng.choice([("layout", list(Layout))] * 3 + [("pad", list(Pad)), ("compact", (0, 1, 2)), ("fractal", (512, 1024))])
+    field, values = rng.choice(
+        [("layout", list(Layout))] * 3 + [("pad", list(Pad)), ("compact", (0, 1, 2)), ("fractal", (512, 1024))]
+    )
     value = rng.choice(values)
     views = {name: (dtype, rng.choice(["", "dn"])) for name, (dtype, _) in case.views.items()}
     return _change(case._replace(views=views), _some(case, rng), lambda kind: kind._replace(**{field: value}))
@@ -147,7 +163,11 @@ def _toggle_operand(case, rng):
         return case._replace(views={**case.views, name: (model.dtype, "")})
     if not operand.is_memory:
         return case._replace(numbers={**case.numbers, name: rng.choice((1, 0.5))})
-    dtype = rng.choice(operand.own_type if isinstance(operand.own_type, tuple) else (model.dtype, model.dtype, I32, *rng.sample(ELEMENT_TYPES, 1)))
+    dtype = rng.choice(
+        operand.own_type
+        if isinstance(operand.own_type, tuple)
+        else (model.dtype, model.dtype, I32, *rng.sample(ELEMENT_TYPES, 1))
+    )
     shape = rng.choice([(model.rows, model.cols), (1, model.cols), (1, 1024), (model.rows, 256)])
     return case._replace(tiles={**case.tiles, name: usual_tile(rng.choice(operand.spaces), dtype, *shape, case.target)})
 

@@ -9,7 +9,7 @@ from ptoasm.check.clocks import CALL, EPOCH, LANE, SITE, TICK, VALUES, Clock, La
 from ptoasm.check.judge import Judge
 from ptoasm.check.on_chip import unwritten
 from ptoasm.check.on_chip.shadow import Piece, Shadow
-from ptoasm.check.reports import contents, races
+from ptoasm.check.reports import contents, races, routines
 from ptoasm.check.reports.contents import NOBODY, SCRATCH
 from ptoasm.check.reports.races import Side
 from ptoasm.engine.core import Block, Core
@@ -91,6 +91,9 @@ class OnChipChecker(Observer):
             piece.sound = False  # So that any further read is looked at closely.
 
     def instruction(self, core: Core, site: Site, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
+        if call.parts:
+            self._in_parts(core, site, call, values, loops, issued)
+            return
         lane, reads, writes = self.routes[core.index].get(call) or self._route(core, call)
         lane.tick = tick = lane.tick + 1
         stamp = (lane.index, tick, site, call, values, loops, issued)
@@ -145,6 +148,23 @@ class OnChipChecker(Observer):
             view = values[transfer.slot]
             if view.buffer.writable:
                 self.global_accesses.append((view, transfer, stamp, lane.clock))
+
+    def _in_parts(self, core: Core, site: Site, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
+        """Follows a routine that uses several pipes. Its own flags order them as the kernel's do."""
+        routines.report_shared_flags(core, site, call, (loops, issued))
+        routines.report_unexpected_writers(core, site, call, self.shadow(core.index, Space.VEC), (loops, issued))
+        self._follow_flags(core, call.flags_before)
+        for part in call.parts:
+            self.instruction(core, site, part, values, loops, issued)
+        self._follow_flags(core, call.flags_after)
+
+    def _follow_flags(self, core: Core, flags: tuple[tuple[Pipe, Pipe], ...]) -> None:
+        lanes = self.lanes[core.index]
+        for source, target in flags if self.racing else ():
+            token = lanes[source].token()
+            # A wait on S holds back all that follows, but not work that was issued earlier and is still held up.
+            for pipe in [pipe for pipe in PIPES if pipe not in core.backlog] if target is Pipe.S else [target]:
+                lanes[pipe].join(token)
 
     def shadow(self, core: int, space: Space) -> Shadow:
         return self.shadows[core].get(space) or self.shadows[core].setdefault(space, Shadow())

@@ -13,13 +13,15 @@ from ptoasm.engine.core import Core
 from ptoasm.engine.values import TileRef
 from ptoasm.isa.call import Access
 from ptoasm.isa.effects.queues import POP
-from ptoasm.isa.entry import Role
+from ptoasm.isa.entry import Fault, Role
+from ptoasm.isa.rules import quoted
 from ptoasm.machine.regions import Region, byte_range
 from ptoasm.machine.targets import HIDDEN_SCRATCH_START, Space, planned_alignment
 from ptoasm.machine.tiles import Layout, TileType, align_up
 from ptoasm.program.expressions import Const, Expr, MakeArray, Var, tile_type
 from ptoasm.program.statements import Alloc, Effect, Instr, Let, Stmt
 from ptoasm.program.traversal import is_effect
+from ptoasm.program.validate import describe
 from ptoasm.source.diagnostics import Diagnostic, Label, plural
 
 # Owners that are no tile: an instruction's scratch, and a write whose tile is unknown here.
@@ -71,6 +73,12 @@ def report_overlap(judge: Judge, reader: Side, read: Access, writer: Side, piece
         message = f"`{writer.op}` uses the top of UB as scratch while `{victim}` is live there"
         help = f"keep tiles below {HIDDEN_SCRATCH_START:#x}, or give `{writer.op}` a scratch tile"
         span, places = writer.touch.site.origin.span, ""
+    elif fact := writer.touch.call.clobbered.get(piece.access):
+        message = f"{fact.subject(writer.touch.call)} leaves junk in `{victim}`, which is still needed"
+        why = describe(
+            Fault("overlap", f"; it overwrites {quoted(fact.text)}", help=fact.help), writer.touch.site.statement
+        )
+        help, span, places = why.help or f"finish with `{victim}` first, or copy it", writer.span, why.message
     elif piece.owner is SCRATCH and writer.name == victim:
         message = f"`{writer.op}` uses `{victim}` as scratch while its values are still needed"
         help, span, places = f"give `{writer.op}` a scratch tile of its own", writer.span, ""

@@ -57,6 +57,8 @@ class Performer(Site):
                 operand.name: self.name(slot, value) for slot, (operand, value) in operands if type(value) is TileRef
             }
             for fault in faults:
+                if fault.needs_static_valid and core.launch.program.language == "assembly":
+                    continue
                 found = describe(fault, self.statement, names)
                 if fault.needs_constants and core.launch.flow.steering(self.origin) & ~(BLOCK | BLOCK_COUNT | SUBBLOCK):
                     found.severity = "warning"
