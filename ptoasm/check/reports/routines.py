@@ -25,7 +25,7 @@ def report_shared_flags(core: Core, site: Site, call: Call, when: tuple[Loops, i
             found = Diagnostic(
                 "flag",
                 f"on {call.target} `{name}` itself uses {channel.name}, which the kernel has set",
-                site.origin.span.focus(name),
+                site.origin.span.find(name),
                 related=[Label(channel.unanswered[0].span, "set here, and not waited for yet")],
                 notes=[
                     "the routine's wait takes the kernel's signal and goes on too early, or one of the two waits hangs"
