@@ -67,7 +67,9 @@ def test_overlapping_runs_give_blas_its_threads_back(monkeypatch):
     monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
     made, inside, may_end = kernel(COPY), threading.Event(), threading.Event()
 
-    def blas_limit_comes_and_goes():
+    def give_blas_two_threads():
+        threadpool_limits(2)
+        # The end of a `with` makes threadpoolctl forget that this thread alone may set limits.
         with threadpool_limits(2):
             pass
 
@@ -81,9 +83,8 @@ def test_overlapping_runs_give_blas_its_threads_back(monkeypatch):
             may_end.set()
             first.result()
 
-    with threadpool_limits(2), ThreadPoolExecutor(1) as pool:
-        # The end of a limit in another thread makes threadpoolctl forget that this thread alone may set one.
-        pool.submit(blas_limit_comes_and_goes).result()
+    with threadpool_limits(None), ThreadPoolExecutor(1) as pool:
+        pool.submit(give_blas_two_threads).result()
         before = threadpool_info()
         first = pool.submit(made.run, progress=held)
         inside.wait()
