@@ -12,6 +12,8 @@ from ptoasm.cli import options as o
 
 
 class Emit(StrEnum):
+    """The language that `asm` writes."""
+
     IR = "ir"
     ASM = "asm"
 

@@ -33,9 +33,8 @@ def examples(
             show(console, [*lines, [], [("`ptoasm examples DIR` copies them, with their NumPy references.", "quiet")]])
             return outcome.OK
         made, kept = bundled.copy_to(Path(folder))
-        text = (
-            f"copied {plural(len(made), 'file')} to {folder}"
-            + f", and left {len(kept)} that exist as they are" * bool(kept)
+        text = f"copied {plural(len(made), 'file')} to {folder}" + (
+            f", and left {len(kept)} that exist as they are" if kept else ""
         )
         show(console, [[(text, "")], [(f"try: ptoasm run {Path(folder, 'flash_attn.pto')}", "quiet")]])
         return outcome.OK

@@ -25,7 +25,7 @@ def targets(texts: list[str] | None, names: list[str], inputs: list[Path]) -> di
 
 
 def write(result: Result, files: dict[Path, str]) -> None:
-    """A raw file is in the order of memory, and a `.npy` file has the declared shape."""
+    """Writes results to files. A raw file is in the order of memory, and a `.npy` file has the declared shape."""
     contents = {}
     for path, name in files.items():
         swapped = path.suffix.lower() == ".bin" and parsing.is_transposed(result.program, name)

@@ -22,6 +22,7 @@ _UNIT_BITS = {"k": 10, "m": 20, "g": 30, "t": 40}
 
 
 def pairs(option: str, texts: list[str] | None, shape: str = "NAME=VALUE") -> dict[str, str]:
+    """The names and values of an option that is given as `NAME=VALUE`, any number of times."""
     found: dict[str, str] = {}
     for text in texts or ():
         name, equals, value = text.partition("=")
@@ -70,7 +71,7 @@ def run_keywords(kernel: KernelOptions, run: RunOptions) -> dict[str, Any]:
 
 
 def user_path(text: str) -> Path:
-    """Most shells leave the `~` of `NAME=~/x.npy` alone."""
+    """A path with its `~` expanded, which most shells do not do in `NAME=~/x.npy`."""
     return Path(os.path.expanduser(text))
 
 
@@ -106,6 +107,7 @@ def is_transposed(program: Program, name: str) -> bool:
 
 
 def open_source(path: str) -> Source:
+    """Reads a kernel's file. If it is missing, the error suggests a path that exists."""
     try:
         return read_source(path)
     except UsageError as failure:

@@ -44,7 +44,7 @@ def profile(
             array_files.write_files({trace: json.dumps(record, separators=(",", ":"))})
             left_out = record["otherData"]["left_out"]
             written = {"trace": {"file": str(trace), "left_out": left_out}}
-            closing = [f"{trace} for Perfetto" + f"; left out: {', and '.join(left_out)}" * bool(left_out)]
+            closing = [f"{trace} for Perfetto" + (f"; left out: {', and '.join(left_out)}" if left_out else "")]
         if as_json:
             return outcome.print_json(file, result.diagnostics, profile_view.record(result) | written)
         profile_view.show_profile(make_console(), file, result, closing, everything=everything)

@@ -24,7 +24,7 @@ from ptoasm.source.diagnostics import Moment, PtoError, usage_error
 
 
 class Hit(NamedTuple):
-    """For an instruction, `position` is the step in which it ran."""
+    """A point that was reached. For an instruction, `position` is the step in which it ran."""
 
     position: int
     point: Point
@@ -45,11 +45,11 @@ class Point:
         self.count = 0
 
     def arrive(self, core: SteppedCore) -> str | None:
-        """Whether to stop at one of `stops`: None, or what there is to add."""
+        """Called at one of `stops`. Returns None to go on, or else a remark for the user, which may be empty."""
         return ""
 
     def instruction(self, core: SteppedCore, done: Executed) -> Callable[[], str | None] | None:
-        """Called before an instruction takes effect. What it returns is asked afterwards, as `arrive` is."""
+        """Called before an instruction takes effect. It may return a function, which then answers as `arrive` does."""
         return None
 
 
@@ -58,6 +58,8 @@ def _always() -> str:
 
 
 class Breakpoint(Point):
+    """Stops before a line or an instruction, if its condition holds."""
+
     def __init__(self, text: str, stops: Iterable[Stop], condition: Expression | None, tensors: Tensors) -> None:
         super().__init__(text)
         self.stops, self.condition, self.tensors = set(stops), condition, tensors
@@ -81,6 +83,8 @@ class Goal(Point):
 
 
 class AtMoment(Point):
+    """Stops at the one instruction that a diagnostic names as its moment."""
+
     sees_instructions = True
 
     def __init__(self, moment: Moment) -> None:
@@ -92,6 +96,8 @@ class AtMoment(Point):
 
 
 class TensorWatch(Point):
+    """Stops after a store to some elements of a tensor."""
+
     kind = "watch"
     sees_instructions = True
 
@@ -109,9 +115,10 @@ class TensorWatch(Point):
 
 
 class TileWatch(Point):
-    """It goes by name, so it holds on every core and for each tile that a loop makes anew.
+    """Stops after a write to some elements of a tile.
 
-    A write under another name counts too, unless ptoasm placed the tile and so knows that its bytes were free.
+    It goes by name, so it holds on every core and for each tile that a loop makes anew. A write under another name
+    counts too, unless ptoasm placed the tile and so knows that its bytes were free.
     """
 
     kind = "watch"
@@ -154,7 +161,10 @@ class TileWatch(Point):
 
 
 class NanCatch(Point):
-    """Masks are made of -inf on purpose, so a NaN that comes of nothing worse counts as new too."""
+    """Stops after an instruction makes a NaN or an infinity from finite inputs.
+
+    Masks hold -inf on purpose, so a NaN counts as new even if some inputs are -inf.
+    """
 
     kind = "catch"
     sees_instructions = True
@@ -195,6 +205,8 @@ def _new_values(results: list[Touched], masked: bool, before: list[Array] | None
 
 
 class Search(Probe):
+    """Watches a stretch of the run, and collects the hits of some points."""
+
     def __init__(self, points: Iterable[Point]) -> None:
         super().__init__()
         self.hits: list[Hit]

@@ -21,7 +21,7 @@ from ptoasm.program.expressions import Var, tile_type
 
 
 class Touched(NamedTuple):
-    """One operand. `read` gives a copy of what it holds at the time of the call."""
+    """An operand that an instruction touches. `read` gives a copy of what it holds at that time."""
 
     name: str
     space: Space
@@ -34,6 +34,8 @@ class Touched(NamedTuple):
 
 
 class Change(NamedTuple):
+    """What one instruction wrote to one operand, with the values before and after."""
+
     act: Act
     target: Touched
     before: Array
@@ -56,12 +58,12 @@ def read_window(owner: Core, window: Window) -> Array:
 
 
 def as_declared(var: Var, values: Array) -> Array:
-    """A column is computed on as a row, but the user knows it as a column."""
+    """A tile's values in its declared shape. They differ for a column, which is computed on as a row."""
     return values.T if tile_type(var).cols == 1 < values.shape[1] else values
 
 
 def live_view(view: View, shape: Extent) -> Array | None:
-    """None if the view leaves its buffer."""
+    """A view's elements as an array over its buffer's own memory, or None if the view leaves the buffer."""
     data, pattern = view.buffer.data, shape.pattern
     if data is None or shape.is_empty or not 0 <= view.offset + pattern.low <= view.offset + pattern.high <= data.size:
         return None

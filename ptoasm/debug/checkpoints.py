@@ -17,6 +17,8 @@ STORE_OVERHEAD = 600
 
 @dataclass(slots=True)
 class _Store:
+    """A part of global memory that was stored to, with its old values."""
+
     view: Array
     # None stands for zero bytes, which is what outputs start as.
     old: Array | None
@@ -30,7 +32,10 @@ class _Store:
 
 @dataclass(eq=False)
 class Checkpoint:
-    """One that follows a `set` names it in `edit`. It is never thinned out, so no replay has to repeat an edit."""
+    """A saved state of the run.
+
+    One that follows a `set` names it in `edit`. It is never thinned out, so no replay has to repeat an edit.
+    """
 
     position: int
     state: Any
@@ -42,6 +47,8 @@ class Checkpoint:
 
 
 class Checkpoints:
+    """The saved states of a run, in order."""
+
     def __init__(self, first: Checkpoint, budget: int = MEMORY_BUDGET) -> None:
         self.kept = [first]
         self.budget = budget
@@ -67,7 +74,7 @@ class Checkpoints:
                 earlier.nbytes += store.nbytes
 
     def note_store(self, view: Array, maker: Any) -> None:
-        """To be called before the view is stored to. Only the first old value since a checkpoint is needed."""
+        """Saves a view's values before a store to it. Only the first old value since a checkpoint is needed."""
         newest, key = self.kept[-1], (view.ctypes.data, view.shape, view.strides, view.itemsize)
         if store := newest.stores.get(key):
             store.maker = maker
@@ -77,7 +84,7 @@ class Checkpoints:
         newest.nbytes += store.nbytes
 
     def last_maker(self, elements: Array) -> Any:
-        """Of the last store to any of the elements. A maker starts with its place in the order of instructions."""
+        """What last stored to any of the elements. A maker's first item is its place in the order of instructions."""
         for checkpoint in reversed(self.kept):
             if makers := [s.maker for s in checkpoint.stores.values() if np.shares_memory(s.view, elements)]:
                 return max(makers, key=lambda maker: maker[0])

@@ -22,7 +22,7 @@ from ptoasm.source.diagnostics import usage_error
 
 
 def assign(timeline: Timeline, names: Names, target: Expression, source: Expression) -> None:
-    """Changes nothing unless it can do all."""
+    """Sets a variable or elements to an expression's value. If that fails, nothing has changed."""
     if target.name is None:
         raise usage_error("syntax", f"`{target.text}` cannot be set", "name a variable, or elements of a tile")
     value, found = plain(source.value(names)), target.variable(names)
@@ -52,7 +52,7 @@ def _set_variable(core: SteppedCore, var: Var, value: int | float) -> None:
 
 
 def _with_counter(core: SteppedCore, loops: Loops, var: Var, value: Any) -> Loops:
-    """A loop goes on from the trip that its counter is set to."""
+    """The loops with one counter changed, so that its loop goes on from that trip."""
     if not loops:
         return None
     loop, index, outer = loops

@@ -58,7 +58,7 @@ FUNCTION_NAMES = tuple(dict.fromkeys([*FUNCTIONS, *_OF_TILES, *ARITIES, "align_u
 
 
 def plain(value: Any) -> Any:
-    """A number or an array."""
+    """A value as a Python number or a NumPy array."""
     if isinstance(value, Stored):
         values = widen(value.values) if value.dtype.is_narrow_float else value.values
         return values.item() if value.is_element else values
@@ -79,6 +79,8 @@ def subscript(base: Any, cut: tuple[int | slice, ...], names: Names, name: str) 
 
 
 class Expression:
+    """A parsed expression that the user typed."""
+
     def __init__(self, text: str) -> None:
         self.text = text = text.strip()
         # `t[1][0, 0]` is another way to write `t[1, 0, 0]`.
@@ -89,11 +91,11 @@ class Expression:
 
     @property
     def name(self) -> str | None:
-        """The name, if that with or without indices is all that the expression is."""
+        """The name that the expression consists of, perhaps with indices; None if it is anything else."""
         return str(self.tree.children[0]) if self.tree.data in ("name", "element") else None
 
     def check_names(self, names: Names) -> None:
-        """For an expression that is to be evaluated later."""
+        """Refuses unknown names and functions now, in an expression that is to be evaluated later."""
         known = names.known()
         for node in self.tree.iter_subtrees():
             if node.data in ("name", "element") and bare(node.children[0]) not in known:
@@ -102,7 +104,7 @@ class Expression:
                 raise _no_function(node.children[0])
 
     def value(self, names: Names) -> Any:
-        """A number, an array, a `Stored`, or a list."""
+        """The expression's value: a number, an array, a `Stored`, or a list."""
         with self._evaluating():
             return self._value(self.tree, names)
 
@@ -129,7 +131,7 @@ class Expression:
         return found and (*found, cut)
 
     def holds(self, names: Names) -> bool:
-        """An array holds if any of its elements does."""
+        """Whether the expression is true. An array is true if any of its elements is."""
         return bool(np.any(plain(self.value(names))))
 
     def integer(self, names: Names) -> int:

@@ -15,20 +15,22 @@ from ptoasm.source.text import Span
 _CHECKERS_CODES = ("race", "core-race", "overlap", "uninit")
 
 
-class Fault(NamedTuple):
+class MetFault(NamedTuple):
+    """A diagnostic, and the step at which it shows."""
+
     position: int
     diagnostic: Diagnostic
 
 
 class Faults(Findings):
-    """Takes a launch's findings. They outlast going back, because the same steps lead to the same faults."""
+    """The faults found so far. They are kept on going back, because the same steps lead to the same faults."""
 
     def __init__(
         self, clock: Clock, stops: Iterable[Stop], static: Iterable[Diagnostic], rehearsed: Iterable[Diagnostic]
     ) -> None:
         super().__init__()
         self.clock = clock
-        self.met: list[Fault] = []
+        self.met: list[MetFault] = []
         self.static = list(static)
         self.rehearsed = list(rehearsed)
         by_line = defaultdict(list)
@@ -46,18 +48,18 @@ class Faults(Findings):
     def add(self, found: Diagnostic) -> None:
         super().add(found)
         if found in self and not any(fault.diagnostic is found for fault in self.met):
-            self.met.append(Fault(max(self.clock.now, 1), found))
+            self.met.append(MetFault(max(self.clock.now, 1), found))
             if found.is_error:
                 self.clock.ring()
 
     def forget_from(self, position: int) -> None:
-        """What follows that step is no longer what it was. A fault of the text stays one."""
+        """Drops the faults from a step on, since an edit there changes what follows. Faults of the text stay."""
         self.met = [fault for fault in self.met if fault.position < position or fault.diagnostic in self.static]
         super().__init__()
         for fault in self.met:
             super().add(fault.diagnostic)
 
-    def errors(self) -> list[Fault]:
+    def errors(self) -> list[MetFault]:
         return [fault for fault in self.met if fault.diagnostic.is_error]
 
     def unmet(self) -> list[Diagnostic]:

@@ -95,6 +95,8 @@ def elements_at(core: Core, space: Space, addresses: range) -> Iterator[str]:
 
 
 class PipeState(NamedTuple):
+    """What a pipe ran last, and what it is waiting for."""
+
     pipe: Pipe
     last: Act | None
     stall: Stall | None

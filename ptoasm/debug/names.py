@@ -48,7 +48,7 @@ class Stored(NamedTuple):
 
     @property
     def values(self) -> Array:
-        """With every dimension kept."""
+        """The selected elements, with every dimension kept."""
         return self.whole[self.slices]
 
     @property
@@ -65,7 +65,7 @@ class Stored(NamedTuple):
             f"{span.start}:{span.stop}" if isinstance(part, slice) else str(span.start)
             for part, span in zip(self.cut, self.positions)
         )
-        return self.name + f"[{', '.join(parts)}]" * bool(self.cut)
+        return self.name + (f"[{', '.join(parts)}]" if self.cut else "")
 
     def part(self, cut: tuple[int | slice, ...]) -> Stored:
         chosen, shape = self._replace(cut=cut), ", ".join(map(str, self.whole.shape))
@@ -84,7 +84,7 @@ class Names:
     """Looks names up in the symbol table as one place in the source sees them, and gives their values on a core."""
 
     def __init__(self, core: SteppedCore, tensors: Tensors, place: Span | None = None) -> None:
-        """The place is by default the statement at which the core stands."""
+        """Takes the view from `place`, or by default from the statement at which the core stands."""
         self.core = core
         self.tensors = tensors
         self.program = core.launch.program

@@ -29,7 +29,7 @@ def _spelling(mnemonic: str) -> str:
 
 
 def stops_at(stops: list[Stop], main: Source, place: str) -> list[Stop]:
-    """A line where nothing runs stands for the next one where something does."""
+    """The stops of a line or a mnemonic. A line where nothing runs means the next one where something does."""
     stops = [stop for stop in stops if not stop.is_end]
     file, _, line = place.rpartition(":")
     if not line.isdecimal():
@@ -43,7 +43,7 @@ def stops_at(stops: list[Stop], main: Source, place: str) -> list[Stop]:
     number = int(line[:18])
     lines = [stop.span.line for stop in own if _last_line(stop) >= number > 0]
     if not lines:
-        raise usage_error("value", f"nothing runs at line {line}" + " or after it" * bool(number))
+        raise usage_error("value", f"nothing runs at line {line}" + (" or after it" if number else ""))
     return [stop for stop in own if stop.span.line == min(lines)]
 
 

@@ -39,6 +39,8 @@ class Move:
 
 
 class Session:
+    """Moves through a run on the user's behalf, and keeps the breakpoints and the chosen core."""
+
     def __init__(self, timeline: Timeline, tensors: Tensors) -> None:
         self.timeline = timeline
         self.tensors = tensors
@@ -69,7 +71,7 @@ class Session:
     # Forward
 
     def step(self, count: int = 1) -> Move:
-        """On a core that was chosen, the first step lasts until that core moves."""
+        """Goes forward by statements. If another core was chosen, the first step lasts until that core moves."""
         core = self.core
         if core is self.timeline.core or core.ended:
             return self._forward(self.timeline.now + count)
@@ -77,7 +79,7 @@ class Session:
         return first.then(self.step(count - 1)) if count > 1 and self._may_go_on(first) else first
 
     def next(self, count: int = 1) -> Move:
-        """Over a loop or a call, and on this core."""
+        """Goes to this core's next statement, running any loop or call on the way to its end."""
         move = self._next()
         while (count := count - 1) and self._may_go_on(move):
             move = move.then(self._next())
@@ -91,7 +93,7 @@ class Session:
         return self._forward(FOR_EVER, self._on_this_core(s for s in self.core.stops.all if over not in s.around))
 
     def finish(self) -> Move:
-        """Out of the innermost loop or call, or else to the core's end."""
+        """Runs until this core leaves the innermost loop or call, or else to the core's end."""
         around, stops = self.core.stop.around, self.core.stops.all
         if self.core.ended or self.core.stop.is_end:
             return self.step()
@@ -102,7 +104,7 @@ class Session:
         return self._forward(FOR_EVER, Goal(stops_at(self.timeline.all_stops, self.program.source, place)))
 
     def go_on(self) -> Move:
-        """Nothing has stopped at the first line yet, so a breakpoint there is the first to be hit."""
+        """Runs to the next stop. At the start, a breakpoint on the first line counts too."""
         if self._is_fresh:
             search = Search(self.points.values())
             search.arrive(self.timeline.core, self.timeline.core.stop)
@@ -159,7 +161,7 @@ class Session:
         return move
 
     def reverse(self) -> Move:
-        """To the last breakpoint, watched write or fault."""
+        """Goes back to the last breakpoint, watched write or fault."""
         self._refuse_at_start()
         floors = [fault.position for fault in self.timeline.faults.errors()]
         points = list(self.points.values())
@@ -265,7 +267,7 @@ class Session:
         return point
 
     def delete(self, numbers: list[int]) -> None:
-        """With no numbers, all."""
+        """Removes the points with these numbers, or all of them if none is given."""
         if unknown := [number for number in numbers if number not in self.points]:
             raise usage_error("name", f"there is no breakpoint {unknown[0]}", "`info break` lists them")
         self.points = {number: point for number, point in self.points.items() if numbers and number not in numbers}

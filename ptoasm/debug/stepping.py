@@ -10,7 +10,7 @@ from ptoasm.machine.dtypes import Shared
 
 
 class Clock(Shared):
-    """`now` counts the stops that all cores have come to, so one number names a moment of the run."""
+    """The debugger's time. `now` counts the stops that all cores have come to, so it names a moment of the run."""
 
     def __init__(self, trap: Callable[[SteppedCore, Stop], bool]) -> None:
         self.now = 0
@@ -26,6 +26,8 @@ class Clock(Shared):
 
 
 class SteppedCore(Core):
+    """A core that counts its stops on a clock, and pauses when the clock says so."""
+
     def __init__(self, block: Block, index: int, stops: Stops, clock: Clock) -> None:
         super().__init__(block, index, stops.code)
         self.stops = stops

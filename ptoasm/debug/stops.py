@@ -17,7 +17,10 @@ from ptoasm.source.text import Span
 
 
 class Stop(Shared):
-    """`statements` are all that its text became. `around` holds the loops and calls that it is in, outermost first."""
+    """A place where the debugger can stand: before one statement of the source.
+
+    `statements` are all that the reader made of it. `around` holds the loops and calls that it is in, outermost first.
+    """
 
     def __init__(self, pc: int, statements: list[Stmt], around: tuple[Stmt, ...], *, is_end: bool = False) -> None:
         self.pc = pc
@@ -108,7 +111,7 @@ class Stops(Shared):
             yield group
 
     def _is_declaration(self, statement: Stmt) -> bool:
-        """Assembly's tiles and views exist from the start, wherever their lines are."""
+        """Whether a statement only declares something, and so gets no stop of its own."""
         if self.program.language != "assembly":
             return type(statement) is Let and any(statement.span == a.span for a in self.program.arguments)
         if type(statement) is Let:

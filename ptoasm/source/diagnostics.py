@@ -12,6 +12,8 @@ Severity = Literal["error", "warning", "note"]
 
 
 class Label(NamedTuple):
+    """A second place that a diagnostic points at, with a remark."""
+
     span: Span
     message: str
 
@@ -33,6 +35,8 @@ class Moment(NamedTuple):
 
 @dataclass(eq=False)
 class Diagnostic:
+    """An error, a warning or a note. `label` is the remark under its `span`."""
+
     code: str
     message: str
     span: Span | None = None

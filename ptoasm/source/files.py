@@ -8,6 +8,7 @@ from ptoasm.source.text import Source, Span
 
 
 def read_source(path: str) -> Source:
+    """A file's text, with all line ends as `\\n`. A file past a limit is refused."""
     try:
         with Path(path).open("rb") as file:
             data = file.read(limits.FILE_BYTES + 1)
@@ -24,7 +25,7 @@ def read_source(path: str) -> Source:
 
 
 def _require_parsable_size(source: Source) -> None:
-    """The readers have limits of their own, but would parse such a file for minutes before they met one."""
+    """Refuses too many or too long lines, which would take minutes to parse before any other limit is met."""
     if source.text.count("\n") > limits.LINES:
         raise error("limit", f"`{source.path}` has more than {limits.LINES:,} lines, the limit for a source file")
     for number, line in enumerate(source.text.split("\n")):

@@ -39,12 +39,15 @@ def cells(text: str) -> int:
 
 
 class _Mark(NamedTuple):
+    """An underline with its remark. `role` decides its sign and its colour."""
+
     span: Span
     message: str
     role: str
 
 
 def lay_out(found: Diagnostic, width: int = 100) -> Iterator[Line]:
+    """A diagnostic as lines no wider than `width`: its headline, source excerpts, notes, help and fix."""
     head = f"{found.severity}[{found.code}]"
     for number, text in enumerate(_wrapped(f"{head}: {found.message}", width, "  ")):
         yield [(head, found.severity), (text[len(head) :], "headline")] if not number else [(text, "headline")]
@@ -104,7 +107,7 @@ def _excerpt(mark: _Mark, gutter: int, width: int, *, repeats: bool) -> Iterator
         if cells(before) > (share := max(room // 2, room - cells(inside) - 3)):
             before = "..." + _clipped(before[::-1], share - 3)[::-1]
         rest = _clipped(inside + after, room - cells(before) - 3)
-        inside, after = rest[: len(inside)], rest[len(inside) :] + "..." * (rest != inside + after)
+        inside, after = rest[: len(inside)], rest[len(inside) :] + ("..." if rest != inside + after else "")
     if is_cut or not repeats:
         yield [(f"{span.line:>{gutter}} | ", "gutter"), ((before + inside + after).rstrip(), "")]
     margin = (" " * gutter + " | ", "gutter")

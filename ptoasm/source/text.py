@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 
 class Source:
-    """`edited` holds, by path, texts that stand in for the files which this one includes."""
+    """The text of a file. `edited` holds, by path, texts that replace the files which it includes."""
 
     def __init__(self, path: str, text: str, edited: Mapping[str, Source] | None = None) -> None:
         self.path = path

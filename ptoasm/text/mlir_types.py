@@ -42,7 +42,7 @@ _COMPACT = {"0": 0, "1": 1, "2": 2, "null": 0, "normal": 1, "row_plus_one": 2}
 
 
 class BadType(ValueError):
-    """Its arguments are a message and, perhaps, help."""
+    """A type's text is wrong. The arguments are a message and, perhaps, help."""
 
 
 def split_list(text: str) -> list[str]:

@@ -21,7 +21,7 @@ def build_parser(name: str, **options: Any) -> Lark:
 
 
 def _cache_file(name: str) -> str | bool:
-    """Lark unpickles its cache, so the folder must be this user's alone."""
+    """Where Lark may cache a parser. It unpickles that file, so a folder that others can write to is not used."""
     with suppress(OSError, RuntimeError, AttributeError):
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ptoasm"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

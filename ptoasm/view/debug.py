@@ -37,7 +37,7 @@ _NO_BREAK = "\xa0"
 
 
 def element_text(value: Any, dtype: Any = None) -> str:
-    """With as many digits as tell it from its neighbours."""
+    """A scalar as text, with enough digits to tell it from the neighbouring values of its type."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float) and (dtype or abs(value) < 3e38) and float(np.float32(value)) == value:
@@ -46,11 +46,13 @@ def element_text(value: Any, dtype: Any = None) -> str:
 
 
 class DebugView:
+    """Renders a debugging session as lines of a given width."""
+
     def __init__(self, session: Session, width: int, colour: bool) -> None:
         self.session, self.width, self.colour = session, width, colour
 
     def say(self, lead: str, text: str, role: str = "note") -> list[Line]:
-        """Wrapped, but never inside `i = 0` or `line 7`."""
+        """A message after a coloured lead. It is wrapped, but never inside `i = 0` or `line 7`."""
         lines = state.wrapped((lead, role), _JOINED.sub(_NO_BREAK, text), self.width)
         return [[(part.replace(_NO_BREAK, " "), its_role) for part, its_role in line] for line in lines]
 
@@ -63,11 +65,14 @@ class DebugView:
             return f"`set` at step {act.position:,}"
         calls = "".join(f", called from {self.line_name(call)}" for call in act.span.callers())
         when = ", ".join(filter(None, (act.core, loop_text(act.loops))))
-        return f"`{act.op}` at {self.line_name(act.span)}{calls}, on pipe {act.pipe.name}" + f" ({when})" * bool(when)
+        return f"`{act.op}` at {self.line_name(act.span)}{calls}, on pipe {act.pipe.name}" + (
+            f" ({when})" if when else ""
+        )
 
     def author(self, subject: str, author: Author, name: str) -> list[Line]:
-        how = f" as `{author.name}`" * (author.name not in ("", name)) + " as scratch" * author.is_scratch
-        act, step = author.act, f", in step {author.act.position:,}" * bool(author.act.span)
+        how = f" as `{author.name}`" if author.name not in ("", name) else ""
+        how += " as scratch" if author.is_scratch else ""
+        act, step = author.act, (f", in step {author.act.position:,}" if author.act.span else "")
         lines = self.say("", f"{subject} written{how} by {self.act_text(act)}{step}")
         return [*lines, *(self.source(act.span.source, act.span.line, 0, 0) if act.span else ())]
 
@@ -94,7 +99,7 @@ class DebugView:
         if core.block not in session.timeline.scheduler.blocks:
             if not session.timeline.ended:
                 return self.say(f"{core.label} has ended", f"; the run stays at step {now:,}", "title")
-            looked_at = f"; the tiles are those of {core.label}" * bool(core.label)
+            looked_at = f"; the tiles are those of {core.label}" if core.label else ""
             return self.say("the kernel has ended", f" after {plural(now - START, 'step')}{looked_at}", "title")
         if stop.is_end:
             return self.say(f"step {now:,}", f": {core.label + ' is ' if core.label else ''}at the end", "title")
@@ -159,14 +164,14 @@ class DebugView:
         return self.say(f"{point.kind} {point.number}: ", "; ".join(filter(None, (*parts, hit.detail))), "warning")
 
     def change(self, change: Change, rows: int, *, with_old: bool = False) -> Iterator[Line]:
-        """The part around the first changed cell."""
+        """Shows what an instruction wrote, around the first changed cell."""
         target, changed = change.target, change.changed
         shape = changed.shape if changed.ndim == 2 else (changed.size // changed.shape[-1], changed.shape[-1])
         after, changed = change.after.reshape(shape), changed.reshape(shape)
         kind = state.type_text(target.dtype, shape)
         corner = self._corner(target)
         top, left = corner or (0, 0)
-        name = target.name + f"[{top}:{top + shape[0]}, {left}:{left + shape[1]}]" * bool(corner)
+        name = target.name + (f"[{top}:{top + shape[0]}, {left}:{left + shape[1]}]" if corner else "")
         kind = kind if corner else f"(a part, {kind})" if target.space is Space.GM else f"{target.space} {kind}"
         counts = f"{changed.sum():,} of {changed.size:,} changed; {values.summary_text(after)}"
         yield from self.say(f"wrote {name} ", f"{kind}: {counts}", "name")
@@ -174,8 +179,9 @@ class DebugView:
         row, col = np.argwhere(unusual if unusual.any() else changed)[0] if changed.any() else (0, 0)
         row, col = max(0, min(row, shape[0] - rows)), col - col % 4
         positions = [range(top + row, top + shape[0]), range(left + col, left + shape[1])]
-        for title, array in [("before:", change.before.reshape(shape))] * with_old + [("after:", after)]:
-            yield from [[(title, "quiet")]] * with_old
+        for title, array in ([("before:", change.before.reshape(shape))] if with_old else []) + [("after:", after)]:
+            if with_old:
+                yield [(title, "quiet")]
             yield from values.grid(array[row:, col:], self.width, positions, rows, changed[row:, col:])[0]
 
     def _corner(self, target: Touched) -> tuple[int, int] | None:

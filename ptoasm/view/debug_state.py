@@ -40,7 +40,7 @@ def tiles(view: DebugView) -> Iterator[Line]:
             writes = (w for w in writes_to(tile) if w.region.meets(ref.shape.whole.region))
             if any(write.origin is ref.origin or not is_placed for write in writes):
                 content = values.summary_text(tile.whole)
-                name, reused = name + "*" * bool(tile.reused_by), reused or bool(tile.reused_by)
+                name, reused = name + ("*" if tile.reused_by else ""), reused or bool(tile.reused_by)
         shown = (content, "error" if "NaN" in content else "") if content else ("not written", "quiet")
         rows.append([(clip(name, state.NAME_ROOM), "name"), (kind, ""), (place, "quiet"), shown])
     yield from table([_titles("tile", "type", "address", "values"), *rows], "<<<<", 0) if rows else [[("no tiles", "")]]
@@ -57,7 +57,7 @@ def memory(view: DebugView) -> Iterator[Line]:
         rows: list[Line] = []
         for start, end, nbytes, write in held:
             act = write.act
-            name = clip(write.name or "hidden", state.NAME_ROOM) + " (scratch)" * write.is_scratch
+            name = clip(write.name or "hidden", state.NAME_ROOM) + (" (scratch)" if write.is_scratch else "")
             by = f"{act.op} at {view.line_name(act.span)}" if act.span else act.op
             rows.append([(f"{start:#07x}..{end:#07x}", "quiet"), (size_text(nbytes), ""), (name, "name"), (by, "")])
         yield from table(rows, "<><<")
@@ -68,12 +68,12 @@ def memory(view: DebugView) -> Iterator[Line]:
 def _by_core(view: DebugView) -> Iterator[tuple[Core, list[Line]]]:
     cores = view.session.core.block.cores
     for core in cores:
-        yield core, [[(core.label, "title")]] * (len(cores) > 1)
+        yield core, ([[(core.label, "title")]] if len(cores) > 1 else [])
 
 
 def _wait_text(view: DebugView, stall: Stall) -> str:
     indices = loop_text(stall.wait.loops)
-    return f"waits at {view.line_name(stall.wait.statement.span)}" + f" ({indices})" * bool(indices)
+    return f"waits at {view.line_name(stall.wait.statement.span)}" + (f" ({indices})" if indices else "")
 
 
 def pipes(view: DebugView) -> Iterator[Line]:
@@ -83,18 +83,20 @@ def pipes(view: DebugView) -> Iterator[Line]:
             parts = []
             if stall:
                 parts.append(f"{_wait_text(view, stall)} for {stall.channel.name}")
-                parts += [f"{queued} queued behind that"] * bool(queued)
+                parts += [f"{queued} queued behind that"] if queued else []
                 parts += [f"its set at {view.line_name(needed.span)} is queued"] if needed else []
                 parts += [f"{behind.who} {_wait_text(view, behind)} first"] if behind else []
             if last and last.span:
                 indices = loop_text(last.loops)
-                parts.append(f"last ran `{last.op}` at {view.line_name(last.span)}" + f" ({indices})" * bool(indices))
+                parts.append(
+                    f"last ran `{last.op}` at {view.line_name(last.span)}" + (f" ({indices})" if indices else "")
+                )
             owed = [
                 f"{target.name} (id {n})"
                 for (source, target, n), flag in core.flags.items()
                 if source is pipe and flag.tokens
             ]
-            parts += [f"has set flags for {', '.join(sorted(owed))}"] * bool(owed)
+            parts += [f"has set flags for {', '.join(sorted(owed))}"] if owed else []
             yield from view.say(f"  {pipe.name:<6}", "; ".join(parts) or "idle", "warning" if stall else "name")
     if not view.session.core.code.synchronised:
         yield [("flags are left to the compiler, so the pipes run in program order", "quiet")]
@@ -105,7 +107,11 @@ def flags(view: DebugView) -> Iterator[Line]:
         yield from title
         states = list(inspecting.flag_states(core))
         for channel, waits in states:
-            parts = ["set" + f" {len(channel.tokens)} times" * (len(channel.tokens) > 1) if channel.tokens else "clear"]
+            parts = [
+                "set" + (f" {len(channel.tokens)} times" if len(channel.tokens) > 1 else "")
+                if channel.tokens
+                else "clear"
+            ]
             if channel.unanswered and channel.tokens:
                 parts[0] += f" at {view.line_name(channel.unanswered[0].span)}"
             parts += [f"{stall.who} {_wait_text(view, stall)}" for stall in waits]
@@ -162,17 +168,17 @@ def cores(view: DebugView) -> Iterator[Line]:
     for core in (core for block in timeline.scheduler.blocks for core in block.cores):
         where = "has ended" if core.ended else "at the end" if core.pc == len(core.code.steps) - 1 else None
         where = where or f"at {view.line_name(stepped(core).stop.span)}"
-        text = ", ".join(filter(None, (where, loop_text(core.loops), "waiting" * bool(core.waiting))))
+        text = ", ".join(filter(None, (where, loop_text(core.loops), ("waiting" if core.waiting else ""))))
         yield from view.say(f"{'*' if core is shown else ' '} {core.label or 'core 0'}: ", text, "name")
     if timeline.scheduler.waiting:
         yield [(f"  {plural(len(timeline.scheduler.waiting), 'core')} not started", "quiet")]
 
 
 def dump(view: DebugView, elements: Array, address: int, space: Space | None, *, in_hex: bool) -> list[Line]:
-    """In the order of memory, each row with the tile element that starts it."""
+    """Raw elements in the order of memory. Each row is labelled with the tile element that starts it."""
     size = elements.itemsize
     texts = [f"{byte:02x}" for byte in elements] if in_hex else [values.number(n) for n in values.numbers(elements)]
-    room = view.width - 10 - 20 * bool(space)
+    room = view.width - 10 - (20 if space else 0)
     gap = 1 if in_hex else 2
     row_bytes = next((n for n in DUMP_ROW_BYTES if n // size * (gap + max(map(len, texts))) <= room), size)
     count, widest = max(1, row_bytes // size), max(map(len, texts))
@@ -184,7 +190,7 @@ def dump(view: DebugView, elements: Array, address: int, space: Space | None, *,
         [
             (f"{start:#07x}:", "quiet"),
             ("".join(text.rjust(widest + gap) for text in texts[n * count : (n + 1) * count]), ""),
-            (f"  {label}" * bool(label), "name"),
+            ((f"  {label}" if label else ""), "name"),
         ]
         for n, (start, label) in enumerate(zip(starts, labels))
     ]

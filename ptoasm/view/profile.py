@@ -71,7 +71,7 @@ def _headline(profile: Profile, width: int) -> Iterator[Line]:
 
 
 def _shade(share: float) -> str:
-    """Only an idle cell is a dot, and only one that is all but full is solid."""
+    """The character for a busy share. Only an idle cell is a dot, and only a nearly full one is solid."""
     return SHADES[0 if share < 1e-6 else 4 if share > 0.95 else 1 + int(share * 3)]
 
 
@@ -139,7 +139,7 @@ def caveats(profile: Profile) -> list[str]:
 
 
 def show_profile(console: Console, path: str, profile: Profile, closing: Sequence[str], *, everything: bool) -> None:
-    """`closing` tells of the files that were written."""
+    """Prints a profile. `closing` has a line for each file that was written."""
     width, most = console.width, None if everything else TOP_ROWS
     parts = [list(_headline(profile, width))]
     if profile.pipes and profile.time_us:

@@ -44,7 +44,7 @@ def diagnostic_record(found: Diagnostic) -> Record:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN or infinity, so those are strings."""
+    """The value with each NaN and infinity as a string, since JSON has no such numbers."""
     if isinstance(value, list):
         return [_finite(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

@@ -43,7 +43,8 @@ def article_lines(forms: Sequence[Description], width: int) -> Iterator[Line]:
         yield from wrapped(INDENT, form.meaning, width)
         facts = [(label.replace("`", ""), text.replace("`", "")) for label, text in form.facts]
         room = max((len(label) for label, _ in facts if len(label) <= WIDEST_LABEL), default=0)
-        yield from [[]] * bool(facts)
+        if facts:
+            yield []
         for label, text in facts:
             if len(label) > room:
                 yield from wrapped(INDENT, label, width, "name")
@@ -76,5 +77,5 @@ def _markdown_form(form: Description) -> Iterator[str]:
 
 
 def _escaped(text: str) -> str:
-    """Formulas use `*` and `~`, which Markdown would take for emphasis."""
+    """The text with `*` and `~` escaped, which formulas use and Markdown would take for emphasis."""
     return text.replace("*", r"\*").replace("~", r"\~")

@@ -28,7 +28,7 @@ def has_colour(console: Console) -> bool:
 def _kind(result: Result, name: str) -> str:
     if name not in result.outputs and result.is_tile(name):
         tile = result.tiles[name]
-        return state.tile_type_text(tile) + " (its bytes were reused later)" * tile.reused
+        return state.tile_type_text(tile) + (" (its bytes were reused later)" if tile.reused else "")
     return state.type_text(result.global_memory.arguments[name].dtype, result[name].shape)
 
 
@@ -72,7 +72,8 @@ def show_run(
             parts.append(
                 list(state.tile_table(list(result.tiles.values()), width, None if everything else state.TILE_ROWS))
             )
-            parts[-1] += [[("memory and tiles are those of core 0", "quiet")]] * (result.cores > 1)
+            if result.cores > 1:
+                parts[-1].append([("memory and tiles are those of core 0", "quiet")])
         if result.outputs:
             parts.append(state.output_table(result, width))
     show(console, [line for part in parts if part for line in (*part, [])])
@@ -87,7 +88,8 @@ def show_run(
                 width,
             )
     closing += [[("wrote: ", "note"), (f"{name} to {target}", "")] for target, name in written.items()]
-    closing += [[("not written: ", "note"), ("`--keep-going` writes `--out` despite errors", "")]] * withheld
+    if withheld:
+        closing.append([("not written: ", "note"), ("`--keep-going` writes `--out` despite errors", "")])
     show(console, closing + state.verdict(path, result.diagnostics, state.coverage(result), width))
 
 

@@ -40,7 +40,7 @@ def _ranges(tiles: Sequence[Placed]) -> list[tuple[int, int]]:
 
 
 def _bar(ranges: list[tuple[int, int]], capacity: int) -> Line:
-    """Where in the space the used bytes lie."""
+    """A bar that shows where in a memory the used bytes lie."""
     step = capacity / BAR_CELLS
     used = [any(start < (n + 1) * step and n * step < end for start, end in ranges) for n in range(BAR_CELLS)]
     return [(("█" if taken else "░") * len(list(run)), "green" if taken else "quiet") for taken, run in groupby(used)]
@@ -49,7 +49,7 @@ def _bar(ranges: list[tuple[int, int]], capacity: int) -> Line:
 def _few(names: list[str]) -> str:
     """The first names that fit, and how many more there are."""
     shown = names[: 1 + (cells("".join(names[:2])) <= NAME_ROOM)]
-    return clip(", ".join(shown), 2 * NAME_ROOM) + f" +{len(names) - len(shown)}" * (len(shown) < len(names))
+    return clip(", ".join(shown), 2 * NAME_ROOM) + (f" +{len(names) - len(shown)}" if len(shown) < len(names) else "")
 
 
 def memory_map(
@@ -109,10 +109,14 @@ def tile_type_text(tile: TileState) -> str:
 def tile_table(tiles: Sequence[TileState], width: int, most_rows: int | None = TILE_ROWS) -> Iterator[Line]:
     shown = tiles[-most_rows:] if most_rows else tiles
     names = [clip(tile.name, NAME_ROOM) if most_rows else tile.name for tile in shown]
-    rows = [(name + "*" * tile.reused, tile_type_text(tile), tile.values) for name, tile in zip(names, shown)]
+    rows = [
+        (name + ("*" if tile.reused else ""), tile_type_text(tile), tile.values) for name, tile in zip(names, shown)
+    ]
     yield from _rows(rows, "tile", width)
-    notes = ["* its bytes were reused later"] * any(tile.reused for tile in shown)
-    notes += [f"{len(tiles) - len(shown)} earlier tiles are left out; `--all` lists them"] * (len(shown) < len(tiles))
+    notes = ["* its bytes were reused later"] if any(tile.reused for tile in shown) else []
+    notes += (
+        [f"{len(tiles) - len(shown)} earlier tiles are left out; `--all` lists them"] if len(shown) < len(tiles) else []
+    )
     if len(shown) == len(tiles) and names != [tile.name for tile in shown]:
         notes.append("`--all` spells the names out")
     if notes:
@@ -132,7 +136,7 @@ def output_table(result: Result, width: int) -> list[Line]:
 
 
 def coverage(report: Report) -> str:
-    """What a verdict holds for."""
+    """The words that say what a verdict holds for: the target, the cores, the flags and any stand-ins."""
     program = report.program
     kinds = program.core_kinds
     halves = f" (each a cube and {plural(len(kinds) - 1, 'vector core')})" if len(kinds) > 1 else ""
@@ -166,10 +170,11 @@ def summary(files: int, failures: int) -> Line:
 
 
 def made_up(made: Mapping[str, str], memory: GlobalMemory, seed: int, width: int) -> list[Line]:
+    """The line that lists the inputs which nobody gave, with what they were filled with."""
     if not made:
         return []
     random = [name for name, how in made.items() if how == "random"]
     named = [name if memory.arguments[name].shape else name + type_text("", memory.shape(name)) for name in random]
-    parts = [f"{', '.join(named)} random (seed {seed})"] * bool(random)
+    parts = [f"{', '.join(named)} random (seed {seed})"] if random else []
     parts += [f"{name} = {how}" for name, how in made.items() if how != "random"]
     return wrapped(("made up: ", "note"), "; ".join(parts) + "; `--in` and `--arg` give real values", width)

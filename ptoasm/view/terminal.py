@@ -1,4 +1,4 @@
-"""The console. All that reaches it is `Text` made here, so a kernel's own text is never markup or a control code."""
+"""The console. Text reaches it as plain segments, so a kernel's own text is never markup or a control code."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ def number(value: Any, digits: int = 4) -> str:
 
 
 class Summary(NamedTuple):
-    """`low` and `high` leave NaN out, and are None if nothing else is there."""
+    """An array's extremes and its count of NaN. `low` and `high` leave NaN out, and are None if all are NaN."""
 
     low: Any
     high: Any
@@ -39,7 +39,7 @@ class Summary(NamedTuple):
 
 
 def summarise(array: Array) -> Summary:
-    """A piece at a time, because narrow floats must be widened first."""
+    """An array's summary. It is made a piece at a time, because narrow floats must be widened first."""
     extremes, nans = [], 0
     flat = array.ravel("K")
     for start in range(0, flat.size, PIECE):
@@ -57,7 +57,7 @@ def summarise(array: Array) -> Summary:
 def summary_text(array: Array) -> str:
     low, high, nans = summarise(array)
     parts = [f"min {number(low)}", f"max {number(high)}"] if low is not None else []
-    return ", ".join(parts + [f"{nans:,} NaN"] * bool(nans)) or "empty"
+    return ", ".join(parts + ([f"{nans:,} NaN"] if nans else [])) or "empty"
 
 
 def corner(array: Array, room: int) -> str:
@@ -105,14 +105,14 @@ def grid(
     labels = [_row_label(row, positions) for row in range(len(shown))]
     for digits in (6, 4):
         texts = [
-            [number(value, digits) + "*" * bool(mark) for value, mark in zip(row, flags)]
+            [number(value, digits) + ("*" if mark else "") for value, mark in zip(row, flags)]
             for row, flags in zip(shown, marks)
         ]
         widths = [2 + max(len(str(label)), *map(len, column)) for label, column in zip(columns, zip(*texts))]
         count = max(1, int((np.cumsum(widths) <= width - max(map(len, [*labels, ".."])) - 6).sum()))
         if count >= matrix.shape[1]:
             break
-    more: Line = [("..", "quiet")] * (count < matrix.shape[1])
+    more: Line = [("..", "quiet")] if count < matrix.shape[1] else []
     rows: list[Line] = [[("", ""), *((str(label), "quiet") for label in columns[:count]), *more]]
     for label, row in zip(labels, texts):
         rows.append(
@@ -151,7 +151,7 @@ def _pooled(matrix: Array, rows: int, cols: int) -> Array:
 
 
 def heat_map(array: Array, width: int, *, colour: bool) -> Iterator[Line]:
-    """In colour two rows share a line, as half blocks; without, shades are characters."""
+    """A matrix as shades. In colour two rows share a line as half blocks; without colour, shades are characters."""
     matrix = array.reshape(-1, array.shape[-1])
     cells = _pooled(matrix, HEAT_ROWS * (1 + colour), max(8, min(width - 4, 64)))
     finite = cells[np.isfinite(cells)]
@@ -170,8 +170,8 @@ def heat_map(array: Array, width: int, *, colour: bool) -> Iterator[Line]:
         for row in shares:
             yield [("  |" + "".join("!" if share != share else SHADES[round(share * 9)] for share in row) + "|", "")]
         legend = [(f"[{SHADES}]", "")]
-    notes = [f"a cell is the mean of {matrix.size / cells.size:.4g} values"] * (cells.size < matrix.size)
-    notes += [f"{'red' if colour else '!'} is NaN or inf"] * (finite.size < cells.size)
+    notes = [f"a cell is the mean of {matrix.size / cells.size:.4g} values"] if cells.size < matrix.size else []
+    notes += [f"{'red' if colour else '!'} is NaN or inf"] if finite.size < cells.size else []
     scale: Line = [(f"  {number(low, 3)} ", "quiet"), *legend, (f" {number(high, 3)}", "quiet")]
     remarks = "".join(f"; {note}" for note in notes)
     if sum(len(text) for text, _ in scale) + len(remarks) <= width:

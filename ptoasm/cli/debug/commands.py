@@ -27,7 +27,7 @@ SPACES = {word.lower(): space for space in Space if space is not Space.GM for wo
 
 
 def execute(shell: Shell, line: str) -> None:
-    """A wrong command gets one line, and changes nothing."""
+    """Runs one line of input. A wrong command prints one line of error and changes nothing."""
     line = re.sub(r"(^|\s)#.*", "", line).strip() if line.strip() else shell.repeated
     if not line:
         return
@@ -45,7 +45,7 @@ def execute(shell: Shell, line: str) -> None:
 
 
 def _names(shell: Shell) -> list[str]:
-    prefix = "%" * (shell.debugger.program.language == "ir")
+    prefix = "%" if shell.debugger.program.language == "ir" else ""
     return [*(prefix + name for name in shell.debugger.names.known()), *FUNCTION_NAMES]
 
 
@@ -332,7 +332,7 @@ def _help(shell: Shell, word: str | None) -> None:
     elif word:
         entry = find_command(word)
         shell.show(
-            [[(entry.synopsis, "name"), (f"  (also {', '.join(entry.aliases)})" * bool(entry.aliases), "quiet")]]
+            [[(entry.synopsis, "name"), ((f"  (also {', '.join(entry.aliases)})" if entry.aliases else ""), "quiet")]]
         )
         shell.show(view.say("  ", " ".join((entry.action.__doc__ or "").split())))
     else:

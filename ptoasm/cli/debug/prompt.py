@@ -22,12 +22,12 @@ PROMPT = "(pto) "
 
 
 def script_lines(path: str) -> list[str]:
-    """In a script an empty line repeats nothing."""
+    """A script's commands. Empty lines are dropped, since only at the prompt do they repeat a command."""
     return [line for line in read_source(path).text.split("\n") if line.strip()]
 
 
 def converse(shell: Shell, script: Iterable[str] | None) -> int:
-    """Returns the exit status."""
+    """Runs commands from a script, a pipe or the prompt until the session ends. Returns the exit status."""
     status = outcome.OK
     if script is None and sys.stdin.isatty() and sys.stdout.isatty():
         lines = _typed(shell)
@@ -52,7 +52,7 @@ def _obey(shell: Shell, line: str) -> int:
 
 
 def _echoed(shell: Shell, lines: Iterable[str]) -> Iterator[str]:
-    """The output then reads as a session does."""
+    """Prints each command after the prompt as it is taken, so that the output reads like a typed session."""
     for line in lines:
         shell.show([[((PROMPT + line.strip()).rstrip(), "quiet")]])
         yield line

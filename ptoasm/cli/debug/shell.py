@@ -21,7 +21,7 @@ from ptoasm.view.terminal import make_console, progress_bar, show
 
 
 class Shell:
-    """`inputs` are the files that `save` must not overwrite."""
+    """The state of the debugger's command line. `inputs` are the files that `save` must not overwrite."""
 
     def __init__(self, debugger: Debugger, expectations: Expectations, inputs: list[Path]) -> None:
         self.debugger = debugger
@@ -66,7 +66,7 @@ class Shell:
         self._show_stop(opening)
 
     def move(self, action: Callable[[], Move | None]) -> None:
-        """Ctrl-C ends the move at the next whole step."""
+        """Makes a move and shows where it stops. Ctrl-C ends it at the next whole step."""
         timeline = self.debugger.timeline
 
         def interrupt(*_: object) -> None:

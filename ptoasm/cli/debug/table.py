@@ -12,7 +12,7 @@ Words = Callable[[Shell], list[str]]
 
 
 class Command(NamedTuple):
-    """`pattern` matches what follows the name, and its groups are the action's arguments."""
+    """A debugger command. `pattern` matches what follows its name, and the groups are the action's arguments."""
 
     name: str
     usage: str
@@ -47,7 +47,7 @@ def command(
 
 
 def choose(word: str, known: list[str], what: str) -> str:
-    """A word, or the start of just one."""
+    """The known word that `word` is, or is an unambiguous start of."""
     matches = [word] if word in known else [name for name in known if name.startswith(word)]
     if len(matches) != 1:
         help = f"did you mean {' or '.join(f'`{name}`' for name in matches)}?" if matches else nearest(word, known)

@@ -1,4 +1,4 @@
-"""A file of assembly may hold several kernels. Each starts at its `.kernel`, and they share what is above the first."""
+"""Finds the kernels of an assembly file. Each starts at its `.kernel`, and they share what is above the first."""
 
 from __future__ import annotations
 

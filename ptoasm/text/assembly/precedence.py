@@ -13,7 +13,7 @@ _NOT, _COMPARISON = _LEVEL["not"], _LEVEL["=="]
 
 
 class _Misplaced(UnexpectedToken):
-    """A second comparison in a row, or a `not` that needs parentheses. What the parser would accept says nothing."""
+    """The error for a second comparison in a row, or a `not` that needs parentheses. It lists no expected tokens."""
 
     def __init__(self, token: Token) -> None:
         super().__init__(token, set())  # type: ignore[no-untyped-call]
@@ -23,8 +23,8 @@ class _Misplaced(UnexpectedToken):
         return set()
 
 
-class Precedence:
-    """Lark calls this as it reduces an expression that has operators."""
+class ExpressionBuilder:
+    """Builds the tree of an expression that has operators. Lark calls it while it parses."""
 
     @staticmethod
     def expression(row: list[Any]) -> Any:

@@ -13,7 +13,7 @@ from lark.lark import PostLex
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, Label, error, nearest
 from ptoasm.source.text import Source, Span
-from ptoasm.text.assembly.precedence import Precedence
+from ptoasm.text.assembly.precedence import ExpressionBuilder
 from ptoasm.text.parsing import build_parser, syntax_error
 from ptoasm.text.recovery import Opening, parse_leniently, punctuation
 
@@ -85,12 +85,14 @@ class _JoinBracketedLines(PostLex):
 
 @cache
 def _parser() -> Lark:
-    return build_parser("assembly", postlex=_JoinBracketedLines(), transformer=Precedence(), propagate_positions=True)
+    return build_parser(
+        "assembly", postlex=_JoinBracketedLines(), transformer=ExpressionBuilder(), propagate_positions=True
+    )
 
 
 @lru_cache(maxsize=16)
 def _statements(text: str) -> list[Node]:
-    """Kept, since kernels share included files, and one kernel is often loaded with many sets of constants."""
+    """Parses a text. It is cached, since kernels share included files and are loaded with many sets of constants."""
     return _parser().parse(text).children
 
 
@@ -134,7 +136,7 @@ def _unknown_directive(source: Source, failure: UnexpectedInput) -> Diagnostic |
 
 
 def parse_expression(source: Source) -> Node:
-    """A text that is one expression, such as an option's value."""
+    """Parses a text that is one expression, such as one typed in the debugger."""
     prefix = "let _ = "
     try:
         statements: list[Node] = _parser().parse(prefix + source.text).children
@@ -147,7 +149,7 @@ def parse_expression(source: Source) -> Node:
 
 
 def plain_name(token: str) -> str:
-    """`%x` and `x` are one name, but one that starts with a digit keeps its `%`."""
+    """A name without its `%` and quotes. One that starts with a digit keeps its `%`."""
     return str(token[1:].strip('"') if token[0] == "%" and not token[1].isdigit() else token)
 
 

@@ -23,6 +23,8 @@ _DIVIDER = re.compile(r"// -----[ \t]*$", re.MULTILINE)
 
 
 class Parameter(NamedTuple):
+    """A parameter of a function or of a block label."""
+
     name: str
     type: str
     attrs: dict[str, Any]
@@ -30,6 +32,8 @@ class Parameter(NamedTuple):
 
 
 class Function(NamedTuple):
+    """A `func.func`, with its body still as syntax."""
+
     name: str
     span: Span
     parameters: list[Parameter]

@@ -28,7 +28,7 @@ class Nest(NamedTuple):
 
 
 class Operation:
-    """`written` is its first token: a HEAD, or the ALIAS or LABEL of a line that is shaped like an operation."""
+    """An operation as syntax, or a line of the same shape. `written` is its first token: HEAD, ALIAS or LABEL."""
 
     __slots__ = ("is_generic", "items", "name", "results", "start", "written")
 
@@ -70,7 +70,7 @@ class Operation:
 
 
 class _Builder:
-    """Lark calls these as it reduces, so no tree is built."""
+    """Builds operations while Lark parses, which spares making a tree first."""
 
     start = list
     operation = Operation

@@ -65,7 +65,7 @@ def operation(symbol: str, values: list[Expr], span: Span) -> Expr:
 
 
 def _folded(name: str, operands: list[Const], span: Span) -> Const:
-    """Constants never wrap round or turn into NaN unnoticed."""
+    """Computes an operation on constants. A result that overflows or is NaN is an error."""
     kind, numbers = operands[0].type, [operand.value for operand in operands]
     try:
         if name in ("divf", "remf") and not numbers[1]:

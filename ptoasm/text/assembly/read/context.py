@@ -98,7 +98,7 @@ class Limits:
         self.expression_depth = 0
 
     def count(self, amount: int, span: Span) -> None:
-        """A statement counts as 10, and a part of an expression as 1."""
+        """Adds to the work done. A statement counts as 10, and a part of an expression as 1."""
         self.work += amount
         if self.work > limits.STATEMENTS * 10:
             message = f"the kernel has more than {limits.STATEMENTS:,} statements once its macros are expanded"

@@ -57,7 +57,7 @@ def l0_slot(reader: Reader, span: Span, frame: Frame, size: Node) -> None:
 
 
 def sync(reader: Reader, span: Span, frame: Frame, mode: Token, core: Token | None) -> None:
-    """Naming a kind of core gives the other kind the other mode."""
+    """Reads `.sync`. If it names a kind of core, the other kind gets the other mode."""
     named = frozenset([core_kind(core, frame)] if core else CoreKind)
     is_manual = choice(mode, MODES, "sync mode", frame) == "manual"
     _once(reader, "sync", named if is_manual else frozenset(CoreKind) - named, span)

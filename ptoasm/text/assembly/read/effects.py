@@ -113,7 +113,7 @@ def _read_effect(entry: EffectEntry, spelling: Spelling, reader: Reader, line: L
 
 
 def _tassign(reader: Reader, line: Line) -> None:
-    """It may name a tile that only a later line declares."""
+    """Reads `tassign`, which may name a tile that only a later line declares."""
     tile, address = expect(line, TASSIGN.listed_usage())
     node, frame = unwrap(tile, line.frame)
     is_ahead = getattr(node, "data", None) == "name" and frame.find(plain_name(node.children[0])) is None

@@ -172,7 +172,7 @@ class Expressions:
         return None
 
     def word_of(self, token: Token, frame: Frame) -> str:
-        """A name that is not a value, such as a type or a mnemonic; it may be a macro's parameter."""
+        """The word that a token stands for, such as a type or a mnemonic. A macro's parameter gives what was passed."""
         name = plain_name(token)
         if type(frame.names.get(name)) is not Passed:
             return name
@@ -251,7 +251,7 @@ class Expressions:
         return array
 
     def offset_in_tile(self, tile: Expr, nodes: Any, span: Span, frame: Frame) -> Expr:
-        """The storage position of an element. One outside its row is given a position outside the tile."""
+        """An element's position in a tile's storage. An index past the end of its row gives -1, which is a fault."""
         kind = tile_type(tile)
         row, col = self.indices(span.text.partition("[")[0], nodes, 2, span, frame)
         if kind.is_boxed:
@@ -315,7 +315,7 @@ class Expressions:
         return apply("neg", value)
 
     def _logical(self, span: Span, frame: Frame, left: Node, word: Token, right: Node) -> Expr:
-        """The right side is evaluated only where it matters."""
+        """Reads `and` or `or`. The right side is evaluated only if the left does not decide the result."""
         first = truth(self.scalar(left, frame))
         if type(first) is Const:
             return first if bool(first.value) == (word == "or") else truth(self.scalar(right, frame))

@@ -30,7 +30,7 @@ from ptoasm.text.assembly.read.slices import size_along
 from ptoasm.text.assembly.syntax import plain_name
 
 
-class Use(NamedTuple):
+class FunctionCall(NamedTuple):
     """A function's name and arguments, still as syntax."""
 
     name: str
@@ -39,7 +39,7 @@ class Use(NamedTuple):
     frame: Frame
 
 
-def _operation_of(reader: Expressions, use: Use) -> Expr:
+def _operation_of(reader: Expressions, use: FunctionCall) -> Expr:
     values, arity = [reader.scalar(node, use.frame) for node in use.nodes], ARITIES[use.name]
     result = operation(use.name, values[:arity], use.span)
     for value in values[arity:]:
@@ -47,7 +47,7 @@ def _operation_of(reader: Expressions, use: Use) -> Expr:
     return result
 
 
-def _align_up(reader: Expressions, use: Use) -> Expr:
+def _align_up(reader: Expressions, use: FunctionCall) -> Expr:
     values = [reader.scalar(node, use.frame) for node in use.nodes]
     return operation("*", [operation("ceil_div", values, use.span), values[1]], use.span)
 
@@ -59,14 +59,14 @@ def _typed_scalar(reader: Expressions, node: Any, frame: Frame) -> Expr:
     return value if is_scalar else reader.scalar(node, frame)  # type: ignore[return-value]
 
 
-def _convert(kind: DType, reader: Expressions, use: Use) -> Expr:
+def _convert(kind: DType, reader: Expressions, use: FunctionCall) -> Expr:
     value = _typed_scalar(reader, use.nodes[0], use.frame)
     if type(value) is Const and kind.is_integer and not abs(value.value) < 2**limits.INTEGER_BITS:
         raise error("value", f"{value.value} is no integer of {limits.INTEGER_BITS} bits", use.span)
     return apply("cast", value, to=F64 if use.name == "float" and type(value) is Const else kind)
 
 
-def _bitcast(reader: Expressions, use: Use) -> Expr:
+def _bitcast(reader: Expressions, use: FunctionCall) -> Expr:
     value, word = _typed_scalar(reader, use.nodes[0], use.frame), reader.word(use.nodes[1], use.frame) or ""
     kind, source = DTYPES.get(word.lower()), scalar_type(value)
     if kind is None or kind.size != source.size:
@@ -75,7 +75,7 @@ def _bitcast(reader: Expressions, use: Use) -> Expr:
     return apply("bitcast", value, to=kind)
 
 
-def _sizeof(reader: Expressions, use: Use) -> Expr:
+def _sizeof(reader: Expressions, use: FunctionCall) -> Expr:
     return literal(_bytes_of(reader, *unwrap(use.nodes[0], use.frame)), use.span)
 
 
@@ -95,12 +95,12 @@ def _bytes_of(reader: Expressions, node: Any, frame: Frame) -> int:
     return tile_type(reader.tile(node, frame)).nbytes
 
 
-def _of_tile(reader: Expressions, use: Use) -> Expr:
+def _of_tile(reader: Expressions, use: FunctionCall) -> Expr:
     tile = reader.tile(use.nodes[0], use.frame)
     return Address(tile) if use.name == "address" else ValidSize(tile, int(use.name == "valid_cols"))
 
 
-def _of_tensor(reader: Expressions, use: Use) -> Expr:
+def _of_tensor(reader: Expressions, use: FunctionCall) -> Expr:
     tensor = reader.tensor(use.nodes[0], use.frame)
     if use.name == "len":
         return size_along(tensor, 0)
@@ -111,7 +111,7 @@ def _of_tensor(reader: Expressions, use: Use) -> Expr:
 
 
 # Each function's number of arguments, and its reader.
-_FUNCTIONS: dict[str, tuple[int, Callable[[Expressions, Use], Expr]]] = {
+_FUNCTIONS: dict[str, tuple[int, Callable[[Expressions, FunctionCall], Expr]]] = {
     **{name: (arity, _operation_of) for name, arity in ARITIES.items()},
     **{name: (1, partial(_convert, kind)) for name, kind in {**DTYPES, "int": INDEX, "float": F32}.items()},
     # With parentheses a built-in name is reached even where the kernel has taken it.
@@ -132,4 +132,4 @@ def call_function(reader: Expressions, token: Token, nodes: Sequence[Any], span:
     arity, read = _FUNCTIONS[name]
     if len(nodes) != arity and not (name in ("min", "max") and len(nodes) > arity):
         raise error("syntax", f"`{name}` takes {plural(arity, 'argument')}, not {len(nodes)}", span)
-    return read(reader, Use(name, nodes, span, frame))
+    return read(reader, FunctionCall(name, nodes, span, frame))

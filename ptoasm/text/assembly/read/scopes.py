@@ -34,7 +34,7 @@ class Tensor(NamedTuple):
 
     @property
     def is_slice(self) -> bool:
-        """A slice is transferred whole. Of any other tensor, the tile's valid region decides how much is."""
+        """Whether it is a slice, which is transferred whole. For other tensors the tile's valid region decides."""
         return self.pointer is None
 
     @property
@@ -44,29 +44,33 @@ class Tensor(NamedTuple):
 
 
 class TileArray(NamedTuple):
+    """An array of tiles: the variable of the whole, and that of each tile."""
+
     var: Var
     tiles: list[Var]
 
 
 class Macro(NamedTuple):
+    """A macro's definition, as syntax."""
+
     parameters: list[Token]
     body: list[Node]
     source: Source
 
 
 class Passed(NamedTuple):
-    """A macro's parameter: the caller's text, which means what it means there."""
+    """The value of a macro's parameter: the caller's syntax, and the frame in which to read it."""
 
     node: Any
     frame: Frame
 
 
 class Failed:
-    """A name whose declaration was reported."""
+    """Stands for a name whose declaration has an error."""
 
 
 class Skipped(Exception):
-    """The statement uses a name whose declaration was reported."""
+    """Raised to leave a statement out in silence, because it uses a `Failed` name."""
 
 
 Entity = Const | Var | Tensor | TileArray | Macro | Passed | Failed
@@ -158,7 +162,7 @@ class Frame:
 
     @contextmanager
     def temporary(self, name: str, entity: Entity, span: Span, hides: Container[Any]) -> Iterator[None]:
-        """A name for the length of a block. It may hide another core's name, or one of `hides`."""
+        """Declares a loop's counter for the length of its block. It may hide another core's name, or one of `hides`."""
         hidden, owner = self.names.get(name), self._owners.pop(name, None)
         if not (type(hidden) is Var and hidden in hides) and owner in (None, self._core):
             self._claim(name, entity, span)
@@ -176,7 +180,7 @@ class Frame:
 
     @contextmanager
     def section(self, core: CoreKind) -> Iterator[None]:
-        """Names that a section declares stay visible, but the other kind of core may take them for its own."""
+        """Enters a section. Its names stay visible afterwards, but the other kind of core may declare them again."""
         outer, self._core = self._core, core
         self.names.update(self._contested[core])
         self._owners.update(dict.fromkeys(self._contested[core], core))

@@ -24,7 +24,7 @@ VECTOR_REGISTER = OpaqueType("vector")
 
 
 class Parameters:
-    """Collects the kernel's arguments. What it takes to make a parameter's value goes to `body`."""
+    """Turns an entry's parameters into arguments. Statements that compute a parameter's value go to `body`."""
 
     def __init__(self, target: Target, body: list[Stmt]) -> None:
         self.target = target
@@ -86,7 +86,7 @@ def _describe_scalar(argument: Argument, parameter: Parameter) -> None:
 
 
 def _number(value: Any) -> int | float | None:
-    """In `ptoasm.*` attributes a float that is not finite is a string."""
+    """The number in a `ptoasm.*` attribute, where a float that is not finite is written as a string."""
     return float(value) if value in ("inf", "-inf", "nan") else value if isinstance(value, int | float) else None
 
 

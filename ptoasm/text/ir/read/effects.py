@@ -69,7 +69,7 @@ class _Parts:
 
 
 def _read_effect(entry: EffectEntry, spelling: Spelling, op: Op) -> Expr | None:
-    """Returns the tile that the operation changes, if it has a result."""
+    """Reads an effect by its entry. If the operation has a result, that is the tile which it changes."""
     given = _Parts(op)
     parts = {part.name: given.read(part, spelling.implies.get(part.name, part.default)) for part in entry.parts}
     if given.values and entry.operands:

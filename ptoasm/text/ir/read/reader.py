@@ -19,12 +19,12 @@ from ptoasm.program.symbols import Namespace
 from ptoasm.program.traversal import variables
 from ptoasm.program.types import ArrayType, OpaqueType, PointerType, Type, ViewType
 from ptoasm.source import limits
-from ptoasm.source.diagnostics import Diagnostic, PtoError, error, nearest
+from ptoasm.source.diagnostics import Diagnostic, PtoError, error, nearest, plural
 from ptoasm.source.text import Span
 from ptoasm.text.ir.module import Entry, Function, Module, entry_name
 from ptoasm.text.ir.read.arguments import Parameters, noted_constants
 from ptoasm.text.ir.read.arguments import constant_value as constant_value
-from ptoasm.text.ir.read.symbols import Call, Note, make_symbols
+from ptoasm.text.ir.read.symbols import ExpandedCall, Note, make_symbols
 from ptoasm.text.ir.syntax import Operation, Parts, first_result_alias, name_spans
 from ptoasm.text.mlir_types import read_type
 from ptoasm.text.recovery import MASK
@@ -35,7 +35,7 @@ _KIND_NAMES = {DType: "a scalar", TileType: "a tile", ViewType: "a view", Pointe
 
 
 class Skipped(Exception):
-    """An operand comes from an operation that was already reported."""
+    """Raised to leave an operation out in silence, because an operand comes from one that has an error."""
 
 
 class Op:
@@ -80,7 +80,7 @@ class Op:
         """The operands, of these kinds (`int` for an integer), and with `more` any number of that kind after them."""
         names = self.parts.values
         if len(names) < len(kinds) or (more is None and len(names) > len(kinds)):
-            raise self.malformed(f"{len(kinds)} operand{'s' * (len(kinds) != 1)}, but has {len(names)}")
+            raise self.malformed(f"{plural(len(kinds), 'operand')}, but has {len(names)}")
         kinds += (more,) * (len(names) - len(kinds))
         return [self.integer(name) if kind is int else self.value(name, kind) for name, kind in zip(names, kinds)]
 
@@ -182,7 +182,7 @@ class IrReader:
             raise Skipped
         return found
 
-    def bind(self, name: str, value: Expr | None, span: Span, call: Call | None = None) -> None:
+    def bind(self, name: str, value: Expr | None, span: Span, call: ExpandedCall | None = None) -> None:
         if name in self.names and not (self.broken and self.names[name] is None):
             raise error("name", f"`{name}` is defined twice", span.find(name))
         self.names[name] = value
@@ -216,7 +216,7 @@ class IrReader:
         self.calls.append(function.name)
         try:
             named = {parameter.name: value for parameter, value in zip(function.parameters, values)}
-            body, results = self.region(function.body, named, span, Call(function, self.caller))
+            body, results = self.region(function.body, named, span, ExpandedCall(function, self.caller))
         finally:
             self.calls.pop()
             self.names, self._added, self.caller, self.core, self._function_core = outer
@@ -228,7 +228,7 @@ class IrReader:
         operations: list[Operation],
         parameters: dict[str, Expr] | list[Expr],
         span: Span,
-        call: Call | None = None,
+        call: ExpandedCall | None = None,
     ) -> tuple[list[Stmt], list[Expr]]:
         """A region's statements and the operands of its terminator. A list of `parameters` is named by its label."""
         if self._depth >= limits.NESTING:

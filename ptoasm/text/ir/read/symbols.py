@@ -11,7 +11,7 @@ from ptoasm.text.ir.module import Function, Module
 from ptoasm.text.ir.syntax import first_result_alias, name_spans
 
 
-class Call(NamedTuple):
+class ExpandedCall(NamedTuple):
     """A function that is being expanded. `span` is the call, or None for a kernel's entry."""
 
     function: Function
@@ -19,11 +19,11 @@ class Call(NamedTuple):
 
 
 # An operation and its namespace; or with a name and a value, one that is defined there, perhaps as a call's parameter.
-Note = tuple[Namespace, Span, str | None, Expr | None, Call | None]
+Note = tuple[Namespace, Span, str | None, Expr | None, ExpandedCall | None]
 
 
 def make_symbols(module: Module, outermost: Namespace, notes: list[Note]) -> Symbols:
-    """The notes' namespaces only tell what encloses what. The table gets its own, so this can be called again."""
+    """Builds the table. It gets namespaces of its own, so the notes can be used again."""
     symbols = Symbols()
     namespaces = {outermost: symbols.root}
 
@@ -52,7 +52,7 @@ def make_symbols(module: Module, outermost: Namespace, notes: list[Note]) -> Sym
     return symbols
 
 
-def _parameter(call: Call, name: str, value: Expr | None) -> Symbol:
+def _parameter(call: ExpandedCall, name: str, value: Expr | None) -> Symbol:
     position, parameter = next(pair for pair in enumerate(call.function.parameters) if pair[1].name == name)
     if call.span is None:
         return Symbol(name, SymbolKind.ARGUMENT, parameter.span, value)
