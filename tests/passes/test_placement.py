@@ -199,11 +199,23 @@ def test_placed_tiles_keep_clear_of_addresses_that_no_stand_in_gives(address, wa
         assert kernel(form).run(n=8)["y"].reshape(8, -1)[:, 0].tolist() == list(range(1, 9))
 
 
-def test_a_column_may_be_updated_through_another_name_and_a_row():
-    text = """
-        .arg y : out f32[8, 1]
-        total = texpands 1 : vec f32[8, 1] @ 0
-        next = tadds total, 1 : vec f32[8, 1] @ 0
+@pytest.mark.parametrize(
+    ("shape", "view"),
+    [
+        ("8, 1", "treshape {} : vec f32[1, 8]"),
+        ("8, 16", "treshape {} : vec f32[4, 32]"),
+        ("8, 16", "bitcast {} : vec i32[8, 16]"),
+    ],
+)
+def test_the_next_value_of_a_tile_may_be_written_through_a_view_of_another_name(shape, view):
+    text = f"""
+        .arg y : out f32[{shape}]
+        total = texpands 1 : vec f32[{shape}] @ 0
+        sum = tadds total, 1
+        .tile next : vec f32[{shape}] @ 0
+        from = {view.format("sum")}
+        to = {view.format("next")}
+        to = tmov from
         tstore total, y
     """
     assert (kernel(assembled(text)).run()["y"] == 2).all()

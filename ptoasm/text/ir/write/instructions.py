@@ -38,7 +38,7 @@ def _operand(out: FunctionBuilder, statement: Instr, operand: Operand, call: Cal
     if operand.is_global:
         return out.partition(out.evaluate(expression), name_of(expression))
     if operand.is_memory:
-        return out.handle(expression)
+        return out.handle_to_write(expression) if operand.is_destination else out.handle(expression)
     assert isinstance(expression.type, DType)
     return out.scalar(expression, _scalar_type(operand, expression.type, call))
 

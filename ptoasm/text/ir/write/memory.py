@@ -167,6 +167,20 @@ class MemoryBuilder(ScalarBuilder):
         tag = ' {pto.view_semantics = "subview"}' if is_subview else ""
         return self.value(self.add(*pieces, f"{tag} : {text}"), text, name)
 
+    def resize(self, tile: IrTile, rows: Value, cols: Value) -> IrTile:
+        if tile.address is None and tile.handle:
+            self.effect("pto.set_validshape ", (tile.handle, rows, cols), f" : {tile.handle.type_text}")
+            return tile._replace(rows=rows, cols=cols)
+        return tile if (rows, cols) == (tile.rows, tile.cols) else tile._replace(rows=rows, cols=cols, handle=None)
+
+    def reshaped(self, source: Value, tile: IrTile, name: str, *, is_static: bool) -> IrTile:
+        """The tile with a handle that is a `treshape` of another. With `is_static` its valid sizes go into its type."""
+        rows, cols = (tile.rows.constant, tile.cols.constant) if is_static else (None, None)
+        text = self.tile_type(tile.kind._replace(valid_rows=rows, valid_cols=cols))
+        view = self.value(self.add("pto.treshape ", source, f" : {source.type_text} -> {text}"), text, name)
+        tile = tile._replace(handle=view)
+        return tile if is_static else self.resize(tile, tile.rows, tile.cols)
+
     def subview(self, tile: IrTile, parent: Value, name: str) -> Value:
         kind = tile.kind._replace(valid_rows=tile.rows.constant, valid_cols=tile.cols.constant)
         is_whole = (kind.valid_rows, kind.valid_cols) == (kind.rows, kind.cols)

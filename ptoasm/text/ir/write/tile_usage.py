@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Hashable
 from enum import IntEnum, auto
 from functools import cached_property
 
@@ -11,7 +12,7 @@ from ptoasm.analysis.ranges import Ranges
 from ptoasm.isa.effects.bindings import SET_VALIDSHAPE, TGET_SCALE_ADDR
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Const, Expr, Subview, TileView, Var, tile_type
-from ptoasm.program.statements import Alloc, Effect, Instr, Let, Scope, Stmt
+from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Let, Scope, Stmt
 from ptoasm.program.traversal import effects, subexpressions, walk
 
 
@@ -36,6 +37,11 @@ def _fits_by_valid_sizes(statement: Instr) -> bool:
         return False
     a, b, dst = (tile_type(statement.operands[name]) for name in ("a", "b", "dst"))
     return (a.rows, a.cols, b.cols) != (dst.rows, b.rows, dst.cols)
+
+
+def form_of(kind: TileType) -> Hashable:
+    """A tile's type without its valid region and its options."""
+    return kind.memory, kind.rows, kind.cols, kind.dtype, kind.layout
 
 
 class TileUsage:
@@ -81,6 +87,22 @@ class TileUsage:
     @cached_property
     def ranges(self) -> Ranges:
         return Ranges(self.flow, wide_wraps=False)
+
+    @cached_property
+    def _successors(self) -> dict[Var, Alloc]:
+        """The tiles to which the kernel gives the address and form of an earlier one."""
+        first: dict[Hashable, Var] = {}
+        return {
+            var: alloc
+            for var, alloc in self.allocs.items()
+            if alloc.binding is Binding.GIVEN and type(alloc.address) is Const
+            if first.setdefault((alloc.address.value, form_of(tile_type(var))), var) is not var
+        }
+
+    def successor(self, tile: Expr) -> Alloc | None:
+        """The allocation that a tile refers to, if that is only one and may be the next value of an earlier tile."""
+        roots = self.flow.roots(tile)
+        return self._successors.get(next(iter(roots))) if len(roots) == 1 else None
 
     def _find_same_sized(self) -> set[Var]:
         sizes: dict[Var, set[tuple[int, ...]]] = defaultdict(set)

@@ -46,7 +46,7 @@ from ptoasm.text.ir.write.memory import (
     combine,
     unusable,
 )
-from ptoasm.text.ir.write.tile_usage import TileUsage
+from ptoasm.text.ir.write.tile_usage import TileUsage, form_of
 
 
 def _cells(kind: Any) -> tuple[int, DType]:
@@ -208,6 +208,22 @@ class FunctionBuilder(MemoryBuilder):
             self.recent[tile] = self._allocate(tile, expression), roots
         return self.recent[tile][0]
 
+    def handle_to_write(self, expression: Expr) -> Value:
+        """The handle for a destination.
+
+        A tile may be the next value of another at its address, which the checker tells by their equal types. So a
+        reshape of such a tile is written as one, and not as a tile of its own type.
+        """
+        tile, alloc = self.evaluate(expression), self.usage.successor(expression)
+        if alloc and alloc.address and tile.address is self.scalar(alloc.address, INDEX):
+            kind = tile_type(alloc.var)
+            if kind.nbytes == tile.kind.nbytes and kind.cols > 1 and form_of(kind) != form_of(tile.kind):
+                whole = self._allocate(IrTile(kind, tile.address, *self.valid_sizes(kind)), alloc.var)
+                is_static = None not in (tile.rows.constant, tile.cols.constant)
+                tile = self.reshaped(whole, tile._replace(address=None), name_of(expression), is_static=is_static)
+                self.recent = {}
+        return self.handle(expression, tile)
+
     def change(self, expression: Expr, altered: Callable[[IrTile], IrTile]) -> None:
         """Changes a tile in place."""
         is_itself = type(expression) is Var and type(self.meaning(expression)) is IrTile
@@ -230,12 +246,6 @@ class FunctionBuilder(MemoryBuilder):
         if tile.address is None:
             raise self.refusal("PTO IR cannot choose at run time between popped tiles")
         return combine(partial(self.select, condition), altered(tile), tile)  # type: ignore[no-any-return]
-
-    def resize(self, tile: IrTile, rows: Value, cols: Value) -> IrTile:
-        if tile.address is None and tile.handle:
-            self.effect("pto.set_validshape ", (tile.handle, rows, cols), f" : {tile.handle.type_text}")
-            return tile._replace(rows=rows, cols=cols)
-        return tile if (rows, cols) == (tile.rows, tile.cols) else tile._replace(rows=rows, cols=cols, handle=None)
 
     def move(self, tile: IrTile, address: Value) -> IrTile:
         if tile.parent:
@@ -284,11 +294,7 @@ class FunctionBuilder(MemoryBuilder):
         if (source.parent or source).address:
             return IrTile(kind, self.address(source), rows, cols)
         is_static = None not in (rows.constant, cols.constant) and not self.flow.roots(node) & self.usage.resized
-        sizes = (rows.constant, cols.constant) if is_static else (None, None)
-        text, handle = self.tile_type(kind._replace(valid_rows=sizes[0], valid_cols=sizes[1])), self.handle(whole)
-        view = self.value(self.add("pto.treshape ", handle, f" : {handle.type_text} -> {text}"), text, name_of(whole))
-        tile = IrTile(kind, None, rows, cols, handle=view)
-        return tile if is_static else self.resize(tile, rows, cols)
+        return self.reshaped(self.handle(whole), IrTile(kind, None, rows, cols), name_of(whole), is_static=is_static)
 
     @staticmethod
     def _choice(selector: Value, options: tuple[Any, ...]) -> Any:
