@@ -51,7 +51,7 @@ def approximation_warning(flow: Flow, rtol: float) -> Diagnostic | None:
                 return Diagnostic(
                     "mismatch",
                     f"on {target} this `{name}` is off by about {fact.error:g}, so the chip may miss rtol {rtol:.3g}",
-                    statement.span.focus(name),
+                    statement.span.find(name),
                     severity="warning",
                     notes=["ptoasm computes it exactly"],
                     help=f"{fact.help}, or compare with a larger `--rtol`",

@@ -65,13 +65,15 @@ def parse_leniently(
             at_end = isinstance(failure, UnexpectedToken) and failure.token.type == "$END"
             position = len(text) if at_end else failure.pos_in_stream or 0
             openings, start = _surroundings(text, position, marks)
+            is_stray = text[position : position + 1] == "}" and not openings
             if text[position : position + 1] == MASK and openings:
                 start = openings[-1].statement  # The mask was put among attributes, and not in a block.
-            elif position < len(source.text) or (at_end and (openings or not errors)):
-                errors.setdefault(len(source.text) if at_end else position, explain(failure, openings))
+            elif not (errors and (is_stray or position >= len(source.text))):
+                # After another error, a brace too many or too few is most likely a part of that one.
+                errors.setdefault(position, explain(failure, openings))
             if at_end and openings and all(opening.is_block for opening in openings):
                 text += "\n}" * len(openings)
-            elif text[position : position + 1] == "}" and not openings:
+            elif is_stray:
                 text = f"{text[:position]} {text[position + 1 :]}"
             else:
                 text = _masked(text, start, marks)

@@ -57,6 +57,11 @@ def test_a_block_that_is_never_closed_is_still_read():
     assert errors(HEAD + "for i in 0 .. 2 {\nlet a = i + b") == [(4, "syntax"), (5, "name")]
 
 
+def test_a_stray_brace_is_reported_once():
+    for line in "let a = {0", "let a} = 0":
+        assert errors(f"for i in 0 .. 2 {{\n{line}\n}}\n") == [(2, "syntax")]
+
+
 def test_errors_in_text_that_is_not_expanded_are_reported():
     assert errors(".macro unused() {\nlet = 1\n}\nif 0 {\nlet = 2\n}") == [(2, "syntax"), (5, "syntax")]
 

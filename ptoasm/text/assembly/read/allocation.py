@@ -92,7 +92,7 @@ def declare_tiles(
     frame: Frame,
     owner: Frame,
 ) -> None:
-    """One tile, or with a `length` an array of them. Without `@` or a computed size, they exist from the start."""
+    """Declares a tile, or with a `length` an array. Without `@` or a computed size, they exist from the start."""
     name = plain_name(token)
     options = [option for trailer in trailers if trailer.data == "attributes" for option in trailer.children]
     bindings = [trailer for trailer in trailers if trailer.data == "binding"]
