@@ -6,6 +6,7 @@ from ptoasm.isa.tiles import (
     compare,
     convert,
     cube,
+    division,
     elementwise,
     fill,
     gather,
@@ -24,6 +25,7 @@ from ptoasm.isa.tiles import (
 
 FAMILIES = (
     elementwise,
+    division,
     partial,
     convert,
     fill,

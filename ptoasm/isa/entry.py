@@ -165,6 +165,8 @@ class Result(NamedTuple):
     unless_wider: str | None = None
     # Another source, which the destination covers too: each size is the larger of the two.
     covering: str | None = None
+    # Given the new tile and the row pitch of its model: whether a chip goes wrong unless its size is set at run time.
+    sized_at_run_time: Callable[[TileType, int], bool] | None = None
 
     @staticmethod
     def like(name: str) -> Result:

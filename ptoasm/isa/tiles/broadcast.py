@@ -9,8 +9,8 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.entry import Fault, Form, Result, define
-from ptoasm.isa.facts import Hidden, chips
+from ptoasm.isa.entry import Fault, Form, Result, WindowRule, define
+from ptoasm.isa.facts import Area, Asserts, Field, Hidden, MayShare, Needs, Note, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
     ANY_AND_64,
     FLOATS,
@@ -23,25 +23,102 @@ from ptoasm.isa.operands import (
     on,
     over,
     over_dst,
+    per_repeat,
     per_row,
     precision,
 )
-from ptoasm.isa.rules import ROW_MAJOR, ref, row_major, scratch_holds
-from ptoasm.isa.tiles.elementwise import divide
+from ptoasm.isa.rules import ROW_MAJOR, pitch, ref, row_major
+from ptoasm.isa.tiles.division import divide
+from ptoasm.isa.vector_unit import (
+    COPIES_WHOLE_BLOCKS,
+    LONGEST_STRIDE_BYTES,
+    MOST_REPEATS,
+    SAME_REGION_HELP,
+    WRITES_BYTES_IN_PAIRS,
+    has_full_rows,
+    has_scratch,
+    in_passes,
+    is_one_run,
+    one_register_of_int64,
+    row_bytes,
+    strips_unless_few_rows,
+    valid_shape,
+)
 from ptoasm.machine.dtypes import Array
-from ptoasm.machine.targets import A3, CPU
-from ptoasm.machine.tiles import Layout, Tile, ceil_div
+from ptoasm.machine.targets import A3, BLOCK_BYTES, REPEAT_BYTES
+from ptoasm.machine.tiles import Layout, Tile, TileType, Window, ceil_div
 
 first_row = over("dst", rows=1)
 EXPANDED = {**ANY_AND_64, A3: WIDE_SET}
+# One a3 instruction spreads eight values, each over a block. A tall tile is spread 240 rows at a time.
+SPREAD_AT_ONCE = 8
+TALL_SPREAD_ROWS = 240
+
+
+# Copies
+
+
+def _fills_one_block(call: Call) -> bool:
+    """Whether a3 spreads all values at once: whole tiles, and a result that is one block wide."""
+    src, dst = call.tile("src"), call.tile("dst")
+    whole = all((tile.type.valid_rows, tile.type.valid_cols) == (tile.type.rows, tile.type.cols) for tile in (src, dst))
+    values = (1, dst.type.rows) if src.layout is Layout.ND else (dst.type.rows, 1)
+    return whole and call.dtype.size > 1 and row_bytes(dst) == BLOCK_BYTES and valid_shape(call, "src") == values
+
+
+_FROM_ONE_ROW = Note(
+    "where {dst} is a whole tile one block wide, {src} may hold the values as one row",
+    when=lambda call: _fills_one_block(call) and call.tile("src").layout is Layout.ND,
+)
+
+
+def _values_for_rows(call: Call, tile: Tile) -> Window:
+    return tile.valid if call.has(_FROM_ONE_ROW) else per_row(call, tile)
+
+
+def _one_valid_column(call: Call) -> bool:
+    src = call.tile("src")
+    is_set_at_run_time = src.type.valid_cols != src.cols
+    return is_set_at_run_time or src.cols == 1
+
+
+def _single_column(name: Callable[[Call], str], operand: str | None) -> Needs:
+    return Needs(
+        "a column-major source in a tile of one column",
+        lambda call: call.tile(name(call)).type.cols == 1 or call.tile("dst").rows == 1,
+        operand,
+        "the routine steps from row to row by the tile's number of columns, so it reads the wrong values",
+        "keep the values in a tile of one column",
+        when=lambda call: call.tile(name(call)).layout is Layout.DN,
+    )
+
 
 define(
     "trowexpand",
-    np.copy,
+    lambda src: src.reshape(-1, 1).copy(),
     "dst[i, j] = src[i, 0]",
-    (In("src", per_row, form=Form.RAW), Out()),
+    (In("src", _values_for_rows, form=Form.RAW), Out()),
     dtypes=EXPANDED,
     rules=(row_major("dst"),),
+    chips=chips(
+        Asserts("{src} without boxes", lambda call: not call.tile("src").type.is_boxed, "src"),
+        a3=[
+            through_scalar_unit("unless {dst} is a whole tile one block wide", lambda call: not _fills_one_block(call)),
+            WRITES_BYTES_IN_PAIRS,
+            _FROM_ONE_ROW,
+        ],
+        a5=[
+            Needs(
+                "{src} with one valid column, or with a valid region that is set at run time",
+                _one_valid_column,
+                "src",
+                "the chip's library asserts this, so the C++ would not compile",
+                "take a `subview` of its first column",
+            ),
+            _single_column(lambda call: "src", "src"),
+            one_register_of_int64(),
+        ],
+    ),
     cost=cost.SPREAD_ROWS,
 )
 define(
@@ -51,12 +128,25 @@ define(
     (In("src", first_row, form=Form.RAW), Out()),
     dtypes=EXPANDED,
     rules=ROW_MAJOR,
+    chips=chips(
+        MayShare(
+            "dst",
+            "src",
+            where="if both start at one address",
+            when=lambda call: call.tile("src").address == call.tile("dst").address,
+        ),
+        a3=[COPIES_WHOLE_BLOCKS],
+        a5=[one_register_of_int64()],
+    ),
     cost=cost.SPREAD,
 )
 
 
-def _vector_name(call: Call) -> str:
-    """Either source may hold the values for the rows: the other is shaped like the destination."""
+# Arithmetic with one value for each row
+
+
+def _row_vector(call: Call) -> str:
+    """The source that holds the values for the rows. The other is shaped like the destination."""
     a, b, dst = (call.tile(name) for name in ("a", "b", "dst"))
     if Layout.DN in (a.layout, b.layout):
         return "b" if b.layout is Layout.DN else "a"
@@ -64,10 +154,14 @@ def _vector_name(call: Call) -> str:
     return "a" if a.cols < dst.cols <= b.cols or block_beside_narrower else "b"
 
 
-def _full_or_per_row(name: str) -> Callable[[Call, Tile], Any]:
-    def window(call: Call, tile: Tile) -> Any:
-        if name != _vector_name(call):
-            return over_dst(call, tile)
+def _full_source(call: Call) -> Tile:
+    return call.tile("a" if _row_vector(call) == "b" else "b")
+
+
+def _full_or_per_row(name: str) -> WindowRule:
+    def window(call: Call, tile: Tile) -> Window:
+        if name != _row_vector(call):
+            return call.tile(name).window(*valid_shape(call, "dst"))
         dst, block = call.tile("dst"), tile.type.block_elements
         repeats_block = tile.layout is Layout.ND and tile.cols >= block
         return tile.window(dst.rows, min(block, dst.cols) if repeats_block else 1)
@@ -75,39 +169,178 @@ def _full_or_per_row(name: str) -> Callable[[Call, Tile], Any]:
     return window
 
 
-def _mark_full_source(call: Call) -> None:
-    """Only the full source is read position by position."""
-    for access in call.reads:
-        if access.operand.name != _vector_name(call):
-            access.operand = In(access.operand.name)
+def _marking_full_source(vector: Callable[[Call], str]) -> Callable[[Call], None]:
+    """Only the full source is read position by position, and which one that is depends on the call."""
+
+    def adjust(call: Call) -> None:
+        for access in call.reads:
+            name = access.operand.name
+            access.operand = In(name, first_row if name == vector(call) else None)
+
+    return adjust
 
 
 def _per_row_shape(call: Call) -> Iterator[Fault]:
-    name = _vector_name(call)
+    name = _row_vector(call)
     tile = call.tile(name)
     wanted = 1 if tile.layout is Layout.DN else tile.type.block_elements
-    if tile.cols not in (1, wanted) or (call.target is not CPU and tile.cols != wanted):
+    if tile.cols not in (1, wanted) or (call.target.is_chip and tile.cols != wanted):
         message = f"`{call.op.name}` takes its values for the rows as one column (dn) or one 32-byte block (nd), but {ref(name)} is {tile.layout} with {tile.cols} valid"
         yield Fault("shape", message, name, needs_constants=True)
 
 
 def _spreads_column(call: Call) -> bool:
-    return call.target is A3 and call.tile(_vector_name(call)).layout is Layout.DN
+    return call.tile(_row_vector(call)).layout is Layout.DN
 
 
 def _spread_bytes(call: Call) -> int:
     rows = call.tile("dst").rows
-    return 7680 if rows >= 256 else 256 * ceil_div(rows, 8)
+    return REPEAT_BYTES * ceil_div(rows if rows <= MOST_REPEATS else TALL_SPREAD_ROWS, SPREAD_AT_ONCE)
 
 
-_HIDDEN = Hidden(
-    "256 bytes for each 8 rows, where a column is spread without {tmp}",
-    _spread_bytes,
-    when=lambda call: _spreads_column(call) and "tmp" not in call.args,
+def _told_apart(vector: Callable[[Call], str], when: Callable[[Call], bool]) -> Needs:
+    return Needs(
+        "{a} to have exactly the valid region of {dst}, unless it holds the values to broadcast",
+        lambda call: (valid_shape(call, "a") == valid_shape(call, "dst")) == (vector(call) == "b"),
+        "a",
+        "the routine tells its sources apart by that, so it would broadcast the wrong one",
+        SAME_REGION_HELP,
+        when=when,
+    )
+
+
+def _packed_blocks(either_source: bool) -> Needs:
+    """With `either_source`, the routine broadcasts the one with the shorter rows where both are one block wide."""
+
+    def holds(call: Call) -> bool:
+        tie = either_source and valid_shape(call, "a") == valid_shape(call, "b")
+        names = "ab" if tie else _row_vector(call)
+        return call.tile("dst").rows == 1 or any(row_bytes(call.tile(name)) == BLOCK_BYTES for name in names)
+
+    return Needs(
+        "a block for each row in a tile that is just 32 bytes wide",
+        holds,
+        None,
+        "the routine reads the blocks one after another, whatever the tile's width",
+        "`tmov` the blocks to a tile of that width",
+        when=lambda call: (
+            not _spreads_column(call) and call.tile(_row_vector(call)).cols * call.dtype.size == BLOCK_BYTES
+        ),
+    )
+
+
+def _walks_narrow_run(call: Call) -> bool:
+    dst = call.tile("dst")
+    return has_full_rows(dst) and dst.rows > 1 and dst.cols < per_repeat(call.dtype)
+
+
+def _narrower_than_source(kind: TileType, source_pitch: int) -> bool:
+    return kind.rows > 1 and kind.cols < min(source_pitch, per_repeat(kind.dtype))
+
+
+_RUN_TIME_HELP = "declare `{dst}` with `valid = [?, ?]`, which takes a routine without this limit"
+_ROW_FACTS = chips(
+    _told_apart(_row_vector, when=lambda call: valid_shape(call, "dst") != (1, 1)),
+    Needs(
+        "the full source in a row-major tile",
+        lambda call: _full_source(call).layout is Layout.ND,
+        None,
+        "the routine walks it by rows",
+    ),
+    a3=[
+        _packed_blocks(either_source=True),
+        in_passes(strips_unless_few_rows),
+        Needs(
+            "the values for the rows as one column when it is given {tmp}",
+            _spreads_column,
+            "tmp",
+            "the routine with scratch spreads consecutive values, one for each row",
+            "leave out `{tmp}`",
+            when=has_scratch,
+        ),
+        Scratch(
+            "for a column, 32 bytes for each row, in groups of 8 rows; from 256 rows on 7,680 bytes",
+            lambda call: Area(_spread_bytes(call)),
+            when=_spreads_column,
+        ),
+        Hidden(
+            "the same, for a column without {tmp}",
+            _spread_bytes,
+            when=lambda call: _spreads_column(call) and not has_scratch(call),
+        ),
+    ],
+    a5=[
+        _packed_blocks(either_source=False),
+        _single_column(_row_vector, None),
+        Needs(
+            "the full source to have the row length of {dst}, where that has full rows of less than 256 bytes",
+            lambda call: pitch(_full_source(call)) == pitch(call.tile("dst")),
+            "dst",
+            "the routine then steps through both tiles by the width of {dst}, so it reads the wrong rows",
+            _RUN_TIME_HELP,
+            when=_walks_narrow_run,
+        ),
+    ],
+)
+
+
+# Arithmetic with one value for each column
+
+
+def _column_vector(call: Call) -> str:
+    """The source that holds the values for the columns. It comes second, unless only the second is tall enough."""
+    a, b, dst = (call.tile(name) for name in ("a", "b", "dst"))
+    return "a" if a.rows == 1 < dst.rows <= b.rows else "b"
+
+
+def _full_or_first_row(name: str) -> WindowRule:
+    return lambda call, tile: (first_row if name == _column_vector(call) else over_dst)(call, tile)
+
+
+def _widest_row_blocks(call: Call) -> int:
+    full = call.tile("a" if _column_vector(call) == "b" else "b")
+    return max(row_bytes(full), row_bytes(call.tile("dst"))) // BLOCK_BYTES
+
+
+def _several_rows(call: Call) -> bool:
+    return call.tile("dst").rows > 1
+
+
+def _repeats_down_rows(call: Call) -> bool:
+    return _several_rows(call) and is_one_run(call.tile("dst"))
+
+
+def _too_large_to_repeat(kind: TileType, source_pitch: int) -> bool:
+    return kind.rows > MOST_REPEATS or (kind.rows > 1 and source_pitch * kind.dtype.size > LONGEST_STRIDE_BYTES)
+
+
+_COLUMN_FACTS = chips(
+    _told_apart(_column_vector, when=_several_rows),
+    a3=[
+        in_passes(lambda call: per_repeat(call.dtype), when=_repeats_down_rows),
+        Field(
+            "the number of full rows of {dst}",
+            8,
+            lambda call: call.tile("dst").rows,
+            "dst",
+            _RUN_TIME_HELP,
+            when=_repeats_down_rows,
+        ),
+        Field(
+            "the row length in 32-byte blocks, where {dst} has full rows,",
+            8,
+            _widest_row_blocks,
+            "dst",
+            _RUN_TIME_HELP,
+            when=_repeats_down_rows,
+        ),
+    ],
 )
 
 
 def _expanding(suffix: str, combine: Callable[[Array, Array], Array], formula: str, **facts: Any) -> None:
+    """Enters the form with a value for each row, and the form with a value for each column."""
+
     def by_row(a: Array, b: Array) -> Array:
         if 1 < (narrow := min(a.shape[1], b.shape[1])) < (wide := max(a.shape[1], b.shape[1])):
             a, b = (np.tile(x, ceil_div(wide, narrow))[:, :wide] if x.shape[1] == narrow else x for x in (a, b))
@@ -117,22 +350,23 @@ def _expanding(suffix: str, combine: Callable[[Array, Array], Array], formula: s
         f"trowexpand{suffix}",
         by_row,
         f"dst = {formula}, where one of them has a single value for each row: one column, or 32 bytes that repeat",
-        (In("a", _full_or_per_row("a")), In("b", _full_or_per_row("b")), Tmp(_spreads_column), Out()),
+        (In("a", _full_or_per_row("a")), In("b", _full_or_per_row("b")), Tmp(), Out()),
         rules=(row_major("dst"),),
-        checks=(_per_row_shape, scratch_holds(_spread_bytes)),
-        result=Result.like("a")._replace(unless_wider="b"),
-        chips=chips(a3=[_HIDDEN]),
-        adjust=_mark_full_source,
+        checks=(_per_row_shape,),
+        result=Result.like("a")._replace(unless_wider="b", sized_at_run_time=_narrower_than_source),
+        chips=_ROW_FACTS,
+        adjust=_marking_full_source(_row_vector),
         **facts,
     )
-    summary = f"dst = {formula}, where b has a single value for each column"
     define(
         f"tcolexpand{suffix}",
         combine,
-        summary,
-        (In("a"), In("b", first_row), Out()),
+        f"dst = {formula}, where b, or else a, has a single value for each column",
+        (In("a", _full_or_first_row("a"), aligned=True), In("b", _full_or_first_row("b")), Out()),
         rules=ROW_MAJOR,
-        result=Result.like("a"),
+        result=Result.like("a")._replace(sized_at_run_time=_too_large_to_repeat),
+        chips=_COLUMN_FACTS,
+        adjust=_marking_full_source(_column_vector),
         **facts,
     )
 

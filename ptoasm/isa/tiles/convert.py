@@ -7,15 +7,27 @@ from collections.abc import Iterator
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.entry import Attr, Fault, Result, instruction
-from ptoasm.isa.operands import In, Out, Tmp, everywhere
-from ptoasm.isa.rules import ROW_MAJOR, either, scratch_holds
-from ptoasm.machine.dtypes import DTYPES, ELEMENT_TYPES, F16, F32, I4X2, I8, I16, I32, Array, DType
+from ptoasm.isa.facts import Area, Checked, Clobbers, Field, Note, Scratch, chips
+from ptoasm.isa.operands import In, Out, Tmp, everywhere, per_repeat
+from ptoasm.isa.rules import ROW_MAJOR, either, pitch
+from ptoasm.isa.vector_unit import (
+    MOST_REPEATS,
+    has_scratch,
+    in_passes,
+    is_one_run,
+    row_bytes,
+    rows_or_whole_columns,
+    whole_repeats,
+)
+from ptoasm.machine.dtypes import DTYPES, ELEMENT_TYPES, F16, I4X2, I8, I16, I32, Array, DType
 from ptoasm.machine.rounding import convert
-from ptoasm.machine.targets import A3, A5, CPU, REPEAT_BYTES, Target
+from ptoasm.machine.targets import A3, A5, BLOCK_BYTES, REPEAT_BYTES
 from ptoasm.machine.tiles import Tile, Window, align_up, ceil_div
 
+Pair = tuple[DType, DType]
 
-def _pairs(**targets: str) -> set[tuple[DType, DType]]:
+
+def _pairs(**targets: str) -> set[Pair]:
     return {(DTYPES[source], DTYPES[target]) for source, names in targets.items() for target in names.split()}
 
 
@@ -49,19 +61,9 @@ PAIRS = {
         ui32="ui8 ui16 i16",
     ),
 }
-# Without scratch, a3 can keep the low bits for these pairs only, and saturates other integers.
-A3_WRAPS = _pairs(f16="i8 ui8 i16", f32="i16", i32="i16", i64="i32")
-# The routines that keep the low bits by way of a wider integer, so that infinity becomes -1 as in PyTorch.
-WRAPS_THROUGH = {
-    A3: {(F32, I16): I32, (F16, I16): I32, (F16, I8): I32},
-    A5: {(F32, I16): I32, (F16, I16): I32, (F16, I8): I16},
-}
-# The pairs that a chip rounds to nearest, ties to even, under these modes too.
-NEAREST_UNDER: dict[Target, dict[tuple[DType, DType], tuple[str, ...]]] = {
-    A3: {(F16, I4X2): ("ODD", "NONE")},
-    A5: dict.fromkeys(_pairs(f32="f8e4m3fn f8e5m2"), ("ROUND", "FLOOR", "CEIL", "TRUNC")),
-}
-MOST_REPEATS = 255
+# The pairs with a routine that keeps the low bits by way of a wider integer, so that infinity becomes -1 as in PyTorch.
+WIDER_ROUTINES = _pairs(f32="i16", f16="i16 i8")
+NARROWING = _pairs(f16="i8 ui8 i16", f32="i16", i32="i16", i64="i32")
 
 ROUNDING = Attr(
     "rmode",
@@ -74,41 +76,32 @@ ROUNDING = Attr(
 SATURATION = Attr("satmode", "ON", ("ON", "OFF"), "#pto<saturation_mode {}>", True, ("sat_mode", "saturation_mode"))
 
 
-def _pair(call: Call) -> tuple[DType, DType]:
+def _pair(call: Call) -> Pair:
     return call.tile("src").dtype, call.tile("dst").dtype
 
 
 def _legal_pair(call: Call) -> Iterator[Fault]:
     source, target = _pair(call)
-    if call.target is not CPU and (source, target) not in PAIRS[call.target]:
+    if call.target.is_chip and (source, target) not in PAIRS[call.target]:
         reach = [to for to in CONVERTIBLE if (source, to) in PAIRS[call.target]]
         help = f"{source} converts to {either(reach)}" if reach else None
         yield Fault("dtype", f"{call.target} cannot convert {source} to {target}", "dst", help)
 
 
-def _uses_scratch(call: Call) -> bool:
-    return call.target is A3 and call.attrs["satmode"] == "OFF" and _pair(call) in WRAPS_THROUGH[A3]
+def _wraps_by_wider_routine(call: Call) -> bool:
+    return call.attrs["satmode"] == "OFF" and _pair(call) in WIDER_ROUTINES
 
 
-def _scratch_bytes(call: Call) -> int:
+def _scratch_area(call: Call) -> Area:
     """Scratch holds i32 values: a part of one row at a time, but for f32 the ragged ends of all rows at their pitch."""
-    dst, lanes = call.tile("dst"), REPEAT_BYTES // 4
+    dst, lanes = call.tile("dst"), per_repeat(I32)
     if call.dtype is F16:
         width = min(dst.cols, lanes)
-        return max(align_up(4 * width, 32), 128 + align_up(2 * width, 32) if dst.dtype is I8 else 0)
+        with_mask = REPEAT_BYTES // 2 + align_up(width * I16.size, BLOCK_BYTES) if dst.dtype is I8 else 0
+        return Area(max(align_up(width * I32.size, BLOCK_BYTES), with_mask))
     repeats, rest = divmod(dst.cols, lanes)
-    ends = 4 * (min(dst.rows, MOST_REPEATS) - 1) * call.tile("src").type.cols + align_up(4 * rest, 32)
-    return max(REPEAT_BYTES * min(repeats, MOST_REPEATS), ends if rest else 0)
-
-
-def _wider_step(call: Call) -> DType | None:
-    """The integer type that a cast without saturation passes through. a5 has that routine for unbroken rows only."""
-    tiles = call.tile("src"), call.tile("dst")
-    unbroken = all(tile.type.rows == 1 for tile in tiles) or all(
-        tile.type.valid_cols == tile.type.cols == tile.cols for tile in tiles
-    )
-    taken = "tmp" in call.args if call.target is A3 else unbroken
-    return WRAPS_THROUGH.get(call.target, {}).get(_pair(call)) if taken else None
+    ends = (min(dst.rows, MOST_REPEATS) - 1) * row_bytes(call.tile("src")) + align_up(rest * I32.size, BLOCK_BYTES)
+    return Area(max(REPEAT_BYTES * min(repeats, MOST_REPEATS), ends if rest else 0))
 
 
 def _same_values(call: Call, tile: Tile) -> Window:
@@ -117,14 +110,72 @@ def _same_values(call: Call, tile: Tile) -> Window:
     return tile.window(dst.rows, ceil_div(dst.cols * dst.dtype.lanes, tile.dtype.lanes))
 
 
+_SATURATES_ANYWAY = Note(
+    "without {tmp}, `OFF` is ignored for an integer {dst}, except from f16 to i8, ui8 or i16, from f32 or i32 to i16, and from i64 to i32",
+    when=lambda call: not has_scratch(call) and call.tile("dst").dtype.is_integer and _pair(call) not in NARROWING,
+)
+_CLAMPS_TO_I32 = Note(
+    "with `OFF` and {tmp}, a float becomes i16 or i8 by way of a saturated i32",
+    when=lambda call: _wraps_by_wider_routine(call) and has_scratch(call),
+)
+_WRAPS_TWICE = Note(
+    "with `OFF`, and tiles of one row or of full rows, a float becomes i16 or i8 by way of an integer twice as wide",
+    when=lambda call: _wraps_by_wider_routine(call) and is_one_run(call.tile("src"), call.tile("dst")),
+)
+_I4_TO_NEAREST = Note(
+    "to i4, `NONE` and `ODD` round to nearest",
+    when=lambda call: call.tile("dst").dtype is I4X2 and call.attrs["rmode"] in ("NONE", "ODD"),
+)
+_FP8_PAIRS = _pairs(f32="f8e4m3fn f8e5m2")
+_FP8_TO_NEAREST = Note("to fp8, every mode rounds to nearest", when=lambda call: _pair(call) in _FP8_PAIRS)
+
+
 @instruction(
     In("src", _same_values, aligned=True),
-    Tmp(_uses_scratch),
+    Tmp(),
     Out(own_type=True),
     dtypes=everywhere(CONVERTIBLE),
     attrs=(ROUNDING, SATURATION),
-    rules=(_legal_pair, *ROW_MAJOR),
-    checks=(scratch_holds(_scratch_bytes),),
+    rules=(_legal_pair, rows_or_whole_columns),
+    chips=chips(
+        a3=[
+            Checked(
+                "row-major tiles, even for a whole column",
+                ROW_MAJOR[0],
+                static=True,
+                when=lambda call: not any(rows_or_whole_columns(call)),
+            ),
+            in_passes(whole_repeats, when=lambda call: I4X2 not in _pair(call)),
+            Field(
+                "the row length of {dst} in 32-byte blocks, for ragged rows of i4,",
+                8,
+                lambda call: row_bytes(call.tile("dst")) // BLOCK_BYTES,
+                "dst",
+                "convert into a narrower tile",
+                when=lambda call: (
+                    call.dtype is I4X2 and call.tile("dst").rows > 1 and call.tile("dst").cols % per_repeat(F16) > 0
+                ),
+            ),
+            Scratch(
+                "with `OFF`, from f16 to i16 or i8 up to 256 bytes; from f32 to i16 one row of {src}, or all its rows if they end in a part of a repeat",
+                _scratch_area,
+                when=_wraps_by_wider_routine,
+            ),
+            _SATURATES_ANYWAY,
+            _CLAMPS_TO_I32,
+            _I4_TO_NEAREST,
+        ],
+        a5=[
+            _WRAPS_TWICE,
+            _FP8_TO_NEAREST,
+            Clobbers(
+                "the rest of each valid row of an fp4 {dst}, which it clears",
+                "dst",
+                lambda call, dst: dst.window(dst.rows, pitch(dst) - dst.cols, 0, dst.cols),
+                when=lambda call: call.tile("dst").dtype.lanes > 1,
+            ),
+        ],
+    ),
     cost=cost.CONVERT,
     follows=Result.like("src"),
     example="""\
@@ -133,12 +184,14 @@ def _same_values(call: Call, tile: Tile) -> Window:
 """,
 )
 def tcvt(src: Array, *, rmode: str, satmode: str, call: Call) -> Array:
-    """dst = src in the type of dst. ROUND takes ties away from zero; f32 to f32 rounds to a whole number; fp8 ignores the mode"""
-    source, target = pair = _pair(call)
-    if rmode in NEAREST_UNDER.get(call.target, {}).get(pair, ()):
+    """dst = src in the type of dst. ROUND takes ties away from zero; f32 to f32 rounds to a whole number"""
+    source, target = _pair(call)
+    if call.has(_FP8_TO_NEAREST) or call.has(_I4_TO_NEAREST):
         rmode = "RINT"
-    if satmode == "OFF" and (wider := _wider_step(call)):
-        src, source = convert(src, source, wider, rmode, saturate=call.target is A3), wider
-    can_wrap = call.target is not A3 or target.is_float or pair in A3_WRAPS or "tmp" in call.args
-    converted = convert(src, source, target, rmode, saturate=satmode == "ON" or not can_wrap)
+    if call.has(_CLAMPS_TO_I32):
+        src, source = convert(src, source, I32, rmode), I32
+    elif call.has(_WRAPS_TWICE):
+        wider = I16 if target is I8 else I32
+        src, source = convert(src, source, wider, rmode, saturate=False), wider
+    converted = convert(src, source, target, rmode, saturate=satmode == "ON" or call.has(_SATURATES_ANYWAY))
     return converted if source.lanes == 1 else converted[:, : call.tile("dst").cols]

@@ -9,7 +9,8 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.entry import Fault, Operand, Result, define, instruction
+from ptoasm.isa.entry import Fact, Fault, Operand, Result, define, instruction
+from ptoasm.isa.facts import Apart, Approximate, Area, Asserts, Needs, Note, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
     ARITHMETIC,
     FLOATS,
@@ -28,55 +29,154 @@ from ptoasm.isa.operands import (
     shaped_like,
     sized,
 )
-from ptoasm.isa.rules import ROW_MAJOR, ref, scratch_holds
-from ptoasm.machine.dtypes import F16, F32, I8, I16, I32, UI8, Array
-from ptoasm.machine.rounding import convert
-from ptoasm.machine.targets import A3, A5, CPU, Space
-from ptoasm.machine.tiles import TileType, align_up, ceil_div, usual_tile
+from ptoasm.isa.rules import ROW_MAJOR, ref
+from ptoasm.isa.vector_unit import (
+    TWO_TILE_WALK,
+    WRITES_BYTES_IN_PAIRS,
+    has_scratch,
+    one_register_of_int64,
+    one_tile_walk,
+    rows_or_whole_columns,
+    same_region_or_nothing,
+)
+from ptoasm.machine.dtypes import F16, F32, I8, I16, I32, UI8, Array, DType
+from ptoasm.machine.targets import BLOCK_BYTES, CPU, Space
+from ptoasm.machine.tiles import Layout, TileType, align_up, ceil_div, usual_tile
+
+ONE_TILE = (In("a"),)
+TWO_TILES = (In("a"), In("b"))
+TILE_AND_SCALAR = (In("a"), Scalar("b"))
 
 PRODUCTS = on(NUMBERS, sized((*WIDE_SET, *INT64S), 2, 4, 8))
-A5_QUOTIENTS = (*FLOATS, *sized((*INTEGERS, *INT64S), 2, 4, 8))
-SHIFTS = on(INTEGERS, (*INTEGERS, *INT64S))
+ANY_LAYOUT = (rows_or_whole_columns,)
+SCALAR_WALK = one_tile_walk("a", with_scalar=True)
+UNARY_WALK = one_tile_walk("a", with_scalar=False)
+NARROW_INT64 = one_register_of_int64()
 
 
-def divide(a: Array, b: Array) -> Array:
-    """Integers truncate toward zero."""
-    if a.dtype.kind not in "iu":
-        return np.true_divide(a, b)
-    quotient: Array = (a - np.fmod(a, b)) // b
-    return quotient
+def elementwise(
+    name: str, body: Callable[..., Array], formula: str, sources: tuple[Operand, ...], **facts: Any
+) -> None:
+    """Enters an instruction whose result is shaped like its first tile."""
+    first = next(operand.name for operand in sources if operand.is_memory)
+    target = () if any(operand.is_destination for operand in sources) else (Out(),)
+    facts = {"rules": ROW_MAJOR, "result": Result.like(first), **facts}
+    define(name, body, f"dst = {formula}", (*sources, *target), **facts)
 
 
-def power(a: Array, b: Array) -> Array:
-    if a.dtype.kind != "i":
-        return np.power(a, b)
-    # NumPy refuses negative integer powers; they truncate to 0 unless the base is 1 or -1.
-    return np.where((b < 0) & (np.abs(a) != 1), 0, np.power(a, np.where(b < 0, b & 1, b)))
+def scratch_like_dst(call: Call) -> Area:
+    dst = call.tile("dst")
+    return Area(dst.cols * dst.dtype.size, dst.rows)
 
 
-def remainder(a: Array, b: Array, *, call: Call) -> Array:
-    if call.target is A5 and call.dtype in INT64S:
-        return np.fmod(a, b)
-    if call.target is A3 and call.dtype is I32:
-        return _remainder_through_f32(a, b, whole_divisor=call.args["b"] is None)
-    return np.remainder(a, b)
+def row_major_scratch(what: str, dtype: Callable[[Call], DType]) -> Asserts:
+    return Asserts(
+        f"{{tmp}} as a row-major tile of {what}",
+        lambda call: (call.tile("tmp").dtype, call.tile("tmp").layout) == (dtype(call), Layout.ND),
+        "tmp",
+        when=has_scratch,
+        code="dtype",
+    )
 
 
-def _remainder_through_f32(a: Array, b: Array, whole_divisor: bool) -> Array:
-    """The steps of a3's routine for i32, which is exact up to 2^24. Only a scalar divisor keeps all its bits."""
-    dividend, divisor = a.astype(np.float32), np.asarray(b, np.float32)
-    quotient = convert(np.nan_to_num(dividend / divisor), F32, I32, "FLOOR")
-    rest = convert(dividend, F32, I32) - quotient * (b if whole_divisor else convert(divisor, F32, I32))
-    rest = rest.astype(np.float32)
-    return convert(np.where(rest * divisor < 0, rest + divisor, rest), F32, I32)
+# Sums, products and extremes
 
 
-def _shift(move: np.ufunc) -> Callable[..., Array]:
+def _arithmetic(
+    name: str, body: Callable[..., Array], formula: str, *with_scalar_on_a3: Fact, scalar_body: Any = None, **facts: Any
+) -> None:
+    """Enters the form with two tiles, and the form whose second source is a scalar."""
+    elementwise(name, body, formula, TWO_TILES, chips=chips(a3=TWO_TILE_WALK), **facts)
+    scalar_facts = chips(a3=(*with_scalar_on_a3, *SCALAR_WALK), a5=[NARROW_INT64])
+    elementwise(
+        f"{name}s", scalar_body or body, formula, TILE_AND_SCALAR, rules=ANY_LAYOUT, chips=scalar_facts, **facts
+    )
+
+
+_SCALAR_THROUGH_F32 = Note("an i32 {b} is rounded to f32 first", when=lambda call: call.dtype is I32, label="accuracy")
+
+
+def _subtract_scalar(a: Array, b: Array, *, call: Call) -> Array:
+    if call.has(_SCALAR_THROUGH_F32):
+        b = np.float32(b).astype(np.int64).astype(np.int32)  # type: ignore[assignment]
+    return np.subtract(a, b)
+
+
+_SAME_REGION = same_region_or_nothing("a")
+_arithmetic("tadd", np.add, "a + b", _SAME_REGION, dtypes=ARITHMETIC, cost=cost.ADD)
+_arithmetic(
+    "tsub",
+    np.subtract,
+    "a - b",
+    _SAME_REGION,
+    _SCALAR_THROUGH_F32,
+    scalar_body=_subtract_scalar,
+    dtypes=ARITHMETIC,
+    cost=cost.ADD,
+)
+_arithmetic("tmul", np.multiply, "a * b", dtypes=PRODUCTS, cost=cost.MUL)
+_arithmetic("tmax", np.maximum, "max(a, b)", dtypes=ARITHMETIC, cost=cost.MAX)
+_arithmetic("tmin", np.minimum, "min(a, b)", _SAME_REGION, dtypes=ARITHMETIC, cost=cost.MIN)
+
+
+# Bits
+
+FILLS_WITH_SCALAR = "the routine first fills {dst} with the scalar"
+_BITS_ON_A3 = (*TWO_TILE_WALK, WRITES_BYTES_IN_PAIRS)
+_BITS_WITH_SCALAR_ON_A3 = (Apart("dst", "a", why=FILLS_WITH_SCALAR), WRITES_BYTES_IN_PAIRS)
+_BITWISE: dict[str, Any] = {"dtypes": everywhere(INTEGERS), "cost": cost.BITWISE}
+
+for _name, _body, _formula in (("tand", np.bitwise_and, "a & b"), ("tor", np.bitwise_or, "a | b")):
+    elementwise(_name, _body, _formula, TWO_TILES, chips=chips(a3=_BITS_ON_A3), **_BITWISE)
+    elementwise(f"{_name}s", _body, _formula, TILE_AND_SCALAR, chips=chips(a3=_BITS_WITH_SCALAR_ON_A3), **_BITWISE)
+
+_XOR_SCRATCH = (
+    Scratch("as many rows and columns as {dst} has valid, for a | b", scratch_like_dst),
+    row_major_scratch("the same element type", lambda call: call.dtype),
+    Needs(
+        "{tmp} to be valid wherever {dst} is",
+        lambda call: call.tile("tmp").rows >= call.tile("dst").rows and call.tile("tmp").cols >= call.tile("dst").cols,
+        "tmp",
+        "the routine computes a | b only on the valid region of {tmp}",
+        "give `{tmp}` the valid region of `{dst}`",
+        when=has_scratch,
+    ),
+)
+_XOR_IN_PLACE = Apart("dst", "a", "b", why="a debug build of the library asserts this", severity="warning")
+for _name, _sources, _on_a3 in (
+    ("txor", TWO_TILES, (_XOR_IN_PLACE, *_BITS_ON_A3)),
+    ("txors", TILE_AND_SCALAR, _BITS_WITH_SCALAR_ON_A3),
+):
+    elementwise(
+        _name,
+        np.bitwise_xor,
+        "a ^ b",
+        (*_sources, Tmp(supply=shaped_like("dst"))),
+        dtypes=everywhere(INTEGERS),
+        chips=chips(a3=(*_XOR_SCRATCH, *_on_a3)),
+    )
+
+_COUNT_WRAPS = Note("64-bit integers shift by {b} modulo 64", when=lambda call: call.dtype in INT64S)
+
+
+def _shifts(name: str, move: np.ufunc, formula: str) -> None:
     def body(a: Array, b: Array, *, call: Call) -> Array:
-        shifted: Array = move(a, b & 63 if call.target is A5 and call.dtype in INT64S else b)
+        shifted: Array = move(a, b & 63 if call.has(_COUNT_WRAPS) else b)
         return shifted
 
-    return body
+    with_int64 = (*INTEGERS, *INT64S)
+    by_tile = chips(a3=[through_scalar_unit()], a5=[_COUNT_WRAPS])
+    elementwise(name, body, formula, TWO_TILES, dtypes=on(INTEGERS, with_int64), chips=by_tile)
+    by_scalar = chips(a3=SCALAR_WALK, a5=[_COUNT_WRAPS, NARROW_INT64])
+    dtypes = on(sized(INTEGERS, 2, 4), with_int64)
+    elementwise(f"{name}s", body, formula, TILE_AND_SCALAR, dtypes=dtypes, rules=ANY_LAYOUT, chips=by_scalar)
+
+
+_shifts("tshl", np.left_shift, "a << b")
+_shifts("tshr", np.right_shift, "a >> b, arithmetic for signed types")
+
+
+# Rectifiers and fused forms
 
 
 def leaky_relu(a: Array, slope: Array) -> Array:
@@ -87,184 +187,85 @@ def relu(a: Array) -> Array:
     return np.maximum(a, 0)
 
 
-def _entry(name: str, body: Callable[..., Array], formula: str, sources: tuple[Operand, ...], **facts: Any) -> None:
-    first = next(operand.name for operand in sources if operand.is_memory)
-    target = () if any(operand.is_destination for operand in sources) else (Out(),)
-    define(
-        name,
-        body,
-        f"dst = {formula}",
-        (*sources, *target),
-        **{"rules": ROW_MAJOR, "result": Result.like(first), **facts},
-    )
+def _mask_width(cols: int) -> int:
+    return align_up(ceil_div(cols, 8), BLOCK_BYTES)
 
 
-def _pair(name: str, body: Callable[..., Array], formula: str, *tmp: Operand, scalar: Any = None, **facts: Any) -> None:
-    """The tile form, and the form whose second source is a scalar; `scalar` holds the types where they differ."""
-    _entry(name, body, formula, (In("a"), In("b"), *tmp), **facts)
-    _entry(f"{name}s", body, formula, (In("a"), Scalar("b"), *tmp), **{**facts, "dtypes": scalar or facts["dtypes"]})
-
-
-def _like_dst(call: Call) -> int:
-    return call.tile("dst").rows * call.tile("dst").cols * call.dtype.size
-
-
-def _remainder_row(call: Call) -> int:
-    """One row of quotients, and for a tile of divisors the mask that follows it."""
-    dst = call.tile("dst")
-    elements = dst.type.cols + 2 * ceil_div(dst.type.cols, 64) if call.args["b"] else dst.cols
-    return elements * call.dtype.size
-
-
-def _remainder_scratch(call: Call) -> TileType:
-    return usual_tile(Space.VEC, call.dtype, 2, align_up(call.tile("dst").type.cols, 64) + 64, CPU)
-
-
-_pair("tadd", np.add, "a + b", dtypes=ARITHMETIC, cost=cost.ADD)
-_pair("tsub", np.subtract, "a - b", dtypes=ARITHMETIC, cost=cost.ADD)
-_pair("tmul", np.multiply, "a * b", dtypes=PRODUCTS, cost=cost.MUL)
-_pair("tmax", np.maximum, "max(a, b)", dtypes=ARITHMETIC, cost=cost.MAX)
-_pair("tmin", np.minimum, "min(a, b)", dtypes=ARITHMETIC, cost=cost.MIN)
-_pair("tand", np.bitwise_and, "a & b", dtypes=everywhere(INTEGERS), cost=cost.BITWISE)
-_pair("tor", np.bitwise_or, "a | b", dtypes=everywhere(INTEGERS), cost=cost.BITWISE)
-_pair(
-    "txor",
-    np.bitwise_xor,
-    "a ^ b",
-    Tmp(supply=shaped_like("dst")),
-    dtypes=everywhere(INTEGERS),
-    checks=(scratch_holds(_like_dst),),
-)
-_pair(
-    "tshl",
-    _shift(np.left_shift),
-    "a << b; for 64-bit integers a5 takes b modulo 64",
-    dtypes=SHIFTS,
-    scalar={**SHIFTS, A3: sized(INTEGERS, 2, 4)},
-)
-_pair(
-    "tshr",
-    _shift(np.right_shift),
-    "a >> b, arithmetic for signed types; for 64-bit integers a5 takes b modulo 64",
-    dtypes=SHIFTS,
-    scalar={**SHIFTS, A3: sized(INTEGERS, 2, 4)},
-)
-_pair(
-    "trem",
-    remainder,
-    "a - floor(a / b) * b, with the sign of b. On a5 an i64 remainder has the sign of a; a3 rounds i32 sources to f32",
-    Tmp(supply=_remainder_scratch),
-    dtypes=on((F32, I32), A5_QUOTIENTS),
-    attrs=(precision("rem"),),
-    checks=(scratch_holds(_remainder_row),),
-)
-_pair(
-    "tfmod",
-    np.fmod,
-    "a - trunc(a / b) * b, with the sign of a",
-    dtypes=on((F32,), (*FLOATS, *sized(INTEGERS, 2, 4))),
-    attrs=(precision("fmod"),),
-)
-_pair(
-    "tpow",
-    power,
-    "a to the power b",
-    Tmp(lambda call: call.target is A3 and call.dtype.is_float, shaped_like("dst")),
-    dtypes=on((F32, *INTEGERS), WIDE_SET),
-    attrs=(precision("pow"),),
-    checks=(scratch_holds(_like_dst),),
-    generic=("a", "b", "dst", "tmp"),
-)
-
-DIVISION: dict[str, Any] = {"attrs": (precision("div"),), "cost": cost.DIV}
-_entry("tdiv", divide, "a / b; integers truncate", (In("a"), In("b")), dtypes=on(FLOATS, A5_QUOTIENTS), **DIVISION)
-
-
-def _divide_with_scalar(a: Array, b: Array, *, call: Call) -> Array:
-    in_place = call.args["b"] is None and call.tile("a").address == call.tile("dst").address
-    if call.target is A3 and call.dtype.is_float and in_place:
-        return a * call.dtype.element(1 / b).astype(np.float32)  # type: ignore[arg-type, no-any-return]
-    return divide(a, b)
-
-
-for _sources in ((In("a"), Scalar("b")), (Scalar("a"), In("b"))):
-    _entry(
-        "tdivs",
-        _divide_with_scalar,
-        "a / b; integers truncate. In place, a3 multiplies floats by 1 / b",
-        _sources,
-        dtypes=on(NUMBERS, A5_QUOTIENTS),
-        **DIVISION,
-    )
-
-
-def _mask_bytes(call: Call) -> int:
-    dst = call.tile("dst")
-    return (dst.rows + 1) * align_up(ceil_div(dst.cols, 8), 32)
-
-
-def _mask_rows(call: Call) -> TileType:
+def _mask_tile(call: Call) -> TileType:
     kind = call.tile("dst").type
-    return usual_tile(Space.VEC, UI8, kind.rows + 1, align_up(ceil_div(kind.cols, 8), 32), CPU)
+    return usual_tile(Space.VEC, UI8, kind.rows + 1, _mask_width(kind.cols), CPU)
 
 
-_entry(
+elementwise(
     "tprelu",
     leaky_relu,
     "a if a > 0, else a * b",
-    (In("a"), In("b"), Tmp(supply=_mask_rows)),
+    (*TWO_TILES, Tmp(supply=_mask_tile)),
     dtypes=everywhere(FLOATS),
-    checks=(scratch_holds(_mask_bytes),),
+    chips=chips(
+        a3=[
+            Apart("dst", "a", why="the routine first writes a * b to {dst}, and then compares {a} with 0"),
+            Scratch(
+                "one row more than {dst} has valid, with a bit for each column",
+                lambda call: Area(_mask_width(call.tile("dst").cols), call.tile("dst").rows + 1),
+            ),
+            row_major_scratch("ui8", lambda call: UI8),
+            *TWO_TILE_WALK,
+        ]
+    ),
 )
-_entry(
+elementwise(
     "tlrelu",
     leaky_relu,
     "a if a > 0, else a * b",
-    (In("a"), Scalar("b")),
+    TILE_AND_SCALAR,
     dtypes=everywhere(FLOATS),
+    rules=ANY_LAYOUT,
+    chips=chips(a3=SCALAR_WALK),
     cost=cost.LEAKY_RELU,
 )
-_entry("taddrelu", lambda a, b: relu(a + b), "max(a + b, 0)", (In("a"), In("b")), dtypes=on((*FLOATS, I16), None))
-_entry(
-    "tsubrelu",
-    lambda a, b: relu(a - b),
-    "max(a - b, 0)",
-    (In("a"), In("b")),
-    dtypes=on((*FLOATS, I16), FLOATS),
-    in_ir=False,
+elementwise(
+    "taddrelu",
+    lambda a, b: relu(a + b),
+    "max(a + b, 0)",
+    TWO_TILES,
+    dtypes=on((*FLOATS, I16), None),
+    chips=chips(a3=TWO_TILE_WALK),
 )
+
+_LIBRARY_ONLY: dict[str, Any] = {"dtypes": everywhere(FLOATS), "in_ir": False, "chips": chips(a3=TWO_TILE_WALK)}
+elementwise("tsubrelu", lambda a, b: relu(a - b), "max(a - b, 0)", TWO_TILES, **_LIBRARY_ONLY)
 
 # Only the CPU simulator has these four.
-_entry("taddc", lambda a, b, c: a + b + c, "a + b + c", (In("a"), In("b"), In("c")))
-_entry("tsubc", lambda a, b, c: a - b + c, "a - b + c", (In("a"), In("b"), In("c")))
-_entry("taddsc", lambda a, b, c: a + b + c, "a + b + c", (In("a"), Scalar("b"), In("c")))
-_entry("tsubsc", lambda a, b, c: a - b + c, "a - b + c", (In("a"), Scalar("b"), In("c")))
+elementwise("taddc", lambda a, b, c: a + b + c, "a + b + c", (*TWO_TILES, In("c")))
+elementwise("tsubc", lambda a, b, c: a - b + c, "a - b + c", (*TWO_TILES, In("c")))
+elementwise("taddsc", lambda a, b, c: a + b + c, "a + b + c", (*TILE_AND_SCALAR, In("c")))
+elementwise("tsubsc", lambda a, b, c: a - b + c, "a - b + c", (*TILE_AND_SCALAR, In("c")))
 
-FUSED: dict[str, Any] = {"dtypes": everywhere(FLOATS), "in_ir": False, "result": None}
-_entry("tmuladddst", lambda a, b, dst: a * b + dst, "a * b + dst", (In("a"), In("b"), InOut()), **FUSED)
-_entry("tfusedmuladd", lambda a, b, dst: a * dst + b, "a * dst + b", (In("a"), In("b"), InOut()), **FUSED)
-_entry(
-    "tfusedmuladdrelu", lambda a, b, dst: relu(a * dst + b), "max(a * dst + b, 0)", (In("a"), In("b"), InOut()), **FUSED
-)
+for _name, _fused, _formula in (
+    ("tmuladddst", lambda a, b, dst: a * b + dst, "a * b + dst"),
+    ("tfusedmuladd", lambda a, b, dst: a * dst + b, "a * dst + b"),
+    ("tfusedmuladdrelu", lambda a, b, dst: relu(a * dst + b), "max(a * dst + b, 0)"),
+):
+    elementwise(_name, _fused, _formula, (*TWO_TILES, InOut()), result=None, **_LIBRARY_ONLY)
 
 
 def _widens_at_most(call: Call) -> Iterator[Fault]:
     source, target = call.tile("a").dtype, call.tile("dst").dtype
     if source is not target and (source, target) != (F16, F32):
-        yield Fault(
-            "dtype",
-            f"`taxpy` cannot add {source} {ref('a')} to {target} {ref('dst')}",
-            "dst",
-            "use one type, or f16 into f32",
-        )
+        message = f"`taxpy` cannot add {source} {ref('a')} to {target} {ref('dst')}"
+        yield Fault("dtype", message, "dst", "use one type, or f16 into f32")
+
+
+_AXPY_WALK = one_tile_walk("a", with_scalar=True, when=lambda call: call.dtype is call.tile("dst").dtype)
 
 
 @instruction(
-    In("a"),
-    Scalar("b"),
+    *TILE_AND_SCALAR,
     InOut(own_type=True),
     dtypes=everywhere(FLOATS),
     rules=(*ROW_MAJOR, _widens_at_most),
+    chips=chips(a3=(_SAME_REGION, *_AXPY_WALK)),
     cost=cost.MUL,
 )
 def taxpy(a: Array, b: Array, dst: Array) -> Array:
@@ -273,24 +274,57 @@ def taxpy(a: Array, b: Array, dst: Array) -> Array:
     return result
 
 
-ONE = (In("a"),)
-_entry("texp", np.exp, "e to the power a", ONE, dtypes=everywhere(FLOATS), attrs=(precision("exp"),), cost=cost.EXP)
-_entry("tlog", np.log, "ln a", ONE, dtypes=everywhere(FLOATS), attrs=(precision("log"),), cost=cost.LOG)
-_entry(
-    "tsqrt", np.sqrt, "the square root of a", ONE, dtypes=everywhere(FLOATS), attrs=(precision("sqrt"),), cost=cost.SQRT
-)
-_entry("trecip", np.reciprocal, "1 / a", ONE, dtypes=everywhere(FLOATS), attrs=(precision("recip"),), cost=cost.DIV)
-_entry(
+# One tile
+
+_UNARY = chips(a3=UNARY_WALK)
+for _name, _function, _formula, _cost in (
+    ("exp", np.exp, "e to the power a", cost.EXP),
+    ("log", np.log, "ln a", cost.LOG),
+    ("sqrt", np.sqrt, "the square root of a", cost.SQRT),
+):
+    elementwise(
+        f"t{_name}",
+        _function,
+        _formula,
+        ONE_TILE,
+        dtypes=everywhere(FLOATS),
+        attrs=(precision(_name),),
+        chips=_UNARY,
+        cost=_cost,
+    )
+
+
+def _without_scratch(call: Call) -> bool:
+    return not has_scratch(call)
+
+
+elementwise(
     "trsqrt",
     lambda a: 1 / np.sqrt(a),
-    "1 / sqrt(a), always as the precise routine gives it",
-    (*ONE, Tmp()),
+    "1 / sqrt(a)",
+    (*ONE_TILE, Tmp()),
     dtypes=everywhere(FLOATS),
     attrs=(precision("rsqrt"),),
     generic=("a", "dst", "tmp"),
+    chips=chips(
+        a3=[
+            Approximate(3e-3, "give it a scratch tile of 32 bytes for the exact routine", when=_without_scratch),
+            Scratch("32 bytes, for the 1 that is divided by the root", lambda call: Area(BLOCK_BYTES)),
+            *one_tile_walk("a", with_scalar=False, when=_without_scratch),
+        ]
+    ),
     cost=cost.RSQRT,
 )
-_entry("tabs", np.abs, "|a|", ONE, dtypes=on(FLOATS, (*FLOATS, I8, I16, I32)), cost=cost.ABS)
-_entry("tneg", np.negative, "-a", ONE, dtypes=PRODUCTS, cost=cost.MUL)
-_entry("tnot", np.invert, "~a", ONE, dtypes=everywhere(INTEGERS), cost=cost.BITWISE)
-_entry("trelu", relu, "max(a, 0)", ONE, dtypes=everywhere((*FLOATS, I32)), cost=cost.RELU)
+elementwise("tabs", np.abs, "|a|", ONE_TILE, dtypes=on(FLOATS, (*FLOATS, I8, I16, I32)), chips=_UNARY, cost=cost.ABS)
+elementwise(
+    "tneg",
+    np.negative,
+    "-a",
+    ONE_TILE,
+    dtypes=PRODUCTS,
+    rules=ANY_LAYOUT,
+    chips=chips(a3=SCALAR_WALK, a5=[NARROW_INT64]),
+    cost=cost.MUL,
+)
+elementwise("tnot", np.invert, "~a", ONE_TILE, chips=chips(a3=(*UNARY_WALK, WRITES_BYTES_IN_PAIRS)), **_BITWISE)
+elementwise("trelu", relu, "max(a, 0)", ONE_TILE, dtypes=everywhere((*FLOATS, I32)), chips=_UNARY, cost=cost.RELU)

@@ -9,7 +9,8 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.entry import Attr, Fault, Operand, Result, define
+from ptoasm.isa.entry import Attr, Fact, Fault, Operand, Result, define
+from ptoasm.isa.facts import Area, Asserts, Checked, Needs, Note, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
     ARITHMETIC,
     FLOATS,
@@ -28,17 +29,22 @@ from ptoasm.isa.operands import (
     shaped_like,
     sized,
 )
-from ptoasm.isa.rules import ref, row_major, scratch_holds
-from ptoasm.machine.dtypes import I8, I32, UI8, UI16, UI32, Array
-from ptoasm.machine.targets import A3, CPU, REPEAT_BYTES
+from ptoasm.isa.rules import pitch, ref, row_major
+from ptoasm.isa.vector_unit import (
+    COPIES_WHOLE_BLOCKS,
+    has_full_rows,
+    has_scratch,
+    on_floats,
+    on_integers,
+    one_register_of_int64,
+)
+from ptoasm.machine.dtypes import BF16, F16, F32, I8, I32, UI8, UI16, UI32, Array
+from ptoasm.machine.targets import BLOCK_BYTES, REPEAT_BYTES
 from ptoasm.machine.tiles import Layout, align_up, ceil_div
 
 ROWS, COLUMNS = 1, 0  # The axis that is folded.
 INDICES = (I32, UI32)
-
-
-def _long_rows(call: Call) -> bool:
-    return call.tile("src").cols > per_repeat(call.dtype)
+NARROW_INT64 = one_register_of_int64("src")
 
 
 def _one_result_each(call: Call) -> Iterator[Fault]:
@@ -47,22 +53,15 @@ def _one_result_each(call: Call) -> Iterator[Fault]:
     have, want = (dst.rows, src.rows) if by_row else (dst.cols, src.cols)
     if have > want:
         lines = "rows" if by_row else "columns"
-        yield Fault(
-            "shape",
-            f"{ref('dst')} has {have} valid {lines}, but {ref('src')} gives results for only {want}",
-            "dst",
-            severity="warning",
-        )
+        message = f"{ref('dst')} has {have} valid {lines}, but {ref('src')} gives results for only {want}"
+        yield Fault("shape", message, "dst", severity="warning")
 
 
 def _row_result_layout(call: Call) -> Iterator[Fault]:
     kind = call.tile("dst").type
-    if call.target is not CPU and kind.layout is not Layout.ND and (kind.layout, kind.cols) != (Layout.DN, 1):
-        yield Fault(
-            "shape",
-            f"`{call.op.name}` writes one column, but {ref('dst')} is {kind.layout} and {kind.cols} wide",
-            "dst",
-        )
+    if call.target.is_chip and kind.layout is not Layout.ND and (kind.layout, kind.cols) != (Layout.DN, 1):
+        message = f"`{call.op.name}` writes one column, but {ref('dst')} is {kind.layout} and {kind.cols} wide"
+        yield Fault("shape", message, "dst")
 
 
 def _reduction(
@@ -77,8 +76,9 @@ def _reduction(
         f"dst[i, 0] = {what} of row i" if by_row else f"dst[0, j] = {what} of column j",
         (In("src", own, folds=axis), *tmp, target),
         rules=(row_major("src"), _row_result_layout) if by_row else (row_major(),),
+        checks=(_one_result_each,),
         result=result._replace(dtype=lambda types: I32) if index else result,
-        **{**facts, "checks": (_one_result_each, *facts.get("checks", ()))},
+        **facts,
     )
 
 
@@ -89,91 +89,314 @@ def _fold(combine: np.ufunc, axis: int) -> Callable[[Array], Array]:
     return body
 
 
-def _row_scratch(call: Call) -> int:
-    return call.tile("src").rows * 32 if _long_rows(call) else 32
+# Along rows
+
+# The f32 shapes for which a3 has routines of their own, which all take the same scratch.
+TUNED_SHAPES = ((64, 128), (32, 256), (16, 512), (8, 1024))
+TUNED_SCRATCH_BYTES = 4096
+ONE_BLOCK = Area(BLOCK_BYTES)
 
 
-def _row(name: str, combine: np.ufunc, what: str, dtypes: Any, **facts: Any) -> None:
-    def used(call: Call) -> bool:
-        return call.target is A3 and (_long_rows(call) or call.dtype.is_integer or combine is np.multiply)
+def _long_rows(call: Call) -> bool:
+    return call.tile("src").cols > per_repeat(call.dtype)
 
-    _reduction(
-        name,
-        _fold(combine, ROWS),
-        what,
-        ROWS,
-        Tmp(used, shaped_like("src")),
-        dtypes=dtypes,
-        checks=(scratch_holds(_row_scratch),),
-        **facts,
+
+def _is_tuned(call: Call) -> bool:
+    src, dst = call.tile("src"), call.tile("dst").type
+    whole = has_full_rows(src) and src.type.valid_rows == src.rows == src.type.rows
+    into_column = (dst.layout, dst.valid_cols) == (Layout.DN, 1)
+    return call.dtype is F32 and whole and into_column and (src.rows, src.cols) in TUNED_SHAPES
+
+
+def _row_scratch(text: str, width: Callable[[Call], int], when: Callable[[Call], bool]) -> tuple[Fact, ...]:
+    """Scratch of `width` bytes for each row. The routine counts the columns of tmp as elements of the source's type."""
+
+    def step(call: Call) -> int:
+        return pitch(call.tile("tmp")) * call.dtype.size
+
+    def is_wide_enough(call: Call) -> bool:
+        # With one row the pitch matters only to a test that the routine makes for rows of less than two repeats.
+        src = call.tile("src")
+        tested = src.rows > 1 or (call.tile("dst").dtype is call.dtype and src.cols < 2 * per_repeat(call.dtype))
+        return not has_scratch(call) or not tested or step(call) >= width(call)
+
+    def area(call: Call) -> Area:
+        same_size = call.tile("tmp").dtype.size == call.dtype.size
+        return Area(width(call), call.tile("src").rows, None if same_size else step(call))
+
+    def rule(call: Call) -> Iterator[Fault]:
+        if not is_wide_enough(call):
+            columns = width(call) // call.dtype.size
+            message = f"on {call.target} this `{call.op.name}` needs scratch that is {columns} columns wide, but {ref('tmp')} has {pitch(call.tile('tmp'))}"
+            note = "each row's partial results go into a row of the scratch; where they do not fit, the result is wrong or never written"
+            yield Fault("shape", message, "tmp", f"give it the shape and type of {ref('src')}", note=note)
+
+    return (
+        Scratch(
+            f"{text}; its columns count as elements of {{src}}",
+            area,
+            when=lambda call: when(call) and is_wide_enough(call),
+        ),
+        Checked("each row of {tmp} to be as wide as its part of that scratch", rule, when=when),
     )
 
 
-_row("trowsum", np.add, "the sum", on(NUMBERS, (*NUMBERS, *INT64S)), cost=cost.FOLD_ROWS)
-_row("trowmax", np.maximum, "the largest", on(NUMBERS, (*NUMBERS, *INT64S, I8, UI8)), cost=cost.FOLD_ROWS)
-_row("trowmin", np.minimum, "the smallest", on(NUMBERS, (*NUMBERS, *INT64S, I8, UI8)), cost=cost.FOLD_ROWS)
-_row("trowprod", np.multiply, "the product", everywhere(NUMBERS))
+def _fold_on_a3(text: str, width: Callable[[Call], int]) -> tuple[Fact, ...]:
+    return (
+        *_row_scratch(
+            f"for float rows of more than 256 bytes, {text}",
+            width,
+            lambda call: on_floats(call) and _long_rows(call) and not _is_tuned(call),
+        ),
+        Scratch(
+            "4 KiB of any shape, for a whole f32 tile of 64 x 128, 32 x 256, 16 x 512 or 8 x 1024 and a column-major {dst}",
+            lambda call: Area(TUNED_SCRATCH_BYTES),
+            when=_is_tuned,
+        ),
+        Scratch("32 bytes for integers", lambda call: ONE_BLOCK, when=on_integers),
+        through_scalar_unit("for integers", on_integers),
+    )
+
+
+def _half_the_repeats(call: Call) -> int:
+    return REPEAT_BYTES * max(call.tile("src").cols // per_repeat(call.dtype) // 2, 1)
+
+
+def _row(name: str, combine: np.ufunc, what: str, **facts: Any) -> None:
+    _reduction(name, _fold(combine, ROWS), what, ROWS, Tmp(supply=shaped_like("src")), **facts)
+
+
+def _rounds_each_step(call: Call) -> bool:
+    return call.dtype in (F16, BF16)
+
+
+_ROUNDED_STEPS = Note(
+    "partial results of 16-bit floats are rounded too, and may overflow; here only the last is",
+    when=_rounds_each_step,
+    label="accuracy",
+)
+_SUM_ON_A3 = _fold_on_a3("half of each row, in whole repeats and at least one", _half_the_repeats)
+_EXTREME = chips(a3=_fold_on_a3("256 bytes for each row", lambda call: REPEAT_BYTES), a5=[NARROW_INT64])
+_EXTREME_TYPES = on(NUMBERS, (*NUMBERS, *INT64S, I8, UI8))
+
+_row(
+    "trowsum",
+    np.add,
+    "the sum",
+    dtypes=on(NUMBERS, (*NUMBERS, *INT64S)),
+    chips=chips(_ROUNDED_STEPS, a3=_SUM_ON_A3, a5=[NARROW_INT64]),
+    cost=cost.FOLD_ROWS,
+)
+_row("trowmax", np.maximum, "the largest", dtypes=_EXTREME_TYPES, chips=_EXTREME, cost=cost.FOLD_ROWS)
+_row("trowmin", np.minimum, "the smallest", dtypes=_EXTREME_TYPES, chips=_EXTREME, cost=cost.FOLD_ROWS)
+_row(
+    "trowprod",
+    np.multiply,
+    "the product",
+    dtypes=everywhere(NUMBERS),
+    chips=chips(_ROUNDED_STEPS, a3=[Scratch("32 bytes", lambda call: ONE_BLOCK), through_scalar_unit()]),
+)
+
+
+# Along columns
+
+
+def _in_pairs(call: Call) -> bool:
+    return bool(call.attrs["isBinary"])
+
+
+_ROW_BY_ROW = Note(
+    "16-bit floats are added row by row and rounded at each step, here too",
+    when=_rounds_each_step,
+    label="accuracy",
+)
+_TWO_ROWS_AT_A_TIME = Note(
+    "16-bit floats are added two rows at a time and rounded at each step, here too",
+    when=_rounds_each_step,
+    label="accuracy",
+)
+
+
+def _column_sum(src: Array, *, isBinary: bool, call: Call) -> Array:
+    by_twos = call.has(_TWO_ROWS_AT_A_TIME)
+    if not by_twos and not call.has(_ROW_BY_ROW):
+        return np.add.reduce(src, COLUMNS, src.dtype, keepdims=True)
+    rows = src.astype(call.dtype.numpy)
+    while isBinary and len(rows) > 1:
+        pairs = rows[:-1:2] + rows[1::2]
+        if len(rows) % 2:
+            pairs[-1 if by_twos else 0] += rows[-1]
+        rows = pairs
+    if by_twos:
+        left_over = rows[-1:] if len(rows) % 2 == 0 else rows[:0]
+        rows = np.concatenate([rows[:1], rows[1:-1:2] + rows[2::2], left_over])
+    return np.add.accumulate(rows)[-1:].astype(np.float32)
+
+
+def _pair_sums(call: Call, cols: int) -> Area:
+    return Area(cols * call.dtype.size, max(call.tile("src").rows // 2, 1))
+
 
 _reduction(
     "tcolsum",
-    _fold(np.add, COLUMNS),
+    _column_sum,
     "the sum",
     COLUMNS,
-    Tmp(lambda call: call.attrs["isBinary"], shaped_like("src")),
+    Tmp(supply=shaped_like("src")),
     dtypes=ARITHMETIC,
     attrs=(Attr("isBinary", False, inside_ins=True, about="adds rows in pairs, in the scratch"),),
-    checks=(scratch_holds(lambda call: ceil_div(call.tile("src").rows, 2) * call.tile("src").cols * call.dtype.size),),
+    chips=chips(
+        a3=[
+            Scratch(
+                "with `isBinary`, half the rows of {src} and all its valid columns",
+                lambda call: _pair_sums(call, call.tile("src").cols),
+                when=lambda call: _in_pairs(call) and call.tile("src").rows > 1,
+            ),
+            Asserts("a row-major {tmp}", lambda call: call.tile("tmp").layout is Layout.ND, "tmp", when=has_scratch),
+            COPIES_WHOLE_BLOCKS,
+            _ROW_BY_ROW,
+        ],
+        a5=[
+            Scratch(
+                "with `isBinary`, half the rows of {src} and up to 256 bytes of each",
+                lambda call: _pair_sums(call, min(call.tile("src").cols, per_repeat(call.dtype))),
+                when=_in_pairs,
+            ),
+            Asserts(
+                "64-bit integers without {tmp}",
+                lambda call: call.dtype not in INT64S,
+                "src",
+                "leave out `{tmp}` and `isBinary`",
+                when=has_scratch,
+                code="dtype",
+            ),
+            NARROW_INT64,
+            _TWO_ROWS_AT_A_TIME,
+        ],
+    ),
     cost=cost.FOLD_COLUMNS,
 )
-_reduction("tcolmax", _fold(np.maximum, COLUMNS), "the largest", COLUMNS, dtypes=ARITHMETIC, cost=cost.FOLD_COLUMNS)
-_reduction("tcolmin", _fold(np.minimum, COLUMNS), "the smallest", COLUMNS, dtypes=ARITHMETIC, cost=cost.FOLD_COLUMNS)
+for _name, _combine, _what in (("tcolmax", np.maximum, "the largest"), ("tcolmin", np.minimum, "the smallest")):
+    _reduction(
+        _name,
+        _fold(_combine, COLUMNS),
+        _what,
+        COLUMNS,
+        dtypes=ARITHMETIC,
+        chips=chips(a3=[COPIES_WHOLE_BLOCKS], a5=[NARROW_INT64]),
+        cost=cost.FOLD_COLUMNS,
+    )
 _reduction(
     "tcolprod",
     _fold(np.multiply, COLUMNS),
     "the product",
     COLUMNS,
     dtypes=on(NUMBERS, sized(WIDE_SET, 2, 4)),
+    chips=chips(_ROUNDED_STEPS, a3=[COPIES_WHOLE_BLOCKS]),
     cost=cost.FOLD_COLUMNS,
 )
 
 
-def _argument_scratch(call: Call) -> int:
+# Positions of extremes
+
+# The largest row number up to which f16 holds every whole number.
+WHOLE_IN_F16 = 2048
+
+
+def _gives_value_too(call: Call) -> bool:
+    return "index" in call.args
+
+
+def _candidates_width(call: Call) -> int:
+    """Each repeat of a row leaves a value and a position, and then the values once more."""
     src = call.tile("src")
     repeats, block = ceil_div(src.cols, per_repeat(src.dtype)), src.type.block_elements
-    return src.rows * (align_up(2 * repeats, block) + align_up(repeats, block)) * src.dtype.size
+    return (align_up(2 * repeats, block) + align_up(repeats, block)) * src.dtype.size
 
 
-def _column_argument_scratch(call: Call) -> int:
-    """A row counter of at most one repeat. Two-byte types keep the best values and their rows there too."""
+def _positions_through_f16(call: Call) -> bool:
+    return call.dtype.size == 2 and not _gives_value_too(call)
+
+
+def _counter_and_best(call: Call) -> Area:
     src = call.tile("src")
     run = min(align_up(src.cols, src.type.block_elements), per_repeat(src.dtype)) * src.dtype.size
-    return run * (1 if src.dtype.size == 4 else 2 if "index" in call.args else 3)
+    return Area(run * (3 if _positions_through_f16(call) else 2))
 
 
-def _arguments(extreme: str, find: Callable[..., Array], what: str) -> None:
-    def body(axis: int) -> Callable[[Array], Array]:
-        return lambda src: find(src, axis, keepdims=True)
+_ROW_POSITIONS = chips(
+    a3=[
+        *_row_scratch(
+            "for rows of more than 256 bytes, three elements for each repeat of each row", _candidates_width, _long_rows
+        ),
+        Scratch(
+            "for shorter rows two elements for each, if it gives the values too",
+            lambda call: Area(2 * call.tile("src").rows * call.dtype.size),
+            when=lambda call: _gives_value_too(call) and not _long_rows(call),
+        ),
+        through_scalar_unit("for rows of more than 256 bytes", _long_rows),
+    ]
+)
+_COMPARES_AS_FLOATS = Note(
+    "unsigned integers are compared as floats of the same bits, so `run` refuses those above the bits of infinity",
+    when=on_integers,
+)
+_COLUMN_POSITIONS = chips(
+    a3=[
+        Scratch(
+            "twice the first 256 bytes of a row; three times for the positions alone of a 16-bit type",
+            _counter_and_best,
+        ),
+        Asserts(
+            "{tmp} of the element type of {src}",
+            lambda call: call.tile("tmp").dtype is call.dtype,
+            "tmp",
+            when=has_scratch,
+            code="dtype",
+        ),
+        Needs(
+            f"at most {WHOLE_IN_F16 + 1:,} rows of a 16-bit type",
+            lambda call: call.tile("src").rows <= WHOLE_IN_F16 + 1,
+            "src",
+            "the routine passes the positions through f16, which rounds later ones",
+            "reduce the rows in parts",
+            when=_positions_through_f16,
+        ),
+        _COMPARES_AS_FLOATS,
+    ]
+)
 
-    row_tmp = Tmp(lambda call: call.target is A3 and _long_rows(call), shaped_like("src"))
-    row_facts: dict[str, Any] = {
-        "dtypes": everywhere((*NUMBERS, UI16, UI32)),
-        "checks": (scratch_holds(_argument_scratch),),
-    }
+
+def _positions(extreme: str, find: Callable[..., Array], what: str) -> None:
+    def in_columns(src: Array, *, call: Call, report: Callable[[Fault], None]) -> Array:
+        if call.has(_COMPARES_AS_FLOATS):
+            infinity = np.array(np.inf, f"f{src.itemsize}").view(src.dtype)
+            if src.max() > infinity:
+                message = f"on {call.target} `{call.op.name}` compares the bits of {ref('src')} as floats, so it misplaces {src.max()}"
+                report(Fault("value", message, "src", f"keep the values at most {infinity}"))
+        return find(src, COLUMNS, keepdims=True)
+
     _reduction(
-        f"trowarg{extreme}", body(ROWS), f"the first column with the {what}", ROWS, row_tmp, index=True, **row_facts
+        f"trowarg{extreme}",
+        lambda src: find(src, ROWS, keepdims=True),
+        f"the first column with the {what}",
+        ROWS,
+        Tmp(supply=shaped_like("src")),
+        index=True,
+        dtypes=on(NUMBERS, (*NUMBERS, BF16, UI16, UI32)),
+        chips=_ROW_POSITIONS,
     )
-    column_tmp = Tmp(supply=one_row(lambda call: 3 * REPEAT_BYTES))
     _reduction(
         f"tcolarg{extreme}",
-        body(COLUMNS),
+        in_columns,
         f"the first row with the {what}",
         COLUMNS,
-        column_tmp,
+        Tmp(supply=one_row(lambda call: 3 * REPEAT_BYTES)),
         index=True,
         dtypes=on((*FLOATS, UI16, UI32), WIDE_SET),
-        checks=(scratch_holds(_column_argument_scratch),),
+        chips=_COLUMN_POSITIONS,
     )
 
 
-_arguments("max", np.argmax, "largest")
-_arguments("min", np.argmin, "smallest")
+_positions("max", np.argmax, "largest")
+_positions("min", np.argmin, "smallest")

@@ -11,6 +11,7 @@ from ptoasm.isa.call import nominal
 from ptoasm.isa.entry import Instruction, Result, Role
 from ptoasm.isa.match import SCALAR, TILE, VIEW, find_form, resolve_attrs, tile_in
 from ptoasm.isa.rules import ROW_MAJOR
+from ptoasm.isa.vector_unit import rows_or_whole_columns
 from ptoasm.machine.dtypes import F32, F64
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import Layout, TileType, usual_tile
@@ -234,7 +235,12 @@ def _new_type(
     ):
         rows, cols = (1, *sizes)[-2:]
         return tiles.padded(usual_tile(Space.VEC, source.tensor.view.type.dtype, rows or 1, cols or 1, reader.target))  # type: ignore[union-attr]
-    return tiles.inferred_type(result, operands, reader.target) if result and form.result else None
+    inferred = tiles.inferred_type(result, operands, reader.target) if result and form.result else None
+    if inferred and result and result.cols and result.sized_at_run_time:
+        pitch, _ = reader.pitch_of(operands[result.cols[0]])
+        if result.sized_at_run_time(inferred, pitch):
+            return inferred._replace(valid_rows=None, valid_cols=None)
+    return inferred
 
 
 def _line_up_views(reader: Reader, form: Instruction, operands: dict[str, Any], places: dict[str, Span]) -> None:
@@ -278,9 +284,8 @@ def _columns_as_rows(form: Instruction, operands: dict[str, Expr]) -> dict[str, 
     }
     sources = [form.operand(role) for role in data if form.operand(role).reads]
     # Without a tile to read, only a fill gives the same at every position.
-    element_wise = (
-        ROW_MAJOR[0] in form.rules and all(source.aligned for source in sources) if sources else form.name == "texpands"
-    )
+    walks_rows = ROW_MAJOR[0] in form.rules or rows_or_whole_columns in form.rules
+    element_wise = walks_rows and all(source.aligned for source in sources) if sources else form.name == "texpands"
     if element_wise and all(
         (tile_type(value).layout, tile_type(value).cols) == (Layout.DN, 1) for value in data.values()
     ):

@@ -1,0 +1,195 @@
+"""Facts that the chips' vector routines share: how they walk over a tile, and where that walk goes wrong.
+
+The a3 unit works in repeats of 256 bytes, and one instruction takes at most 255 repeats, at most 255 blocks apart.
+The library picks a walk from the tiles' types, so a valid size that the type fixes and one that is set at run time
+can take different paths.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from ptoasm.isa.call import Call
+from ptoasm.isa.entry import Fact, Fault, Role, Test, always
+from ptoasm.isa.facts import Checked, Clobbers, Needs
+from ptoasm.isa.operands import INT64S, per_repeat
+from ptoasm.isa.rules import ROW_MAJOR, pitch, ref
+from ptoasm.machine.targets import BLOCK_BYTES
+from ptoasm.machine.tiles import Layout, Tile, Window, align_up
+
+MOST_REPEATS = 255
+LONGEST_STRIDE_BYTES = 255 * BLOCK_BYTES
+INT64_LANES = 64
+KEEP_PAST_VALID_HELP = "write what lies past the valid columns afterwards, for example with `tfillpad`"
+SAME_REGION_HELP = "give them the same valid region, with `set_validshape` or a `subview`"
+
+
+def on_floats(call: Call) -> bool:
+    return call.dtype.is_float
+
+
+def on_integers(call: Call) -> bool:
+    return call.dtype.is_integer
+
+
+def has_scratch(call: Call) -> bool:
+    return "tmp" in call.args
+
+
+def valid_shape(call: Call, name: str) -> tuple[int, int]:
+    return call.tile(name).rows, call.tile(name).cols
+
+
+def row_bytes(tile: Tile) -> int:
+    """The distance between the starts of two rows."""
+    return pitch(tile) * tile.dtype.size
+
+
+def has_full_rows(tile: Tile) -> bool:
+    """Whether the tile's type says that all of each row is valid, so that the library may treat it as one run."""
+    return tile.type.valid_cols == tile.cols == pitch(tile)
+
+
+def is_one_run(*tiles: Tile) -> bool:
+    """Whether the library walks these tiles as a single row."""
+    return all(has_full_rows(tile) for tile in tiles) or all(tile.type.rows == 1 for tile in tiles)
+
+
+def rows_or_whole_columns(call: Call) -> Iterator[Fault]:
+    """The rule of a routine that asserts no layout: it walks rows, but one run of columns comes out right too."""
+    kinds = [tile.type for operand, tile in call.tiles if operand.role is not Role.TMP]
+    whole = all(kind.valid_cols == kind.cols and kind.rows == kinds[0].rows == kind.valid_rows for kind in kinds)
+    single = all(kind.valid_cols == kind.cols == 1 for kind in kinds)
+    if not (all(kind.layout is Layout.DN for kind in kinds) and (whole or single)):
+        yield from ROW_MAJOR[0](call)
+
+
+def same_region_or_nothing(name: str) -> Needs:
+    return Needs(
+        f"{{{name}}} to have exactly the valid region of {{dst}}",
+        lambda call: valid_shape(call, name) == valid_shape(call, "dst"),
+        name,
+        "where the two regions differ, the routine returns without writing {dst}",
+        SAME_REGION_HELP,
+    )
+
+
+def one_register_of_int64(name: str = "dst") -> Needs:
+    return Needs(
+        f"at most {INT64_LANES} valid columns of 64-bit integers",
+        lambda call: call.tile(name).cols <= INT64_LANES,
+        name,
+        f"the routine loads each row once, and never reaches the columns after the first {INT64_LANES}",
+        f"work on subviews of {INT64_LANES} columns",
+        when=lambda call: call.dtype in INT64S,
+    )
+
+
+def _rest_of_rows(multiple: Callable[[Tile], int]) -> Callable[[Call, Tile], Window]:
+    def window(call: Call, tile: Tile) -> Window:
+        folds = call.op.operands[0].folds is not None
+        rows, cols = (1, call.tile("src").cols) if folds else (tile.rows, tile.cols)
+        return tile.window(rows, align_up(cols, multiple(tile)) - cols, 0, cols)
+
+    return window
+
+
+COPIES_WHOLE_BLOCKS = Clobbers(
+    "{dst} up to the next multiple of 32 bytes in each row, since it copies whole blocks",
+    "dst",
+    _rest_of_rows(lambda tile: tile.type.block_elements),
+    KEEP_PAST_VALID_HELP,
+)
+WRITES_BYTES_IN_PAIRS = Clobbers(
+    "one more byte in each row of {dst} after an odd number of bytes, since it writes them in pairs",
+    "dst",
+    _rest_of_rows(lambda tile: 2),
+    KEEP_PAST_VALID_HELP,
+    when=lambda call: call.dtype.size == 1,
+)
+
+
+def in_passes(width: Callable[[Call], int], when: Test = always) -> Checked:
+    """A routine that does `width` columns of all rows before the next columns. A width of 0 means row by row."""
+
+    def rule(call: Call) -> Iterator[Fault]:
+        dst = call.tile("dst")
+        for source in (access for access in call.reads if access.operand.aligned):
+            tile, name = source.window.tile, source.operand.name
+            if row_bytes(tile) == row_bytes(dst) or not source.region.meets(dst.valid.region):
+                continue
+            step = width(call) or dst.cols
+            for done in range(step, dst.cols, step):
+                if dst.window(dst.rows, done).region.meets(tile.window(dst.rows, dst.cols - done, 0, done).region):
+                    message = f"on {call.target} `{call.op.name}` writes {ref('dst')} over columns of {ref(name)} that it has not read yet"
+                    note = f"it does the first {done} columns of every row before the rest, and the two tiles have different row lengths"
+                    yield Fault(
+                        "overlap", message, "dst", "give the result another tile, at another address", note=note
+                    )
+                    return
+
+    text = "{dst} off the later columns of a source with longer rows, since it does the first columns of all rows first"
+    return Checked(text, rule, when=when)
+
+
+def whole_repeats(call: Call) -> int:
+    """The columns of a row that fill whole repeats. The ragged ends of all rows are done afterwards."""
+    lanes = min(per_repeat(tile.dtype) for operand, tile in call.tiles if operand.role is not Role.TMP)
+    return call.tile("dst").cols // lanes * lanes
+
+
+def strips_unless_few_rows(call: Call) -> int:
+    """The width of a pass of a routine that goes row by row only where a row has more repeats than there are rows."""
+    dst, lanes = call.tile("dst"), per_repeat(call.dtype)
+    return 0 if dst.cols // lanes > dst.rows else lanes
+
+
+TWO_TILE_WALK = (in_passes(whole_repeats),)
+
+
+class _OneTileWalk:
+    """The a3 walk over one source: row by row where there are few rows, else down strips that are one repeat wide.
+
+    The routines with a scalar and those without differ in their conditions.
+    """
+
+    def __init__(self, source: str, with_scalar: bool) -> None:
+        self.source, self.with_scalar = source, with_scalar
+
+    def goes_down_strips(self, call: Call) -> bool:
+        src, dst = call.tile(self.source), call.tile("dst")
+        rows = max(dst.type.rows, src.type.rows) if self.with_scalar else dst.type.rows
+        return not is_one_run(src, dst) and rows > pitch(dst) // per_repeat(call.dtype)
+
+    def strips_fit(self, call: Call) -> bool:
+        src, dst = call.tile(self.source), call.tile("dst")
+        rows = dst.type.rows if self.with_scalar else max(dst.type.rows, src.type.rows)
+        return rows <= MOST_REPEATS and max(row_bytes(src), row_bytes(dst)) <= LONGEST_STRIDE_BYTES
+
+    def pass_width(self, call: Call) -> int:
+        if not self.goes_down_strips(call):
+            return 0
+        return per_repeat(call.dtype) if self.strips_fit(call) else whole_repeats(call)
+
+    def reaches_every_column(self, call: Call) -> bool:
+        """Where strips do not fit, the library compares the rows of dst with a repeat, and means its columns."""
+        dst, lanes = call.tile("dst"), per_repeat(call.dtype)
+        reached = lanes if self.with_scalar else lanes - 1
+        if dst.cols <= reached or dst.type.rows > lanes or pitch(dst) != dst.type.cols:
+            return True
+        return self.strips_fit(call) or not self.goes_down_strips(call)
+
+
+def one_tile_walk(source: str, *, with_scalar: bool, when: Test = always) -> tuple[Fact, ...]:
+    """The facts of an a3 routine that has one source tile."""
+    walk = _OneTileWalk(source, with_scalar)
+    rows = "" if with_scalar else f" and at most {MOST_REPEATS} rows"
+    reach = Needs(
+        f"{{{source}}} in a tile with rows of at most {LONGEST_STRIDE_BYTES:,} bytes{rows} when {{dst}} is a smaller tile",
+        walk.reaches_every_column,
+        source,
+        "the routine then does less than 256 bytes of each row, or just that many, and leaves the rest of {dst} as it was",
+        f"`tmov` `{{{source}}}` to a tile of its own size first",
+        when=when,
+    )
+    return reach, in_passes(walk.pass_width, when)
