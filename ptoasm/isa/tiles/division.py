@@ -21,7 +21,6 @@ from ptoasm.isa.operands import (
     Tmp,
     everywhere,
     on,
-    over_dst,
     per_repeat,
     precision,
     shaped_like,
@@ -47,6 +46,7 @@ from ptoasm.isa.vector_unit import (
     one_tile_walk,
     row_bytes,
     same_region_or_nothing,
+    valid_shape,
 )
 from ptoasm.machine.dtypes import BF16, F32, I32, UI64, Array
 from ptoasm.machine.rounding import convert
@@ -218,7 +218,12 @@ elementwise(
                 _filled_after_row,
                 when=has_scratch,
             ),
-            Clobbers("an i32 {b}, which is left converted to f32", "b", over_dst, when=_on_i32),
+            Clobbers(
+                "an i32 {b}, which is left converted to f32",
+                "b",
+                lambda call, b: b.window(*valid_shape(call, "dst")),
+                when=_on_i32,
+            ),
         ],
         a5=[_SIGN_OF_DIVIDEND, NARROW_INT64],
     ),
