@@ -28,7 +28,7 @@ from ptoasm.text.assembly.syntax import is_slice, plain_name, string_value
 
 
 class Line(NamedTuple):
-    """`targets = mnemonic operands {attributes} : signature`, still as syntax."""
+    """An instruction's line, still as syntax: `targets = mnemonic operands {attributes} : signature`."""
 
     mnemonic: str
     targets: list[Any]
@@ -45,7 +45,7 @@ class Line(NamedTuple):
         return stated_types(self.signature, len(self.operands), bool(self.targets))
 
 
-class Operand(NamedTuple):
+class WrittenOperand(NamedTuple):
     """An operand's value or syntax, and its place on the instruction's own line."""
 
     value: Any
@@ -73,21 +73,21 @@ def attribute_values(reader: Reader, line: Line) -> dict[str, Any]:
     return values
 
 
-def _sides(reader: Reader, line: Line) -> tuple[list[Operand], list[Operand]]:
+def _sides(reader: Reader, line: Line) -> tuple[list[WrittenOperand], list[WrittenOperand]]:
     """The instruction's sources, which are read here, and its destinations, of which most are still syntax."""
     frame, form = line.frame, TABLE[line.mnemonic][0]
     takes_corner = any(operand.role is Role.INDEX and operand.name == "row" for operand in form.operands)
     sources = [
-        Operand(value, frame.span(node))
+        WrittenOperand(value, frame.span(node))
         for node in line.operands
         for value in _operand(reader, node, frame, takes_corner)
     ]
-    targets = [Operand(node, frame.span(node)) for node in line.targets]
+    targets = [WrittenOperand(node, frame.span(node)) for node in line.targets]
     if takes_corner and len(targets) == 1 and (placed := corner_of_tile(reader, targets[0].value, frame)):
-        tile, *corner = (Operand(value, targets[0].span) for value in placed)
+        tile, *corner = (WrittenOperand(value, targets[0].span) for value in placed)
         sources[1:1], targets = corner, [tile]
     if takes_corner and len(sources) == 1:
-        sources += [Operand(index(0), line.span)] * 2
+        sources += [WrittenOperand(index(0), line.span)] * 2
     if any(operand.is_global for operand in form.destinations) and not targets:
         # A store lists its tensor among the sources.
         targets = [source for source in sources if isinstance(source.value, Corner)][-1:]
@@ -200,7 +200,7 @@ def _destination(
 
 
 def _warn_if_cut(reader: Reader, name: str, kind: TileType, sizes: tuple[int, int], span: Span) -> None:
-    """An inferred tile keeps its first type, which a later result may not fit."""
+    """Warns if a result does not fit an inferred tile, which keeps the type of its first result."""
     if sizes[0] > kind.rows or sizes[1] > kind.cols:
         message = f"the result is {sizes[0]} x {sizes[1]}, but `{name}` was first made as {kind}, so it is cut short"
         reader.out.diagnostics.append(
@@ -276,7 +276,7 @@ def _line_up_views(reader: Reader, form: Instruction, operands: dict[str, Any], 
 
 
 def _columns_as_rows(form: Instruction, operands: dict[str, Expr]) -> dict[str, Expr]:
-    """The vector unit computes on rows. A column has the same bytes as a row, so element-wise work can use that."""
+    """Turns element-wise work on columns into work on rows of the same bytes, as the vector unit needs it."""
     data = {
         role: value
         for role, value in operands.items()
