@@ -131,6 +131,20 @@ def Tmp(used: Test | None = None, supply: Callable[[Call], TileType] | None = No
     return Operand("tmp", Role.TMP, VEC, window, optional=True, own_type=True, supply=wanted, **facts)
 
 
+def ignores_scratch(call: Call) -> bool:
+    """Whether the call has a `tmp` tile that this chip never touches, whatever the valid regions."""
+    tile, target = call.args.get("tmp"), call.target
+    if (
+        not isinstance(tile, Tile)
+        or not target.is_chip
+        or target.uses_scratch_operands
+        or call.op.facts(Scratch, target)
+    ):
+        return False
+    window = call.op.operand("tmp").window
+    return window is None or window(call, tile) is None
+
+
 def shaped_like(name: str) -> Callable[[Call], TileType]:
     """Scratch of another operand's shape and type."""
 

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from ptoasm.analysis.dependence import SUBBLOCK, Flow
+from ptoasm.isa.call import nominal
+from ptoasm.isa.compiler import RING_ALIGNMENT
 from ptoasm.isa.effects.bindings import TASSIGN
+from ptoasm.isa.effects.queues import INIT_QUEUE
 from ptoasm.isa.facts import Hidden
+from ptoasm.isa.operands import ignores_scratch
 from ptoasm.machine.dtypes import I64
-from ptoasm.machine.targets import Space, planned_alignment
+from ptoasm.machine.targets import BLOCK_BYTES, Space, planned_alignment
 from ptoasm.machine.tiles import TileType, align_up
-from ptoasm.program.expressions import Const, Expr, Var, name_of, tile_type
+from ptoasm.program.expressions import Address, Const, Expr, Var, name_of, tile_type
 from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Stmt
-from ptoasm.program.traversal import altered, walk
+from ptoasm.program.traversal import altered, effects, subexpressions, walk
 from ptoasm.source.diagnostics import Diagnostic, size_text
 
 if TYPE_CHECKING:
@@ -29,6 +33,13 @@ _PLACED = (Binding.AUTOMATIC, Binding.PINNED)
 
 # Walks a program with stand-ins, and returns the type of the tile for each variable and address that it computed.
 Trial = Callable[[Program], Mapping[tuple[Var, int], TileType]]
+
+
+class Footprint(NamedTuple):
+    """The room that a tile takes, and what its address must be a multiple of."""
+
+    nbytes: int
+    alignment: int
 
 
 class Reservation(NamedTuple):
@@ -97,6 +108,27 @@ class _Placer:
             for position, alloc in enumerate(self.flow.statements)
             if type(alloc) is Alloc and alloc.binding is Binding.AUTOMATIC and alloc.var not in liveness.always
         }
+
+    @cached_property
+    def _footprints(self) -> dict[Var, Footprint]:
+        """The tiles that need other room than their type says: scratch that is never touched, and a queue's ring."""
+        flow, ignored = self.flow, Counter[Var]()
+        for statement in flow.statements:
+            if type(statement) is Instr and type(scratch := statement.operands.get("tmp")) is Var:
+                ignored[scratch] += ignores_scratch(
+                    nominal(statement.op, self.target, statement.attrs, statement.types())
+                )
+        uses = Counter(subexpressions([value for s in flow.statements for value in s.inputs()]) if +ignored else ())
+        rings = subexpressions([value for effect in effects(flow.statements, INIT_QUEUE) for value in effect.inputs()])
+        holders = {root for value in rings if type(value) is Address for root in flow.roots(value.tile)}
+        return {
+            **{var: Footprint(0, BLOCK_BYTES) for var, count in (+ignored).items() if count == uses[var]},
+            **{var: Footprint(tile_type(var).nbytes, RING_ALIGNMENT) for var in holders},
+        }
+
+    def _footprint(self, var: Var) -> Footprint:
+        kind = tile_type(var)
+        return self._footprints.get(var) or Footprint(kind.nbytes, planned_alignment(kind.memory))
 
     @cached_property
     def _possible(self) -> dict[_GivenAddress, Iterable[int] | None]:
@@ -169,7 +201,7 @@ class _Placer:
         """The first plan that fits, or else the smallest."""
         plans = []
         for order, lives in self._attempts(space, allocs):
-            plans.append(_first_fit(order, lives, fixed, space))
+            plans.append(_first_fit(order, lives, fixed, self._footprint))
             if _top(plans[-1]) <= self.target.plannable.get(space, 0):
                 break
         return min(plans, key=_top)
@@ -178,7 +210,7 @@ class _Placer:
         self, space: Space, allocs: list[Alloc]
     ) -> Iterator[tuple[list[Alloc], Mapping[Var, tuple[Stretch, ...]]]]:
         """Orders and lives to try, with the least sharing first, since sharing makes pipes wait for each other."""
-        if sum(tile_type(alloc.var).nbytes for alloc in allocs) <= self.target.plannable.get(space, 0):
+        if sum(self._footprint(alloc.var).nbytes for alloc in allocs) <= self.target.plannable.get(space, 0):
             yield allocs, {}
         by_size = sorted(allocs, key=lambda alloc: -tile_type(alloc.var).nbytes)
         unbroken = {var: ((life[0][0], life[-1][1]),) for var, life in self._lives.items()}
@@ -231,18 +263,20 @@ def _mirrored(held: Reservation, room: int, space: Space) -> Reservation:
 
 
 def _first_fit(
-    allocs: list[Alloc], lives: Mapping[Var, tuple[Stretch, ...]], fixed: set[Reservation], space: Space
+    allocs: list[Alloc],
+    lives: Mapping[Var, tuple[Stretch, ...]],
+    fixed: set[Reservation],
+    footprint: Callable[[Var], Footprint],
 ) -> Plan:
     """Gives each tile in turn the lowest address that is free throughout its life."""
     plan: Plan = {}
-    alignment = planned_alignment(space)
     lasting = list(fixed)
     by_run: dict[int, list[Reservation]] = defaultdict(list)
     for alloc in allocs:
         life = lives.get(alloc.var, ())
         runs = {run for first, last in life for run in range(first // _RUN, last // _RUN + 1)} or set(by_run)
         rivals = {held for run in runs for held in by_run[run] if held.coincides(life)}
-        size, address = tile_type(alloc.var).nbytes, 0
+        (size, alignment), address = footprint(alloc.var), 0
         for held in sorted([*lasting, *rivals]):
             if held.start >= address + size:
                 break

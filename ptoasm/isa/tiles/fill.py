@@ -39,6 +39,7 @@ from ptoasm.isa.operands import (
     sized,
 )
 from ptoasm.isa.rules import ROW_MAJOR, ref
+from ptoasm.isa.tiles.storage import unstrided
 from ptoasm.machine.dtypes import F32, I16, I32, UI16, UI32, Array
 from ptoasm.machine.targets import BLOCK_BYTES, Pipe, Space
 from ptoasm.machine.tiles import Layout, Pad, Tile, Window, align_up
@@ -80,11 +81,11 @@ _FILLS_WHOLE_MAT = Note("a `mat` tile is filled whole, whatever its valid region
         _FILLS_WHOLE_MAT,
         a3=[
             Needs(
-                "a valid width below that of {dst} to be given at run time, not in its type",
+                "a valid width that is less than the pitch of {dst} to be given at run time, not in its type",
                 _fills_its_rows,
                 "dst",
                 "the chip fills as many elements in one run, so the last rows keep their old values",
-                "write the valid sizes as `?` in the type, or fill the whole tile",
+                "write the valid sizes as `?` in the type, or fill whole rows",
                 when=_in_vec,
                 needs_static_valid=True,
             )
@@ -283,6 +284,7 @@ def _is_in_place(call: Call) -> bool:
 _STOPS_AT_VALID_ROWS = Note("a `vec` tile is padded only down to the valid rows of {dst}", _in_vec, "leaves")
 _PADDING_ROUTINES = chips(
     _STOPS_AT_VALID_ROWS,
+    unstrided("dst", "the chip pads each row to the width of that tile", when=_in_vec),
     Asserts("{dst} at least as large as {src}", _holds_source, "dst", "cut the source down with `textract` first"),
     Asserts("a `mat` tile to be nz", lambda call: call.tile("dst").layout is Layout.NZ, "dst", when=_in_mat),
     Needs(

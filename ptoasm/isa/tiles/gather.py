@@ -43,7 +43,7 @@ from ptoasm.isa.operands import (
 )
 from ptoasm.isa.rules import ROW_MAJOR, pitch, ref, row_major
 from ptoasm.isa.tiles.compare import COMPARISONS
-from ptoasm.isa.tiles.storage import Report, runs_fit, same_size, stray_indices
+from ptoasm.isa.tiles.storage import Report, runs_fit, same_size, stray_indices, unstrided
 from ptoasm.machine.dtypes import ELEMENT_TYPES, I32, UI32, Array
 from ptoasm.machine.targets import BLOCK_BYTES, REPEAT_BYTES, Pipe, Space
 from ptoasm.machine.tiles import Tile, TileType, Window, align_up, ceil_div, usual_tile
@@ -352,6 +352,9 @@ def tgatherb(src: Array, offsets: Array, *, call: Call, report: Report) -> Array
     return blocks.reshape(len(offsets), -1).view(call.dtype.numpy)[:, : call.tile("dst").cols]
 
 
+_ZEROES_WHOLE_TILE = "the chip first zeroes as many bytes as that tile has"
+
+
 def _spread_fits(call: Call) -> Iterator[Fault]:
     src, dst = call.tile("src"), call.tile("dst")
     down, across = (part.step or 1 for part in _chosen(call))
@@ -371,6 +374,7 @@ def _spread_fits(call: Call) -> Iterator[Fault]:
     checks=(_spread_fits,),
     chips=chips(
         _row_offsets("dst"),
+        unstrided("dst", _ZEROES_WHOLE_TILE, when=lambda call: _step(call) > 1),
         a3=[
             Asserts(
                 "{src} and {dst} of one shape for P1111",
@@ -419,6 +423,7 @@ def _index_width(call: Call) -> Iterator[Fault]:
     rules=ROW_MAJOR,
     chips=chips(
         Checked("32-bit {indices} for elements of 32 or 64 bits, and else 16-bit ones", _index_width, static=True),
+        unstrided("dst", _ZEROES_WHOLE_TILE),
         a3=[RunsOn(Pipe.S), through_scalar_unit()],
     ),
     generic=("src", "dst", "indices"),

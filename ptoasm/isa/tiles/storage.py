@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from ptoasm.isa.call import Call
-from ptoasm.isa.entry import Fault, Rule
-from ptoasm.isa.rules import either, ref
+from ptoasm.isa.entry import Fault, Rule, Test, always
+from ptoasm.isa.facts import Needs
+from ptoasm.isa.rules import either, pitch, ref
 from ptoasm.machine.dtypes import Array
+from ptoasm.machine.tiles import Layout
 from ptoasm.source.diagnostics import Severity, plural
 
 Report = Callable[[Fault], None]
@@ -25,6 +27,17 @@ def runs_fit(*names: str) -> Rule:
                     yield Fault("shape", message, name)
 
     return check
+
+
+def unstrided(name: str, otherwise: str, *, when: Test = always) -> Needs:
+    """The routine covers an operand's whole type. For some columns of a tile, `ptoas` makes that the whole tile's."""
+
+    def holds(call: Call) -> bool:
+        tile = call.tile(name)
+        return tile.type.rows == 1 or tile.layout is not Layout.ND or pitch(tile) == tile.type.cols
+
+    help = "work in a tile of its own, and copy that into place"
+    return Needs(f"{{{name}}} not to be some columns of a wider tile", holds, name, otherwise, help, when=when)
 
 
 def stray_indices(name: str, indices: Array, stray: Array, allowed: str, severity: Severity = "error") -> Fault:

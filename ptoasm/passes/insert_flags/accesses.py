@@ -13,8 +13,9 @@ from ptoasm.isa.call import Attrs, nominal
 from ptoasm.isa.effects import parcels
 from ptoasm.isa.effects.entry import Handover
 from ptoasm.isa.effects.queues import FREE, INIT_QUEUE, POP, PUSH, SET_QUANT, consuming_pipe, producing_pipe
-from ptoasm.isa.entry import Instruction
+from ptoasm.isa.entry import Instruction, Role
 from ptoasm.isa.facts import Clobbers, Hidden, ScalarOperands
+from ptoasm.isa.operands import ignores_scratch
 from ptoasm.machine.targets import HIDDEN_SCRATCH_START, CoreKind, Pipe, Space, Target
 from ptoasm.machine.tiles import TileType
 from ptoasm.passes.insert_flags.byte_ranges import ANYWHERE, ByteRanges, TileLocator
@@ -54,6 +55,7 @@ class _Routine(NamedTuple):
     on_scalar_unit: set[str]
     # The operands in which it leaves undefined values, each with whether that reaches past the tile's end.
     clobbered: dict[str, bool]
+    ignores_scratch: bool
 
 
 @lru_cache(maxsize=4096)
@@ -65,7 +67,7 @@ def _routine(op: Instruction, target: Target, attrs: Attrs, types: tuple[Any, ..
         if fact.when(call) and not (window := fact.window(call, call.tile(fact.operand))).is_empty
     }
     on_scalar_unit = {name for fact in op.facts(ScalarOperands, target) if fact.when(call) for name in fact.names}
-    return _Routine(call.pipe, on_scalar_unit, clobbered)
+    return _Routine(call.pipe, on_scalar_unit, clobbered, ignores_scratch(call))
 
 
 def _memories(flow: Flow, value: Expr) -> list[Hashable]:
@@ -108,8 +110,12 @@ class UseFinder:
         return list(dict.fromkeys(uses))
 
     def _instruction(self, statement: Instr) -> Iterator[MemoryUse]:
-        pipe, on_scalar_unit, clobbered = _routine(statement.op, self.target, statement.attrs, statement.types())
+        pipe, on_scalar_unit, clobbered, ignored = _routine(
+            statement.op, self.target, statement.attrs, statement.types()
+        )
         for operand in statement.op.operands:
+            if operand.role is Role.TMP and ignored:
+                continue
             if operand.is_memory and (value := statement.operands.get(operand.name)):
                 place = self.places.of(value) if isinstance(value.type, TileType) else ANYWHERE
                 for memory in _memories(self.flow, value):
