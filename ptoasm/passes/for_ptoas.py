@@ -197,5 +197,5 @@ def refused_types(flow: Flow) -> Iterator[Diagnostic]:
             call = nominal(statement.op, target, statement.attrs, statement.types())
             if call.dtype in refused and ("precisionType", "high_precision") not in statement.attrs:
                 message = f"{target} has `{statement.op.name}` for {call.dtype}, but `ptoas` 0.80 refuses it"
-                span, help = statement.span.focus(statement.op.name), "use another element type"
+                span, help = statement.span.find(statement.op.name), "use another element type"
                 yield Diagnostic("dtype", message, span, severity="warning", help=help)

@@ -17,6 +17,7 @@ from ptoasm.isa.operands import ignores_scratch
 from ptoasm.machine.dtypes import I64
 from ptoasm.machine.targets import BLOCK_BYTES, Space, planned_alignment
 from ptoasm.machine.tiles import TileType, align_up
+from ptoasm.program.addresses import name_in
 from ptoasm.program.expressions import Address, Const, Expr, Var, name_of, tile_type
 from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Stmt
@@ -189,7 +190,7 @@ class _Placer:
             Diagnostic(
                 "overlap",
                 f"the address of `{name}` is not bounded, so no bytes are surely free for `{allocs[0].var.name}`",
-                given.statement.span.focus(name),
+                name_in(given.statement.span, name),
                 notes=[f"tiles without an address lie in {space.buffer} bytes {start:#06x}..{_top(plan):#06x}"],
                 severity="warning",
                 help="bound the address, for example with `%` or `min`, or give every tile an address",
@@ -239,7 +240,7 @@ class _Placer:
                 "capacity",
                 f"no room for `{alloc.var.name}`: the tiles need {size_text(held.end)} of {space.buffer}, "
                 f"and {size_text(room)} can be used on {self.target}",
-                alloc.span.focus(alloc.var.name),
+                name_in(alloc.span, alloc.var.name),
                 str(alloc.var.type),
                 notes=notes,
                 help="work in smaller blocks, or keep fewer tiles live",

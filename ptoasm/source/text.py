@@ -65,7 +65,3 @@ class Span(NamedTuple):
         pattern = re.compile(rf"(?<![\w$.%])%?{re.escape(word)}(?![\w$]|[.#]\w)")
         match = pattern.search(self.source.text, self.start, self.end) if word else None
         return self._replace(start=match.start(), end=match.end()) if match else self
-
-    def focus(self, word: str) -> Span:
-        """Like `find`, for a name that may have a subscript."""
-        return self.find(word.partition("[")[0])
