@@ -9,8 +9,8 @@ from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.valid_regions import (
     Operands,
     Size,
-    Symbol,
     TileOperand,
+    UnknownSize,
     ValidRegions,
     ViewOperand,
     are_equal,
@@ -49,10 +49,10 @@ class TilePart(NamedTuple):
 
     def on_any_trip(self, loop: int) -> TilePart:
         """The part with every size that may change from trip to trip of the loop at that position at its largest."""
-        if any(type(size) is Symbol and size.since >= loop for size in self.packing):
+        if any(type(size) is UnknownSize and size.since >= loop for size in self.packing):
             return WHOLE
         rows, cols = (
-            side if type(size) is Symbol and size.since >= loop else size
+            side if type(size) is UnknownSize and size.since >= loop else size
             for size, side in zip((self.rows, self.cols), self.shape)
         )
         return self._replace(rows=rows, cols=cols)
@@ -74,9 +74,9 @@ def _at_most(size: Size, limit: Size, side: int) -> bool:
     """Whether `size`, which cannot exceed `side`, is surely no more than `limit`."""
     if size is limit or (type(limit) is int and limit >= (size if type(size) is int else side)):
         return True
-    if type(limit) is Symbol and limit.op == "min":
+    if type(limit) is UnknownSize and limit.op == "min":
         return all(_at_most(size, arg, side) for arg in limit.args)
-    return type(size) is Symbol and size.op == "min" and any(arg is limit for arg in size.args)
+    return type(size) is UnknownSize and size.op == "min" and any(arg is limit for arg in size.args)
 
 
 def _is_transfer(statement: Instr) -> bool:
@@ -88,7 +88,7 @@ def _windows(statement: Instr, values: Operands, flow: Flow) -> dict[Operand, Wi
     """What the instruction touches of each tile, by its own rules. None where that depends on a run-time value."""
     call: Call = nominal(statement.op, flow.program.target, statement.attrs, statement.types())
     for name, shape in call.args.items():
-        value: Any = values.get(name, Symbol(0))
+        value: Any = values.get(name, UnknownSize(0))
         if type(value) is TileOperand:
             call.args[name] = Tile(shape.type, 0, value.rows, value.cols, shape.grid)  # type: ignore[arg-type]
         elif shape is not None:
@@ -104,7 +104,7 @@ def _windows(statement: Instr, values: Operands, flow: Flow) -> dict[Operand, Wi
         else:
             try:
                 window = operand.window(call, tile)
-            except (TypeError, AttributeError):  # The rule looked into a symbol.
+            except (TypeError, AttributeError):  # The rule looked into an unknown.
                 windows[operand] = None
             else:
                 if isinstance(window, Window):

@@ -1,4 +1,4 @@
-"""Follows the valid region of every tile through a program, as numbers or as symbols for sizes that are computed."""
+"""Follows the valid region of every tile through a program, as numbers or as unknowns for sizes that are computed."""
 
 from __future__ import annotations
 
@@ -33,11 +33,11 @@ from ptoasm.program.types import ViewType
 _FOLDED = ("min", "mul", "ceil_div")
 
 
-class Symbol:
+class UnknownSize:
     """A value that is known only at run time. Values that are certainly equal are one object.
 
     `since` is the position of the last statement on which it depends, so it is the same on every trip of a loop that
-    starts after that. The window rules of instructions can be applied to symbols: scaling one by a number works, and
+    starts after that. The window rules of instructions can be applied to unknowns: scaling one by a number works, and
     anything whose outcome would depend on its value raises `TypeError`.
     """
 
@@ -56,22 +56,22 @@ class Symbol:
         return not self == other
 
     def __neg__(self) -> Size:
-        return self.args[0] if self.op == "negated" else Symbol(self.since, "negated", (self,))
+        return self.args[0] if self.op == "negated" else UnknownSize(self.since, "negated", (self,))
 
-    def __mul__(self, factor: int) -> Symbol:
-        return self if factor == 1 else Symbol(self.since)
+    def __mul__(self, factor: int) -> UnknownSize:
+        return self if factor == 1 else UnknownSize(self.since)
 
     __floordiv__ = __rmul__ = __mul__
     __gt__ = __lt__
     __hash__ = object.__hash__
 
 
-Size = int | Symbol
+Size = int | UnknownSize
 
 
 def size_key(size: Size) -> Hashable:
     """A key that is equal for sizes that are certainly equal."""
-    return (id(size),) if type(size) is Symbol else size
+    return (id(size),) if type(size) is UnknownSize else size
 
 
 def are_equal(first: Iterable[Size], second: Iterable[Size]) -> bool:
@@ -113,7 +113,7 @@ class ViewOperand(NamedTuple):
 
 
 def _element_count(sizes: tuple[Size, ...]) -> Hashable:
-    return prod(size for size in sizes if type(size) is int), *(id(size) for size in sizes if type(size) is Symbol)
+    return prod(size for size in sizes if type(size) is int), *(id(size) for size in sizes if type(size) is UnknownSize)
 
 
 Operands = dict[str, TileOperand | ViewOperand | Size]
@@ -126,12 +126,12 @@ class ValidRegions:
         self.operands: dict[Instr, Operands] = {}
         self._flow = flow
         self._position = -1
-        self._symbols: dict[Hashable, Symbol] = {}
+        self._unknowns: dict[Hashable, UnknownSize] = {}
         self._handles: dict[Var, list[Handle]] = defaultdict(list)
         # The tiles that the current statement chooses at run time. The same expression chooses the same tile.
         self._choices: dict[Hashable, Handle] = {}
         # The size or handle of each variable, and the valid sizes of each handle. What is missing is not known.
-        self._known: dict[Var | Handle, Any] = {argument.var: Symbol(-1) for argument in flow.program.arguments}
+        self._known: dict[Var | Handle, Any] = {argument.var: UnknownSize(-1) for argument in flow.program.arguments}
         # What the entries that the current body has changed were before it.
         self._before: dict[Var | Handle, Any] = {}
         copied = {statement.var for statement in flow.statements if type(statement) is not Alloc}
@@ -155,24 +155,24 @@ class ValidRegions:
     def size(self, expression: Expr) -> Size:
         """The value of a scalar expression at the current statement."""
         if type(expression) is Const:
-            return int(expression.value) if expression.type.is_integer else Symbol(self._position)
+            return int(expression.value) if expression.type.is_integer else UnknownSize(self._position)
         if type(expression) is Var:
             known = self._known.get(expression)
-            return self._set(expression, Symbol(self._position)) if known is None else known  # type: ignore[no-any-return]
+            return self._set(expression, UnknownSize(self._position)) if known is None else known  # type: ignore[no-any-return]
         if type(expression) is ValidSize:
             return self._valid(self._handle(expression.tile))[expression.axis]
         if not isinstance(expression, Apply | Identity):
-            return Symbol(self._position)
+            return UnknownSize(self._position)
         op, args = expression.word, tuple(map(self.size, expression.args))
         if type(expression) is Apply and op == "cast" and _widens(expression):
             return args[0]
         if op in _FOLDED and all(type(arg) is int and 0 < arg < 1 << 15 for arg in args):
             return int(OPERATIONS[op].function(*args))
-        since = max((arg.since for arg in args if type(arg) is Symbol), default=-1)
-        return self._symbols.setdefault((op, expression.type, *map(size_key, args)), Symbol(since, op, args))
+        since = max((arg.since for arg in args if type(arg) is UnknownSize), default=-1)
+        return self._unknowns.setdefault((op, expression.type, *map(size_key, args)), UnknownSize(since, op, args))
 
     def _valid(self, handle: Handle) -> tuple[Size, Size]:
-        return self._known.get(handle) or self._set(handle, (Symbol(self._position), Symbol(self._position)))  # type: ignore[no-any-return]
+        return self._known.get(handle) or self._set(handle, (UnknownSize(self._position), UnknownSize(self._position)))  # type: ignore[no-any-return]
 
     def _stated(self, kind: TileType, rows: Expr | None = None, cols: Expr | None = None) -> tuple[Size, Size]:
         """The valid region of a new tile: the sizes given, else its type's, else all of it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 from ptoasm.check.judge import Judge
 from ptoasm.check.on_chip.observer import OnChipChecker
@@ -20,9 +20,6 @@ from ptoasm.machine.targets import Pipe, Space
 from ptoasm.machine.tiles import Tile
 from ptoasm.program.expressions import Var
 from ptoasm.source.text import Span
-
-if TYPE_CHECKING:
-    from ptoasm.debug.timeline import Timeline
 
 
 class Act(NamedTuple):
@@ -84,10 +81,21 @@ class _Log(_Unchanging, list[Any]):
     pass
 
 
-class Tracker(Observer):
-    """Equal calls write equal bytes, so the last run of each call is all that there is to keep."""
+class Listener(Protocol):
+    """What a tracker needs of the timeline, to which it reports each instruction."""
 
-    def __init__(self, block: Block, timeline: Timeline) -> None:
+    order: int
+    running: Any
+    attentive: bool
+    clock: Any
+
+    def attend(self, core: Core, executed: Executed) -> None: ...
+
+
+class Tracker(Observer):
+    """Records who wrote what in a block. Equal calls write equal bytes, so it keeps only the last run of each call."""
+
+    def __init__(self, block: Block, timeline: Listener) -> None:
         self.block = block
         self.timeline = timeline
         self.latest: list[dict[Call, Any]] = [_Table() for _ in block.cores]

@@ -17,10 +17,10 @@ from ptoasm.source.text import Span
 from ptoasm.text.assembly.read.reader import Reader
 from ptoasm.text.assembly.read.scopes import Frame, TileArray, unwrap
 from ptoasm.text.assembly.read.signatures import last_type
+from ptoasm.text.assembly.spelling import BINDINGS
 from ptoasm.text.assembly.syntax import Node, plain_name
 
 TILE_OPTIONS = ("layout", "pad", "valid", "fractal", "compact", "alias")
-BINDINGS = {"auto": Binding.AUTOMATIC, "pinned": Binding.PINNED, "later": Binding.LATER}
 _WORDS: dict[str, Any] = {"layout": Layout, "pad": Pad}
 _NUMBERS = {"fractal": (32, 512, 1024), "compact": (0, 1, 2)}
 
@@ -32,14 +32,6 @@ class Declared(NamedTuple):
     rows: Expr | None = None
     cols: Expr | None = None
     is_alias: bool = False
-
-
-def valid_sizes(kind: TileType, rows: Expr | None = None, cols: Expr | None = None) -> tuple[Expr, Expr]:
-    """The valid region of a new tile: the sizes given, else its type's, else all of it."""
-    return (
-        rows or index(kind.rows if kind.valid_rows is None else kind.valid_rows),
-        cols or index(kind.cols if kind.valid_cols is None else kind.valid_cols),
-    )
 
 
 def with_options(reader: Reader, kind: TileType, options: Sequence[Node], frame: Frame) -> Declared:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,12 +14,10 @@ from ptoasm.machine.dtypes import BOOL, F64, INDEX, DType
 from ptoasm.machine.targets import TILE_SPACES, Space, Target
 from ptoasm.machine.tiles import TileType, place, usual_tile
 from ptoasm.program.expressions import (
-    CORE_IDENTITY,
     At,
     Const,
     Element,
     Expr,
-    Identity,
     Var,
     apply,
     index,
@@ -47,18 +44,12 @@ from ptoasm.text.assembly.read.scopes import (
     unwrap,
 )
 from ptoasm.text.assembly.read.slices import read_slice
+from ptoasm.text.assembly.spelling import BUILT_IN
 from ptoasm.text.assembly.syntax import Node, is_slice, number_value, plain_name
 from ptoasm.text.mlir_types import BadType, attribute_word, element_type, read_type
 
 Value = Expr | Tensor | TileArray
 FunctionReader = Callable[["Expressions", Token, Sequence[Any], Span, Frame], Expr]
-BUILT_IN: dict[str, Expr] = {
-    "inf": Const(math.inf, F64),
-    "nan": Const(math.nan, F64),
-    "true": Const(1, BOOL),
-    "false": Const(0, BOOL),
-    **{name: Identity(name) for name in CORE_IDENTITY},
-}
 _EVENT = re.compile(r"EVENT_ID(\d{1,9})", re.I)
 
 

@@ -24,9 +24,10 @@ from ptoasm.source import limits
 from ptoasm.source.diagnostics import error, nearest, plural
 from ptoasm.source.text import Span
 from ptoasm.text.assembly.read.arithmetic import ARITIES, literal, operation
-from ptoasm.text.assembly.read.expressions import BUILT_IN, Expressions
+from ptoasm.text.assembly.read.expressions import Expressions
 from ptoasm.text.assembly.read.scopes import Frame, Tensor, TileArray, unwrap
 from ptoasm.text.assembly.read.slices import size_along
+from ptoasm.text.assembly.spelling import BUILT_IN
 from ptoasm.text.assembly.syntax import plain_name
 
 

@@ -23,22 +23,12 @@ from ptoasm.text.assembly.read.arithmetic import widened
 from ptoasm.text.assembly.read.reader import Reader
 from ptoasm.text.assembly.read.scopes import Frame, Tensor, choice
 from ptoasm.text.assembly.read.slices import size_along
+from ptoasm.text.assembly.spelling import usual_strides
 from ptoasm.text.assembly.syntax import Node, plain_name
 from ptoasm.text.mlir_types import dimensions, read_type
 
 DIRECTIONS = ("in", "out", "inout", "work")
 LAUNCHED = ("block_idx", "block_num", "subblock_idx")
-
-
-def usual_strides(sizes: list[Expr], transposed: bool) -> list[Expr]:
-    order = list(range(len(sizes)))
-    if transposed:
-        order[-2:] = order[:-3:-1]
-    strides: list[Expr] = [index(1)] * len(sizes)
-    running: Expr = index(1)
-    for axis in reversed(order):
-        strides[axis], running = running, apply("mul", running, sizes[axis])
-    return strides
 
 
 def _rank(sizes: list[Any], transposed: bool, span: Span) -> None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Expr, Reshape, Subview, index, tile_type
 from ptoasm.source.diagnostics import error
-from ptoasm.text.assembly.read.allocation import TILE_OPTIONS, valid_sizes, with_options
+from ptoasm.text.assembly.read.allocation import TILE_OPTIONS, with_options
 from ptoasm.text.assembly.read.effects import Handler, expect
 from ptoasm.text.assembly.read.instructions import Line, corner_of_tile
 from ptoasm.text.assembly.read.reader import Reader
 from ptoasm.text.assembly.read.signatures import last_type
+from ptoasm.text.assembly.spelling import valid_sizes
 
 _VIEW_OPTIONS = tuple(option for option in TILE_OPTIONS if option != "alias")
 

@@ -9,8 +9,7 @@ from collections.abc import Iterable
 from ptoasm.machine.targets import CoreKind
 from ptoasm.program.expressions import Var
 from ptoasm.program.kernel import Program
-from ptoasm.text.assembly.read.allocation import BINDINGS
-from ptoasm.text.assembly.read.expressions import BUILT_IN
+from ptoasm.text.assembly.spelling import BINDINGS, BUILT_IN
 
 # With a `%` in front, these are names like any other.
 KEYWORDS = ("let", "for", "while", "do", "if", "else", "section", "assert", "not")

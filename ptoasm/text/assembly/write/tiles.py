@@ -8,7 +8,7 @@ from ptoasm.machine.targets import Target
 from ptoasm.machine.tiles import TileType, usual_tile
 from ptoasm.program.expressions import Expr, Subview, TileView, apply, index, tile_type
 from ptoasm.program.statements import Alloc, Binding
-from ptoasm.text.assembly.read.allocation import BINDINGS, valid_sizes
+from ptoasm.text.assembly.spelling import BINDINGS, valid_sizes
 from ptoasm.text.assembly.write.expressions import ExpressionPrinter
 from ptoasm.text.assembly.write.inlining import Inlining
 
