@@ -9,6 +9,8 @@ from functools import cached_property
 from ptoasm.isa.effects.queues import CLAIM, POP
 from ptoasm.isa.entry import Role
 from ptoasm.machine.dtypes import DType, Shared
+from ptoasm.machine.registers import ChipPointerType
+from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import (
     Choose,
     Const,
@@ -20,7 +22,7 @@ from ptoasm.program.expressions import (
     Var,
 )
 from ptoasm.program.kernel import Argument, Program
-from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Stmt, While
+from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Micro, Stmt, While
 from ptoasm.program.traversal import is_effect, risky_operands, subexpressions, walk
 
 # Origins are bits of a mask. Each scalar argument and each buffer that scalars are loaded from has one more.
@@ -72,6 +74,10 @@ class Flow(Shared):
                 copies.append((statement.var, statement.value))
                 if type(statement.value) is MakeArray:
                     self._roots[statement.var].add(statement.var)
+            elif type(statement) is Micro:
+                pointers = [var for var in statement.results if isinstance(var.type, ChipPointerType)]
+                sources = [value for value in statement.inputs() if isinstance(value.type, ChipPointerType | TileType)]
+                copies += [(var, source) for var in pointers for source in sources]
             elif type(statement) is Effect and "ring" in statement.operands:
                 rings.append(statement.operands["ring"])
             elif is_effect(statement, CLAIM, POP) and statement.var:
@@ -90,7 +96,13 @@ class Flow(Shared):
             operand = statement.op.operand(name)
             if operand.writes if written else operand.reads:
                 found |= self.roots(statement.operands[name])
+        for micro in self.micro_statements:
+            found.update(*map(self.roots, micro.global_pointers(written=written)))
         return found
+
+    @cached_property
+    def micro_statements(self) -> list[Micro]:
+        return [statement for statement in self.statements if type(statement) is Micro]
 
     def global_operands(self) -> Iterator[tuple[Instr, str]]:
         """Each instruction that touches global memory, with the name of each operand that does."""
@@ -103,11 +115,12 @@ class Flow(Shared):
     @cached_property
     def makers(self) -> dict[Var, Stmt]:
         """The statement that first gives each variable a value."""
-        return {statement.var: statement for statement in reversed(self.statements) if statement.var}
+        return {var: statement for statement in reversed(self.statements) for var in statement.results}
 
     @cached_property
     def loads_scalars(self) -> bool:
-        return any(type(statement) is Instr and statement.var for statement in self.statements)
+        loads = any(type(statement) is Instr and statement.var for statement in self.statements)
+        return loads or any(statement.op.reads_data for statement in self.micro_statements)
 
     @cached_property
     def written_buffers(self) -> set[Var]:
@@ -127,8 +140,8 @@ class Flow(Shared):
         control: dict[Stmt, int] = {}
         assignments: dict[Var, int] = defaultdict(int)
         for statement in self.statements:
-            if statement.var:
-                assignments[statement.var] += 1
+            for var in statement.results:
+                assignments[var] += 1
 
         def visit(body: list[Stmt], around: int) -> bool:
             grew = False
@@ -138,7 +151,7 @@ class Flow(Shared):
                     mask = _origins((statement.start, statement.step), masks)
                 else:
                     mask = _origins(statement.inputs(), masks)
-                targets: Iterable[Var] = (statement.var,) if statement.var else ()
+                targets: Iterable[Var] = statement.results
                 inner = around | mask
                 # A value that outlasts a trip does depend on the number of trips.
                 path = self._counted.control(statement) if self._counted else around
@@ -148,6 +161,8 @@ class Flow(Shared):
                         sum(self.bits.get(root, TILE_DATA) for root in self.roots(source) if root in self.bits)
                         or TILE_DATA
                     )
+                elif type(statement) is Micro and statement.op.reads_data:
+                    mask |= TILE_DATA
                 elif type(statement) is Effect and statement.changed is not None:
                     mask |= path
                     targets = self.roots(statement.changed) | (
@@ -185,7 +200,7 @@ class Flow(Shared):
             return self._risks(statement) | self.origins(
                 operands[o.name] for o in statement.op.operands if o.name in operands and o.role is not Role.SCALAR
             )
-        if type(statement) is Effect:
+        if isinstance(statement, Effect | Micro):
             return self._risks(statement) | self.origins(statement.steering_inputs())
         return self.origins(statement.inputs())
 

@@ -18,7 +18,7 @@ from ptoasm.isa.effects.bindings import SET_ELEMENT
 from ptoasm.isa.effects.queues import SET_QUANT
 from ptoasm.machine.targets import CoreKind, Space
 from ptoasm.program.expressions import Address, Expr, Var, tile_type
-from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Scope, Stmt, While
+from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Micro, Scope, Stmt, While
 from ptoasm.program.traversal import subexpressions, walk
 
 # The first position and the last.
@@ -68,7 +68,10 @@ class Liveness:
             for node in subexpressions(statement.inputs()):
                 if type(node) is Address:
                     yield from self._roots(node.tile)
-            if isinstance(statement, Instr | Effect):
+            if type(statement) is Micro:
+                for value in statement.inputs():
+                    yield from self._roots(value)
+            elif isinstance(statement, Instr | Effect):
                 is_kept = type(statement) is Effect and statement.op is SET_QUANT
                 for root in self._accesses[statement].touched:
                     if is_kept or (core and (tile_type(root).space is Space.VEC) == (core is CoreKind.CUBE)):

@@ -19,8 +19,8 @@ def needed_by(flow: Flow, kept: set[Stmt], noted: Mapping[Stmt, Sequence[Expr]])
     makers: dict[Var, list[Stmt]] = defaultdict(list)
     parents: dict[Stmt, Stmt] = {}
     for statement in flow.statements:
-        if statement.var:
-            makers[statement.var].append(statement)
+        for var in statement.results:
+            makers[var].append(statement)
         if type(statement) is Effect and statement.changed is not None:
             for root in flow.roots(statement.changed):
                 makers[root].append(statement)

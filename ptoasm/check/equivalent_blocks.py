@@ -58,6 +58,8 @@ def _decisions(statement: Stmt) -> Iterator[Expr]:
 
 def outline_code(flow: Flow) -> Lowered | None:
     """The code of a block's outline; None where that cannot be run apart from the rest of the block."""
+    if flow.micro_statements:
+        return None
     noted = {}
     for statement in flow.statements:
         # A tile's valid size is itself the outcome of decisions that are noted.

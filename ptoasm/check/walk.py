@@ -21,7 +21,7 @@ from ptoasm.isa.effects.entry import Reach
 from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.targets import PIPES, Space
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.statements import Effect, Instr
+from ptoasm.program.statements import Effect, Instr, Micro
 
 
 class Plans:
@@ -38,12 +38,17 @@ class Plans:
         return Lowered(self.flow)
 
     @cached_property
+    def stepwise(self) -> Lowered:
+        """As `full`, for the debugger."""
+        return Lowered(self.flow, stepwise=True) if self.flow.micro_statements else self.full
+
+    @cached_property
     def in_program_order(self) -> Lowered:
         """The code without flags, and without the scalar code that serves only them."""
         if not self.flow.program.manual:
             return self.full
         statements = self.flow.statements
-        kept = {s for s in statements if type(s) is Instr or (s.var and isinstance(s.var.type, TileType))}
+        kept = {s for s in statements if isinstance(s, Instr | Micro) or (s.var and isinstance(s.var.type, TileType))}
         kept |= {s for s in statements if type(s) is Effect and s.op.reach is not Reach.PIPES}
         return Lowered(self.flow, flags=False, only=needed_by(self.flow, kept, {}))
 
@@ -60,7 +65,7 @@ class Plans:
         spaces = (
             {getattr(value.type, "space", None) for value in s.inputs()} - {None}
             for s in self.flow.statements
-            if type(s) is Instr
+            if isinstance(s, Instr | Micro)
         )
         return len(self.full.codes) > 1 and any(Space.VEC in used and len(used) > 1 for used in spaces)
 

@@ -81,6 +81,8 @@ class Core:
         self.meetings: dict[str, int] = {}
         # The values of the expressions that `Lowered` was asked to note.
         self.decisions: list[Any] = []
+        # The state of the micro level, from its first use on.
+        self.vector_unit: Any = None
         self.data = Datapath(self) if launch.computes else None
 
     @property

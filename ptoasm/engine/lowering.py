@@ -22,7 +22,7 @@ from ptoasm.isa.tiles.scalar import PRINT
 from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.targets import Pipe
 from ptoasm.program.expressions import Computed, Const, Expr, Operation, Var
-from ptoasm.program.statements import Alloc, Binding, Effect, For, If, Instr, Let, Scope, Stmt, While
+from ptoasm.program.statements import Alloc, Binding, Effect, For, If, Instr, Let, Micro, Scope, Stmt, While
 from ptoasm.program.traversal import effects
 from ptoasm.source.diagnostics import Diagnostic
 from ptoasm.source.text import Span
@@ -41,16 +41,23 @@ class Lowered(Shared):
     """The code of one block's cores.
 
     Without `flags` every core runs in program order. With `only`, the other statements are left out. The values
-    of `noted` expressions are added to the core's `decisions` just before their statements' places.
+    of `noted` expressions are added to the core's `decisions` just before their statements' places. With `stepwise`,
+    each operation on vector registers takes effect by itself, and not together with its neighbours.
     """
 
     def __init__(
-        self, flow: Flow, *, flags: bool = True, only: set[Stmt] | None = None, noted: Noted | None = None
+        self,
+        flow: Flow,
+        *,
+        flags: bool = True,
+        only: set[Stmt] | None = None,
+        noted: Noted | None = None,
+        stepwise: bool = False,
     ) -> None:
         program = flow.program
         kinds = program.core_kinds
         codes = (Code(program.target, kind, flags and kind in program.manual) for kind in dict.fromkeys(kinds))
-        by_kind = {code.kind: _Lowering(flow, code, only, noted or {}).lower() for code in codes}
+        by_kind = {code.kind: _Lowering(flow, code, only, noted or {}, stepwise).lower() for code in codes}
         self.notes_decisions = bool(noted)
         self.codes = [by_kind[kind] for kind in kinds]
         # Whether the blocks wait for each other, and so must all run at once.
@@ -68,7 +75,7 @@ class _PrintSite(Performer):
 class _Lowering:
     """Builds the code of one kind of core."""
 
-    def __init__(self, flow: Flow, code: Code, only: set[Stmt] | None, noted: Noted) -> None:
+    def __init__(self, flow: Flow, code: Code, only: set[Stmt] | None, noted: Noted, stepwise: bool) -> None:
         self.flow, self.code, self.only, self.noted = flow, code, only, noted
         self.target = flow.program.target
         self.nothing = code.register()
@@ -76,6 +83,11 @@ class _Lowering:
         # The variables that have a value on every way to the statement being lowered.
         self.assigned: set[Var] = {argument.var for argument in flow.program.arguments}
         self.newly_assigned: list[Var] = []
+        self.micro = None
+        if flow.micro_statements:
+            from ptoasm.engine.micro.lowering import MicroLowering
+
+            self.micro = MicroLowering(self, stepwise=stepwise)
 
     def lower(self) -> Code:
         program, code = self.flow.program, self.code
@@ -95,6 +107,9 @@ class _Lowering:
         return code
 
     def body(self, statements: list[Stmt]) -> None:
+        (self.micro.body if self.micro else self.statements)(statements)
+
+    def statements(self, statements: Sequence[Stmt]) -> None:
         steps, ranges = self.code.steps, self.code.ranges
         for statement in statements:
             for expression in self.noted.get(statement, ()):
@@ -269,7 +284,7 @@ def _least_steps(body: list[Stmt]) -> int:
         count += (
             _least_steps(statement.body)
             if type(statement) is Scope and not statement.core
-            else type(statement) in (Instr, Let)
+            else type(statement) in (Instr, Micro, Let)
         )
     return count
 
@@ -320,6 +335,7 @@ _LOWERERS: dict[type[Stmt], Callable[[_Lowering, Any], None]] = {
     Alloc: _Lowering.alloc,
     Instr: _Lowering.instr,
     Effect: _Lowering.effect,
+    Micro: lambda lowering, statement: lowering.micro.statement(statement),  # type: ignore[union-attr]
     Scope: _Lowering.scope,
     If: _Lowering.branch,
     For: _Lowering.loop,

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ptoasm.engine.values import TileRef
-from ptoasm.isa.call import ABSENT, Call, plan, type_faults
+from ptoasm.isa.call import ABSENT, Access, Call, plan, type_faults
 from ptoasm.isa.entry import Role
 from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.targets import Target
 from ptoasm.program.expressions import Var, name_of
 from ptoasm.program.statements import Instr, Stmt
+from ptoasm.source.diagnostics import Diagnostic
+
+
+class Undefined(NamedTuple):
+    """The undefined bytes of each write, as a mask, and the faults that they cause on the way."""
+
+    masks: dict[Access, int]
+    faults: list[tuple[Stmt, Diagnostic]]
 
 
 class Site(Shared):
@@ -21,6 +29,8 @@ class Site(Shared):
     """
 
     __slots__ = ("ill_typed", "origin", "statement", "target")
+    # Whether the site itself follows undefined bytes, so that reading them is no fault as such.
+    follows_undefined = False
 
     def __init__(self, statement: Instr, target: Target, origin: Stmt | None = None) -> None:
         self.statement = statement
@@ -50,3 +60,15 @@ class Site(Shared):
         """What the user calls an operand: the variable, or for one picked from an array the tile that was picked."""
         written = self.statement.operands[self.statement.op.operands[slot].name]
         return value.var.name if type(value) is TileRef and type(written) is not Var else name_of(written)
+
+    def op_name(self, slot: int) -> str:
+        """What the user calls the operation that touches an operand."""
+        return self.statement.op.name
+
+    def follow_undefined(self, values: Sequence[Any], reads: list[tuple[Access, int]]) -> Undefined:
+        """With `follows_undefined`: what becomes of the undefined bytes that the call reads, each access's as a mask."""
+        raise NotImplementedError
+
+    def may_write_from(self, values: Sequence[Any]) -> int | None:
+        """With `follows_undefined`: the UB address from which it may also write, at offsets that only data tells."""
+        raise NotImplementedError

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from ptoasm.machine.dtypes import F32
+from ptoasm.machine.dtypes import F32, DType
 from ptoasm.machine.targets import BLOCK_BYTES, CLOCK_HZ, REPEAT_BYTES, Space
 from ptoasm.machine.tiles import BOX_ROWS, Layout, Window, ceil_div
 
@@ -140,11 +140,15 @@ def copy(call: Call) -> Cost:
     if not call.target.queue_through_global and "dst" not in call.args:
         target = Space.VEC if source is Space.ACC else Space.MAT
     nbytes = min(size for name in ("src", "dst") if (size := _nbytes(call, name)) is not None)
-    speed = GIB_PER_SECOND.get((source, target))
+    cost = transfer_cost(nbytes, source, target)
     # The model has no figure for a copy that goes by a tile of indices.
-    by_index = "indices" in call.args
+    return cost._replace(sourced=False) if "indices" in call.args else cost
+
+
+def transfer_cost(nbytes: int, source: Space, target: Space) -> Cost:
+    speed = GIB_PER_SECOND.get((source, target))
     cycles = _cycles_for(nbytes, speed or UNSOURCED_GIB_PER_SECOND)
-    return Cost(cycles, moved_bytes=nbytes, route=(source, target), sourced=speed is not None and not by_index)
+    return Cost(cycles, moved_bytes=nbytes, route=(source, target), sourced=speed is not None)
 
 
 def fill(call: Call) -> Cost:
@@ -154,12 +158,16 @@ def fill(call: Call) -> Cost:
 
 
 def matmul(call: Call) -> Cost:
-    """A cycle multiplies a box of 16 rows by 32 bytes with one of 16 columns; f32 takes two."""
     a, b = call.tile("a"), call.tile("b")
-    per_box, depth = 2 if a.dtype is F32 else 1, a.cols * a.dtype.size
-    boxes = ceil_div(a.rows, BOX_ROWS) * ceil_div(b.cols, BOX_ROWS) * ceil_div(depth, BLOCK_BYTES)
-    full_boxes = a.rows * b.cols * depth / (BOX_ROWS * BOX_ROWS * BLOCK_BYTES)
-    flops = 2 * a.rows * a.cols * a.dtype.lanes * b.cols
+    return product_cost(a.rows, a.cols * a.dtype.lanes, b.cols, a.dtype)
+
+
+def product_cost(m: int, k: int, n: int, dtype: DType) -> Cost:
+    """A cycle multiplies a box of 16 rows by 32 bytes with one of 16 columns; f32 takes two."""
+    per_box, depth = 2 if dtype is F32 else 1, k * dtype.size // dtype.lanes
+    boxes = ceil_div(m, BOX_ROWS) * ceil_div(n, BOX_ROWS) * ceil_div(depth, BLOCK_BYTES)
+    full_boxes = m * n * depth / (BOX_ROWS * BOX_ROWS * BLOCK_BYTES)
+    flops = 2 * m * k * n
     return Cost(CUBE_START_CYCLES + per_box * boxes, flops=flops, peak_cycles=per_box * full_boxes)
 
 

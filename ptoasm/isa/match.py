@@ -22,10 +22,17 @@ Match = tuple[Instruction, list[str]]
 _OUT_OF_SCOPE = {
     "communication between devices": r"comm\..*|t(wait|notify|put|get|test|broadcast|reduce)",
     "asynchronous transfers": r".*async.*",
-    "convolution set-up": r"timg2col|set.?fmatrix|set.?img2col.*",
+    "convolution set-up": r"timg2col|set.?fmatrix|set.?img2col.*|.*_l0a_3d|set_l3d_.*|set_padding",
     "the instructions whose meaning is not published": r"tpartsel|tdump|tpack|talias|tsync",
     "the compiler's internal forms": r"ptrtoint|inttoptr|.*struct.*|fusion_region|yield|.*_addr|bind_tile|pointer_cast",
-    "the micro level": r"(v|p(set|ge|lt|and|or|not|xor|sel|ld|st|pack|unpack|intlv|dintlv)|mte.|copy.|mad|simt|section\.simt).*",
+    "SIMT, the threads of the vector unit": (
+        r"(section\.)?simt.*|store_vfsimt_info|get_(tid|block_dim|grid_dim|block_idx|lanemask)_\w+|get_(veccoreid|clock\d+|laneid)"
+        r"|(vote|shuffle|redux|atomic)_\w+|syncthreads|threadfence.*|ldg|stg|keep|resume"
+    ),
+    "the micro level of a2 and a3": r"ub\..*",
+    "the micro operations whose meaning is not published": (
+        r"vselrv2|vaddreluconv|vmulconv|set_store_atomic_cfg|vmi\.(shuffle|channel_\w+|pack|unpack)"
+    ),
 }
 
 

@@ -57,6 +57,15 @@ class Memory:
             self._release(rival, window)
         self._store(window, values)
 
+    def raw(self, start: int, end: int, *, writes: bool) -> Array:
+        """The live bytes of a range. Panels in it are encoded first, and given up if the bytes are to change."""
+        for window in [window for window in self._kept if window.region.start < end and start < window.region.end]:
+            self._encode(window)
+            if writes:
+                del self._kept[window], self._encoded[window]
+        self._used = max(self._used, end)
+        return self._bytes[start:end]
+
     def dump(self, start: int, end: int) -> Array:
         for window in self._kept:
             self._encode(window)

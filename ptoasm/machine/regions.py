@@ -110,3 +110,14 @@ _region = lru_cache(maxsize=1 << 16)(Region)
 
 def region(address: int, pattern: Pattern) -> Region:
     return _region(address + pattern.low, pattern.run, pattern.steps)
+
+
+def region_of_mask(origin: int, mask: int) -> Region:
+    """The bytes that a mask names, with its bit 0 standing for byte `origin`. They need follow no pattern."""
+    skipped = (mask & -mask).bit_length() - 1
+    mask >>= skipped
+    if not mask & mask + 1:
+        return _region(origin + skipped, mask.bit_length(), ())
+    scattered = Region(origin + skipped, mask.bit_length(), ())
+    scattered.mask, scattered.solid = mask, False
+    return scattered

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from enum import StrEnum, auto
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from ptoasm.isa.call import ABSENT, Attrs
 from ptoasm.isa.effects.entry import EffectEntry
@@ -16,6 +16,9 @@ from ptoasm.program.expressions import Expr, Var, name_of
 from ptoasm.program.types import ViewType
 from ptoasm.source.text import Span
 
+if TYPE_CHECKING:
+    from ptoasm.isa.micro.entry import MicroOp, Signature
+
 
 class Stmt(Shared):
     __slots__ = ("span",)
@@ -24,6 +27,11 @@ class Stmt(Shared):
     var: Var | None = None
     # The fields that hold the statements inside it.
     body_fields: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def results(self) -> Sequence[Var]:
+        """All the variables that the statement assigns."""
+        return (self.var,) if self.var else ()
 
     def inputs(self) -> Sequence[Expr]:
         """The expressions that the statement itself evaluates."""
@@ -146,6 +154,38 @@ class Effect(Stmt):
         return self.op.runs_on(core, self.attrs)
 
 
+class Micro(Stmt):
+    """An entry of the micro table, which may assign several variables. The n-th value of a list is operand `name#n`."""
+
+    def __init__(
+        self, span: Span, signature: Signature, operands: dict[str, Expr], outputs: list[Var], places: dict[str, Span]
+    ) -> None:
+        self.span, self.signature, self.operands, self.outputs, self.places = span, signature, operands, outputs, places
+
+    @property
+    def op(self) -> MicroOp:
+        return self.signature.op
+
+    @property
+    def results(self) -> Sequence[Var]:
+        return self.outputs
+
+    def place_of(self, operand: str | None) -> Span:
+        """Where the source spells an operand."""
+        return self.places.get(operand or "", self.span)
+
+    def inputs(self) -> Sequence[Expr]:
+        return list(self.operands.values())
+
+    def steering_inputs(self) -> list[Expr]:
+        """The operands that decide which bytes are touched."""
+        return [value for name, value in self.operands.items() if name.partition("#")[0] in self.op.steering]
+
+    def global_pointers(self, *, written: bool) -> list[Expr]:
+        """The pointers through which it writes global memory, or those through which it reads it."""
+        return [self.operands[o.name] for o in self.op.operands if o.kind == "gm" and (o.name == "dst") == written]
+
+
 class For(Stmt):
     """A counted loop. The bounds are evaluated once, and a negative step counts down."""
 
@@ -194,6 +234,8 @@ class Scope(Stmt):
     """An expanded macro or call; or, with a `core`, code that only that kind of core runs."""
 
     body_fields = ("body",)
+    # Whether it is a `vecscope`, whose operations on registers a chip runs as one function.
+    is_vector_scope = False
 
     def __init__(self, span: Span, name: str, body: list[Stmt], core: CoreKind | None = None) -> None:
         self.span, self.name, self.body, self.core = span, name, body, core

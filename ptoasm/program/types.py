@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ptoasm.machine.dtypes import DType
+from ptoasm.machine.registers import MicroType
 from ptoasm.machine.tiles import TileType
 
 
@@ -28,4 +29,4 @@ class OpaqueType(NamedTuple):
     name: str
 
 
-Type = DType | TileType | PointerType | ViewType | ArrayType | OpaqueType
+Type = DType | TileType | PointerType | ViewType | ArrayType | OpaqueType | MicroType

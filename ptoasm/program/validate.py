@@ -14,13 +14,13 @@ from ptoasm.machine.targets import CORE_PIPES, CoreKind, Pipe
 from ptoasm.program import addresses
 from ptoasm.program.expressions import Const, name_of, tile_type
 from ptoasm.program.kernel import Program
-from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Scope, Stmt
+from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Micro, Scope, Stmt
 from ptoasm.program.traversal import walk
 from ptoasm.source.diagnostics import Diagnostic, Label, PtoError
 from ptoasm.source.text import Span
 
 
-def describe(fault: Fault, statement: Instr, names: Mapping[str, str] | None = None) -> Diagnostic:
+def describe(fault: Fault, statement: Instr | Micro, names: Mapping[str, str] | None = None) -> Diagnostic:
     spelled = {**{role: name_of(value) for role, value in statement.operands.items()}, **(names or {})}
 
     def fill(text: str) -> str:
@@ -40,6 +40,8 @@ def validate(
         if type(statement) is Instr:
             if not statement.implicit:
                 yield from _instruction(statement, program, core)
+        elif type(statement) is Micro:
+            yield from _foreign_pipe(statement, statement.op.pipe, program, core)
         elif type(statement) is Alloc:
             yield from _allocation(statement, program)
         elif type(statement) is Effect:
@@ -57,12 +59,12 @@ def _instruction(statement: Instr, program: Program, core: CoreKind) -> Iterator
     for fact in statement.op.facts(ScalarNeeds, program.target) if statement.op.chips and not faults else ():
         if type(value := statement.operands[fact.operand]) is Const:
             yield from (describe(fault, statement) for fault in fact.faults_for(nominal(*signature), value.value))
-    if (
-        not faults
-        and core is not CoreKind.UNIFIED
-        and program.target.is_chip
-        and (pipe := nominal(*signature).pipe) not in CORE_PIPES[core]
-    ):
+    if not faults and core is not CoreKind.UNIFIED:
+        yield from _foreign_pipe(statement, nominal(*signature).pipe, program, core)
+
+
+def _foreign_pipe(statement: Instr | Micro, pipe: Pipe, program: Program, core: CoreKind) -> Iterator[Diagnostic]:
+    if program.target.is_chip and pipe not in CORE_PIPES[core]:
         other = CoreKind.CUBE if core is CoreKind.VECTOR else CoreKind.VECTOR
         message = f"`{statement.op.name}` runs on pipe {pipe.name} here, which a {core} core does not have"
         yield Diagnostic(

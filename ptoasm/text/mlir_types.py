@@ -6,6 +6,16 @@ import re
 from functools import lru_cache
 
 from ptoasm.machine.dtypes import DTYPES, DType
+from ptoasm.machine.registers import (
+    BF16X2,
+    MOST_LANES,
+    POINTER_SPACES,
+    REGISTER_BYTES,
+    AlignType,
+    ChipPointerType,
+    MaskType,
+    RegisterType,
+)
 from ptoasm.machine.targets import TILE_SPACES, Pipe, Space, Target
 from ptoasm.machine.tiles import Layout, Pad, TileType, usual_tile
 from ptoasm.program.types import ArrayType, OpaqueType, PointerType, Type, ViewType
@@ -109,8 +119,18 @@ def _type(text: str, target: Target) -> Type:
         case "multi_tile_buf":
             inner = _type(parts[0], target) if parts[0].startswith("!") else _tile(parts[:-1], target)
             return _array(inner, _size(parts[-1].rpartition("=")[2].strip()), limits.TILE_ARRAY)
-        case "ptr" if len(parts) == 1 or "gm" in parts[1]:
-            return PointerType(element_type(parts[0]))
+        case "ptr":
+            return _pointer(parts)
+        case "vreg" | "vmi.vreg":
+            return _register(parts[0], virtual="vmi" in name)
+        case "mask" if parts[0] in ("b8", "b16", "b32"):
+            return MaskType(8 * REGISTER_BYTES // int(parts[0][1:]))
+        case "mask" | "vmi.mask":
+            if "vmi" not in name or not (lanes := re.fullmatch(r"(\d+)(\s*x\s*(pred|b8|b16|b32))?", parts[0])):
+                raise BadType("a mask is `!pto.mask<b8>`, `<b16>` or `<b32>`, or as in `!pto.vmi.mask<64xpred>`")
+            return MaskType(_lanes(lanes[1]), virtual=True)
+        case "align":
+            return AlignType()
         case "tensor_view" | "partition_tensor_view" | "tile_view" | "memref":
             sizes, dtype = dimensions(parts[0])
             return ViewType(dtype, len(sizes))
@@ -125,6 +145,32 @@ def _type(text: str, target: Target) -> Type:
         case "eventid_array":
             return _array(DTYPES["index"], _size(parts[0]), limits.LOCAL_ARRAY)
     return OpaqueType(name) if body or name.startswith("!") else element_type(name)
+
+
+def _micro_element(word: str) -> DType:
+    return BF16X2 if word == BF16X2.ir else element_type(word)
+
+
+def _pointer(parts: list[str]) -> PointerType | ChipPointerType:
+    word = "gm" if len(parts) == 1 else attribute_word(parts[1]) if "<" in parts[1] else parts[1]
+    space = POINTER_SPACES.get(word) or _space(word)
+    dtype = _micro_element(parts[0])
+    return PointerType(dtype) if space is Space.GM else ChipPointerType(dtype, space, parts[0].startswith("si"))
+
+
+def _lanes(word: str) -> int:
+    if not 0 < (lanes := _size(word) or 0) <= MOST_LANES:
+        raise BadType(f"a register has from 1 to {MOST_LANES:,} lanes")
+    return lanes
+
+
+def _register(text: str, *, virtual: bool) -> RegisterType:
+    count, _, element = (part.strip() for part in text.partition("x"))
+    dtype = _micro_element(element)
+    kind = RegisterType(dtype, _lanes(count), virtual, element.startswith("si"))
+    if not virtual and kind.nbytes != REGISTER_BYTES:
+        raise BadType(f"a register has {REGISTER_BYTES} bytes, so {REGISTER_BYTES // dtype.size} lanes of {dtype}")
+    return kind
 
 
 def _array(element: Type, length: int | None, most: int) -> ArrayType:

@@ -40,7 +40,7 @@ class Side(NamedTuple):
 
     @property
     def op(self) -> str:
-        return self.touch.call.op.name
+        return self.touch.site.op_name(self.slot)
 
     @property
     def span(self) -> Span:
@@ -75,7 +75,9 @@ def severity(earlier: Side, later: Side, *, in_global: bool) -> Severity | None:
 
 
 def _has_unit_flag(touch: Touch) -> bool:
-    return any(touch.call.attrs.get(key, "unspecified") != "unspecified" for key in ("accPhase", "stPhase"))
+    return any(
+        touch.call.attrs.get(key, "unspecified") != "unspecified" for key in ("accPhase", "stPhase", "unit_flag")
+    )
 
 
 def _long_chain(first: Touch, second: Touch) -> bool:

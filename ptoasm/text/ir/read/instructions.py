@@ -62,10 +62,19 @@ def _place_of(operation: Span, roles: Iterable[str], names: list[str], role: str
     return next(iter(spans[names[:position].count(names[position]) :]), None)
 
 
-def read_instruction(op: Op) -> Expr | None:
+def read_micro(op: Op) -> list[Expr] | None:
+    """The results of a micro operation; None if it is none. The micro table is loaded for the first one."""
+    from ptoasm.text.micro import read_ir
+
+    return read_ir.read_micro(op) if read_ir.is_micro(op.name) else None
+
+
+def read_instruction(op: Op) -> list[Expr] | Expr | None:
     mnemonic = op.name.removeprefix("pto.")
     if not op.name.startswith("pto.") or not any(form.in_ir for form in TABLE.get(mnemonic, ())):
-        raise _unknown(op, mnemonic)
+        if (results := read_micro(op)) is None:
+            raise _unknown(op, mnemonic)
+        return results
     parts = op.parts
     attrs = {key: value for key, value in parts.attrs.items() if "." not in key and key not in _BOOKKEEPING}
     if extra := next((word for word in parts.keywords if word not in _KEYWORDS), None):
@@ -99,7 +108,10 @@ def read_instruction(op: Op) -> Expr | None:
 
 def _unknown(op: Op, mnemonic: str) -> PtoError:
     span = op.span.find(op.name)
-    known = [*op.reader.handlers, *(f"pto.{name}" for name, forms in TABLE.items() if forms[0].in_ir)]
+    from ptoasm.isa.micro.table import MICRO
+
+    names = [*(name for name, forms in TABLE.items() if forms[0].in_ir), *MICRO]
+    known = [*op.reader.handlers, *(f"pto.{name}" for name in names)]
     if op.name.startswith("pto.") and (topic := out_of_scope(mnemonic)):
         return error("unsupported", f"`{op.name}` belongs to {topic}, which ptoasm does not run", span)
     if op.name.partition(".")[0] in _OTHER_DIALECTS:

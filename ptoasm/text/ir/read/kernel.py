@@ -3,17 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
+from ptoasm.machine.registers import ChipPointerType
 from ptoasm.machine.targets import DEFAULT_CHIP, CoreKind, Target
 from ptoasm.program.kernel import Program
 from ptoasm.source.diagnostics import Diagnostic, usage_error
 from ptoasm.text.ir.module import IrFile, entry_name
 from ptoasm.text.ir.read import effects, memory, scalars
-from ptoasm.text.ir.read.instructions import read_instruction
-from ptoasm.text.ir.read.reader import IrReader
+from ptoasm.text.ir.read.instructions import read_instruction, read_micro
+from ptoasm.text.ir.read.reader import Handler, IrReader, Op
 from ptoasm.text.recovery import reporting_only
 
+
+def _or_on_chip(handler: Handler) -> Handler:
+    """The handler of an operation on pointers, which is a micro operation where one is to an on-chip memory."""
+
+    def read(op: Op) -> Any:
+        kinds = [op.value(name).type for name in op.parts.values]
+        kinds += op.result_types() if op.name == "pto.castptr" else ()
+        return read_micro(op) if any(isinstance(kind, ChipPointerType) for kind in kinds) else handler(op)
+
+    return read
+
+
+_ON_POINTERS = ("pto.addptr", "pto.castptr", "pto.load", "pto.load_scalar", "pto.store", "pto.store_scalar")
 _HANDLERS = {**scalars.HANDLERS, **memory.HANDLERS, **effects.HANDLERS}
+_HANDLERS |= {name: _or_on_chip(_HANDLERS[name]) for name in _ON_POINTERS}
 
 
 def read_ir(

@@ -184,6 +184,15 @@ def _scope(core: CoreKind | None, op: Op) -> list[Expr]:
     return results
 
 
+def _vector_scope(op: Op) -> None:
+    """A `strict_vecscope` gives the values that it uses new names."""
+    captured = op.operands(more=object)
+    copies: list[Expr] = [*_carried(op, ["%_"] * len(captured), captured)]
+    scope = Scope(op.span, "vecscope", op.reader.region(_regions(op, 1)[0], copies or {}, op.span)[0])
+    scope.is_vector_scope = True
+    op.emit(scope)
+
+
 def _call(op: Op) -> list[Expr]:
     functions = op.reader.module.functions
     name = str(op.parts.attrs.get("callee") or next(iter(op.parts.literals), ""))
@@ -222,6 +231,8 @@ HANDLERS: dict[str, Handler] = {
     "scf.execute_region": partial(_scope, None),
     "pto.section.cube": partial(_scope, CoreKind.CUBE),
     "pto.section.vector": partial(_scope, CoreKind.VECTOR),
+    "pto.vecscope": _vector_scope,
+    "pto.strict_vecscope": _vector_scope,
     "func.call": _call,
     "call": _call,
 }

@@ -1,0 +1,178 @@
+"""Records a stretch of register operations as a graph, and finds the faults of its loads and stores on the way.
+
+Only scalars are computed while recording. Each operation gets the lowest level that is above those of its operands and
+of the accesses that it must follow, so that the operations of one statement and level are independent.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from ptoasm.engine.core import Core
+from ptoasm.engine.micro.actions import Action, Footprint
+from ptoasm.machine.targets import BLOCK_BYTES, Space
+from ptoasm.program.expressions import name_of
+from ptoasm.source.diagnostics import Diagnostic, Label
+
+# For each block of UB, a bit for each byte.
+Blocks = dict[int, int]
+# For each block, the bytes that were stored since the last barrier, and the last store.
+Unfenced = dict[int, tuple[int, Action]]
+
+
+class Node(NamedTuple):
+    """One execution of an action. Its results are numbered from `first`; a faulty access has no address."""
+
+    args: tuple[Any, ...]
+    first: int
+    address: int | None
+
+
+class Recorder:
+    """The graph so far. The first `inputs` values are the registers that come from outside."""
+
+    def __init__(self, inputs: int, issued: int, capacity: int) -> None:
+        self.inputs = inputs
+        self.issued = issued
+        self.capacity = capacity
+        self.levels = [0] * inputs
+        self.groups: dict[tuple[int, Action], list[Node]] = defaultdict(list)
+        self.size = 0
+        self.is_faulty = False
+        # How often each statement ran.
+        self.counts: dict[Any, int] = defaultdict(int)
+        # What each action stores, and what it loads that was not stored here first.
+        self.touched: dict[Action, Blocks] = defaultdict(dict)
+        # The accesses whose offsets depend on data, each with its lowest address.
+        self.vague: dict[Action, int] = {}
+        self.unfenced: Unfenced = {}
+        # What was loaded before the first barrier; and whether there was one.
+        self.exposed: dict[Action, Blocks] = defaultdict(dict)
+        self.fenced = False
+        self._written: Blocks = {}
+        self._write_levels: dict[int, int] = {}
+        self._read_levels: dict[int, int] = {}
+        # A vague access may be anywhere: the highest levels of all stores and loads, and of the vague ones.
+        self._top = [0, 0]
+        self._floor = [0, 0]
+
+    def add(self, action: Action, args: tuple[Any, ...], level: int = 0, address: int | None = None) -> range:
+        """Enters an execution after `level`, and returns the numbers of its results."""
+        levels = self.levels
+        for position in action.registers:
+            if type(value := args[position]) is int and levels[value] > level:
+                level = levels[value]
+        first, count = len(levels), len(action.results)
+        levels += [level + 1] * count
+        self.groups[level + 1, action].append(Node(args, first, address))
+        self.size += 1
+        self.level = level + 1
+        return range(first, first + count)
+
+    def fence(self) -> None:
+        self.unfenced, self.fenced = {}, True
+
+    def access(self, core: Core, action: Action, args: tuple[Any, ...], address: int) -> range:
+        """Enters a load or a store."""
+        base, within = divmod(address, BLOCK_BYTES)
+        footprint = action.footprint(args, within)
+        if footprint is None:
+            return self._vague_access(core, action, args, address)
+        if not footprint.blocks or not self._is_sound(core, action, address, footprint):
+            return self.add(action, args)
+        blocks = [(base + number, bits) for number, bits in footprint.blocks]
+        write_levels, read_levels, touched = self._write_levels, self._read_levels, self.touched[action]
+        level = max(self._floor[0], *[write_levels.get(number, 0) for number, _ in blocks])
+        if action.stores:
+            level = max(level, self._floor[1], *[read_levels.get(number, 0) for number, _ in blocks])
+            results = self.add(action, args, level, address)
+            written, unfenced = self._written, self.unfenced
+            for number, bits in blocks:
+                write_levels[number] = self.level
+                touched[number] = touched.get(number, 0) | bits
+                written[number] = written.get(number, 0) | bits
+                unfenced[number] = (bits | unfenced[number][0] if number in unfenced else bits, action)
+        else:
+            results = self.add(action, args, level, address)
+            self._note_load(core, action, blocks)
+        self._top[not action.stores] = max(self._top[not action.stores], self.level)
+        return results
+
+    def _note_load(self, core: Core, action: Action, blocks: list[tuple[int, int]]) -> None:
+        level, read_levels, written, touched = self.level, self._read_levels, self._written, self.touched[action]
+        for number, bits in blocks:
+            if read_levels.get(number, 0) < level:
+                read_levels[number] = level
+            if from_before := bits & ~written.get(number, 0):
+                touched[number] = touched.get(number, 0) | from_before
+        if not self.fenced:
+            exposed = self.exposed[action]
+            for number, bits in blocks:
+                exposed[number] = exposed.get(number, 0) | bits
+        if self.unfenced and check_fenced(core, action, blocks, self.unfenced):
+            self.is_faulty = True
+
+    def _vague_access(self, core: Core, action: Action, args: tuple[Any, ...], address: int) -> range:
+        if not self._is_sound(core, action, address, Footprint([], 0, 1, True)):
+            return self.add(action, args)
+        results = self.add(action, args, max(self._top) if action.stores else self._top[0], address)
+        kind = not action.stores
+        self._floor[kind] = self._top[kind] = max(self._top[kind], self.level)
+        self.vague[action] = min(address, self.vague.get(action, address))
+        return results
+
+    def _is_sound(self, core: Core, action: Action, address: int, footprint: Footprint) -> bool:
+        """Reports an access that is misaligned or leaves UB. A misaligned one is still carried out."""
+        start, end = address + footprint.low, address + footprint.high
+        inside = start >= 0 and end <= self.capacity
+        if inside and footprint.aligned and not address % action.alignment:
+            return True
+        self.is_faulty = True
+        statement, verb = action.statement, "writes" if action.stores else "reads"
+        if core.state.is_news("micro access", statement, inside):
+            assert action.reach
+            span = statement.place_of(action.reach.pointer)
+            found = leaves_memory(statement.op.name, verb, Space.VEC, start, end, self.capacity, span)
+            if inside:
+                where = f"at UB byte {address:#x}" if address % action.alignment else "at an offset"
+                message = f"`{statement.op.name}` {verb} {where}, which is no multiple of {action.alignment}"
+                stream = "`vstus` and `vstas`" if action.stores else "`vldas` and `vldus`"
+                help = f"align the address, or use {stream}" if action.alignment == BLOCK_BYTES else None
+                found = Diagnostic("misaligned", message, span, help=help)
+            core.report(statement, found)
+        return inside
+
+
+def leaves_memory(name: str, verb: str, space: Space, start: int, end: int, capacity: int, span: Any) -> Diagnostic:
+    message = f"`{name}` {verb} bytes {start:#x}..{end:#x} of {space.buffer}, which ends at {capacity:#x}"
+    return Diagnostic("bounds", message, span)
+
+
+def check_fenced(core: Core, load: Action, blocks: Any, unfenced: Unfenced) -> bool:
+    """Reports a load of bytes that were stored since the last barrier, and returns whether it is one."""
+    for number, bits in blocks:
+        if number in unfenced and (shared := unfenced[number][0] & bits):
+            store = unfenced[number][1]
+            if core.state.is_news("mem_bar", load.statement):
+                _report_missing_barrier(core, load, store, number * BLOCK_BYTES + (shared & -shared).bit_length() - 1)
+            return True
+    return False
+
+
+def _report_missing_barrier(core: Core, load: Action, store: Action, address: int) -> None:
+    assert load.reach and store.reach
+    reader, writer = load.statement, store.statement
+    name = name_of(reader.operands[load.reach.pointer])
+    barrier = 'pto.mem_bar "VST_VLD"' if core.launch.program.language == "ir" else "mem_bar VST_VLD"
+    found = Diagnostic(
+        "race",
+        f"`{reader.op.name}` may read `{name}` before `{writer.op.name}` has written it",
+        reader.place_of(load.reach.pointer),
+        "loaded here, with no `mem_bar` since the store",
+        "warning" if reader.op.is_virtual else "error",
+        related=[Label(writer.place_of(store.reach.pointer), "stored here")],
+        notes=[f"within a vector scope a load does not wait for earlier stores; both touch UB byte {address:#06x}"],
+        help=f"put `{barrier}` between them" + (", or let `ptoas` insert it" if reader.op.is_virtual else ""),
+    )
+    core.report(reader, found)
