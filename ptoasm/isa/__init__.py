@@ -13,7 +13,6 @@ from ptoasm.isa.tiles import (
     indexed,
     library,
     microscaling,
-    move,
     partial,
     philox,
     quantise,
@@ -22,6 +21,7 @@ from ptoasm.isa.tiles import (
     shuffle,
     sort,
 )
+from ptoasm.isa.tiles.moves import global_memory, on_chip, rearrange
 
 FAMILIES = (
     elementwise,
@@ -33,7 +33,9 @@ FAMILIES = (
     reduce,
     broadcast,
     cube,
-    move,
+    global_memory,
+    on_chip,
+    rearrange,
     scalar,
     shuffle,
     gather,

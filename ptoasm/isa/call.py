@@ -29,15 +29,21 @@ class Access(Shared):
     `vector_core` says which vector core's UB is meant when the cube is the one that touches it.
     """
 
-    __slots__ = ("operand", "region", "slot", "space", "vector_core", "window")
+    __slots__ = ("operand", "pitch", "region", "slot", "space", "vector_core", "window")
 
     def __init__(self, operand: Operand, slot: int, window: Window, vector_core: int = 0) -> None:
         self.operand = operand
         self.slot = slot
-        self.window = window
-        self.region: Region = window.region
+        self.move_to(window)
         self.space = window.tile.type.memory
         self.vector_core = vector_core
+
+    def move_to(self, window: Window) -> None:
+        """Says which bytes the operand's elements lie in."""
+        self.window = window
+        self.region: Region = window.region
+        # Of a boxed tile, so that the checker can tell quickly that a read and a write agree; else 0.
+        self.pitch = window.tile.pitch if window.tile.type.is_boxed else 0
 
 
 class Transfer(Shared):

@@ -298,6 +298,10 @@ class Clobbers(Fact):
         call.clobber(self.operand, self.window(call, call.tile(self.operand)), self)
 
 
+class Spoils(Clobbers):
+    """Bytes beside a result that hold junk afterwards, and count as never written whatever they held before."""
+
+
 def past_end(tile: Tile, rows: int, cols: int) -> Window:
     """What lies beyond a row-major tile of `rows` runs of `cols` elements, written at its pitch."""
     size = tile.type.rows * pitch(tile)

@@ -13,7 +13,7 @@ from ptoasm.isa.examples import example_of
 from ptoasm.isa.facts import RunsOn
 from ptoasm.isa.match import usage
 from ptoasm.isa.rules import either
-from ptoasm.isa.tiles.routes import ROUTES
+from ptoasm.isa.tiles.moves.routes import ROUTES
 from ptoasm.isa.tiles.scalar import LOAD, STORE
 from ptoasm.machine.dtypes import F32
 from ptoasm.machine.targets import CHIPS, CPU, Pipe, Space, Target

@@ -10,6 +10,14 @@ from ptoasm.machine.regions import Pattern
 from ptoasm.machine.targets import Space
 
 MAX_RANK = 5
+# For each layout, the axes of a view of rank 5 that a tile's rows run over, and those that its columns run over.
+_TILE_AXES = {
+    "nd": ((0, 1, 2, 3), (4,)),
+    "dn": ((3,), (0, 1, 2, 4)),
+    "nz": ((2, 3), (0, 1, 4)),
+    "mx_a_zz": ((0, 1, 3), (2, 4)),
+    "mx_b_nn": ((2, 4), (0, 1, 3)),
+}
 
 
 class Extent(Shared):
@@ -40,11 +48,16 @@ class Extent(Shared):
     def is_empty(self) -> bool:
         return not self.pattern.run
 
+    @property
+    def at_full_rank(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The sizes and strides, with leading axes of size 1 added up to the five that the chip's library takes."""
+        missing = MAX_RANK - len(self.sizes)
+        return (1,) * missing + self.sizes, (0,) * missing + self.strides
+
     def in_tile_order(self, layout: str) -> tuple[Extent, int, int]:
         """The order in which a tile's rows and then its columns run over the view's axes, and that tile's shape."""
-        missing = MAX_RANK - len(self.sizes)
-        sizes, strides = (1,) * missing + self.sizes, (0,) * missing + self.strides
-        row_axes, col_axes = {"dn": ((3,), (0, 1, 2, 4)), "nz": ((2, 3), (0, 1, 4))}.get(layout, ((0, 1, 2, 3), (4,)))
+        sizes, strides = self.at_full_rank
+        row_axes, col_axes = _TILE_AXES.get(layout, _TILE_AXES["nd"])
         down, across = ([axis for axis in axes if sizes[axis] != 1] or [axes[-1]] for axes in (row_axes, col_axes))
         order = (*down, *across)
         ordered = extent(self.dtype, tuple(sizes[a] for a in order), tuple(strides[a] for a in order), layout)

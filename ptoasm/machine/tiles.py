@@ -56,6 +56,8 @@ class TileType(NamedTuple):
     fractal: int = 512
     pad: Pad = Pad.NONE
     compact: int = 0
+    # A pad value that the kernel chose, as only C++ can; `pad` is then ZERO.
+    own_pad: float | None = None
 
     def __str__(self) -> str:
         return f"{self.space} {self.dtype}[{self.rows}, {self.cols}]"
@@ -67,6 +69,15 @@ class TileType(NamedTuple):
     @property
     def is_boxed(self) -> bool:
         return self.layout not in (Layout.ND, Layout.DN)
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether the boxes lie only as far apart as the valid region needs. Elsewhere `compact` has no effect."""
+        if not (self.compact and self.is_boxed) or self.space is Space.MAT:
+            return False
+        if self.space is Space.VEC:
+            return self.compact == 2 or self.layout is Layout.ZN
+        return self.rows > 1 or self.space is Space.ACC
 
     @property
     def block_elements(self) -> int:
@@ -89,10 +100,17 @@ class TileType(NamedTuple):
 
     @property
     def pad_value(self) -> float:
+        if self.own_pad is not None:
+            return self.own_pad
         if self.pad in (Pad.NONE, Pad.ZERO) or self.dtype.bits == 64 or (self.dtype.is_float and self.dtype.bits == 8):
             return 0
         low, high = (-np.inf, np.inf) if self.dtype.is_float else (self.dtype.low, self.dtype.high)
         return high if self.pad is Pad.MAX else low
+
+
+def left_layout(target: Target) -> Layout:
+    """How L0A holds its boxes. `ptoas` gives a `left` tile this layout whatever its type says."""
+    return Layout.ZZ if target.left_boxes_by_row else Layout.NZ
 
 
 def usual_tile(space: Space, dtype: DType, rows: int, cols: int, target: Target) -> TileType:
@@ -105,7 +123,7 @@ def usual_tile(space: Space, dtype: DType, rows: int, cols: int, target: Target)
     elif space is Space.MAT and rows > 1:
         layout = Layout.NZ
     elif space is Space.LEFT:
-        layout = Layout.ZZ if target.left_boxes_by_row else Layout.NZ
+        layout = left_layout(target)
     elif space is Space.RIGHT:
         layout = Layout.ZN
     elif space is Space.ACC:
@@ -136,7 +154,7 @@ class Grid(NamedTuple):
 def grid_of(kind: TileType, valid_rows: int, valid_cols: int) -> Grid:
     h, w = kind.box
     rows, cols = kind.rows, kind.cols
-    if kind.compact and kind.is_boxed:
+    if kind.is_packed:
         rows, cols = align_up(valid_rows, h) + (kind.compact == 2), align_up(valid_cols, w)
     return {
         Layout.ND: Grid(1, 1, cols, 0, 1, 0),
@@ -164,15 +182,31 @@ class Tile(Shared):
         self.layout = kind.layout
 
     def resized(self, rows: int, cols: int) -> Tile:
-        grid = grid_of(self.type, rows, cols) if self.type.compact else self.grid
+        grid = grid_of(self.type, rows, cols) if self.type.is_packed else self.grid
         return _tile(self.type, self.address, rows, cols, grid)
 
     def moved(self, address: int) -> Tile:
         return _tile(self.type, address, self.rows, self.cols, self.grid)
 
+    def stored_as(self, rows: int, cols: int, layout: Layout | None = None) -> Tile:
+        """This tile, with its elements where a tile of that shape and layout at its address would have them."""
+        kind = self.type._replace(layout=layout or self.layout)
+        grid = grid_of(kind._replace(rows=rows, cols=cols, compact=0), rows, cols)
+        return _tile(kind, self.address, self.rows, self.cols, grid)
+
     def subview(self, kind: TileType, row: int, col: int, rows: int, cols: int) -> Tile:
         """A tile that starts at one of this one's elements and keeps this one's pitch."""
         return _tile(kind, self.address_of(row, col), rows, cols, self.grid)
+
+    @property
+    def pitch(self) -> int:
+        """The elements from one row, column or line of boxes to the next."""
+        return max(self.grid.cell_down, self.grid.cell_across)
+
+    @property
+    def is_subview(self) -> bool:
+        """Whether it has the pitch of a larger tile."""
+        return self.grid != grid_of(self.type, self.rows, self.cols)
 
     def address_of(self, row: int, col: int) -> int:
         return self.address + self.grid.offset(row, col) * self.dtype.size

@@ -13,7 +13,7 @@ imported where they are used, so that the others start faster.
 
 from __future__ import annotations
 
-from ptoasm.passes import inference, tile_arguments
+from ptoasm.passes import cube_tiles, inference, tile_arguments
 from ptoasm.passes.inference import LeftOpen
 from ptoasm.passes.placement import Trial, place
 from ptoasm.program.kernel import Program
@@ -24,6 +24,7 @@ def completed(program: Program, left_open: LeftOpen) -> Program:
     program = inference.drop_unused(program, left_open.optional)
     program = inference.mark_bound_tiles(program)
     program = inference.drop_needless_resizes(program)
+    program = cube_tiles.settle_pitches(program, left_open.inferred)
     program = tile_arguments.load_before_first_use(program, left_open.tile_arguments)
     return inference.accumulate_in_place(program, left_open.inferred)
 

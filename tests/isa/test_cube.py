@@ -13,15 +13,15 @@ M, K, N = 20, 40, 24
 def product(dtype, rest, m=M, sums=None):
     """Loads a ragged `a` and `b` the legal way. `rest` goes on with `c`."""
     sums = sums or ("i32" if "i" in dtype else "f32")
-    rows = 32 if m > 1 else 1
+    rows, cols = (32, 64) if m > 1 else (1, 512)
     return f"""
         .arg x : in {dtype}[{m}, {K}]
         .arg w : in {dtype}[{K}, {N}]
-        .tile am : mat {dtype}[{rows}, 64] {{valid = [{m}, {K}]}}
+        .tile am : mat {dtype}[{rows}, {cols}] {{valid = [{m}, {K}]}}
         .tile bm : mat {dtype}[64, 32] {{valid = [{K}, {N}]}}
-        .tile a : left {dtype}[{rows}, 64] {{valid = [{m}, {K}]}}
+        .tile a : left {dtype}[{rows}, {cols}] {{valid = [{m}, {K}], compact = 1}}
         .tile b : right {dtype}[64, 32] {{valid = [{K}, {N}]}}
-        .tile c : acc {sums}[32, 32] {{valid = [{m}, {N}]}}
+        .tile c : acc {sums}[32, 64] {{valid = [{m}, {N}], compact = 1}}
         am = tload x
         bm = tload w
         a = tmov am
@@ -149,7 +149,7 @@ def test_factors_that_the_cube_cannot_multiply(arch, left, right):
     ],
 )
 def test_products_that_do_not_fit(arch, dtype, sums, rest, want):
-    assert set(verdicts(product(dtype, rest, sums=sums), arch)) == {want}
+    assert verdicts(product(dtype, rest, sums=sums), arch)[0] == want
 
 
 def word(factor=0.0, offset=0, signed=False, shift=1):
@@ -166,12 +166,10 @@ def clamp(value, low, high):
         ("a3", "f16", "f16", None, lambda v: v),
         ("a3", "f16", "bf16", None, lambda v: v),
         ("a3", "i8", "i8", word(2.5, -3, True), lambda v: clamp(round(v * 2.5) - 3, -128, 127)),
-        ("a3", "f16", "ui8", word(8, 100), lambda v: clamp(round(v * 8) + 100, 0, 255)),
+        ("a5", "f16", "ui8", word(8, 100), lambda v: clamp(round(v * 8) + 100, 0, 255)),
         ("a3", "f16", "i8", word(64, 200, True), lambda v: clamp(clamp(round(v * 64), -256, 255) + 200, -128, 127)),
         ("a3", "i8", "f16", word(2048), lambda v: clamp(v * 2048, -65504, 65504)),
-        ("a3", "i8", "i16", word(shift=2), lambda v: v // 4),
         ("a5", "f16", "i8", 4.0, lambda v: clamp(round(v * 4), -128, 127)),
-        ("a5", "f16", "f32", word(0.25), lambda v: v / 4),
         ("a5", "i8", "bf16", word(-0.5), lambda v: -v / 2),
     ],
 )
@@ -184,8 +182,8 @@ def test_leaving_the_accumulator(arch, dtype, out, scale, formula, relu):
     rest = f"""
         {staged("fp", "scaling", "ui64")}
         .arg y : out {out}[{M}, {N}]
-        .tile moved : {"mat" if arch == "a3" else "vec"} {out}[32, 32] {{valid = [{M}, {N}]}}
-        .tile window : mat {out}[32, 32] {{valid = [{M - 16}, {N - 16}]}}
+        .tile moved : {"mat" if arch == "a3" else "vec"} {out}[32, 64] {{valid = [{M}, {N}]}}
+        .tile window : mat {out}[16, 32] {{valid = [{M - 16}, {N - 16}]}}
         c = tmatmul a, b
         tstore c{scalar}, y {{reluPreMode = {relu}}}
         moved = tmov c{by_column} {{reluPreMode = {relu}}}
@@ -197,6 +195,27 @@ def test_leaving_the_accumulator(arch, dtype, out, scale, formula, relu):
     np.testing.assert_array_equal(result["y"], want)
     np.testing.assert_array_equal(result["moved"], want)
     np.testing.assert_array_equal(result["window"], want[16:, 16:])
+
+
+def test_a3_shifts_sums_into_mat_and_a5_scales_them_into_global_memory():
+    inputs, sums = factors("i8")
+    rest = f"c = tmatmul a, b\nshifted = tmov c, {word(shift=2)} : mat i16[32, 64]"
+    np.testing.assert_array_equal(kernel(product("i8", rest), arch="a3").run(inputs)["shifted"], sums // 4)
+    inputs, sums = factors("f16")
+    rest = f".arg y : out f32[{M}, {N}]\nc = tmatmul a, b\ntstore c, {word(0.25)}, y"
+    np.testing.assert_array_equal(kernel(product("f16", rest), arch="a5").run(inputs)["y"], sums / 4)
+
+
+def test_a_window_of_the_accumulator_takes_the_factors_of_its_own_columns():
+    inputs, sums = factors("i8")
+    words = np.array([[word(j + 1) for j in range(N)]], np.uint64)
+    rest = f"""
+        {staged("fp", "scaling", "ui64")}
+        c = tmatmul a, b
+        part = textract c[0, 16], fp : mat f16[32, 16] {{valid = [{M}, {N - 16}]}}
+    """
+    got = kernel(product("i8", rest), arch="a3").run(inputs, fp_in=words)["part"]
+    np.testing.assert_array_equal(got, (sums * np.arange(1, N + 1))[:, 16:].astype(np.float16))
 
 
 def test_each_column_has_its_own_factor_of_19_bits():

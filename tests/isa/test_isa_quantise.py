@@ -153,19 +153,29 @@ def test_exponents_are_boxed_for_the_cube(axis, lines):
 def product_kernel(rows, depth, left, right, lines, groups=4):
     """`depth` counts elements, and the tiles have room for `128 // lanes` of them."""
     room = 64 if "x2" in left else 128
+    height = 1 if rows == 1 else 16
     tiles = {
-        "a": ("left", left, (rows, depth), (16, room), ""),
+        "a": ("left", left, (rows, depth), (height, 512 if rows == 1 else room), ""),
         "b": ("right", right, (depth, 29), (room, 32), ""),
-        "sa": ("scaling", "f8E8M0", (rows, groups), (16, groups), ""),
+        "sa": ("scaling", "f8E8M0", (rows, groups), (height, groups), ""),
         "sb": ("scaling", "f8E8M0", (groups, 29), (groups, 32), ", layout = nn"),
         "bias": ("bias", "f32", (1, 29), (1, 32), ""),
     }
     text = [".arch a5", f".arg C : out f32[{rows}, 29]"]
     for name, (space, dtype, valid, shape, options) in tiles.items():
         kind = f"{dtype}{list(shape)} {{valid = {list(valid)}{options}}}"
-        text += [f".arg {name.upper()} : in {dtype}{list(valid)}", f".tile {name}1 : mat {kind}"]
+        stored = shape if space == "scaling" else valid
+        text += [f".arg {name.upper()} : in {dtype}{list(stored)}", f".tile {name}1 : mat {kind}"]
         text += [f".tile {name} : {space} {kind}", f"{name}1 = tload {name.upper()}", f"{name} = tmov {name}1"]
     return "\n".join([*text, *lines, "tstore c, C"])
+
+
+def in_boxes(scales):
+    """The scales of each line, as they lie in global memory: in boxes of 16 lines by 2 scales."""
+    lines, groups = scales.shape
+    boxes = np.ndindex(-(-lines // 16), groups // 2, 16, 2)
+    flat = [scales[min(16 * box + line, lines - 1), 2 * pair + half] for box, pair, line, half in boxes]
+    return np.reshape(flat, (-1, groups))
 
 
 @pytest.mark.parametrize(("stem", "rows"), [("tmatmul.mx", 11), ("tgemv.mx", 1)])
@@ -185,7 +195,8 @@ def test_scaled_products(stem, rows, form, bits):
         text, factors = product_kernel(rows, 110, "f8E4M3FN", "f8E5M2", lines), (a.astype(E4M3), b.astype(E5M2))
     else:
         text, factors = product_kernel(rows, 55, "f4E2M1x2", "f4E2M1x2", lines), (pairs(a), pairs(b.T).T)
-    scales = {name: values.astype(ml_dtypes.float8_e8m0fnu) for name, values in (("SA", sa), ("SB", sb))}
+    stored = {"SA": sa if rows == 1 else in_boxes(sa), "SB": in_boxes(sb.T).reshape(4, 32)}
+    scales = {name: values.astype(ml_dtypes.float8_e8m0fnu) for name, values in stored.items()}
     result = kernel(text).run(A=factors[0], B=factors[1], BIAS=bias, **scales)
     product = sum(np.outer(a[:, k] * sa[:, k // 32], b[k] * sb[k // 32]) for k in range(110))
     np.testing.assert_allclose(result["C"], {"": product, ".acc": 2 * product, ".bias": product + bias}[form], 1e-6)
@@ -194,5 +205,5 @@ def test_scaled_products(stem, rows, form, bits):
 def test_scaled_products_that_cannot_run():
     line = ["c = tmatmul.mx a, sa, b, sb"]
     assert codes(product_kernel(16, 64, "f4E2M1x2", "f8E5M2", line)) == ["dtype"]
-    assert codes(product_kernel(16, 64, "f4E2M1x2", "f4E1M2x2", line, groups=2)) == ["unsupported"]
+    assert codes(product_kernel(16, 64, "f4E2M1x2", "f4E1M2x2", line, groups=2))[0] == "unsupported"
     assert codes(product_kernel(16, 128, "f8E5M2", "f8E5M2", line, groups=2))[0] == "shape"

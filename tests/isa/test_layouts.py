@@ -75,7 +75,7 @@ def test_compact_tiles_pack_their_valid_boxes(tile, data):
     rows, cols = data.draw(st.integers(1, tile.rows)), data.draw(st.integers(1, tile.cols))
     compact = data.draw(st.sampled_from((1, 2) if tile.layout == "nz" else (1,)))
     h, w = box(tile.layout, tile.type.fractal, tile.dtype.size)
-    packed = place(tile.type._replace(compact=compact), tile.address, rows, cols)
+    packed = place(tile.type._replace(space=Space.ACC, compact=compact), tile.address, rows, cols)
     want = addresses(tile, -(-rows // h) * h + (compact == 2), -(-cols // w) * w)
     np.testing.assert_array_equal(packed.valid.addresses(), want[:rows, :cols])
 

@@ -33,6 +33,8 @@ def through_a_view(arch, layout, sizes, strides, valid, store):
                 sizes = {listed(sizes)} : {kind}"""
 
     (source, first), (target, last) = [("flat", tile), ("matrix", staged)][:: -1 if store else 1]
+    stored = "%a" if first == last else "%b"
+    move = "" if first == last else f"pto.tmov ins(%a : {first}) outs(%b : {last})"
     ranks = {"flat": len(sizes), "matrix": 2}
     numbers = {0, 1, *sizes, *strides, *valid, *(size + 1 for size in sizes)}
     return kernel(
@@ -42,8 +44,8 @@ def through_a_view(arch, layout, sizes, strides, valid, store):
             %a = pto.alloc_tile : {first}
             %b = pto.alloc_tile : {last}
             pto.tload ins(%{source}_part : !pto.partition_tensor_view<{"?x" * ranks[source]}f32>) outs(%a : {first})
-            pto.tmov ins(%a : {first}) outs(%b : {last})
-            pto.tstore ins(%b : {last}) outs(%{target}_part : !pto.partition_tensor_view<{"?x" * ranks[target]}f32>)
+            {move}
+            pto.tstore ins({stored} : {last}) outs(%{target}_part : !pto.partition_tensor_view<{"?x" * ranks[target]}f32>)
             return }}""",
         arch=arch,
     )

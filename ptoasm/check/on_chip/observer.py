@@ -9,7 +9,7 @@ from ptoasm.check.clocks import CALL, EPOCH, LANE, SITE, TICK, VALUES, Clock, La
 from ptoasm.check.judge import Judge
 from ptoasm.check.on_chip import unwritten
 from ptoasm.check.on_chip.shadow import Piece, Shadow
-from ptoasm.check.reports import contents, races, routines
+from ptoasm.check.reports import contents, pitch, races, routines
 from ptoasm.check.reports.contents import NOBODY, SCRATCH
 from ptoasm.check.reports.races import Side
 from ptoasm.engine.core import Block, Core
@@ -19,6 +19,7 @@ from ptoasm.engine.steps.instructions import perform_later
 from ptoasm.engine.values import Loops, TileRef, View
 from ptoasm.isa.call import Access, Call, Transfer
 from ptoasm.isa.entry import Role
+from ptoasm.isa.facts import Spoils
 from ptoasm.isa.rules import leaves_tile
 from ptoasm.machine.regions import Region, byte_range, shifted
 from ptoasm.machine.targets import PIPES, Pipe, Space
@@ -103,6 +104,7 @@ class OnChipChecker(Observer):
             if (
                 piece is not None
                 and piece.sound
+                and piece.access.pitch == access.pitch  # type: ignore[union-attr]
                 and (piece.owner is written or not (written or values[slot].origin in core.code.automatic))
             ):
                 lineage |= piece.lineage
@@ -134,7 +136,7 @@ class OnChipChecker(Observer):
             else:
                 undefined = (
                     region.mask
-                    if owner is SCRATCH
+                    if access.operand.role is Role.TMP
                     else unwritten.spread(call, undefined_reads, access)
                     if undefined_reads
                     else 0
@@ -186,13 +188,9 @@ class OnChipChecker(Observer):
             )
 
         def owner(access: Access) -> str | None:
-            return (
-                SCRATCH
-                if access.operand.role is Role.TMP
-                else None
-                if core.owner_of(access.space, access.vector_core) is core
-                else NOBODY
-            )
+            if access.operand.role is Role.TMP:
+                return NOBODY if isinstance(call.clobbered.get(access), Spoils) else SCRATCH
+            return None if core.owner_of(access.space, access.vector_core) is core else NOBODY
 
         lane = self.lanes[core.index][call.pipe if core.code.synchronised else Pipe.S]
         route = self.routes[core.index][call] = Route(
@@ -225,11 +223,13 @@ class OnChipChecker(Observer):
             apart = foreign and contents.is_placed_apart(core, ref, piece)
             if apart:
                 undefined |= shifted(shared, offset)
-            real |= piece.owner is not SCRATCH and not apart
+            real |= piece.access.operand.role is not Role.TMP and not apart
             scratch |= piece.owner is SCRATCH
             if self.racing and piece.stamp[TICK] > lane.clock[piece.stamp[LANE]]:
                 self._unordered(core, lane, piece.stamp, piece.access, True, stamp, access, False)
-            if (
+            if access.pitch and not apart and self._misread(access, stamp, piece, foreign):
+                clobbered = True
+            elif (
                 foreign
                 and (lost := contents.lost_bytes(ref, piece, shared))
                 and (apart or not contents.is_update(ref, access, Touch(*stamp), piece, self._bit))
@@ -258,6 +258,22 @@ class OnChipChecker(Observer):
         if not undefined or clobbered or core.block.broken:
             return lineage, 0
         return lineage, self._judge_undefined(core, access, stamp, undefined, real, scratch)
+
+    def _misread(self, read: Access, stamp: Stamp, piece: Piece, foreign: bool) -> bool:
+        """Whether a read of boxes looks for a piece at another pitch than it has, which is then reported."""
+        write = piece.access
+        assert write and piece.stamp
+        # What a later write has begun to replace is a leftover, and no longer what the tile holds.
+        if not write.pitch or not piece.left & 1 or write.operand.role is Role.TMP:
+            return False
+        if foreign and write.window.tile.address != read.window.tile.address:
+            return False
+        if not pitch.is_misread(stamp[CALL], read, piece.stamp[CALL], write):
+            return False
+        if self.judge.state.is_news("pitch", stamp[SITE], read.slot):
+            reader, writer = self.side(stamp, read.slot, False), self.side(piece.stamp, write.slot, True)
+            pitch.report_misread(self.judge, reader, read, writer, write)
+        return True
 
     def _judge_undefined(
         self, core: Core, access: Access, stamp: Stamp, undefined: int, real: bool, scratch: bool

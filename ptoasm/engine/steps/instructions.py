@@ -54,7 +54,9 @@ class Performer(Site):
         if not self.ill_typed and core.state.is_news(self, call, faults is call.faults):
             operands = enumerate(zip(call.op.operands, values))
             names = {
-                operand.name: self.name(slot, value) for slot, (operand, value) in operands if type(value) is TileRef
+                operand.name: self.name(slot, value)
+                for slot, (operand, value) in operands
+                if type(value) is TileRef and operand.name in call.args
             }
             for fault in faults:
                 if fault.needs_static_valid and core.launch.program.language == "assembly":

@@ -11,7 +11,8 @@ from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.entry import Fault, Form, Instruction
 from ptoasm.isa.operands import In, Out, Scalar, own
-from ptoasm.isa.tiles.fixpipe import QUANTISATION, leave
+from ptoasm.isa.tiles.moves import out_of_acc
+from ptoasm.isa.tiles.moves.fixpipe import QUANTISATION, leave
 from ptoasm.machine.dtypes import Array, DType
 from ptoasm.machine.targets import TILE_SPACES, Pipe, Space
 
@@ -79,6 +80,7 @@ PUSH = Instruction(
     "sends a tile to the other half of the block",
     (In("src", own, TILE_SPACES, form=Form.WIDE, aligned=True), *QUANTISATION),
     lambda call: Pipe.FIX if call.tile("src").space is Space.ACC else Pipe.MTE3,
+    chips=out_of_acc.PUSH,
     cost=cost.copy,
 )
 POP = Instruction(

@@ -9,14 +9,16 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.entry import Fault, Form, Result, define
+from ptoasm.isa.entry import Fact, Fault, Form, Result, define
+from ptoasm.isa.facts import Asserts, Needs, chips
 from ptoasm.isa.operands import In, Out, on, own, phase
+from ptoasm.isa.pitch import Pitch, as_one_row, pack, packed_window
 from ptoasm.isa.rules import ref
 from ptoasm.machine.dtypes import BF16, F4E1M2, F4E2M1, F8E4M3, F8E5M2, F16, F32, HIF8, I8, I32, DType
 from ptoasm.machine.float_tables import decode
 from ptoasm.machine.panels import Panel, Product
-from ptoasm.machine.targets import CPU, Pipe, Space
-from ptoasm.machine.tiles import Layout, Tile, Window
+from ptoasm.machine.targets import Pipe, Space, Target
+from ptoasm.machine.tiles import BOX_ROWS, Layout, Tile, Window, left_layout
 
 LARGEST_SIDE = 4095
 # The only factors that may differ in type.
@@ -45,11 +47,10 @@ def _product_types(call: Call) -> Iterator[Fault]:
             "b",
             "convert one of them first",
         )
+    sums = accumulator_type(a) if call.target.is_chip else dst
     for name in ("dst", "acc", "bias"):
-        if name in call.args and (has := call.tile(name).dtype) is not (
-            dst if call.target is CPU else accumulator_type(a)
-        ):
-            yield Fault("dtype", f"products of {a} are summed in {accumulator_type(a)}, but {ref(name)} is {has}", name)
+        if name in call.args and (has := call.tile(name).dtype) is not sums:
+            yield Fault("dtype", f"products of {a} are summed in {sums}, but {ref(name)} is {has}", name)
             return
 
 
@@ -59,10 +60,8 @@ def _no_pairs(call: Call) -> Iterator[Fault]:
         yield Fault("dtype", message, "a", "use `tmatmul.mx` for fp4, or convert with `tcvt`")
 
 
-def _cube_layouts(call: Call) -> Iterator[Fault]:
-    for name, layout in (("b", Layout.ZN), ("dst", Layout.NZ)):
-        if call.target is not CPU and (tile := call.tile(name)).layout is not layout:
-            yield Fault("shape", f"a `{tile.space}` tile has layout {layout}, but {ref(name)} is {tile.layout}", name)
+def _is_gemv(call: Call) -> bool:
+    return call.op.name.startswith("tgemv")
 
 
 def _sides_agree(call: Call) -> Iterator[Fault]:
@@ -77,16 +76,18 @@ def _sides_agree(call: Call) -> Iterator[Fault]:
         )
     elif max(a.rows, a.cols, b.cols) > LARGEST_SIDE:
         yield Fault("shape", f"no side of a product can pass {LARGEST_SIDE}: {shapes}", "a")
-    elif call.op.name.startswith("tgemv") and a.rows != 1:
+    elif _is_gemv(call) and a.rows != 1:
         yield Fault("shape", f"`{call.op.name}` takes one row on the left: {shapes}", "a", "use `tmatmul`")
     if "acc" in call.args and call.tile("acc").address != dst.address:
         message = f"the cube adds into {ref('dst')} and ignores {ref('acc')}, which lies elsewhere"
-        # The simulator reads it, and the manual's examples rely on that.
-        yield Fault("shape", message, "acc", "pass the same tile as both", "warning" if call.target is CPU else "error")
+        # The official CPU simulator reads it, and the manual's examples rely on that.
+        yield Fault(
+            "shape", message, "acc", "pass the same tile as both", "error" if call.target.is_chip else "warning"
+        )
 
 
 def _junk_counts_as_written(call: Call) -> None:
-    """The destination may be valid beyond the product, and kernels then store all of it."""
+    """Marks all of the destination's valid region as written: it may reach beyond the product, and be stored whole."""
     target = call.writes[0]
     tile, window = target.window.tile, target.window
     if tile.rows > window.rows or tile.cols > window.cols:
@@ -123,7 +124,40 @@ ACC = In("acc", _product, (Space.ACC,), form=Form.PANEL, own_type=True, aligned=
 BIAS = In("bias", lambda call, tile: tile.window(1, call.tile("b").cols), (Space.BIAS,), form=Form.PANEL, own_type=True)
 SUM = Out(window=_product, spaces=(Space.ACC,), own_type=True)
 
-PRODUCT_RULES = (_product_types, _cube_layouts)
+
+def in_layout(name: str, layout: Layout) -> Asserts:
+    help = f"declare it with `{{layout = {layout}}}`"
+    return Asserts(f"{{{name}}} in layout {layout}", lambda call: call.tile(name).layout is layout, name, help)
+
+
+def _packed_left(call: Call, window: Window) -> Tile:
+    return pack(window.tile, window.rows, window.cols, left_layout(call.target))
+
+
+def product_facts(op: str, *more: Fact) -> dict[Target, tuple[Fact, ...]]:
+    """What the chips ask of the product with this mnemonic."""
+    is_gemv, has_bias = op.startswith("tgemv"), op.endswith(".bias")
+    return chips(
+        in_layout("b", Layout.ZN),
+        in_layout("dst", Layout.NZ),
+        *([_BIAS_IS_A_ROW] if has_bias else []),
+        Needs(
+            f"{{dst}} with room for {BOX_ROWS} rows if the product has more than {BOX_ROWS} columns",
+            lambda call: call.tile("dst").type.rows >= BOX_ROWS or call.tile("b").cols <= BOX_ROWS,
+            "dst",
+            "the cube writes whole boxes, even for one row, so it would write past the end of the tile",
+            f"make it {BOX_ROWS} rows high, with one valid row",
+        ),
+        Pitch("{a} is one unbroken row, as a move from a `mat` tile of one row leaves it", as_one_row, "a")
+        if is_gemv
+        else Pitch("the boxes of {a} are packed for the valid m and k", _packed_left, "a"),
+        Pitch("the boxes of {b} and {dst} are packed for the valid m, k and n", packed_window, "b", "acc", "dst"),
+        *more,
+    )
+
+
+_BIAS_IS_A_ROW = Asserts("a {bias} of one row", lambda call: call.tile("bias").type.rows == 1, "bias")
+PRODUCT_RULES = (_product_types,)
 PRODUCT: dict[str, Any] = {
     "pipe": Pipe.M,
     "dtypes": on((F16, BF16, F32, I8), (F16, BF16, F32, I8, F8E4M3, F8E5M2, HIF8)),
@@ -135,28 +169,34 @@ PRODUCT: dict[str, Any] = {
     "cost": cost.matmul,
 }
 
-_OPERANDS = """
-.arg a : !pto.tile<left, {rows}x32xf16>
-.arg b : !pto.tile<right, 32x16xf16>
+_MATRIX = ".arg a : !pto.tile<left, 16x32xf16>\n.arg b : !pto.tile<right, 32x16xf16>\n"
+_VECTOR = """
+.arg x : in f16[1, 256]
+.arg b : !pto.tile<right, 256x16xf16>
+row = tload x : mat f16[1, 256]
+a = tmov row : left f16[1, 256]
 """
 
-for _stem, _note, _rows in (("tmatmul", "", 16), ("tgemv", "; a is one row", 1)):
-    _start = _OPERANDS.format(rows=_rows)
+for _stem, _note, _start in (("tmatmul", "", _MATRIX), ("tgemv", "; a is one row", _VECTOR)):
     _first = f"{_start}dst = {_stem} a, b"
-    define(_stem, _multiply, f"dst = a @ b{_note}", (LEFT, RIGHT, SUM), example=_first, **PRODUCT)
-    define(
-        f"{_stem}.acc",
-        _accumulate,
-        f"dst = acc + a @ b, where acc is dst{_note}",
-        (ACC, LEFT, RIGHT, SUM),
-        example=f"{_first}\ndst = {_stem}.acc dst, a, b",
-        **PRODUCT,
-    )
-    define(
-        f"{_stem}.bias",
-        _add_bias,
-        f"dst = a @ b + bias[0, j]{_note}",
-        (LEFT, RIGHT, BIAS, SUM),
-        example=f"{_start}.arg bias : !pto.tile<bias, 1x16xf32>\ndst = {_stem}.bias a, b, bias",
-        **PRODUCT,
-    )
+    _biased = f"{_start}.arg bias : !pto.tile<bias, 1x16xf32>\ndst = {_stem}.bias a, b, bias"
+    for _name, _body, _meaning, _operands, _example in (
+        (_stem, _multiply, "a @ b", (LEFT, RIGHT), _first),
+        (
+            f"{_stem}.acc",
+            _accumulate,
+            "acc + a @ b, where acc is dst",
+            (ACC, LEFT, RIGHT),
+            f"{_first}\ndst = {_stem}.acc dst, a, b",
+        ),
+        (f"{_stem}.bias", _add_bias, "a @ b + bias[0, j]", (LEFT, RIGHT, BIAS), _biased),
+    ):
+        define(
+            _name,
+            _body,
+            f"dst = {_meaning}{_note}",
+            (*_operands, SUM),
+            chips=product_facts(_name),
+            example=_example,
+            **PRODUCT,
+        )

@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 
 from ptoasm.isa.call import Call
-from ptoasm.isa.entry import Attr, Fault, Form, Operand, Rule, WindowRule, define, instruction
+from ptoasm.isa.entry import Attr, Fault, Form, Operand, WindowRule, define, instruction
+from ptoasm.isa.facts import Area, Asserts, Checked, Clobbers, Scratch, chips
 from ptoasm.isa.operands import FLOATS, In, Out, Tmp, on, one_row, own
-from ptoasm.isa.rules import either, ref, row_major, scratch_holds
-from ptoasm.isa.tiles import move  # noqa: F401 - the plain `tmov` must be the first of its forms
-from ptoasm.isa.tiles.cube import ACC, BIAS, LEFT, PRODUCT, PRODUCT_RULES, RIGHT, SUM
+from ptoasm.isa.pitch import Pitch, packed_window
+from ptoasm.isa.rules import either, ref, row_major
+from ptoasm.isa.tiles.cube import ACC, BIAS, LEFT, PRODUCT, PRODUCT_RULES, RIGHT, SUM, in_layout, product_facts
+from ptoasm.isa.tiles.moves import on_chip  # noqa: F401 - the plain `tmov` must be the first of its forms
 from ptoasm.isa.tiles.storage import listed_types, runs_fit
 from ptoasm.machine.dtypes import BF16, F4E1M2, F4E2M1, F8E4M3, F8E5M2, F8E8M0, F32, HIF8, I8, UI8, Array
 from ptoasm.machine.float_tables import decode
 from ptoasm.machine.microscaling import GROUP, boxed, scales, shared_exponents
 from ptoasm.machine.panels import Panel
 from ptoasm.machine.rounding import convert
-from ptoasm.machine.targets import CPU, Space
+from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import BOX_ROWS, Layout, Tile, Window, align_up, ceil_div
 
 # For each `quant_type`: the elements, their largest value, and the tile types that can hold them.
@@ -56,11 +58,9 @@ def _boxes(tile: Tile, rows: int, cols: int) -> Window:
 
 def _format_agrees(call: Call) -> Iterator[Fault]:
     name, dtype = call.attrs["quant_type"], call.tile("dst").dtype
-    element, _, holders = FORMATS[name]
+    _, _, holders = FORMATS[name]
     if dtype not in holders:
         yield Fault("dtype", f"{name} is stored as {either(holders)}, but {ref('dst')} is {dtype}", "dst")
-    elif element is F4E2M1 and call.dtype is F32 and call.target is not CPU:
-        yield Fault("dtype", f"{name} is made from f16 or bf16, but {ref('src')} is f32", "src")
     elif call.attrs["interleave"] and _along_rows(call):
         yield Fault(
             "value",
@@ -97,6 +97,18 @@ def _whole_groups(call: Call) -> Iterator[Fault]:
     ),
     rules=(row_major("src", "dst"), listed_types, _format_agrees),
     checks=(_whole_groups, runs_fit("exp", "max", "scaling", "boxes")),
+    chips=chips(
+        a5=[
+            Asserts(
+                "f16 or bf16 to make MXFP4_E2M1",
+                lambda call: call.dtype is not F32,
+                "src",
+                "convert it with `tcvt` first",
+                when=lambda call: call.attrs["quant_type"] == "MXFP4_E2M1",
+                code="dtype",
+            )
+        ]
+    ),
     example="""\
 .arch a5
 .arg %x : !pto.tile<32x64xf32>
@@ -154,28 +166,38 @@ def _index_bytes(call: Call) -> int:
     return 64 + ceil_div(lines, BOX_ROWS) * groups
 
 
-def _laid_out(**layouts: Layout) -> Rule:
-    def rule(call: Call) -> Iterator[Fault]:
-        for name, layout in layouts.items():
-            if call.target is not CPU and (has := call.tile(name).layout) is not layout:
-                message = f"`{call.op.name}` takes its {name} in layout {layout}, but {ref(name)} is {has}"
-                yield Fault("shape", message, name, f"declare it with `{{layout = {layout}}}`")
-
-    return rule
+def _missing_rows(call: Call, tile: Tile) -> Window:
+    lines, groups = _lines(call)
+    return tile.flat(-lines % BOX_ROWS * groups, lines * groups)
 
 
 @instruction(
     In("src", _unboxed, form=Form.RAW),
-    Tmp(_along_rows, one_row(_index_bytes)),
+    Tmp(supply=one_row(_index_bytes)),
     Out(window=lambda call, tile: _boxes(tile, *_lines(call))),
     name="tmov",
     dtypes=on(None, (UI8, F8E8M0, HIF8)),
     attrs=(GROUP_AXIS,),
-    rules=(
-        listed_types,
-        _laid_out(src=Layout.ND, dst=Layout.ZZ),
+    rules=(listed_types,),
+    checks=(_whole_boxes, runs_fit("src", "dst")),
+    chips=chips(
+        a5=[
+            in_layout("src", Layout.ND),
+            in_layout("dst", Layout.ZZ),
+            Scratch(
+                "64 bytes, and one more for each group in each 16 rows; none with `grpAxis = axis0`",
+                lambda call: Area(_index_bytes(call)),
+                when=_along_rows,
+            ),
+            Clobbers(
+                "the bytes after the exponents of {src}, with zeros up to a multiple of 16 rows",
+                "src",
+                _missing_rows,
+                "give the source room for a multiple of 16 rows",
+                when=_along_rows,
+            ),
+        ]
     ),
-    checks=(_whole_boxes, runs_fit("src", "dst"), scratch_holds(_index_bytes)),
     generic=("src", "dst", "tmp"),
     example="""\
 .arch a5
@@ -217,22 +239,18 @@ def _factors_pair(call: Call) -> Iterator[Fault]:
         message = f"{ref('a_scale')} has a scale for each {GROUP} columns of {ref('a')}, but a column of {a.dtype} is a pair of values"
         help = f"ptoasm counts pairs along k in every space, so it needs a scale for each {GROUP // 2} columns"
         yield Fault("unsupported", message, "a_scale", help)
-    elif call.target is not CPU and (depth := a.type.cols * a.dtype.lanes) % (2 * GROUP):
-        yield Fault(
-            "shape", f"{ref('a')} has room for {depth} values in a row, which is not a multiple of {2 * GROUP}", "a"
-        )
 
 
 def _scales_are_exponents(call: Call) -> Iterator[Fault]:
     for name in ("a_scale", "b_scale"):
-        if call.target is not CPU and (dtype := call.tile(name).dtype) is not F8E8M0:
+        if (dtype := call.tile(name).dtype) is not F8E8M0:
             message = f"the cube reads each byte of {ref(name)} as {F8E8M0}, although ptoas accepts {dtype}"
             yield Fault("dtype", message, name, severity="warning")
             return
 
 
 def _scaled(values: Panel, factors: Array, name: str, axis: int, call: Call) -> Array:
-    """In f64, because a factor may leave the range of f32 although the product does not."""
+    """The values times their groups' scales, in f64: one may leave the range of f32 although the product does not."""
     decoded = decode(values.raw(), call.tile(name).dtype, axis)
     groups = np.arange(decoded.shape[axis]) // GROUP
     scaled: Array = decoded * factors.astype(np.float64).take(groups, axis)
@@ -249,11 +267,12 @@ def _accumulate(acc: Panel, a: Panel, a_scale: Array, b: Panel, b_scale: Array, 
 
 
 def _product_example(stem: str, form: str, rows: int) -> str:
+    depth = 64 if rows > 1 else 512
     operands = {
-        "a": ("left", f"f8E4M3FN[{rows}, 64]", ""),
-        "a_scale": ("scaling", f"f8E8M0[{rows}, 2]", ""),
-        "b": ("right", "f8E4M3FN[64, 32]", ""),
-        "b_scale": ("scaling", "f8E8M0[2, 32]", " {layout = nn}"),
+        "a": ("left", f"f8E4M3FN[{rows}, {depth}]", ""),
+        "a_scale": ("scaling", f"f8E8M0[{rows}, {depth // GROUP}]", ""),
+        "b": ("right", f"f8E4M3FN[{depth}, 32]", ""),
+        "b_scale": ("scaling", f"f8E8M0[{depth // GROUP}, 32]", " {layout = nn}"),
         **({"bias": ("bias", "f32[1, 32]", "")} if form == ".bias" else {}),
     }
     lines = [".arch a5"]
@@ -274,12 +293,25 @@ def _product_example(stem: str, form: str, rows: int) -> str:
     return "\n".join([*lines, *last, ""])
 
 
-_SCALED_PRODUCT: dict[str, Any] = {
-    **PRODUCT,
-    "dtypes": on(None, FACTORS),
-    "checks": (*PRODUCT["checks"], _scales_are_exponents),
-    "rules": (*PRODUCT_RULES, _factors_pair, _laid_out(a_scale=Layout.ZZ, b_scale=Layout.NN)),
-}
+_SCALED_PRODUCT: dict[str, Any] = {**PRODUCT, "dtypes": on(None, FACTORS), "rules": (*PRODUCT_RULES, _factors_pair)}
+_SCALE_FACTS = (
+    Asserts(
+        f"{{a}} with room for a multiple of {2 * GROUP} values in a row",
+        lambda call: call.tile("a").type.cols * call.dtype.lanes % (2 * GROUP) == 0,
+        "a",
+        "widen it, and keep the depth as its valid region",
+    ),
+    in_layout("a_scale", Layout.ZZ),
+    in_layout("b_scale", Layout.NN),
+    Checked(f"scales of type {F8E8M0}", _scales_are_exponents),
+    Pitch("the boxes of {b_scale} are packed for the valid k", packed_window, "b_scale"),
+    Pitch(
+        "the boxes of {a_scale}, if it has several rows, are packed for the valid k",
+        packed_window,
+        "a_scale",
+        when=lambda call: call.tile("a_scale").type.rows > 1,
+    ),
+)
 _SUM = "the sum over k of a[i, k] * a_scale[i, k / 32] * b[k, j] * b_scale[k / 32, j]"
 
 for _stem, _rows, _note in (("tmatmul.mx", 16, ""), ("tgemv.mx", 1, "; a is one row")):
@@ -294,6 +326,7 @@ for _stem, _rows, _note in (("tmatmul.mx", 16, ""), ("tgemv.mx", 1, "; a is one 
             _body,
             f"dst[i, j] = {_meaning}{_note}",
             (*_operands, SUM),
+            chips=product_facts(_stem + _form, *_SCALE_FACTS),
             example=_example,
             **_SCALED_PRODUCT,
         )

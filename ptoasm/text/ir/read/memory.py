@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from ptoasm.isa.effects.bindings import SET_ELEMENT
+from ptoasm.isa.tiles.moves.transfer import VIEW_LAYOUTS
 from ptoasm.isa.tiles.scalar import LOAD, STORE
-from ptoasm.isa.tiles.transfer import VIEW_LAYOUTS
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.extents import MAX_RANK
 from ptoasm.machine.tiles import TileType

@@ -9,10 +9,10 @@ import numpy as np
 from ptoasm.isa.call import Access, Call
 from ptoasm.isa.entry import Attr, Fault
 from ptoasm.isa.operands import In, Scalar
-from ptoasm.isa.rules import either, ref
-from ptoasm.machine.dtypes import BF16, F8E4M3, F16, F32, HIF8, I8, I16, I32, UI8, Array, DType
+from ptoasm.isa.rules import ref
+from ptoasm.machine.dtypes import BF16, F16, F32, HIF8, I8, I16, I32, UI8, Array, DType
 from ptoasm.machine.rounding import convert
-from ptoasm.machine.targets import A3, A5, CPU, Space
+from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import Layout, Tile, Window
 
 RELU = Attr(
@@ -30,18 +30,15 @@ TO_VECTOR = Attr(
     "#pto.acc_to_vec_mode<{}>",
     about="from acc to vec: the vector core that gets the tile, or both, half of the valid rows or columns each",
 )
-# What each accumulator type can be scaled to.
-SCALED = {
-    A3: {F32: (I8, UI8), I32: (I8, UI8, F16, I16)},
-    A5: {F32: (I8, UI8, F16, BF16, F32, HIF8, F8E4M3), I32: (I8, UI8, F16, BF16)},
-}
 
 
 def _one_for_each_column(call: Call, tile: Tile) -> Window:
-    return tile.window(1, call.window("src").cols)
+    """The parameters go with the accumulator's columns, so a window of it takes the same window of them."""
+    source = call.window("src")
+    return tile.window(1, source.cols, 0, source.col)
 
 
-# They follow the source in every instruction that can read the accumulator.
+# These operands follow the source in every instruction that can read the accumulator.
 QUANTISATION = (
     In(
         "fp",
@@ -61,11 +58,11 @@ QUANTISATION = (
 )
 
 
-def _is_scaled(call: Call) -> bool:
+def is_scaled(call: Call) -> bool:
     return "fp" in call.args or "pre_quant" in call.args
 
 
-def _is_clamped(call: Call) -> bool:
+def is_clamped(call: Call) -> bool:
     return call.attrs.get("reluPreMode") == "normal_relu"
 
 
@@ -75,7 +72,7 @@ def is_plain(call: Call) -> bool:
     converts = source.dtype is not target.dtype and (
         source.space is Space.ACC or source.dtype.size != target.dtype.size
     )
-    return not (converts or _is_scaled(call) or _is_clamped(call) or split_axis(call) is not None)
+    return not (converts or is_scaled(call) or is_clamped(call) or split_axis(call) is not None)
 
 
 def split_axis(call: Call) -> int | None:
@@ -84,6 +81,7 @@ def split_axis(call: Call) -> int | None:
 
 
 def reach_vector_cores(call: Call) -> None:
+    """Sends the write to the UB of the vector core, or of both, that `accToVecMode` names."""
     target = call.writes[0]
     target.vector_core = int(call.attrs["accToVecMode"] == "single_mode_vec1")
     if split_axis(call) is not None:
@@ -94,9 +92,9 @@ def legal_vector_mode(call: Call) -> Iterator[Fault]:
     mode, source, target = call.attrs["accToVecMode"], call.tile("src"), call.tile("dst")
     if mode != TO_VECTOR.default and (source.space, target.space) != (Space.ACC, Space.VEC):
         yield Fault("space", f"`{mode}` is for moves from acc to vec, not from {source.space} to {target.space}", "dst")
-    elif split_axis(call) is None or call.target is CPU:
+    elif split_axis(call) is None or not call.target.is_chip:
         return
-    elif _is_scaled(call) or source.dtype is not target.dtype:
+    elif is_scaled(call) or source.dtype is not target.dtype:
         yield Fault("dtype", f"`{mode}` can neither scale nor convert", "dst", "send the tile to one vector core")
     elif target.layout is Layout.DN:
         yield Fault("shape", f"`{mode}` cannot write the column-major {ref('dst')}", "dst")
@@ -104,40 +102,19 @@ def legal_vector_mode(call: Call) -> Iterator[Fault]:
 
 def legal_conversion(call: Call) -> Iterator[Fault]:
     source, target = call.args["src"], call.args["dst"]
-    widening = (F16,) if call.target is A3 else (F16, BF16)
     if source.space is Space.ACC:
-        yield from _leaves_accumulator(call, source.dtype, target.dtype)
-    elif _is_scaled(call) or _is_clamped(call):
+        if "fp" in call.args and "pre_quant" in call.args:
+            yield Fault("dtype", f"`{call.op.name}` scales by {ref('fp')} or by a scalar, not by both", "fp")
+    elif is_scaled(call) or is_clamped(call):
         message = f"only values that leave `acc` can be scaled or clamped, but {ref('src')} is in {source.space}"
         yield Fault("space", message, "src")
     elif source.dtype is target.dtype or (
-        target.space is Space.BIAS and source.dtype in widening and target.dtype is F32
+        target.space is Space.BIAS and source.dtype in (F16, BF16) and target.dtype is F32
     ):
         return
     elif source.dtype.size != target.dtype.size or Space.GM not in (source.space, target.space):
         message = f"`{call.op.name}` copies bits, but {ref('src')} is {source.dtype} and {ref('dst')} is {target.dtype}"
         yield Fault("dtype", message, "dst", "convert with `tcvt`")
-
-
-def _leaves_accumulator(call: Call, source: DType, target: DType) -> Iterator[Fault]:
-    if "fp" in call.args and "pre_quant" in call.args:
-        yield Fault("dtype", f"`{call.op.name}` scales by {ref('fp')} or by a scalar, not by both", "fp")
-    elif call.target is CPU:
-        return
-    elif _is_scaled(call):
-        if target not in (reach := SCALED[call.target].get(source, ())):
-            help = f"it scales {source} to {either(reach)}" if reach else None
-            yield Fault("dtype", f"{call.target} cannot scale {source} to {target} as it leaves `acc`", "dst", help)
-    elif source is F32 and target in (F16, BF16):
-        return
-    elif source is not target:
-        message = f"{source} cannot leave `acc` as {target} without a scale"
-        yield Fault("dtype", message, "dst", "give an `fp` tile or a pre-quant scalar")
-    elif call.target is A3 and call.args["dst"].space is Space.MAT:
-        message = f"a3 always narrows from acc to mat, but {ref('dst')} is {target} too"
-        yield Fault(
-            "dtype", message, "dst", "take f32 to f16 or bf16, or scale with an `fp` tile or a pre-quant scalar"
-        )
 
 
 def leave(values: Array, source: DType, target: DType, scale: Array | float | None = None, relu: bool = False) -> Array:
@@ -151,7 +128,10 @@ def leave(values: Array, source: DType, target: DType, scale: Array | float | No
 
 
 def _scaled(values: Array, target: DType, scale: Array) -> Array:
-    """A word has an f32 factor in bits 0-31, a shift in 32-35, a byte's offset in 37-45 and whether it is signed in 46."""
+    """The values scaled by a factor, or by a parameter word.
+
+    A word has an f32 factor in bits 0-31, a shift in 32-35, a byte's offset in 37-45, and whether it is signed in 46.
+    """
     is_word = scale.dtype.kind in "iu"
     words = scale.astype(np.int64) if is_word else np.int64(target is I8) << 46
     if is_word and target is I16:
@@ -170,6 +150,4 @@ def _scaled(values: Array, target: DType, scale: Array) -> Array:
 
 
 def arriving(call: Call, src: Array, fp: Array | None, pre_quant: float | None) -> Array:
-    return leave(
-        src, call.args["src"].dtype, call.args["dst"].dtype, pre_quant if fp is None else fp, _is_clamped(call)
-    )
+    return leave(src, call.args["src"].dtype, call.args["dst"].dtype, pre_quant if fp is None else fp, is_clamped(call))

@@ -1,0 +1,165 @@
+"""Moves between and within the on-chip spaces."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ptoasm.isa import cost
+from ptoasm.isa.call import Call
+from ptoasm.isa.entry import Attr, Fault, Result, define
+from ptoasm.isa.facts import Asserts, chips
+from ptoasm.isa.operands import ANY_AND_64, In, Index, Out
+from ptoasm.isa.rules import ref
+from ptoasm.isa.tiles.moves import into_cube, out_of_acc, out_of_vec
+from ptoasm.isa.tiles.moves.fixpipe import (
+    QUANTISATION,
+    RELU,
+    TO_VECTOR,
+    arriving,
+    is_plain,
+    legal_conversion,
+    legal_vector_mode,
+    reach_vector_cores,
+    split_axis,
+)
+from ptoasm.isa.tiles.moves.routes import along, legal_route, move_pipe, route_of, together
+from ptoasm.machine.dtypes import Array
+from ptoasm.machine.targets import TILE_SPACES, Space
+from ptoasm.machine.tiles import Tile, Window
+
+
+def _moved_shape(call: Call) -> tuple[int, int]:
+    """How much of the source is read."""
+    src, dst = call.tile("src"), call.tile("dst")
+    if call.op.name == "textract":
+        splits = split_axis(call) is not None
+        return (src.rows - call.args["row"], src.cols - call.args["col"]) if splits else (dst.rows, dst.cols)
+    if call.op.name == "tinsert" or (src.space is Space.ACC and call.target.is_chip) or split_axis(call) is not None:
+        return src.rows, src.cols
+    if route_of(call) == (Space.VEC, Space.VEC):
+        return min(src.rows, dst.rows), min(src.cols, dst.cols)
+    return dst.rows, dst.cols
+
+
+def _corner(call: Call, of: str) -> tuple[int, int]:
+    return (call.args["row"], call.args["col"]) if call.op.name == of else (0, 0)
+
+
+def _taken(call: Call, tile: Tile) -> Window:
+    return tile.window(*_moved_shape(call), *_corner(call, "textract"))
+
+
+def _placed(call: Call, tile: Tile) -> Window:
+    rows, cols = (size // 2 if axis == split_axis(call) else size for axis, size in enumerate(_moved_shape(call)))
+    return tile.window(rows, cols, *_corner(call, "tinsert"))
+
+
+def _halves_evenly(call: Call) -> Iterator[Fault]:
+    if (axis := split_axis(call)) is not None and (size := _moved_shape(call)[axis]) % 2:
+        message = (
+            f"the two vector cores cannot share the {size} valid {('rows', 'columns')[axis]} of {ref('src')} evenly"
+        )
+        yield Fault("shape", message, "src")
+
+
+def _has_one_shape(call: Call) -> bool:
+    src, dst = call.tile("src").type, call.tile("dst").type
+    return (src.rows, src.cols) == (dst.rows, dst.cols)
+
+
+def _equal_sides(call: Call) -> Iterator[Fault]:
+    src, dst = call.tile("src").type, call.tile("dst").type
+    if into_cube.TO_FACTOR(call) and not _has_one_shape(call):
+        message = f"`tmov` needs equal shapes, but {ref('src')} is {src.rows} x {src.cols} and {ref('dst')} is {dst.rows} x {dst.cols}"
+        yield Fault("shape", message, "dst", "`textract` takes a window")
+
+
+def _one_shape(where: str, **routes: str) -> Asserts:
+    help = "declare both with one shape, and give the smaller one a valid region; `textract` takes a window"
+    return Asserts(f"{{dst}} of the shape of {{src}} {where}", _has_one_shape, "dst", help, when=along(**routes))
+
+
+def _arrive(src: Array, *operands: Any, call: Call) -> Any:
+    values = arriving(call, src, *operands[-2:])
+    axis = split_axis(call)
+    return values if axis is None else tuple(np.split(values, 2, axis))
+
+
+ON_CHIP: dict[str, Any] = {
+    "pipe": move_pipe,
+    "dtypes": ANY_AND_64,
+    "cost": cost.copy,
+    "copies": is_plain,
+    "adjust": reach_vector_cores,
+    "attrs": (RELU, TO_VECTOR),
+    "rules": (legal_route, legal_conversion, legal_vector_mode),
+    "checks": (_halves_evenly,),
+}
+SOURCE = In("src", _taken, TILE_SPACES, aligned=True)
+TARGET = Out("dst", _placed, TILE_SPACES, own_type=True)
+
+define(
+    "tmov",
+    _arrive,
+    "dst = src, in the layout of dst",
+    (SOURCE, *QUANTISATION, TARGET),
+    result=Result.like("src"),
+    chips=together(
+        chips(
+            _one_shape("into bias or scaling", mat="bias scaling"),
+            a3=[_one_shape("within vec and from acc", vec="vec", acc="mat")],
+        ),
+        into_cube.MOVE,
+        out_of_acc.MOVE,
+        out_of_vec.MOVE,
+    ),
+    generic=("src", "dst", "fp", "pre_quant"),
+    example="""
+.arch a3
+.arg x : in f16[16, 32]
+.tile src : mat f16[16, 32]
+.tile dst : left f16[16, 32]
+src = tload x
+dst = tmov src""",
+    **{**ON_CHIP, "rules": (*ON_CHIP["rules"], _equal_sides)},
+)
+
+WINDOWED: dict[str, Any] = {
+    **ON_CHIP,
+    "operands": (SOURCE, Index("row"), Index("col"), *QUANTISATION, TARGET),
+    "generic": ("src", "row", "col", "dst", "fp", "pre_quant"),
+}
+INSERT_MODE = Attr(
+    "tinsertMode",
+    None,
+    ("split2", "split4"),
+    "#pto.tinsert_mode<{}>",
+    about="cuts the transfer into parts; the result is the same",
+)
+
+define(
+    "textract",
+    _arrive,
+    "dst[i, j] = src[row + i, col + j]",
+    chips=together(into_cube.EXTRACT, out_of_acc.EXTRACT, out_of_vec.EXTRACT),
+    example="""
+.arg src : !pto.tile<8x16xf32>
+.tile dst : vec f32[4, 8]
+dst = textract src[2, 8]""",
+    **WINDOWED,
+)
+define(
+    "tinsert",
+    _arrive,
+    "dst[row + i, col + j] = src[i, j]; the rest of dst stays",
+    keeps_rest=True,
+    chips=together(out_of_acc.INSERT, out_of_vec.INSERT),
+    example="""
+.arg src : !pto.tile<4x8xf32>
+.arg dst : !pto.tile<8x16xf32>
+dst[2, 8] = tinsert src""",
+    **{**WINDOWED, "attrs": (RELU, TO_VECTOR, INSERT_MODE)},
+)

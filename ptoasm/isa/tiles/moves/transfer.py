@@ -1,0 +1,113 @@
+"""How a tile lines up with a view of global memory, and which elements a load or store moves."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+
+from ptoasm.isa.call import Call
+from ptoasm.isa.entry import Attr, Fault
+from ptoasm.isa.rules import ref
+from ptoasm.machine.dtypes import F8E8M0
+from ptoasm.machine.extents import Extent, extent, row_major
+from ptoasm.machine.targets import Space
+from ptoasm.machine.tiles import BOX_ROWS, Layout, Tile, ceil_div
+
+VIEW_LAYOUTS = ("nd", "dn", "nz", "mx_a_zz", "mx_b_nn")
+LAYOUT = Attr("layout", None, VIEW_LAYOUTS, "#pto.layout<{}>", about="for a view that states none")
+# MX scales lie in boxes of 16 lines by this many scales.
+SCALE_PAIR = 2
+_SCALE_VIEWS = {Layout.ZZ: "mx_a_zz", Layout.NN: "mx_b_nn"}
+
+
+def side_names(call: Call) -> tuple[str, str]:
+    """The names of the operand that is the view, and of the one that is the tile."""
+    return ("src", "dst") if isinstance(call.args["src"], Extent) else ("dst", "src")
+
+
+def tile_of(call: Call) -> Tile:
+    return call.tile(side_names(call)[1])
+
+
+def view_of(call: Call) -> Extent:
+    """The view as the chip reads it. It takes a matrix of MX scales to lie in packed boxes, whatever its strides."""
+    view: Extent = call.args[side_names(call)[0]]
+    if not loads_scale_boxes(call) or len(view.sizes) != 2:
+        return view
+    lines, scales = view.sizes if tile_of(call).layout is Layout.ZZ else view.sizes[::-1]
+    sizes = (1, ceil_div(lines, BOX_ROWS), ceil_div(scales, SCALE_PAIR), BOX_ROWS, SCALE_PAIR)
+    return extent(view.dtype, sizes, row_major(sizes), _SCALE_VIEWS[tile_of(call).layout])
+
+
+def loads_scale_boxes(call: Call) -> bool:
+    kind = tile_of(call).type
+    is_scales = kind.space is Space.MAT and kind.dtype is F8E8M0 and kind.layout in _SCALE_VIEWS
+    return call.target.is_chip and is_scales and kind.rows > 1
+
+
+def view_layout(call: Call) -> str:
+    view, tile = view_of(call), tile_of(call)
+    stated = view.layout or call.attrs["layout"]
+    if stated in _SCALE_VIEWS.values():
+        return stated if view.sizes[-2:] == (BOX_ROWS, SCALE_PAIR) and len(view.sizes) > 2 else "nd"
+    if stated == "nz" or len(view.sizes) == 1:
+        return stated or "nd"
+    if 1 in view.sizes[-2:] and tile.space is Space.VEC and not tile.type.is_boxed:
+        return str(tile.layout) if len(view.sizes) == 2 or not stated else stated
+    return stated or ("dn" if view.strides[-1] != 1 and view.strides[-2] == 1 else "nd")
+
+
+def makes_boxes(call: Call) -> bool:
+    """Whether the call loads rows or columns of a matrix into boxes."""
+    tile = tile_of(call)
+    is_load = side_names(call)[0] == "src" and tile.space is Space.MAT
+    return is_load and tile.layout in (Layout.NZ, Layout.ZN) and view_layout(call) in ("nd", "dn")
+
+
+def _view_decides(call: Call) -> bool:
+    """Whether the chip goes by the view's sizes, and asks nothing of the tile's valid region."""
+    return call.target.is_chip and (loads_scale_boxes(call) or makes_boxes(call))
+
+
+def _same_shape(tile: Tile, rows: int, cols: int) -> bool:
+    return (rows, cols) == (tile.rows, tile.cols) or (rows == 1 and (cols, 1) == (tile.rows, tile.cols))
+
+
+def moved_part(call: Call) -> tuple[int, int]:
+    """The rows and columns of the tile that are moved."""
+    tile = tile_of(call)
+    _, rows, cols = view_of(call).in_tile_order(view_layout(call))
+    if _same_shape(tile, rows, cols) or tile.valid.is_empty:
+        return tile.rows, tile.cols
+    limit = tile.type if _view_decides(call) else tile
+    return min(limit.rows, rows), min(limit.cols, cols)
+
+
+def lined_up(call: Call, _: Extent) -> Extent:
+    """The view's elements that are moved, in the order of the tile's."""
+    view = view_of(call)
+    ordered, rows, cols = view.in_tile_order(view_layout(call))
+    if prod(moved := moved_part(call)) == rows * cols:
+        return ordered
+    down, across = view.at_full_rank[1][-2:]
+    return extent(view.dtype, moved, (down, across), ordered.layout)
+
+
+def view_fits_tile(call: Call) -> Iterator[Fault]:
+    (view_name, tile_name), tile = side_names(call), tile_of(call)
+    _, rows, cols = view_of(call).in_tile_order(view_layout(call))
+    fits = rows <= tile.type.rows and cols <= tile.type.cols
+    if _same_shape(tile, rows, cols) or (loads_scale_boxes(call) and fits and rows >= tile.rows and cols >= tile.cols):
+        return
+    help = "make the view's sizes the tile's valid region"
+    if _view_decides(call):
+        message = f"`{call.op.name}` moves the {rows} x {cols} elements of {ref(view_name)}, but {ref(tile_name)} "
+        if fits:
+            yield Fault("shape", f"{message}has {tile.rows} x {tile.cols} valid", view_name, help, "warning")
+        else:
+            note = "the chip goes by the view, so it would write past the tile's boxes"
+            yield Fault("shape", f"{message}is only {tile.type.rows} x {tile.type.cols}", view_name, help, note=note)
+        return
+    message = f"`{call.op.name}` moves the {tile.rows} x {tile.cols} valid elements of {ref(tile_name)}, but {ref(view_name)} has {rows} x {cols}"
+    on_chip = "the chip takes the number of bursts from the view, and their length from the tile"
+    yield Fault("shape", message, view_name, help, needs_constants=True, note=on_chip if call.target.is_chip else None)
