@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,8 +30,7 @@ def disassemble(source: Source, options: Options) -> Disassembly:
     The kernels are not checked. Only a line that cannot be read raises `PtoError`, as the result would lack it.
     """
     reading = Reading(source)
-    entries = [options.entry] if options.entry else reading.entries()
-    read = (reading.program(entry, options.target, options.defines, options.sync) for entry in entries)
+    read = (replace(options, entry=entry).read(reading) for entry in options.entries(reading))
     programs = {program.name: for_listing(program) for program in read}
     diagnostics = in_order(Findings(found for program in programs.values() for found in program.diagnostics))
     if any(found.is_error for found in diagnostics):

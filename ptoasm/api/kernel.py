@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -41,12 +41,14 @@ Progress = Callable[[float], None]
 class Options:
     """The settings that override those in a kernel's file."""
 
-    defines: Mapping[str, int | float] = field(default_factory=dict)
+    defines: Mapping[str, int | float | str] = field(default_factory=dict)
     arch: str | None = None
     entry: str | None = None
     cores: int | None = None
     sync: str | None = None
     l0_slot: int | None = None
+    # The folders in which C++ includes are looked for.
+    include: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.arch is not None and self.arch.lower() not in TARGETS:
@@ -57,7 +59,7 @@ class Options:
             if count is not None and (not isinstance(count, int) or count < 1):
                 raise usage_error("value", f"`{name}` must be a whole number of at least 1, not {count}")
         for name, value in self.defines.items():
-            if not isinstance(value, int | float) or (
+            if not isinstance(value, int | float | str) or (
                 isinstance(value, int) and value.bit_length() >= limits.INTEGER_BITS
             ):
                 raise usage_error(
@@ -67,6 +69,13 @@ class Options:
     @property
     def target(self) -> Target | None:
         return TARGETS[self.arch.lower()] if self.arch else None
+
+    def entries(self, reading: Reading) -> list[str | None]:
+        """The kernels to take from a file: the one that is named, or else all."""
+        return [self.entry] if self.entry else reading.entries(self.target, self.defines, self.include)
+
+    def read(self, reading: Reading) -> Program:
+        return reading.program(self.entry, self.target, self.defines, self.sync, self.cores, self.include)
 
 
 def _tried_addresses(program: Program) -> dict[tuple[Var, int], TileType]:
@@ -84,7 +93,7 @@ class Kernel:
     def __init__(self, reading: Reading, options: Options, prepare: Callable[[Program], Program] | None = None) -> None:
         """`prepare` is a pass to run before the tiles are placed."""
         self.options = options
-        program = reading.program(options.entry, options.target, options.defines, options.sync, options.cores)
+        program = options.read(reading)
         program = replace(program, cores=options.cores or program.cores, l0_slot=options.l0_slot or program.l0_slot)
         if (program.cores or 1) > limits.CORES:
             raise error("limit", f"{program.cores:,} cores are more than the limit of {limits.CORES:,}")
@@ -218,18 +227,20 @@ def _by_name(arguments: Mapping[str, Any] | None, named: Mapping[str, Any]) -> d
 
 def load(
     path: str | os.PathLike[str],
-    defines: Mapping[str, int | float] | None = None,
+    defines: Mapping[str, int | float | str] | None = None,
     *,
     arch: str | None = None,
     entry: str | None = None,
     cores: int | None = None,
     sync: str | None = None,
     l0_slot: int | None = None,
+    include: Iterable[str | os.PathLike[str]] = (),
 ) -> Kernel:
-    """Reads a `.pto` file of either language."""
+    """Reads a kernel in assembly, PTO IR or C++."""
+    folders = tuple(os.fspath(folder) for folder in ([include] if isinstance(include, str | os.PathLike) else include))
     constants = {name: _plain(value) for name, value in (defines or {}).items()}
     return open_kernel(
-        read_source(os.fspath(path)), Options(constants, arch, entry, _plain(cores), sync, _plain(l0_slot))
+        read_source(os.fspath(path)), Options(constants, arch, entry, _plain(cores), sync, _plain(l0_slot), folders)
     )
 
 
@@ -247,7 +258,7 @@ def check_source(
     """Checks each kernel of a file. Returns their reports and all the diagnostics."""
     reading = Reading(source)
     reports, findings = [], Findings()
-    for entry in [options.entry] if options.entry else reading.entries():
+    for entry in options.entries(reading):
         reports.append(Kernel(reading, replace(options, entry=entry)).check(arguments, **how))
         findings.extend(reports[-1].diagnostics)
     return reports, in_order(findings)

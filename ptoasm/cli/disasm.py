@@ -12,19 +12,21 @@ from ptoasm.cli import options as o
 def disasm(
     file: o.FILE,
     output: o.OUTPUT = None,
+    define: o.DEFINE = None,
+    include: o.INCLUDE = None,
     arch: o.ARCH = None,
     entry: o.ENTRY = None,
     as_json: o.JSON = False,
 ) -> None:
-    """Turn PTO IR into readable assembly that runs to the same bits."""
+    """Turn PTO IR or C++ into readable assembly that runs to the same bits."""
     from ptoasm.api.disassemble import disassemble
-    from ptoasm.api.kernel import Options
     from ptoasm.cli import outcome, parsing
     from ptoasm.run.array_files import check_writable, write_files
     from ptoasm.view.terminal import make_console, print_file, show_diagnostics
 
     def convert() -> int:
-        options, source = Options(arch=arch, entry=entry), parsing.open_source(file)
+        options = parsing.kernel_options(o.KernelOptions(define, include, arch, entry=entry))
+        source = parsing.open_source(file)
         path = None if output in (None, "-") else Path(output)
         text, kernels, diagnostics, includes = disassemble(source, options)
         if path:

@@ -22,6 +22,16 @@ ARCH = Annotated[
         autocompletion=lambda: ["a2", "a3", "a5", "cpu"],
     ),
 ]
+DEFINE = Annotated[
+    list[str] | None,
+    typer.Option(
+        "-D", "--define", metavar="NAME=VALUE", help="Replace a .const, or define a C++ macro.", rich_help_panel=KERNEL
+    ),
+]
+INCLUDE = Annotated[
+    list[str] | None,
+    typer.Option("-I", "--include", metavar="FOLDER", help="Look here for C++ includes.", rich_help_panel=KERNEL),
+]
 ENTRY = Annotated[
     str | None,
     typer.Option("--entry", metavar="NAME", help="The function, where a file has several.", rich_help_panel=KERNEL),
@@ -50,10 +60,8 @@ OUTPUT = Annotated[
 class KernelOptions(NamedTuple):
     """The options of every command that takes a kernel. `parsing.kernel_options` reads them."""
 
-    define: Annotated[
-        list[str] | None,
-        typer.Option("-D", "--define", metavar="NAME=VALUE", help="Replace a .const.", rich_help_panel=KERNEL),
-    ] = None
+    define: DEFINE = None
+    include: INCLUDE = None
     arch: ARCH = None
     cores: Annotated[
         int | None, typer.Option("--cores", metavar="N", help="How many cores run the kernel.", rich_help_panel=KERNEL)

@@ -50,10 +50,20 @@ def count(option: str, text: str | None, default: int) -> int:
     return int(value)
 
 
+def _defines(texts: list[str]) -> dict[str, int | float | str]:
+    """The values of `-D`. Those that are no numbers stay text, which only C++ takes."""
+    found: dict[str, int | float | str] = dict.fromkeys((text for text in texts if text.isidentifier()), "")
+    for name, text in pairs("-D", [text for text in texts if not text.isidentifier()]).items():
+        found[name] = text
+        with suppress(UsageError):
+            found[name] = number("-D", text)
+    return found
+
+
 def kernel_options(given: KernelOptions) -> Options:
-    defines = {name: number(f"-D {name}", text) for name, text in pairs("-D", given.define).items()}
     l0_slot = count("--l0-slot", given.l0_slot, 1) if given.l0_slot else None
-    return Options(defines, given.arch, given.entry, given.cores, given.sync and given.sync.lower(), l0_slot)
+    sync, include = given.sync and given.sync.lower(), tuple(given.include or ())
+    return Options(_defines(given.define or []), given.arch, given.entry, given.cores, sync, l0_slot, include)
 
 
 def step_limit(given: KernelOptions) -> int:

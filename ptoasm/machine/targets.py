@@ -112,6 +112,8 @@ class Target(Shared):
     buffer_ids: int = 0
     # Whether the profiler's costs were published for this target.
     has_sourced_costs: bool = False
+    # The macros by which C++ code knows the target.
+    cpp_macros: tuple[tuple[str, int], ...] = ()
 
     def __repr__(self) -> str:
         return self.name
@@ -143,9 +145,11 @@ A3 = Target(
     queue_through_global=True,
     signals_through_global=True,
     has_sourced_costs=True,
+    cpp_macros=(("__NPU_ARCH__", 2201), ("__CCE_AICORE__", 220), ("__DAV_C220__", 1), ("PTO_NPU_ARCH_A2A3", 1)),
 )
 A5 = Target(
     name="a5",
+    cpp_macros=(("__NPU_ARCH__", 3101), ("__CCE_AICORE__", 310), ("__DAV_C310__", 1), ("PTO_NPU_ARCH_A5", 1)),
     capacity=_tile_memories(256, 512, 64, 64, 256, 4, 4) | _MX_MEMORIES,
     planned_vec_bytes=248 * KIB,
     unsplit_queue_has_one_vector_core=True,
@@ -154,7 +158,12 @@ A5 = Target(
     buffer_ids=BUFFER_IDS,
 )
 CPU = Target(
-    name="cpu", is_chip=False, capacity=A3.capacity | _MX_MEMORIES, planned_vec_bytes=192 * KIB, buffer_ids=BUFFER_IDS
+    name="cpu",
+    is_chip=False,
+    cpp_macros=(("__CPU_SIM", 1),),
+    capacity=A3.capacity | _MX_MEMORIES,
+    planned_vec_bytes=192 * KIB,
+    buffer_ids=BUFFER_IDS,
 )
 
 CHIPS = (A3, A5)

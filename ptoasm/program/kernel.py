@@ -59,7 +59,7 @@ class Argument(Shared):
 class Program(Shared):
     name: str
     source: Source
-    language: Literal["assembly", "ir"]
+    language: Literal["assembly", "ir", "cpp"]
     target: Target
     arguments: list[Argument]
     body: list[Stmt]

@@ -1,20 +1,24 @@
-"""Tells the two languages apart, and reads either."""
+"""Tells assembly, PTO IR and C++ apart, and reads each."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ptoasm.machine.targets import Target
 from ptoasm.program.kernel import Program
-from ptoasm.source.diagnostics import Diagnostic, PtoError, error
+from ptoasm.source.diagnostics import Diagnostic, PtoError, error, usage_error
 from ptoasm.source.text import Source, Span
 
 if TYPE_CHECKING:
+    from ptoasm.text.cpp.kernel import CppFile
     from ptoasm.text.ir.module import IrFile
 
+# Constants of assembly, or macros of C++. A macro that is only named has an empty text.
+Defines = Mapping[str, int | float | str]
+CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".cce", ".asc", ".hpp", ".h")
 _FIRST_TOKEN_OF_IR = re.compile(
     r"""(\s|//.*+)*+("?(builtin\.)?module\b(?!\s*=)|"?func\.func\b|![\w.]+\s*=|\#[\w.]+\s*=\s*(loc\(|[#{\["<\d]))"""
 )
@@ -39,13 +43,29 @@ class Reading:
     def __init__(self, source: Source) -> None:
         self.source = source
         self._ir: IrFile | None = None
-        if is_ir(source):
+        self._cpp: dict[object, CppFile] = {}
+        self._is_cpp = source.path.lower().endswith(CPP_SUFFIXES)
+        if not self._is_cpp and is_ir(source):
             from ptoasm.text.ir import module as ir_module
 
             self._ir = ir_module.IrFile(source)
 
-    def entries(self) -> list[str | None]:
+    def _cpp_file(self, target: Target | None, defines: Defines, folders: Sequence[str]) -> CppFile:
+        """Macros decide what a C++ file holds, so it is parsed once they are known."""
+        from ptoasm.text.cpp.kernel import CppFile
+
+        key = (target, *defines.items(), *folders)
+        if key not in self._cpp:
+            self._cpp[key] = CppFile(self.source, target, defines, folders)
+        return self._cpp[key]
+
+    def entries(
+        self, target: Target | None = None, defines: Defines | None = None, folders: Sequence[str] = ()
+    ) -> list[str | None]:
         """The names by which to ask for each kernel; None where there is no choice."""
+        if self._is_cpp:
+            names = self._cpp_file(target, defines or {}, folders).kernels
+            return [*names] if len(names) > 1 else [None]
         if not self._ir:
             from ptoasm.text.assembly.entries import kernel_names
 
@@ -57,18 +77,22 @@ class Reading:
         self,
         entry: str | None = None,
         target: Target | None = None,
-        defines: Mapping[str, int | float] | None = None,
+        defines: Defines | None = None,
         sync: str | None = None,
         cores: int | None = None,
+        folders: Sequence[str] = (),
     ) -> Program:
+        if self._is_cpp:
+            return self._cpp_file(target, defines or {}, folders).program(entry, sync)
+        constants = _numbers(defines or {})
         if self._ir:
             from ptoasm.text.ir.read.kernel import read_ir
 
-            return read_ir(self._ir, entry, target, defines or {}, sync)
+            return read_ir(self._ir, entry, target, constants, sync)
         from ptoasm.text.assembly.read.kernel import read_assembly
 
         with _naming_cpp(self.source):
-            program = read_assembly(self.source, target, defines or {}, sync, entry, cores)
+            program = read_assembly(self.source, target, constants, sync, entry, cores)
         if any(found.code == "syntax" and found.is_error for found in program.diagnostics):
             _refuse_cpp(self.source)
         # An empty file is what a compiler that failed leaves behind.
@@ -78,10 +102,19 @@ class Reading:
         return program
 
 
+def _numbers(defines: Defines) -> dict[str, int | float]:
+    for name, value in defines.items():
+        if value == "":
+            raise usage_error("syntax", f"`-D {name}` must have the form `-D NAME=VALUE`")
+        if isinstance(value, str):
+            raise usage_error("value", f"`-D {name}` needs a number, not `{value}`")
+    return {name: value for name, value in defines.items() if not isinstance(value, str)}
+
+
 def _refuse_cpp(source: Source) -> None:
     """Raises an error if a file that does not parse looks like C++, in which most PTO kernels are written."""
     if sign := _CPP.search(source.text):
-        help = "ptoasm reads its own assembly and PTO IR, the text that `ptoas` compiles"
+        help = "ptoasm reads a file as C++ if its name ends in `.cpp`"
         raise error("syntax", "this file is C++, not a `.pto` kernel", Span(source, *sign.span(1)), help) from None
 
 

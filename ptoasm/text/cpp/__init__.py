@@ -1,0 +1,1 @@
+"""Reads PTO kernels that are written in C++."""

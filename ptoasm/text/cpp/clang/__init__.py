@@ -1,0 +1,1 @@
+"""Parses C++ with libclang."""

@@ -1,0 +1,152 @@
+"""Tiles as C++ objects. A tile's description, which is its address and valid region, is copied with the object."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ptoasm.isa.effects.bindings import SET_VALIDSHAPE
+from ptoasm.machine.dtypes import INDEX, UI32
+from ptoasm.machine.targets import Space
+from ptoasm.machine.tiles import Layout, Pad, TileType
+from ptoasm.program.expressions import Const, Expr, MakeArray, Reshape, Var, index, tile_type
+from ptoasm.program.statements import Alloc, Binding, Effect
+from ptoasm.text.cpp.clang.tree import CType
+from ptoasm.text.cpp.evaluate.arithmetic import cast, number
+from ptoasm.text.cpp.evaluate.builder import Fact
+from ptoasm.text.cpp.evaluate.cells import new_cell, read_cell, write_cell
+from ptoasm.text.cpp.evaluate.evaluator import Evaluator
+from ptoasm.text.cpp.evaluate.memory import element_dtype
+from ptoasm.text.cpp.evaluate.places import leaves, load, member, store
+from ptoasm.text.cpp.evaluate.values import Cell, Key, Place, Record, Value
+
+# The type of the member that stands for the tile itself.
+STORAGE = "Storage"
+_SPACES = (Space.VEC, Space.MAT, Space.LEFT, Space.RIGHT, Space.ACC, Space.BIAS, *[Space.SCALING] * 3)
+# By the order of the boxes, and the order within one.
+_LAYOUTS = ((Layout.ND, Layout.ZZ, Layout.ZN), (Layout.DN, Layout.NZ, Layout.NN))
+_PADS = (Pad.NONE, Pad.ZERO, Pad.MAX, Pad.MIN)
+_NO_ADDRESS = index(-1)
+
+
+def is_tile(kind: CType) -> bool:
+    return kind.library_name == "Tile"
+
+
+def _tile_type(ev: Evaluator, kind: CType) -> TileType:
+    space, rows, cols, outer, valid_rows, valid_cols, inner, fractal, pad, compact = (
+        kind.value_argument(position) for position in (0, *range(2, 11))
+    )
+    dtype = element_dtype(kind.type_argument(1))
+    if dtype is None or space >= len(_SPACES) or rows < 1 or cols < 1 or compact > 2 or pad < 0:
+        raise ev.unsupported(f"ptoasm has no tiles of the type `{kind}`")
+    valid = [None if size == -1 else size for size in (valid_rows, valid_cols)]
+    found = TileType(
+        _SPACES[space], dtype, rows, cols, valid[0], valid[1], _LAYOUTS[outer][inner], fractal, compact=compact
+    )
+    if pad < len(_PADS):
+        return found._replace(pad=_PADS[pad])
+    raise ev.unsupported("ptoasm pads with zero, the largest or the smallest value only")
+
+
+def _holder(ev: Evaluator, key: Key, name: str, tile: Expr, address: Expr) -> Cell:
+    cell = new_cell(ev, key, name, INDEX, tile, hidden=True)
+    cell.address = new_cell(ev, (key, "address"), f"{name}_address", INDEX, address, hidden=True)
+    return cell
+
+
+def new_tile(ev: Evaluator, kind: CType, name: str, key: Key) -> Cell:
+    var = Var(name, _tile_type(ev, kind))
+    ev.builder.emit(Alloc(ev.declared_at or ev.span, var, Binding.LATER))
+    return _holder(ev, key, name, var, _NO_ADDRESS)
+
+
+def storage(ev: Evaluator, tile: Value) -> Place:
+    """The member that stands for a tile."""
+    first = next(leaves(tile)) if tile else None  # type: ignore[arg-type]
+    if not isinstance(first, Record) or not is_tile(first.type):
+        raise ev.unsupported("ptoasm needs a `Tile` here")
+    return member(ev, tile, first.type.fields[0])
+
+
+def tile_of(ev: Evaluator, tile: Value) -> Expr:
+    return number(ev, load(ev, storage(ev, tile)))
+
+
+def valid_sizes(ev: Evaluator, tile: Value) -> list[Place]:
+    """The members that hold a tile's valid rows and columns."""
+    first = next(leaves(tile))  # type: ignore[arg-type]
+    assert isinstance(first, Record)
+    return [member(ev, tile, field) for field in first.type.fields[1:3]]
+
+
+def known_address(ev: Evaluator, holder: Place) -> Const | None:
+    found = read_cell(ev, holder.address) if isinstance(holder, Cell) and holder.address else None
+    return found if type(found) is Const and found.value >= 0 else None
+
+
+def note_change(ev: Evaluator, holder: Place, address: Expr | None = None) -> None:
+    """Records that a tile's description changes; `address` is its new one, if it moves."""
+    for cell in leaves(holder):
+        assert isinstance(cell, Cell) and cell.address
+        for parameter in cell.borrowers:
+            ev.facts.learn(Fact.COPIED, parameter)
+        if address is not None:
+            write_cell(ev, cell.address, address if cell is holder and type(address) is Const else _NO_ADDRESS)
+
+
+def _duplicate(ev: Evaluator, source: Place, name: str) -> Var:
+    tile = number(ev, load(ev, source))
+    return ev.builder.variable(name, Reshape(tile, tile_type(tile)), ev.span, hidden=True)
+
+
+def copy_tile(ev: Evaluator, source: Place, name: str, key: Key) -> Cell:
+    return _holder(ev, key, name, _duplicate(ev, source, name), known_address(ev, source) or _NO_ADDRESS)
+
+
+def rebind(ev: Evaluator, holder: Place, tile: Expr, address: Expr | None) -> None:
+    """Makes an object stand for a view of another tile."""
+    note_change(ev, holder, address or _NO_ADDRESS)
+    first = next(leaves(holder))
+    assert isinstance(first, Cell)
+    store(ev, holder, ev.builder.variable(first.name, tile, ev.span, hidden=True))
+
+
+def assign_tile(ev: Evaluator, target: Place, source: Place) -> None:
+    tile = number(ev, load(ev, source))
+    rebind(ev, target, Reshape(tile, tile_type(tile)), known_address(ev, source))
+
+
+def resize(ev: Evaluator, holder: Place, rows: Expr, cols: Expr) -> None:
+    tile, body = number(ev, load(ev, holder)), ev.builder.body
+    rows, cols, kind = cast(rows, INDEX), cast(cols, INDEX), tile_type(tile)
+    last = body[-1] if body else None
+    if type(last) is Alloc and last.var is tile:
+        last.rows, last.cols = rows if kind.valid_rows is None else None, cols if kind.valid_cols is None else None
+    else:
+        note_change(ev, holder)
+        ev.builder.emit(Effect(ev.span, SET_VALIDSHAPE, tile=tile, rows=rows, cols=cols))
+
+
+def set_open_sizes(ev: Evaluator, tile: Record, sizes: Sequence[Expr]) -> None:
+    """Does what a tile's constructor does, for braces that hide the call."""
+    kind, members = tile_type(tile_of(ev, tile)), valid_sizes(ev, tile)
+    open_members = [place for place, fixed in zip(members, (kind.valid_rows, kind.valid_cols)) if fixed is None]
+    for place, size in zip(open_members, sizes):
+        store(ev, place, cast(size, UI32))
+    if sizes:
+        resize(ev, storage(ev, tile), *(number(ev, load(ev, place)) for place in members))
+
+
+def group(ev: Evaluator, name: str, items: Sequence[Place]) -> None:
+    """Makes the array variable through which the run picks one of these tiles."""
+    members = tuple(tile_of(ev, item) for item in items)
+    if not ev.builder.changing.intersection(members):
+        ev.tile_arrays[members] = ev.builder.variable(name, MakeArray(members), ev.span, hidden=True)
+
+
+def rename(ev: Evaluator, value: Value, name: str) -> None:
+    """Gives a tile that a function returns the name of the variable that takes it."""
+    if isinstance(value, Record) and is_tile(value.type) and isinstance(cell := storage(ev, value), Cell):
+        cell.name = name
+        if type(tile := read_cell(ev, cell)) is Var:
+            tile.name = name

@@ -1,0 +1,257 @@
+"""The functions that our header declares without a body: flags, signals, tile addresses, maths and the like."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ptoasm.isa.effects import bindings, flags, signals
+from ptoasm.isa.effects.entry import EffectEntry
+from ptoasm.machine.dtypes import BOOL, INDEX, UI64
+from ptoasm.machine.targets import Pipe
+from ptoasm.program.expressions import (
+    Address,
+    Apply,
+    Const,
+    Expr,
+    Identity,
+    Reshape,
+    Subview,
+    Var,
+    apply,
+    index,
+    tile_type,
+)
+from ptoasm.program.statements import Effect
+from ptoasm.source.diagnostics import error
+from ptoasm.text.cpp.clang.tree import Node
+from ptoasm.text.cpp.evaluate import tiles
+from ptoasm.text.cpp.evaluate.arithmetic import cast, compute, is_constant, number
+from ptoasm.text.cpp.evaluate.evaluator import Evaluator
+from ptoasm.text.cpp.evaluate.memory import get_element, set_element
+from ptoasm.text.cpp.evaluate.places import as_place, element, load, store
+from ptoasm.text.cpp.evaluate.values import Array, Place, Pointer, Value
+from ptoasm.text.cpp.library.header import INSTRUCTIONS, PIPES
+from ptoasm.text.cpp.library.instructions import await_events, call_instruction
+
+# The names that the chip's compiler gives its intrinsics.
+_INTRINSIC = re.compile(r"(v[a-z]|p(set|ge|lt)|(copy|load|create|set|get|ld|st|mad|mem|atomic|wait)(_|$)|__)\w*")
+_CONVERSION = re.compile(r"%[-+ #0]*\d*(?:\.\d+)?(?:hh?|ll?|z)?[a-zA-Z]")
+
+
+class Call:
+    """A call whose arguments have been evaluated."""
+
+    def __init__(self, ev: Evaluator, node: Node) -> None:
+        self.ev, self.node = ev, node
+        self.values = [ev.value(argument) for argument in node.arguments if argument.span or ev.in_library]
+
+    def number(self, position: int) -> Expr:
+        return number(self.ev, load(self.ev, self.values[position]))
+
+    def integer(self, position: int) -> Expr:
+        return cast(self.number(position), INDEX)
+
+    def place(self, position: int) -> Place:
+        return as_place(self.ev, self.values[position])
+
+    def tile(self, position: int) -> Expr:
+        return tiles.tile_of(self.ev, self.values[position])
+
+    def constant(self, position: int, what: str) -> Any:
+        if type(found := self.number(position)) is not Const:
+            raise self.ev.unsupported(f"ptoasm needs {what} to be a constant")
+        return found.value
+
+    def pipe(self, position: int) -> Pipe:
+        if (chosen := self.constant(position, "a pipe")) not in PIPES:
+            raise error("flag", f"there is no pipe {chosen}", self.ev.span)
+        return PIPES[chosen]
+
+    def text(self, position: int) -> str:
+        pointer = load(self.ev, self.values[position])
+        if not isinstance(pointer, Pointer) or not isinstance(pointer.root, str):
+            raise self.ev.unsupported("ptoasm needs this text to be a literal")
+        return str(ast.literal_eval(f"b{pointer.root[pointer.root.index(chr(34)) :]}").decode(errors="replace"))
+
+    def effect(self, op: EffectEntry, **parts: Any) -> None:
+        effect = Effect(self.ev.span, op, **parts)
+        if fault := op.refusal(effect.attrs):
+            raise error(fault.code, fault.message, effect.span, fault.help)
+        self.ev.builder.emit(effect)
+
+
+def call_library(ev: Evaluator, node: Node, function: Node) -> Value:
+    name = function.name
+    if handler := _FUNCTIONS.get(name) if name not in ev.parsed.undeclared else None:
+        return handler(Call(ev, node))
+    if name in INSTRUCTIONS:
+        return call_instruction(ev, node, INSTRUCTIONS[name])
+    span = ev.span.find(name)
+    if name not in ev.parsed.undeclared:
+        raise error("unsupported", f"ptoasm does not run `{name}`", span)
+    if "did you mean" in ev.parsed.undeclared[name] or not _INTRINSIC.fullmatch(name):
+        raise error("name", ev.parsed.undeclared[name], span)
+    raise error("unsupported", f"ptoasm does not know `{name}`, which looks like an intrinsic of the compiler", span)
+
+
+def _flag(op: EffectEntry, call: Call) -> None:
+    call.effect(op, source=call.pipe(0), target=call.pipe(1), id=call.integer(2))
+
+
+def _buffer_id(op: EffectEntry, call: Call) -> None:
+    call.effect(op, pipe=call.pipe(0), id=call.integer(1), mode=call.constant(2, "the mode"))
+
+
+def _low_byte(ev: Evaluator, value: Expr) -> int | None:
+    """The lowest byte of a number, if the parts of it that are not constant leave that alone."""
+    if type(value) is Const:
+        return int(value.value) & 255
+    if type(value) is Var:
+        return _low_byte(ev, ev.builder.definitions[value]) if value in ev.builder.definitions else None
+    if type(value) is not Apply or value.type is BOOL:
+        return None
+    known = [_low_byte(ev, operand) for operand in value.args]
+    if (value.op.name == "shl" and (known[1] or 0) >= 8) or (value.op.name in ("mul", "and") and 0 in known):
+        return 0
+    if value.op.name in ("add", "or", "xor", "and", "mul", "cast") and None not in known:
+        return int(value.op.function(*known)) & 255
+    return None
+
+
+def _send_signal(call: Call) -> None:
+    message = call.integer(1)
+    if (low := _low_byte(call.ev, message)) is None:
+        raise call.ev.unsupported("ptoasm needs the mode of a signal to be a constant")
+    number = compute("and", compute("shr", message, index(8)), index(15))
+    call.effect(signals.SET_SIGNAL, pipe=call.pipe(0), id=number, mode=low >> 4 & 3)
+
+
+def _wait_for_signal(call: Call) -> None:
+    call.effect(signals.WAIT_SIGNAL, pipe=call.pipe(0) if call.values[1:] else Pipe.S, id=call.integer(-1))
+
+
+def _signal_in_block(op: EffectEntry, call: Call) -> None:
+    call.effect(op, pipe=call.pipe(0), id=call.integer(1), intra=True)
+
+
+def _identity(word: str, call: Call) -> Expr:
+    return Identity(word)
+
+
+def _vector_mask(call: Call) -> None:
+    if not all(is_constant(call.integer(position), -1) for position in (0, 1)):
+        raise call.ev.unsupported("ptoasm runs tile instructions under a full vector mask only")
+
+
+def _assign(call: Call) -> None:
+    if not call.ev.setting.is_automatic:
+        address = call.integer(1)
+        tiles.note_change(call.ev, tiles.storage(call.ev, call.values[0]), address)
+        call.effect(bindings.TASSIGN, tile=call.tile(0), address=address)
+
+
+def _address(call: Call) -> Expr:
+    return cast(tiles.known_address(call.ev, tiles.storage(call.ev, call.values[0])) or Address(call.tile(0)), UI64)
+
+
+def _resize(call: Call) -> None:
+    tiles.resize(call.ev, tiles.storage(call.ev, call.values[0]), call.number(1), call.number(2))
+
+
+def _valid_region(call: Call) -> list[Expr]:
+    ev = call.ev
+    return [cast(number(ev, load(ev, size)), INDEX) for size in tiles.valid_sizes(ev, call.values[0])]
+
+
+def _reshape(call: Call) -> None:
+    ev, kind, source = call.ev, tile_type(call.tile(0)), call.tile(1)
+    if kind.nbytes != tile_type(source).nbytes:
+        raise error(
+            "shape", f"`TRESHAPE` gives the same bytes another type, so {source.type} cannot become {kind}", ev.span
+        )
+    is_open = None in (kind.valid_rows, kind.valid_cols)
+    view = Reshape(source, kind, _valid_region(call) if is_open else ())
+    tiles.rebind(
+        ev, tiles.storage(ev, call.values[0]), view, tiles.known_address(ev, tiles.storage(ev, call.values[1]))
+    )
+
+
+def _subview(call: Call) -> None:
+    view = Subview(call.tile(1), [call.integer(2), call.integer(3)], _valid_region(call), tile_type(call.tile(0)))
+    tiles.rebind(call.ev, tiles.storage(call.ev, call.values[0]), view, None)
+
+
+def _scale_address(call: Call) -> None:
+    tiles.note_change(call.ev, tiles.storage(call.ev, call.values[1]), Address(call.tile(1)))
+    call.effect(bindings.TGET_SCALE_ADDR, tile=call.tile(0), scales=call.tile(1))
+
+
+def _fill(call: Call) -> None:
+    ev, (sides, fixed) = call.ev, call.values[:2]
+    assert isinstance(fixed, Array)
+    given = [call.number(position) for position in range(2, len(call.values))]
+    open_axes = [axis for axis, side in enumerate(fixed.items) if is_constant(load(ev, side), -1)]
+    for position, axis in enumerate(open_axes):
+        store(
+            ev, element(ev, as_place(ev, sides), index(axis)), given[position if len(given) == len(open_axes) else axis]
+        )
+
+
+def _maths(name: str, call: Call) -> Expr:
+    return apply(name, *(call.number(position) for position in range(len(call.values))))
+
+
+def _print(call: Call) -> Expr:
+    """Prints a line for each value, with the text before it."""
+    text = call.text(0)
+    ends = [match.end() for match in _CONVERSION.finditer(text.replace("%%", "  "))][: len(call.values) - 1]
+    for position, (start, end) in enumerate(zip([0, *ends], [*ends[:-1], len(text)]), 1):
+        value = call.number(position) if ends else index(0)
+        call.effect(bindings.PRINT_SCALAR, format=text[start:end], value=value)
+    return Const(0, call.node.type.dtype)
+
+
+_MATHS = {"sqrt": "sqrt", "exp": "exp", "log": "log", "fabs": "abs", "fmin": "minnum", "fmax": "maxnum", "fmod": "remf"}
+_FUNCTIONS: dict[str, Callable[[Call], Value]] = {
+    "set_flag": partial(_flag, flags.SET_FLAG),
+    "wait_flag": partial(_flag, flags.WAIT_FLAG),
+    "pipe_barrier": lambda call: call.effect(flags.BARRIER, pipe=call.pipe(0)),
+    "get_buf": partial(_buffer_id, flags.GET_BUF),
+    "rls_buf": partial(_buffer_id, flags.RLS_BUF),
+    "dsb": lambda call: call.effect(flags.FENCE),
+    "dcci": lambda call: call.effect(flags.CACHE_INVALID),
+    "await": lambda call: await_events(call.ev, [call.place(position) for position in range(len(call.values))]),
+    "ffts_cross_core_sync": _send_signal,
+    "wait_flag_dev": _wait_for_signal,
+    "set_intra_block": partial(_signal_in_block, signals.SET_SIGNAL),
+    "wait_intra_block": partial(_signal_in_block, signals.WAIT_SIGNAL),
+    "syncall": lambda call: call.effect(signals.SYNCALL, cores=("aiv_only", "aic_only", "mix")[call.constant(0, "")]),
+    # It tells the hardware where its signal counters are, and ours need no memory.
+    "set_ffts_base_addr": lambda call: None,
+    "get_block_idx": partial(_identity, "block_idx"),
+    "get_block_num": partial(_identity, "block_num"),
+    "get_subblockid": partial(_identity, "subblock_idx"),
+    "get_subblockdim": partial(_identity, "subblock_num"),
+    "set_vector_mask": _vector_mask,
+    "tassign": _assign,
+    "address": _address,
+    "resize": _resize,
+    "treshape": _reshape,
+    "tsubview": _subview,
+    "tget_scale_addr": _scale_address,
+    "tgetval": lambda call: get_element(call.ev, call.tile(0), call.number(1)),
+    "tsetval": lambda call: set_element(call.ev, call.tile(0), call.number(1), call.number(2)),
+    "fill": _fill,
+    "require": lambda call: call.effect(bindings.ASSERT, condition=call.number(0), message=call.text(1)),
+    **dict.fromkeys(("trap", "abort"), lambda call: call.effect(bindings.TRAP)),
+    "printf": _print,
+    "abs": partial(_maths, "abs"),
+    **{name + suffix: partial(_maths, operation) for name, operation in _MATHS.items() for suffix in ("", "f")},
+    **dict.fromkeys(("__builtin_inff", "__builtin_inf"), lambda call: Const(float("inf"), call.node.type.dtype)),
+    "__builtin_nanf": lambda call: Const(float("nan"), call.node.type.dtype),
+    "__builtin_expect": lambda call: call.number(0),
+}

@@ -1,0 +1,69 @@
+"""`GlobalTensor` as a view of the program form."""
+
+from __future__ import annotations
+
+import re
+
+from ptoasm.machine.dtypes import INDEX
+from ptoasm.program.expressions import Expr, MakeView, index
+from ptoasm.text.cpp.clang.tree import CType
+from ptoasm.text.cpp.evaluate.arithmetic import cast, is_constant, number
+from ptoasm.text.cpp.evaluate.evaluator import Evaluator
+from ptoasm.text.cpp.evaluate.memory import element_dtype, global_pointer
+from ptoasm.text.cpp.evaluate.places import element, leaves, load, member
+from ptoasm.text.cpp.evaluate.values import Array, Place, Record
+
+# An `nz` view has its rows in axes 2 and 3 and its columns in the others. Each layout of MX scales is such a view, with
+# its axes in this order.
+_SCALE_AXES = {
+    "MX_A_ND": (0, 3, 1, 2, 4),
+    "MX_A_DN": (0, 2, 1, 3, 4),
+    "MX_A_ZZ": (0, 2, 1, 3, 4),
+    "MX_B_ND": (0, 1, 2, 4, 3),
+    "MX_B_DN": (0, 1, 3, 4, 2),
+    "MX_B_NN": (0, 1, 2, 4, 3),
+}
+
+
+def is_tensor(kind: CType) -> bool:
+    return kind.library_name == "GlobalTensor"
+
+
+def first_record(place: Place) -> Record:
+    found = next(leaves(place))
+    assert isinstance(found, Record)
+    return found
+
+
+def sides(ev: Evaluator, holder: Place) -> list[Expr]:
+    """The numbers in a `Shape` or a `Stride`."""
+    field, array = next(iter(first_record(holder).members.items()))
+    assert isinstance(array, Array)
+    numbers = member(ev, holder, field)
+    return [cast(number(ev, load(ev, element(ev, numbers, index(axis)))), INDEX) for axis in range(len(array.items))]
+
+
+def _layout(kind: CType) -> str:
+    """Clang prints a template's last argument, unless it is the default."""
+    found = re.search(r"pto::Layout::(\w+)>$", str(kind))
+    return found[1] if found else "ND"
+
+
+def view_of(ev: Evaluator, tensor: Place) -> Expr:
+    """The view that a tensor describes now."""
+    record = first_record(tensor)
+    kind = record.type
+    data, shape, stride = (member(ev, tensor, field) for field in kind.fields)
+    dtype = element_dtype(kind.type_argument(0))
+    layout = _layout(kind)
+    if dtype is None:
+        raise ev.unsupported(f"ptoasm has no views of `{kind.type_argument(0)}`")
+    sizes, strides = sides(ev, shape), sides(ev, stride)
+    if axes := _SCALE_AXES.get(layout):
+        sizes, strides, layout = [sizes[axis] for axis in axes], [strides[axis] for axis in axes], "NZ"
+    if layout not in ("ND", "DN", "NZ"):
+        raise ev.unsupported(f"ptoasm does not move data in the layout `{layout}`")
+    while layout != "NZ" and len(sizes) > 2 and is_constant(sizes[0], 1):
+        sizes, strides = sizes[1:], strides[1:]
+    view = MakeView(global_pointer(ev, load(ev, data), dtype), sizes, strides, layout.lower())
+    return ev.builder.variable(record.name, view, ev.span, hidden=True)
