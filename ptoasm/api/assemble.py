@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ptoasm.analysis.dependence import Flow
-from ptoasm.api.kernel import Kernel, Options, check_source
+from ptoasm.api.kernel import Kernel, Options
 from ptoasm.machine.targets import CHIPS, DEFAULT_CHIP
 from ptoasm.passes import pipeline
-from ptoasm.passes.for_ptoas import refused_types
+from ptoasm.passes.refusals import refusals
 from ptoasm.program.kernel import Program
 from ptoasm.run.results import in_order
 from ptoasm.source import limits
@@ -53,29 +53,33 @@ def _print(programs: list[Program], language: Language) -> list[Line]:
     return [(line, None) for line in "\n".join(map(print_assembly, programs)).splitlines()]
 
 
-def _new_faults(written: Source, lines: Sequence[Line], known: Findings, **how: object) -> list[Diagnostic]:
-    """What the checker finds in the output and did not in the input, shown on the input's lines where they are known."""
-    try:
-        found = check_source(written, Options(), {}, **how)[1]
-    except PtoError as failure:
-        found = failure.diagnostics
-    expected = {diagnostic.code for diagnostic in known if diagnostic.severity == "warning"}
+def _on_input(found: Diagnostic, lines: Sequence[Line]) -> Diagnostic:
+    """A diagnostic of the output, shown on the input's lines where they are known."""
 
     def origin(span: Span) -> Span:
         return lines[min(span.line, len(lines)) - 1][1] or span
 
-    return [
-        replace(
-            fault,
-            severity="error",
-            span=fault.span and origin(fault.span),
-            related=[Label(origin(label.span), label.message) for label in fault.related],
-            notes=[*fault.notes, "this shows only once the kernel is assembled for the chip"],
-            fix=None,
-        )
+    related = [Label(origin(label.span), label.message) for label in found.related]
+    return replace(found, span=found.span and origin(found.span), related=related, fix=None)
+
+
+def _new_faults(
+    written: Reading, lines: Sequence[Line], known: Findings, **how: Any
+) -> tuple[list[Diagnostic], list[Flow]]:
+    """What the checker finds in the output and did not in the input; and the output's kernels."""
+    try:
+        kernels = [Kernel(written, Options(entry=entry)) for entry in written.entries()]
+        found = [fault for kernel in kernels for fault in kernel.check({}, **how).diagnostics]
+    except PtoError as failure:
+        kernels, found = [], failure.diagnostics
+    expected = {diagnostic.code for diagnostic in known if diagnostic.severity == "warning"}
+    note = "this shows only once the kernel is assembled for the chip"
+    faults = [
+        replace(_on_input(fault, lines), severity="error", notes=[*fault.notes, note])
         for fault in found
         if fault.is_error or (fault.severity == "warning" and fault.code not in expected)
     ]
+    return faults, [kernel.flow for kernel in kernels]
 
 
 def assemble(
@@ -102,7 +106,10 @@ def assemble(
         )
     lines = _print(programs, language)
     text = "".join(f"{line}\n" for line, _ in lines)
-    if faults := _new_faults(Source("<output>", text), lines, findings, max_steps=max_steps, progress=progress):
+    written = Reading(Source("<output>", text))
+    faults, flows = _new_faults(written, lines, findings, max_steps=max_steps, progress=progress)
+    if faults:
         raise PtoError(*in_order(Findings([*findings, *faults])))
-    findings.extend(found for program in programs for found in refused_types(Flow(program)))
+    if language == "ir":
+        findings.extend(_on_input(found, lines) for flow in flows for found in refusals(flow))
     return Assembled(text, programs, in_order(findings))

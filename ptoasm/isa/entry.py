@@ -150,6 +150,8 @@ class Attr(NamedTuple):
     required: bool = False
     # For the reference, where the instruction's summary does not explain it.
     about: str = ""
+    # The choices that `ptoas` does not know.
+    not_in_ir: tuple[str, ...] = ()
 
 
 class Result(NamedTuple):
@@ -209,6 +211,8 @@ class Instruction(Shared):
     rules: tuple[Rule, ...] = ()
     checks: tuple[Rule, ...] = ()
     chips: Mapping[Target, tuple[Fact, ...]] = field(default_factory=dict)
+    # What the official compiler demands beyond that. See `compiler` for the kinds.
+    ptoas: Mapping[Target, tuple[Fact, ...]] = field(default_factory=dict)
     # Inference of a destination in assembly. `follows` gives only its valid region.
     result: Result | None = None
     follows: Result | None = None
@@ -237,6 +241,10 @@ class Instruction(Shared):
     def facts(self, kind: type[SomeFact], target: Target) -> list[SomeFact]:
         """The facts of one kind on a target, whichever calls they hold for."""
         return [fact for fact in self.chips.get(target, ()) if isinstance(fact, kind)]
+
+    def demands(self, kind: type[SomeFact], call: Call) -> list[SomeFact]:
+        """The compiler's demands of one kind that hold for a call."""
+        return [fact for fact in self.ptoas.get(call.target, ()) if isinstance(fact, kind) and fact.when(call)]
 
     @property
     def keywords(self) -> tuple[str, ...]:

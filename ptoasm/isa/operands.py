@@ -169,10 +169,18 @@ def per_repeat(dtype: DType) -> int:
     return REPEAT_BYTES // dtype.size
 
 
+# The routines of division, as `ptoas` 0.80 names them.
+_DIVISIONS = (
+    "diff_compensation",
+    *(f"precision_{ulps}ulp_ftz_{flush}" for ulps in "10" for flush in ("true", "false")),
+)
+
+
 def precision(kind: str) -> Attr:
-    choices = ("default", "intrinsic", "high_precision")
+    choices = ("default", "intrinsic", "high_precision", *(_DIVISIONS if kind == "div" else ()))
     about = "selects a more exact a5 routine; the result here is the same"
-    return Attr("precisionType", "default", choices, f"#pto<{kind}_precision {{}}>", about=about)
+    unknown = ("default", "high_precision") if kind == "div" else ("intrinsic",)
+    return Attr("precisionType", "default", choices, f"#pto<{kind}_precision {{}}>", about=about, not_in_ir=unknown)
 
 
 def phase(name: str, kind: str) -> Attr:

@@ -8,15 +8,14 @@ from dataclasses import replace
 from ptoasm.analysis.dependence import Flow
 from ptoasm.isa import TABLE
 from ptoasm.isa.call import Call, nominal
+from ptoasm.isa.compiler import CountsOnV, OnSubviews, ThenRelu, Wants
 from ptoasm.isa.effects.bindings import SET_VALIDSHAPE
 from ptoasm.isa.effects.flags import BARRIER
 from ptoasm.isa.entry import Instruction
-from ptoasm.isa.operands import one_row, shaped_like
-from ptoasm.isa.tiles.sort import RUN
-from ptoasm.machine.dtypes import BF16, F16, F32, I8, I16, I32, I64, UI8, UI32, UI64, DType
+from ptoasm.machine.dtypes import I16, I32, DType
 from ptoasm.machine.pipe_order import keeps_order
-from ptoasm.machine.targets import A3, A5, REPEAT_BYTES, Pipe, Space, Target
-from ptoasm.machine.tiles import TileType, align_up, usual_tile
+from ptoasm.machine.targets import REPEAT_BYTES, Pipe
+from ptoasm.machine.tiles import Layout, TileType
 from ptoasm.program.expressions import (
     Const,
     Expr,
@@ -33,33 +32,6 @@ from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Stmt
 from ptoasm.program.traversal import altered, effects, rewrite
 from ptoasm.program.validate import validate
-from ptoasm.source.diagnostics import Diagnostic
-
-# These lack an operation that compiles, and give the same bits as their first step and a maximum with 0.
-_WITH_RELU = {"taddrelu": "tadd", "tsubrelu": "tsub"}
-# For these the compiler wants more scratch than the chip uses.
-_WANT_MORE = ("tsels", "trem", "trems")
-# The floats of scratch that `tci` takes on a3, by the size of its elements.
-_TCI_SCRATCH = {2: 448, 4: 192}
-_WITHOUT_64_BITS = (
-    "tadd tadds tsub tsubs tmul tmuls tdiv tdivs trem trems tmax tmaxs tmin tmins tshl tshr tshrs tneg tcmp tcmps tsel "
-    "tsels ttri texpands trowexpand tcolexpand trowsum trowmax trowmin tcolsum tcolmax tcolmin tpartadd tpartmax tpartmin"
-)
-_REFUSED: dict[tuple[Target, str], tuple[DType, ...]] = {
-    (target, name): dtypes
-    for target, names, dtypes in (
-        (A3, "tands tors txors", (I32, UI32)),
-        (A3, "tnot", (I8, UI8, I32, UI32)),
-        (A3, "texpands", (I8, UI8)),
-        (A3, "tci", (F32, F16, BF16)),
-        (A5, _WITHOUT_64_BITS, (I64, UI64)),
-        (A5, "tpartmul", (I8, UI8)),
-        (A5, "tpow tpows", (BF16,)),
-        (A5, "trowexpanddiv", (I32,)),
-        (A5, "tcolexpanddiv", (I8,)),
-    )
-    for name in names.split()
-}
 
 
 def adapt(program: Program) -> Program:
@@ -93,6 +65,16 @@ def _cut_to_one_shape(source: Expr, target: Expr) -> list[Expr]:
     return [source, target] if is_packed else list(map(cut, (source, target), kinds))
 
 
+def _retyped(scratch: Expr, dtype: DType) -> Expr:
+    """A scratch tile's bytes as a row-major tile of this element type."""
+    kind = tile_type(scratch)
+    if (kind.dtype, kind.layout) == (dtype, Layout.ND):
+        return scratch
+    rows = kind.rows if kind.layout is Layout.ND else 1
+    cols = kind.nbytes // rows // dtype.size
+    return Reshape(scratch, TileType(kind.space, dtype, rows, cols, rows, cols))
+
+
 class _Adapter:
     """Gives each instruction a form that `ptoas` compiles. `allocs` collects the scratch tiles that this adds."""
 
@@ -102,64 +84,60 @@ class _Adapter:
         resizes = effects(flow.statements, SET_VALIDSHAPE)
         self.resized = {root for effect in resizes for root in flow.roots(effect.operands["tile"])}
 
-    def _scratch(self, statement: Instr, call: Call) -> TileType | None:
-        """The scratch that the compiler wants at level 3."""
-        target = call.target
-        match statement.op.name:
-            case "tci" if target.uses_scratch_operands and call.dtype.is_integer:
-                return usual_tile(Space.VEC, F32, 1, _TCI_SCRATCH[call.dtype.size], target)
-            case "tpow" | "tpows":
-                return shaped_like("dst")(call) if call.dtype.is_float else None
-            case "tsels" if target.uses_scratch_operands:
-                return one_row(lambda call: call.tile("a").type.cols * call.dtype.size)(call)
-            case "tcvt" if call.op.operand("tmp").window(call, call.tile("src")):  # type: ignore[misc]
-                return shaped_like("src")(call) if call.dtype is F32 else one_row(lambda _: REPEAT_BYTES)(call)
-            case "tcolsum" if not call.attrs["isBinary"]:
-                return None
-            case "tsort32":
-                source = statement.operands["src"]
-                kind = tile_type(source)
-                is_even = kind.valid_cols == kind.cols and not kind.cols % RUN
-                if is_even and not self.flow.roots(source) & self.resized:
-                    return None
-                return one_row(lambda call: align_up(kind.cols, RUN) * call.dtype.size)(call)
-        tmp = next((operand for operand in _with_scratch_operand(statement).operands if operand.name == "tmp"), None)
-        return tmp.supply(call) if tmp and tmp.supply else None
-
     def _barrier(self, statement: Instr, pipe: Pipe) -> Iterator[Stmt]:
         """The barrier that a kernel which orders its own pipes needs beside an added or changed instruction."""
         if self.program.manual and not keeps_order(self.program.target, Pipe.V):
             yield Effect(statement.span, BARRIER, pipe=pipe)
 
+    def _nominal(self, statement: Instr) -> Call:
+        """The call with types alone, in which the valid sizes of a tile that is ever resized are open."""
+        types = tuple(
+            kind._replace(valid_rows=None, valid_cols=None)
+            if isinstance(kind, TileType) and self.flow.roots(statement.operands[operand.name]) & self.resized
+            else kind
+            for operand, kind in zip(statement.op.operands, statement.types())
+        )
+        return nominal(statement.op, self.program.target, statement.attrs, types)
+
     def forms_of(self, statement: Instr) -> Iterator[Stmt]:
-        """The statements that stand for an instruction."""
-        span, name, operands = statement.span, statement.op.name, dict(statement.operands)
-        if name in _WITH_RELU:
-            yield Instr(span, TABLE[_WITH_RELU[name]][0], operands)
+        span, op, operands, call = statement.span, statement.op, statement.operands, self._nominal(statement)
+        for demand in op.demands(ThenRelu, call):
+            yield Instr(span, TABLE[demand.first][0], dict(operands))
             yield from self._barrier(statement, Pipe.V)
             yield Instr(span, TABLE["tmaxs"][0], {"a": operands["dst"], "b": index(0), "dst": operands["dst"]})
             return
-        if name == "tcvt":
-            operands["src"], operands["dst"] = _cut_to_one_shape(operands["src"], operands["dst"])
-        statement = altered(statement, operands=operands)
-        call = nominal(statement.op, self.program.target, statement.attrs, statement.types())
-        if name in ("tpow", "tpows") and call.dtype.is_integer:
-            operands.pop("tmp", None)
-        kind, given = self._scratch(statement, call), operands.get("tmp")
-        if kind is None or (given and (name not in _WANT_MORE or tile_type(given).nbytes >= kind.nbytes)):
-            yield statement
-            return
-        tmp = Var(f"{name}.tmp", kind)
-        self.allocs.append(Alloc(span, tmp, Binding.PINNED if self.program.manual else Binding.AUTOMATIC))
-        attrs = tuple(pair for pair in statement.attrs if pair[0] != "no_tmp")
-        statement = altered(
-            statement, op=_with_scratch_operand(statement), operands={**operands, "tmp": tmp}, attrs=attrs
-        )
-        if name == "tci":
+        if op.demands(OnSubviews, call):
+            source, target = _cut_to_one_shape(operands["src"], operands["dst"])
+            statement = altered(statement, operands={**operands, "src": source, "dst": target})
+        statement, is_new = self._with_wanted_scratch(statement)
+        if is_new and op.demands(CountsOnV, call):
             yield from self._counted_on_v(statement)
-        else:
+            return
+        if is_new:
             yield from self._barrier(statement, Pipe.V)
-            yield statement
+        yield statement
+
+    def _with_wanted_scratch(self, statement: Instr) -> tuple[Instr, bool]:
+        """The instruction with the `tmp` that the compiler takes, and whether that is a new tile."""
+        form, call = _with_scratch_operand(statement), self._nominal(statement)
+        operand = next((o for o in form.operands if o.name == "tmp" and not o.is_global), None)
+        if operand is None:
+            return statement, False
+        wants = next(iter(statement.op.demands(Wants, call)), None)
+        supply = wants.supply if wants else operand.supply
+        kind, operands = supply and supply(call), dict(statement.operands)
+        given = operands.pop("tmp", None)
+        if kind is None and (wants or not given):
+            return altered(statement, operands=operands), False
+        if given:
+            kept = altered(statement, operands={**operands, "tmp": _retyped(given, kind.dtype if kind else call.dtype)})
+            if not wants or wants.suits(self._nominal(kept)):
+                return kept, False
+        assert kind
+        tmp = Var(f"{statement.op.name}.tmp", kind)
+        self.allocs.append(Alloc(statement.span, tmp, Binding.PINNED if self.program.manual else Binding.AUTOMATIC))
+        attrs = tuple(pair for pair in statement.attrs if pair[0] != "no_tmp")
+        return altered(statement, op=form, operands={**operands, "tmp": tmp}, attrs=attrs), True
 
     def _counted_on_v(self, statement: Instr) -> Iterator[Stmt]:
         """The statements for a `tci` that has been given scratch.
@@ -187,15 +165,3 @@ class _Adapter:
         if descending:
             yield Instr(span, TABLE["tmuls"][0], {"a": dst, "b": index(-1), "dst": dst})
         yield from self._barrier(statement, Pipe.ALL)
-
-
-def refused_types(flow: Flow) -> Iterator[Diagnostic]:
-    """Warns of element types that the chip's library takes and `ptoas` 0.80 does not."""
-    target = flow.program.target
-    for statement in flow.statements:
-        if type(statement) is Instr and (refused := _REFUSED.get((target, statement.op.name))):
-            call = nominal(statement.op, target, statement.attrs, statement.types())
-            if call.dtype in refused and ("precisionType", "high_precision") not in statement.attrs:
-                message = f"{target} has `{statement.op.name}` for {call.dtype}, but `ptoas` 0.80 refuses it"
-                span, help = statement.span.find(statement.op.name), "use another element type"
-                yield Diagnostic("dtype", message, span, severity="warning", help=help)

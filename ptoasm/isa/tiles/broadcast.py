@@ -9,6 +9,12 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    NO_INT64,
+    Demands,
+    other_types,
+    wants_no_scratch,
+)
 from ptoasm.isa.entry import Fault, Form, Result, WindowRule, define
 from ptoasm.isa.facts import Area, Asserts, Field, Hidden, MayShare, Needs, Note, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
@@ -44,7 +50,7 @@ from ptoasm.isa.vector_unit import (
     strips_unless_few_rows,
     valid_shape,
 )
-from ptoasm.machine.dtypes import Array
+from ptoasm.machine.dtypes import I8, I32, Array
 from ptoasm.machine.targets import A3, BLOCK_BYTES, REPEAT_BYTES
 from ptoasm.machine.tiles import Layout, Tile, TileType, Window, ceil_div
 
@@ -120,6 +126,7 @@ define(
         ],
     ),
     cost=cost.SPREAD_ROWS,
+    ptoas=chips(NO_INT64),
 )
 define(
     "tcolexpand",
@@ -139,6 +146,7 @@ define(
         a5=[one_register_of_int64()],
     ),
     cost=cost.SPREAD,
+    ptoas=chips(NO_INT64),
 )
 
 
@@ -338,7 +346,9 @@ _COLUMN_FACTS = chips(
 )
 
 
-def _expanding(suffix: str, combine: Callable[[Array, Array], Array], formula: str, **facts: Any) -> None:
+def _expanding(
+    suffix: str, combine: Callable[[Array, Array], Array], formula: str, *refused: Demands, **facts: Any
+) -> None:
     """Enters the form with a value for each row, and the form with a value for each column."""
 
     def by_row(a: Array, b: Array) -> Array:
@@ -355,6 +365,7 @@ def _expanding(suffix: str, combine: Callable[[Array, Array], Array], formula: s
         checks=(_per_row_shape,),
         result=Result.like("a")._replace(unless_wider="b", sized_at_run_time=_narrower_than_source),
         chips=_ROW_FACTS,
+        ptoas=chips(*refused, a3=[wants_no_scratch(lambda call: call.tile(_row_vector(call)).layout is not Layout.DN)]),
         adjust=_marking_full_source(_row_vector),
         **facts,
     )
@@ -366,6 +377,7 @@ def _expanding(suffix: str, combine: Callable[[Array, Array], Array], formula: s
         rules=ROW_MAJOR,
         result=Result.like("a")._replace(sized_at_run_time=_too_large_to_repeat),
         chips=_COLUMN_FACTS,
+        ptoas=chips(*refused),
         adjust=_marking_full_source(_column_vector),
         **facts,
     )
@@ -377,5 +389,7 @@ _expanding("sub", np.subtract, "a - b", dtypes=ARITHMETIC, cost=cost.ADD)
 _expanding("mul", np.multiply, "a * b", dtypes=ARITHMETIC, cost=cost.MUL)
 _expanding("max", np.maximum, "max(a, b)", dtypes=ARITHMETIC, cost=cost.ADD)
 _expanding("min", np.minimum, "min(a, b)", dtypes=ARITHMETIC, cost=cost.ADD)
-_expanding("div", divide, "a / b", dtypes=on(FLOATS, WIDE_SET), attrs=(precision("div"),), cost=cost.DIV)
+_expanding(
+    "div", divide, "a / b", other_types(I32, I8), dtypes=on(FLOATS, WIDE_SET), attrs=(precision("div"),), cost=cost.DIV
+)
 _expanding("expdif", lambda a, b: np.exp(a - b), "exp(a - b)", dtypes=everywhere(FLOATS))

@@ -9,6 +9,10 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    NO_INT64,
+    wants_at_least,
+)
 from ptoasm.isa.entry import Attr, Fault, Operand, Result, WindowRule, define
 from ptoasm.isa.facts import (
     Area,
@@ -125,6 +129,7 @@ def _comparison(name: str, second: Operand, a3_types: tuple[DType, ...], routine
         rules=ROW_MAJOR,
         chips=routines,
         cost=cost.COMPARE,
+        ptoas=chips(NO_INT64),
     )
 
 
@@ -178,6 +183,7 @@ define(
         ],
     ),
     cost=cost.SELECT,
+    ptoas=chips(NO_INT64),
     **_SELECT,
 )
 define(
@@ -195,5 +201,6 @@ define(
         ],
     ),
     cost=cost.SELECT,
+    ptoas=chips(NO_INT64, a3=[wants_at_least(one_row(lambda call: call.tile("a").type.cols * call.dtype.size))]),
     **_SELECT,
 )

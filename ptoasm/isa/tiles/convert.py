@@ -6,9 +6,13 @@ from collections.abc import Iterator
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    OnSubviews,
+    Wants,
+)
 from ptoasm.isa.entry import Attr, Fault, Result, instruction
 from ptoasm.isa.facts import Area, Checked, Clobbers, Field, Note, Scratch, chips
-from ptoasm.isa.operands import In, Out, Tmp, everywhere, per_repeat
+from ptoasm.isa.operands import In, Out, Tmp, everywhere, one_row, per_repeat, shaped_like
 from ptoasm.isa.rules import ROW_MAJOR, either, pitch
 from ptoasm.isa.vector_unit import (
     MOST_REPEATS,
@@ -19,10 +23,21 @@ from ptoasm.isa.vector_unit import (
     rows_or_whole_columns,
     whole_repeats,
 )
-from ptoasm.machine.dtypes import DTYPES, ELEMENT_TYPES, F16, I4X2, I8, I16, I32, Array, DType
+from ptoasm.machine.dtypes import (
+    DTYPES,
+    ELEMENT_TYPES,
+    F16,
+    F32,
+    I4X2,
+    I8,
+    I16,
+    I32,
+    Array,
+    DType,
+)
 from ptoasm.machine.rounding import convert
 from ptoasm.machine.targets import A3, A5, BLOCK_BYTES, REPEAT_BYTES
-from ptoasm.machine.tiles import Tile, Window, align_up, ceil_div
+from ptoasm.machine.tiles import Tile, TileType, Window, align_up, ceil_div
 
 Pair = tuple[DType, DType]
 
@@ -104,6 +119,10 @@ def _scratch_area(call: Call) -> Area:
     return Area(max(REPEAT_BYTES * min(repeats, MOST_REPEATS), ends if rest else 0))
 
 
+def _wanted_scratch(call: Call) -> TileType:
+    return shaped_like("src")(call) if call.dtype is F32 else one_row(lambda call: REPEAT_BYTES)(call)
+
+
 def _same_values(call: Call, tile: Tile) -> Window:
     """As many values as dst takes, where an element of either may be a pair."""
     dst = call.tile("dst")
@@ -177,6 +196,7 @@ _FP8_TO_NEAREST = Note("to fp8, every mode rounds to nearest", when=lambda call:
         ],
     ),
     cost=cost.CONVERT,
+    ptoas=chips(OnSubviews(), a3=[Wants(_wanted_scratch, when=_wraps_by_wider_routine)]),
     follows=Result.like("src"),
     example="""\
 .arg %x : !pto.tile<8x32xf32>

@@ -8,6 +8,13 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    NO_INT64,
+    Wants,
+    other_types,
+    wants_at_least,
+    wants_no_scratch,
+)
 from ptoasm.isa.entry import Fact
 from ptoasm.isa.facts import Apart, Area, Asserts, Clobbers, Flags, Note, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
@@ -102,7 +109,7 @@ def _scalar_division(tile: str, *on_a3: Fact) -> dict[str, Any]:
 
 
 _QUOTIENT = "a / b; integers truncate"
-_DIVISION: dict[str, Any] = {"attrs": (precision("div"),), "cost": cost.DIV}
+_DIVISION: dict[str, Any] = {"attrs": (precision("div"),), "cost": cost.DIV, "ptoas": chips(NO_INT64)}
 _SHIFTED = Apart(
     "dst",
     "a",
@@ -197,7 +204,11 @@ def _filled_after_row(call: Call, tmp: Tile) -> Window:
 
 
 _WRITES_EARLY = "the routine writes a multiple of the divisor to {dst}, and then reads its sources again"
-_REMAINDER: dict[str, Any] = {"dtypes": on((F32, I32), A5_QUOTIENTS), "attrs": (precision("rem"),)}
+_REMAINDER: dict[str, Any] = {
+    "dtypes": on((F32, I32), A5_QUOTIENTS),
+    "attrs": (precision("rem"),),
+    "ptoas": chips(NO_INT64, a3=[wants_at_least(_remainder_scratch)]),
+}
 _FLOOR_FORMULA = "a - floor(a / b) * b, with the sign of b"
 _REMAINDER_TMP = Tmp(supply=_remainder_scratch)
 
@@ -317,5 +328,10 @@ for _name, _sources, _tiles, _walk in (
         dtypes=on((F32, *INTEGERS), WIDE_SET),
         attrs=(precision("pow"),),
         generic=("a", "b", "dst", "tmp"),
+        ptoas=chips(
+            Wants(shaped_like("dst"), when=on_floats),
+            wants_no_scratch(on_integers),
+            other_types(BF16, when=lambda call: call.attrs["precisionType"] != "high_precision"),
+        ),
         chips=chips(_BY_LOGARITHM, a3=(_in_place, *_POWER_ON_A3, *_walk), a5=[_POWER_ON_A5]),
     )

@@ -9,6 +9,16 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    NO_INT64,
+    Spelled,
+    ThenRelu,
+    Wants,
+    fixed_valid,
+    one_shape,
+    other_types,
+    wants_exactly,
+)
 from ptoasm.isa.entry import Fact, Fault, Operand, Result, define, instruction
 from ptoasm.isa.facts import Apart, Approximate, Area, Asserts, Needs, Note, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
@@ -25,6 +35,7 @@ from ptoasm.isa.operands import (
     Tmp,
     everywhere,
     on,
+    one_row,
     precision,
     shaped_like,
     sized,
@@ -39,7 +50,7 @@ from ptoasm.isa.vector_unit import (
     rows_or_whole_columns,
     same_region_or_nothing,
 )
-from ptoasm.machine.dtypes import F16, F32, I8, I16, I32, UI8, Array, DType
+from ptoasm.machine.dtypes import DTYPES, F16, F32, I8, I16, I32, UI8, UI32, Array, DType
 from ptoasm.machine.targets import BLOCK_BYTES, CPU, Space
 from ptoasm.machine.tiles import Layout, TileType, align_up, ceil_div, usual_tile
 
@@ -86,6 +97,7 @@ def _arithmetic(
     name: str, body: Callable[..., Array], formula: str, *with_scalar_on_a3: Fact, scalar_body: Any = None, **facts: Any
 ) -> None:
     """Enters the form with two tiles, and the form whose second source is a scalar."""
+    facts["ptoas"] = chips(NO_INT64)
     elementwise(name, body, formula, TWO_TILES, chips=chips(a3=TWO_TILE_WALK), **facts)
     scalar_facts = chips(a3=(*with_scalar_on_a3, *SCALAR_WALK), a5=[NARROW_INT64])
     elementwise(
@@ -124,11 +136,20 @@ _arithmetic("tmin", np.minimum, "min(a, b)", _SAME_REGION, dtypes=ARITHMETIC, co
 FILLS_WITH_SCALAR = "the routine first fills {dst} with the scalar"
 _BITS_ON_A3 = (*TWO_TILE_WALK, WRITES_BYTES_IN_PAIRS)
 _BITS_WITH_SCALAR_ON_A3 = (Apart("dst", "a", why=FILLS_WITH_SCALAR), WRITES_BYTES_IN_PAIRS)
+_NO_WORDS = other_types(I32, UI32)
 _BITWISE: dict[str, Any] = {"dtypes": everywhere(INTEGERS), "cost": cost.BITWISE}
 
 for _name, _body, _formula in (("tand", np.bitwise_and, "a & b"), ("tor", np.bitwise_or, "a | b")):
     elementwise(_name, _body, _formula, TWO_TILES, chips=chips(a3=_BITS_ON_A3), **_BITWISE)
-    elementwise(f"{_name}s", _body, _formula, TILE_AND_SCALAR, chips=chips(a3=_BITS_WITH_SCALAR_ON_A3), **_BITWISE)
+    elementwise(
+        f"{_name}s",
+        _body,
+        _formula,
+        TILE_AND_SCALAR,
+        chips=chips(a3=_BITS_WITH_SCALAR_ON_A3),
+        ptoas=chips(a3=[_NO_WORDS]),
+        **_BITWISE,
+    )
 
 _XOR_SCRATCH = (
     Scratch("as many rows and columns as {dst} has valid, for a | b", scratch_like_dst),
@@ -143,9 +164,9 @@ _XOR_SCRATCH = (
     ),
 )
 _XOR_IN_PLACE = Apart("dst", "a", "b", why="a debug build of the library asserts this", severity="warning")
-for _name, _sources, _on_a3 in (
-    ("txor", TWO_TILES, (_XOR_IN_PLACE, *_BITS_ON_A3)),
-    ("txors", TILE_AND_SCALAR, _BITS_WITH_SCALAR_ON_A3),
+for _name, _sources, _on_a3, _demands in (
+    ("txor", TWO_TILES, (_XOR_IN_PLACE, *_BITS_ON_A3), ()),
+    ("txors", TILE_AND_SCALAR, _BITS_WITH_SCALAR_ON_A3, (_NO_WORDS,)),
 ):
     elementwise(
         _name,
@@ -154,6 +175,7 @@ for _name, _sources, _on_a3 in (
         (*_sources, Tmp(supply=shaped_like("dst"))),
         dtypes=everywhere(INTEGERS),
         chips=chips(a3=(*_XOR_SCRATCH, *_on_a3)),
+        ptoas=chips(a3=[*_demands, wants_exactly(shaped_like("dst"))]),
     )
 
 _COUNT_WRAPS = Note("64-bit integers shift by {b} modulo 64", when=lambda call: call.dtype in INT64S)
@@ -166,10 +188,14 @@ def _shifts(name: str, move: np.ufunc, formula: str) -> None:
 
     with_int64 = (*INTEGERS, *INT64S)
     by_tile = chips(a3=[through_scalar_unit()], a5=[_COUNT_WRAPS])
-    elementwise(name, body, formula, TWO_TILES, dtypes=on(INTEGERS, with_int64), chips=by_tile)
+    elementwise(name, body, formula, TWO_TILES, dtypes=on(INTEGERS, with_int64), chips=by_tile, ptoas=chips(NO_INT64))
     by_scalar = chips(a3=SCALAR_WALK, a5=[_COUNT_WRAPS, NARROW_INT64])
     dtypes = on(sized(INTEGERS, 2, 4), with_int64)
-    elementwise(f"{name}s", body, formula, TILE_AND_SCALAR, dtypes=dtypes, rules=ANY_LAYOUT, chips=by_scalar)
+    signed_count = Spelled(scalars={"b": lambda call, given: DTYPES[call.dtype.name.removeprefix("u")]})
+    demands = chips(signed_count, NO_INT64)
+    elementwise(
+        f"{name}s", body, formula, TILE_AND_SCALAR, dtypes=dtypes, rules=ANY_LAYOUT, chips=by_scalar, ptoas=demands
+    )
 
 
 _shifts("tshl", np.left_shift, "a << b")
@@ -201,6 +227,7 @@ elementwise(
     leaky_relu,
     "a if a > 0, else a * b",
     (*TWO_TILES, Tmp(supply=_mask_tile)),
+    ptoas=chips(one_shape("a", "b", "dst"), a3=fixed_valid("dst")),
     dtypes=everywhere(FLOATS),
     chips=chips(
         a3=[
@@ -230,11 +257,14 @@ elementwise(
     "max(a + b, 0)",
     TWO_TILES,
     dtypes=on((*FLOATS, I16), None),
+    ptoas=chips(ThenRelu("tadd")),
     chips=chips(a3=TWO_TILE_WALK),
 )
 
 _LIBRARY_ONLY: dict[str, Any] = {"dtypes": everywhere(FLOATS), "in_ir": False, "chips": chips(a3=TWO_TILE_WALK)}
-elementwise("tsubrelu", lambda a, b: relu(a - b), "max(a - b, 0)", TWO_TILES, **_LIBRARY_ONLY)
+elementwise(
+    "tsubrelu", lambda a, b: relu(a - b), "max(a - b, 0)", TWO_TILES, **_LIBRARY_ONLY, ptoas=chips(ThenRelu("tsub"))
+)
 
 # Only the CPU simulator has these four.
 elementwise("taddc", lambda a, b, c: a + b + c, "a + b + c", (*TWO_TILES, In("c")))
@@ -306,6 +336,7 @@ elementwise(
     dtypes=everywhere(FLOATS),
     attrs=(precision("rsqrt"),),
     generic=("a", "dst", "tmp"),
+    ptoas=chips(Wants(one_row(lambda call: BLOCK_BYTES), when=lambda call: call.attrs["precisionType"] != "default")),
     chips=chips(
         a3=[
             Approximate(3e-3, "give it a scratch tile of 32 bytes for the exact routine", when=_without_scratch),
@@ -324,7 +355,16 @@ elementwise(
     dtypes=PRODUCTS,
     rules=ANY_LAYOUT,
     chips=chips(a3=SCALAR_WALK, a5=[NARROW_INT64]),
+    ptoas=chips(NO_INT64),
     cost=cost.MUL,
 )
-elementwise("tnot", np.invert, "~a", ONE_TILE, chips=chips(a3=(*UNARY_WALK, WRITES_BYTES_IN_PAIRS)), **_BITWISE)
+elementwise(
+    "tnot",
+    np.invert,
+    "~a",
+    ONE_TILE,
+    chips=chips(a3=(*UNARY_WALK, WRITES_BYTES_IN_PAIRS)),
+    ptoas=chips(a3=[other_types(I8, UI8, I32, UI32)]),
+    **_BITWISE,
+)
 elementwise("trelu", relu, "max(a, 0)", ONE_TILE, dtypes=everywhere((*FLOATS, I32)), chips=_UNARY, cost=cost.RELU)

@@ -8,6 +8,16 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Access, Call
+from ptoasm.isa.compiler import (
+    NO_INT64,
+    CountsOnV,
+    OpenIfPartial,
+    Spelled,
+    Wants,
+    as_type,
+    in_rows,
+    other_types,
+)
 from ptoasm.isa.entry import Attr, Fault, Form, instruction
 from ptoasm.isa.facts import (
     Area,
@@ -38,11 +48,11 @@ from ptoasm.isa.operands import (
     per_repeat,
     sized,
 )
-from ptoasm.isa.rules import ROW_MAJOR, ref
+from ptoasm.isa.rules import ROW_MAJOR, pitch, ref
 from ptoasm.isa.tiles.storage import unstrided
-from ptoasm.machine.dtypes import F32, I16, I32, UI16, UI32, Array
+from ptoasm.machine.dtypes import BF16, F16, F32, I8, I16, I32, UI8, UI16, UI32, Array
 from ptoasm.machine.targets import BLOCK_BYTES, Pipe, Space
-from ptoasm.machine.tiles import Layout, Pad, Tile, Window, align_up
+from ptoasm.machine.tiles import Layout, Pad, Tile, TileType, Window, align_up, usual_tile
 
 A5_ALL = (*WIDE_SET, *INT64S)
 VEC_OR_MAT = (Space.VEC, Space.MAT)
@@ -64,8 +74,8 @@ def _fills_its_rows(call: Call) -> bool:
     """a3 takes a valid width that is part of the type for the tile's whole width."""
     dst, kind = call.tile("dst"), call.tile("dst").type
     if kind.layout is Layout.DN:
-        return dst.cols == 1 or kind.valid_rows in (None, kind.rows)
-    return kind.is_boxed or dst.rows == 1 or kind.valid_cols in (None, kind.cols)
+        return dst.cols == 1 or kind.valid_rows in (None, dst.grid.cell_across)
+    return kind.is_boxed or dst.rows == 1 or kind.valid_cols in (None, pitch(dst))
 
 
 _FILLS_WHOLE_MAT = Note("a `mat` tile is filled whole, whatever its valid region", _in_mat, "overwrites")
@@ -77,6 +87,7 @@ _FILLS_WHOLE_MAT = Note("a `mat` tile is filled whole, whatever its valid region
     dtypes=on(WIDE_SET, A5_ALL),
     pipe=_fill_pipe,
     cost=cost.fill,
+    ptoas=chips(NO_INT64, a3=[other_types(I8, UI8), in_rows("dst", when=_in_vec), OpenIfPartial(_in_vec)]),
     chips=chips(
         _FILLS_WHOLE_MAT,
         a3=[
@@ -113,6 +124,10 @@ def _has_scratch(call: Call) -> bool:
     return "tmp" in call.args
 
 
+def _counting_scratch(call: Call) -> TileType:
+    return usual_tile(Space.VEC, F32, 1, TCI_SCRATCH[call.dtype.size], call.target)
+
+
 def _ends_inside_a_repeat(call: Call) -> bool:
     return _has_scratch(call) and bool(call.tile("dst").cols % per_repeat(call.dtype))
 
@@ -123,6 +138,9 @@ def _ends_inside_a_repeat(call: Call) -> bool:
     Out(window=over("dst", rows=1)),
     dtypes=on(sized(WIDE_SET, 2, 4), sized(INTEGERS, 2, 4)),
     attrs=(Attr("descending", False),),
+    ptoas=chips(
+        a3=[other_types(F32, F16, BF16), Wants(_counting_scratch, when=lambda call: call.dtype.is_integer), CountsOnV()]
+    ),
     pipe=lambda call: Pipe.V if _has_scratch(call) else Pipe.S,
     chips=chips(
         Asserts(
@@ -179,6 +197,7 @@ def _triangle_stays_inside(call: Call, diagonal: float) -> bool:
     Out(),
     dtypes=on((*NUMBERS, UI16, UI32), A5_ALL),
     attrs=(Attr("upperOrLower", 0, spelling="{} : i32", inside_ins=True, aliases=("upper",)),),
+    ptoas=chips(NO_INT64, Spelled(scalars={"diagonal": as_type(I32)})),
     rules=ROW_MAJOR,
     chips=chips(
         Asserts("`upperOrLower` to be 0 or 1", lambda call: call.attrs["upperOrLower"] in (0, 1), None, code="value"),

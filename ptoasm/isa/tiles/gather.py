@@ -7,6 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    Spelled,
+)
 from ptoasm.isa.entry import Attr, Fault, Form, Result, instruction
 from ptoasm.isa.facts import (
     Area,
@@ -69,6 +72,9 @@ BY_PATTERN = (
 )
 
 
+_WITH_AXIS = Spelled(always_written=("axis",))
+
+
 def _unsigned(indices: Array) -> Array:
     return indices.view(f"u{indices.itemsize}")
 
@@ -117,6 +123,7 @@ def _row_offsets(name: str) -> Field:
     name="tgather",
     dtypes=GATHERED,
     attrs=BY_PATTERN,
+    ptoas=chips(_WITH_AXIS),
     rules=(*ROW_MAJOR, same_size),
     checks=(runs_fit("dst"),),
     chips=chips(
@@ -370,6 +377,7 @@ def _spread_fits(call: Call) -> Iterator[Fault]:
     name="tscatter",
     dtypes=SCATTERED,
     attrs=BY_PATTERN,
+    ptoas=chips(_WITH_AXIS),
     rules=ROW_MAJOR,
     checks=(_spread_fits,),
     chips=chips(

@@ -21,7 +21,17 @@ from ptoasm.isa.facts import (
     chips,
     through_scalar_unit,
 )
-from ptoasm.isa.operands import ANY, FLOATS, GM, NUMBERS, VEC, In, Out, on, own
+from ptoasm.isa.operands import (
+    ANY,
+    FLOATS,
+    GM,
+    NUMBERS,
+    VEC,
+    In,
+    Out,
+    on,
+    own,
+)
 from ptoasm.isa.rules import either, ref
 from ptoasm.isa.tiles.gather import WORDS
 from ptoasm.isa.tiles.storage import Report, runs_fit, stray_indices

@@ -9,6 +9,12 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    NO_INT64,
+    Demands,
+    one_shape,
+    other_types,
+)
 from ptoasm.isa.entry import Fact, Fault, Operand, Result, define
 from ptoasm.isa.facts import Apart, Asserts, Clobbers, Needs, Note, chips
 from ptoasm.isa.operands import (
@@ -34,7 +40,7 @@ from ptoasm.isa.vector_unit import (
     strips_unless_few_rows,
     valid_shape,
 )
-from ptoasm.machine.dtypes import I32, Array
+from ptoasm.machine.dtypes import I8, I16, I32, UI8, UI16, Array
 from ptoasm.machine.tiles import Tile, Window, align_up
 
 
@@ -127,7 +133,7 @@ def _overlay(call: Call, a: Array, b: Array, combine: Callable[[Array, Array], A
     return result
 
 
-def _partial(name: str, combine: Callable[[Array, Array], Array], formula: str, dtypes: Any) -> None:
+def _partial(name: str, combine: Callable[[Array, Array], Array], formula: str, dtypes: Any, *demands: Demands) -> None:
     def body(a: Array, b: Array, *, call: Call) -> Array:
         return _overlay(call, a, b, combine)
 
@@ -145,13 +151,15 @@ def _partial(name: str, combine: Callable[[Array, Array], Array], formula: str, 
             a5=[_STAYS_IN_DST, one_register_of_int64()],
         ),
         cost=cost.ADD,
+        ptoas=chips(*demands),
     )
 
 
-_partial("tpartadd", np.add, "a + b", ARITHMETIC)
-_partial("tpartmul", np.multiply, "a * b", on(NUMBERS, WIDE_SET))
-_partial("tpartmax", np.maximum, "max(a, b)", ARITHMETIC)
-_partial("tpartmin", np.minimum, "min(a, b)", ARITHMETIC)
+_ONE_SHAPE = one_shape("a", "b", "dst")
+_partial("tpartadd", np.add, "a + b", ARITHMETIC, NO_INT64)
+_partial("tpartmul", np.multiply, "a * b", on(NUMBERS, WIDE_SET), other_types(I8, UI8))
+_partial("tpartmax", np.maximum, "max(a, b)", ARITHMETIC, NO_INT64, _ONE_SHAPE)
+_partial("tpartmin", np.minimum, "min(a, b)", ARITHMETIC, NO_INT64, _ONE_SHAPE)
 
 
 def _one_index_type(call: Call) -> Iterator[Fault]:
@@ -227,6 +235,9 @@ def _partial_with_index(name: str, beats: Callable[[Array, Array], Array]) -> No
         rules=(*ROW_MAJOR, _one_index_type),
         checks=(_one_covers,),
         chips=_WITH_INDEX,
+        ptoas=chips(
+            one_shape("a", "b", "a_index", "b_index", "dst", "dst_index"), other_types(I16, UI16, operand="dst_index")
+        ),
         example=f"""\
 .arg %a : !pto.tile<8x32xf32>
 .arg %b : !pto.tile<8x32xf32>

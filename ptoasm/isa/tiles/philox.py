@@ -7,7 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    Spelled,
+    as_type,
+)
 from ptoasm.isa.entry import Attr, Fault, instruction
+from ptoasm.isa.facts import chips
 from ptoasm.isa.operands import Out, Scalar, on, per_repeat
 from ptoasm.isa.rules import ROW_MAJOR
 from ptoasm.isa.tiles.storage import listed_types
@@ -19,6 +24,9 @@ KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 WORD = 0xFFFFFFFF
 WORDS = 4
 ROUNDS = (7, 10)
+
+
+SEED = ("key0", "key1", "counter0", "counter1", "counter2", "counter3")
 
 
 def _philox(counter: list[Array], key: list[int], rounds: int) -> list[Array]:
@@ -52,11 +60,12 @@ def _rounds_exist(call: Call) -> Iterator[Fault]:
 
 
 @instruction(
-    *(Scalar(name, own_type=True) for name in ("key0", "key1", "counter0", "counter1", "counter2", "counter3")),
+    *(Scalar(name, own_type=True) for name in SEED),
     Out(),
     dtypes=on(None, (I32, UI32)),
     attrs=(Attr("rounds", 10, spelling="{} : i32", inside_ins=True),),
     rules=(*ROW_MAJOR, listed_types, _rounds_exist),
+    ptoas=chips(Spelled(scalars=dict.fromkeys(SEED, as_type(I32)))),
     example="""\
 .arch a5
 %bits = trandom 1, 2, 0, 0, 0, 0 : vec ui32[4, 256]

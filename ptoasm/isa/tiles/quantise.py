@@ -19,7 +19,16 @@ from ptoasm.isa.facts import (
     same_valid,
     through_scalar_unit,
 )
-from ptoasm.isa.operands import In, Out, Tmp, everywhere, own, per_repeat, per_row, shaped_like
+from ptoasm.isa.operands import (
+    In,
+    Out,
+    Tmp,
+    everywhere,
+    own,
+    per_repeat,
+    per_row,
+    shaped_like,
+)
 from ptoasm.isa.rules import ref, row_major
 from ptoasm.machine.dtypes import F32, I8, I16, I32, UI8, Array
 from ptoasm.machine.rounding import convert

@@ -9,6 +9,11 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    NO_INT64,
+    Spelled,
+    wants_no_scratch,
+)
 from ptoasm.isa.entry import Attr, Fact, Fault, Operand, Result, define
 from ptoasm.isa.facts import Area, Asserts, Checked, Needs, Note, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
@@ -78,7 +83,7 @@ def _reduction(
         rules=(row_major("src"), _row_result_layout) if by_row else (row_major(),),
         checks=(_one_result_each,),
         result=result._replace(dtype=lambda types: I32) if index else result,
-        **facts,
+        **{"ptoas": chips(NO_INT64), **facts},
     )
 
 
@@ -245,6 +250,9 @@ _reduction(
     Tmp(supply=shaped_like("src")),
     dtypes=ARITHMETIC,
     attrs=(Attr("isBinary", False, inside_ins=True, about="adds rows in pairs, in the scratch"),),
+    ptoas=chips(
+        NO_INT64, Spelled(inside_only_with_scratch=True), wants_no_scratch(lambda call: not call.attrs["isBinary"])
+    ),
     chips=chips(
         a3=[
             Scratch(

@@ -10,6 +10,13 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    Spelled,
+    Wants,
+    as_type,
+    wants_at_least,
+    wants_no_scratch,
+)
 from ptoasm.isa.entry import Attr, Fault, Form, Operand, define, instruction
 from ptoasm.isa.facts import (
     Area,
@@ -24,12 +31,23 @@ from ptoasm.isa.facts import (
     chips,
     past_end,
 )
-from ptoasm.isa.operands import FLOATS, In, Index, Out, Tmp, everywhere, on, one_row, over, own
+from ptoasm.isa.operands import (
+    FLOATS,
+    In,
+    Index,
+    Out,
+    Tmp,
+    everywhere,
+    on,
+    one_row,
+    over,
+    own,
+)
 from ptoasm.isa.rules import ROW_MAJOR, ref, row_major
 from ptoasm.isa.tiles.storage import listed_types
 from ptoasm.machine.dtypes import I16, I32, UI8, UI16, UI32, Array
 from ptoasm.machine.targets import Pipe
-from ptoasm.machine.tiles import Layout, Tile, Window, align_up
+from ptoasm.machine.tiles import Layout, Tile, TileType, Window, align_up
 
 RECORD_BYTES = 8
 RUN = 32
@@ -72,6 +90,14 @@ def _staging(longest: str, size_of: Callable[[Call], int]) -> Scratch:
     return Scratch(text, area, when=_has_short_run)
 
 
+_STAGED_ROW = one_row(lambda call: align_up(call.tile("src").type.cols, RUN) * call.dtype.size)
+
+
+def _may_have_short_run(call: Call) -> bool:
+    kind = call.tile("src").type
+    return kind.valid_cols != kind.cols or _has_short_run(call)
+
+
 def _past_last_record(call: Call, dst: Tile) -> Window:
     src = call.tile("src")
     return past_end(dst, src.rows, align_up(src.cols, RUN) * _record_columns(call))
@@ -80,10 +106,11 @@ def _past_last_record(call: Call, dst: Tile) -> Window:
 @instruction(
     In("src", own, form=Form.RAW),
     In("indices", _sort_indices, own_type=(UI32, I32)),
-    Tmp(supply=one_row(lambda call: align_up(call.tile("src").type.cols, RUN) * call.dtype.size)),
+    Tmp(supply=_STAGED_ROW),
     Out(window=lambda call, tile: tile.window(call.tile("src").rows, call.tile("src").cols * _record_columns(call))),
     dtypes=everywhere(FLOATS),
     rules=(*ROW_MAJOR, _fits_a_record),
+    ptoas=chips(Wants(_STAGED_ROW, when=_may_have_short_run), wants_no_scratch()),
     chips=chips(
         Asserts(
             "{indices} of ui32",
@@ -191,6 +218,7 @@ MERGE: dict[str, Any] = {
         ),
     ),
     cost=cost.MERGE,
+    ptoas=chips(Spelled(scalars={"length": as_type(I32)})),
     example="""\
 .arg %scores : !pto.tile<1x128xf32>
 .tile %positions : vec ui32[1, 128]
@@ -234,6 +262,12 @@ def _is_scratch_like_lists(call: Call) -> bool:
     return call.tile("tmp").dtype is call.dtype and call.tile("tmp").layout is Layout.ND
 
 
+def _room_for_lists(call: Call) -> TileType:
+    """The compiler goes by the tiles' widths, and not by their valid columns."""
+    lists = sum(call.tile(name).type.cols for name in LISTS if name in call.args)
+    return one_row(lambda call: max(lists, call.tile("dst").type.cols) * call.dtype.size)(call)
+
+
 _LIST_ROUTINES = chips(
     Asserts("{tmp} row-major, of the lists' type", _is_scratch_like_lists, "tmp", when=_has_scratch, code="dtype"),
     Scratch(
@@ -267,6 +301,7 @@ def _list_form(what: str, lists: int, optional: int, *tmp: Operand, marks: tuple
         (*sources, *tmp, *targets),
         attrs=(Attr("exhausted", False, inside_ins=True), *marks),
         chips=_LIST_ROUTINES,
+        ptoas=chips(Spelled(always_written=("exhausted",)), wants_at_least(_room_for_lists)),
         generic=(*LISTS[:lists], "dst", *(operand.name for operand in tmp)),
         example=f"""\
 .arg %scores : !pto.tile<1x32xf32>
@@ -279,7 +314,7 @@ def _list_form(what: str, lists: int, optional: int, *tmp: Operand, marks: tuple
     )
 
 
-_SCRATCH = Tmp(supply=one_row(lambda call: max(_all_lists(call), call.tile("dst").cols) * call.dtype.size))
+_SCRATCH = Tmp(supply=_room_for_lists)
 _list_form(
     "two to four sorted lists",
     4,

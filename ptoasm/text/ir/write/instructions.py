@@ -2,45 +2,58 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from ptoasm.isa.call import Call, nominal
+from ptoasm.isa.compiler import Spelled
 from ptoasm.isa.entry import Attr, Operand, Role
 from ptoasm.isa.tiles.scalar import LOAD, STORE
-from ptoasm.machine.dtypes import F32, I32, I64, INDEX, DType
+from ptoasm.machine.dtypes import F32, I64, INDEX, DType
 from ptoasm.program.expressions import name_of
 from ptoasm.program.statements import Instr
 from ptoasm.text.ir.write.builder import Piece, Value, types_of
 from ptoasm.text.ir.write.memory import IrPointer, IrTile
-from ptoasm.text.ir.write.scalars import signless
+from ptoasm.text.ir.write.tile_usage import StaticSizes
 from ptoasm.text.ir.write.variables import FunctionBuilder
 
 Operands = dict[str, Value]
+_USUAL = Spelled()
+_MOVES = {
+    name: Spelled(scalars={"pre_quant": lambda call, given: I64 if given.is_integer else F32}, joints=joints)
+    for name, joints in {
+        "tstore": {"fp": " fp ", "pre_quant": ", "},
+        "tmov": {"fp": ", ", "tmp": ", ", "pre_quant": ", "},
+        "textract": {"fp": " fp "},
+        "tinsert": {"fp": " fp ", "pre_quant": " pre_quant "},
+    }.items()
+}
 _COUNTS_TYPE = "vector<4xi16>"
 
 
-def _scalar_type(operand: Operand, given: DType, call: Call) -> DType:
+def _scalar_type(operand: Operand, given: DType, call: Call, spelled: Spelled) -> DType:
     """The type in which `ptoas` takes a scalar operand."""
-    if operand.name == "pre_quant":
-        return I64 if given.is_integer else F32
-    if operand.name in ("diagonal", "length") or call.op.name == "trandom":
-        return I32
+    if operand.name in spelled.scalars:
+        return spelled.scalars[operand.name](call, given)
     if operand.role is Role.INDEX:
         return INDEX
-    if call.op.name in ("tshls", "tshrs"):
-        return signless(call.dtype)
     # There are no scalars of the 8-bit floats.
     return F32 if call.dtype.is_float and call.dtype.size == 1 else call.dtype
 
 
-def _operand(out: FunctionBuilder, statement: Instr, operand: Operand, call: Call) -> Value:
+def _operand(out: FunctionBuilder, statement: Instr, operand: Operand, call: Call, spelled: Spelled) -> Value:
     expression = statement.operands[operand.name]
     if operand.is_global:
         return out.partition(out.evaluate(expression), name_of(expression))
     if operand.is_memory:
-        return out.handle_to_write(expression) if operand.is_destination else out.handle(expression)
+        static = out.usage.sizes_for.get(statement)
+        if operand.role is Role.TMP and static is StaticSizes.NONE and out.evaluate(expression).parent:
+            static = None
+        return (
+            out.handle_to_write(expression, static) if operand.is_destination else out.handle(expression, static=static)
+        )
     assert isinstance(expression.type, DType)
-    return out.scalar(expression, _scalar_type(operand, expression.type, call))
+    return out.scalar(expression, _scalar_type(operand, expression.type, call, spelled))
 
 
 def _attribute(attr: Attr, value: Any) -> str:
@@ -56,16 +69,10 @@ def _typed(values: list[Value], between: str = "") -> list[Piece]:
     return [values, f"{between} : {types_of(values)}"]
 
 
-def _sources(name: str, ins: Operands, inside: str, axis: str | None) -> list[Piece]:
+def _sources(joints: Mapping[str, str], ins: Operands, inside: str, axis: str | None) -> list[Piece]:
     """What stands in `ins(..)`. The fixpipe's operands follow the others, in another way for each instruction."""
     if axis:
         return [ins["src"], f',{inside} : {ins["src"].type_text}, "{axis}"']
-    joints = {
-        "tstore": {"fp": " fp ", "pre_quant": ", "},
-        "tmov": {"fp": ", ", "tmp": ", ", "pre_quant": ", "},
-        "textract": {"fp": " fp "},
-        "tinsert": {"fp": " fp ", "pre_quant": " pre_quant "},
-    }.get(name, {})
     pieces = _typed([value for role, value in ins.items() if role not in joints], inside)
     for role, joint in joints.items():
         pieces += [joint, *_typed([ins[role]])] if role in ins else []
@@ -82,16 +89,12 @@ def _coalescing(statement: Instr, out: FunctionBuilder) -> str:
     return "row" if shape != (data.rows, data.cols) and any(side.constant == 1 for side in shape) else "elem"
 
 
-def _attributes(statement: Instr, call: Call, out: FunctionBuilder) -> dict[str, Any]:
+def _attributes(statement: Instr, call: Call, out: FunctionBuilder, spelled: Spelled) -> dict[str, Any]:
     """The attributes to write: those that differ from their defaults, and those that `ptoas` never infers."""
     attrs = dict(statement.attrs)
     if "coalesce" in call.attrs:
         attrs.setdefault("coalesce", _coalescing(statement, out))
-    if "maskPattern" in attrs:
-        attrs["axis"] = call.attrs["axis"]
-    if "exhausted" in call.attrs:
-        attrs["exhausted"] = call.attrs["exhausted"]
-    return attrs
+    return {**attrs, **{name: call.attrs[name] for name in spelled.always_written}}
 
 
 def _write_element_access(out: FunctionBuilder, statement: Instr) -> Value | None:
@@ -117,20 +120,22 @@ def write_instruction(out: FunctionBuilder, statement: Instr) -> Value | None:
             "only the C++ library has it; build it from other instructions",
         )
     call = nominal(form, out.target, statement.attrs, statement.types())
-    given = {o: _operand(out, statement, o, call) for o in form.operands if o.name in statement.operands}
+    spelled = next(iter(form.demands(Spelled, call)), _MOVES.get(name, _USUAL))
+    given = {o: _operand(out, statement, o, call, spelled) for o in form.operands if o.name in statement.operands}
     ins = {o.name: value for o, value in given.items() if not (o.is_destination or o.in_outs)}
     outs = [value for o, value in given.items() if o.is_destination] + [v for o, v in given.items() if o.in_outs]
-    attrs = _attributes(statement, call, out)
+    attrs = _attributes(statement, call, out, spelled)
     axis, marker = attrs.pop("axis", None), ""
     if "exhausted" in attrs:
         attrs.pop("no_tmp", None)
         marker = "" if "tmp" in ins else " no_tmp"
         outs.append(out.pure(_COUNTS_TYPE, f"arith.constant dense<0> : {_COUNTS_TYPE}", name="counts"))
-    spelled = {attr: _attribute(attr, attrs[attr.name]) for attr in form.attrs if attr.name in attrs}
-    inside = [text for attr, text in spelled.items() if attr.inside_ins and (name != "tcolsum" or "tmp" in ins)]
-    head = [f"pto.{name} ins(", *_sources(name, ins, marker + _braces(inside), axis), ")"]
+    written = {attr: _attribute(attr, attrs[attr.name]) for attr in form.attrs if attr.name in attrs}
+    has_inside = "tmp" in ins or not spelled.inside_only_with_scratch
+    inside = [text for attr, text in written.items() if attr.inside_ins and has_inside]
+    head = [f"pto.{name} ins(", *_sources(spelled.joints, ins, marker + _braces(inside), axis), ")"]
     if form.returns_scalar:
         return out.value(out.effect(*head, f" outs : {call.dtype.ir}"), call.dtype)
-    after = _braces([text for text in spelled.values() if text not in inside])
+    after = _braces([text for text in written.values() if text not in inside])
     out.effect(*head, *([" outs(", *_typed(outs), ")"] if outs else []), after)
     return None

@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from enum import IntEnum, auto
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Any
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.ranges import Ranges
+from ptoasm.isa.call import Attrs, nominal
+from ptoasm.isa.compiler import OpenIfPartial, ValidSizes
 from ptoasm.isa.effects.bindings import SET_VALIDSHAPE, TGET_SCALE_ADDR
-from ptoasm.machine.tiles import TileType
+from ptoasm.isa.entry import Instruction, Role
+from ptoasm.machine.targets import Space, Target
+from ptoasm.machine.tiles import TileType, Window
 from ptoasm.program.expressions import Const, Expr, Subview, TileView, Var, tile_type
 from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Let, Scope, Stmt
 from ptoasm.program.traversal import effects, subexpressions, walk
@@ -28,15 +33,25 @@ class StaticSizes(IntEnum):
     KNOWN = auto()  # All that are constants.
 
 
-def _fits_by_valid_sizes(statement: Instr) -> bool:
-    """Whether it is a product whose tiles fit together only by their valid sizes.
-
-    `ptoas` goes by a tile's shape where the type leaves a valid size open.
-    """
-    if not statement.op.name.startswith(("tmatmul", "tgemv")):
-        return False
-    a, b, dst = (tile_type(statement.operands[name]) for name in ("a", "b", "dst"))
-    return (a.rows, a.cols, b.cols) != (dst.rows, b.rows, dst.cols)
+@lru_cache(maxsize=4096)
+def _sizes_wanted(op: Instruction, target: Target, attrs: Attrs, types: tuple[Any, ...]) -> StaticSizes | None:
+    """The valid sizes that an instruction needs in its operands' types; None if it takes them as they come."""
+    call = nominal(op, target, attrs, types)
+    for demand in op.demands(ValidSizes, call):
+        return StaticSizes.KNOWN if demand.are_static else StaticSizes.NONE
+    if op.name == "tquant.mx":
+        return StaticSizes.KNOWN
+    if op.name.startswith(("tmatmul", "tgemv")):
+        a, b, dst = (call.tile(name).type for name in ("a", "b", "dst"))
+        return StaticSizes.KNOWN if (a.rows, a.cols, b.cols) != (dst.rows, b.rows, dst.cols) else None
+    if any(tile.space is not Space.VEC for _, tile in call.tiles) or any(o.is_global for o in op.operands):
+        return None
+    for operand, tile in call.tiles:
+        window = operand.window(call, tile) if operand.window and operand.role is not Role.TMP else None
+        if isinstance(window, Window) and (window.rows, window.cols) != (tile.rows, tile.cols):
+            return StaticSizes.NONE
+    alike = {(tile.type.rows, tile.type.cols) for o, tile in call.tiles if o.aligned or o.name == "dst"}
+    return StaticSizes.NONE if op.result and len(alike) > 1 else None
 
 
 def form_of(kind: TileType) -> Hashable:
@@ -65,10 +80,11 @@ class TileUsage:
         # The variables that are a view of a tile or another name for it.
         self.derived: set[Var] = set()
         self._assigned: dict[Stmt, dict[Var, bool]] = {}
+        # The instructions that are particular about their operands' types. Where two disagree, the tile is shared.
+        self.sizes_for: dict[Stmt, StaticSizes] = {}
         self._static: dict[Var, StaticSizes] = {}
+        self._note_sizes([statement for statement in flow.statements if type(statement) is Instr])
         for statement in flow.statements:
-            if type(statement) is Instr:
-                self._note_sizes(statement)
             for expression in subexpressions(statement.inputs()):
                 self._note(expression)
             if type(statement) is Let and isinstance(statement.var.type, TileType):
@@ -129,15 +145,37 @@ class TileUsage:
             roots = self.flow.roots(expression)
             self.shared |= roots & self.changed if type(expression) is Subview else roots
 
-    def _note_sizes(self, statement: Instr) -> None:
-        operands = (operand for operand in statement.op.operands if operand.name in statement.operands)
-        tiles = {o: tile for o in operands if isinstance((tile := statement.operands[o.name]).type, TileType)}
-        alike = [tile for operand, tile in tiles.items() if operand.aligned or operand.name == "dst"]
-        if statement.op.name == "tquant.mx" or _fits_by_valid_sizes(statement):
-            self._static.update({root: StaticSizes.KNOWN for tile in tiles.values() for root in self.flow.roots(tile)})
-        elif statement.op.result and len({(kind.rows, kind.cols) for kind in map(tile_type, alike)}) > 1:
-            for root in set().union(*map(self.flow.roots, alike)):
-                self._static.setdefault(root, StaticSizes.NONE)
+    def _note_sizes(self, instructions: list[Instr]) -> None:
+        target = self.flow.program.target
+        for statement in instructions:
+            if wanted := _sizes_wanted(statement.op, target, statement.attrs, statement.types()):
+                self._want(statement, wanted)
+        for statement in instructions:
+            if any(isinstance(demand, OpenIfPartial) for demand in statement.op.ptoas.get(target, ())):
+                tile, call = (
+                    statement.operands["dst"],
+                    nominal(statement.op, target, statement.attrs, statement.types()),
+                )
+                roots = self.flow.roots(tile)
+                may_be_partial = self.static(tile) is StaticSizes.KNOWN or (roots != {tile} and roots & self._viewed)
+                if may_be_partial and statement.op.demands(OpenIfPartial, call):
+                    self._want(statement, StaticSizes.NONE)
+
+    def _want(self, statement: Instr, wanted: StaticSizes) -> None:
+        self.sizes_for[statement] = wanted
+        for tile in (value for value in statement.operands.values() if isinstance(value.type, TileType)):
+            roots = self.flow.roots(tile)
+            for root in roots:
+                if self._static.setdefault(root, wanted) is not wanted:
+                    self.shared.add(root)
+            if wanted is StaticSizes.NONE and roots != {tile}:
+                self.shared |= roots & self._viewed
+
+    @cached_property
+    def _viewed(self) -> set[Var]:
+        """The tiles of which there is a subview."""
+        nodes = subexpressions([value for statement in self.flow.statements for value in statement.inputs()])
+        return {root for node in nodes if type(node) is Subview for root in self.flow.roots(node)}
 
     def static(self, tile: Expr) -> StaticSizes:
         return max(

@@ -7,7 +7,8 @@ from functools import partial
 from typing import Any, assert_never
 
 from ptoasm.machine.dtypes import I64, INDEX, DType
-from ptoasm.machine.tiles import TileType, grid_of
+from ptoasm.machine.targets import BLOCK_BYTES
+from ptoasm.machine.tiles import Layout, TileType, grid_of
 from ptoasm.program.expressions import (
     AddPointer,
     Address,
@@ -46,7 +47,7 @@ from ptoasm.text.ir.write.memory import (
     combine,
     unusable,
 )
-from ptoasm.text.ir.write.tile_usage import TileUsage, form_of
+from ptoasm.text.ir.write.tile_usage import StaticSizes, TileUsage, form_of
 
 
 def _cells(kind: Any) -> tuple[int, DType]:
@@ -67,7 +68,7 @@ class FunctionBuilder(MemoryBuilder):
         # not known yet, and the entry is a function that `meaning_like` calls with an example.
         self.meanings: dict[Var, Any] = {}
         # The IR's latest names for shared tiles, each with the tiles that it may stand for.
-        self.recent: dict[IrTile, tuple[Value, set[Var]]] = {}
+        self.recent: dict[tuple[IrTile, StaticSizes], tuple[Value, set[Var]]] = {}
 
     def refusal(self, message: str, help: str | None = None) -> PtoError:
         """The error for something at the current statement that PTO IR cannot express."""
@@ -187,28 +188,46 @@ class FunctionBuilder(MemoryBuilder):
             return tile
         return tile._replace(handle=self._allocate(tile, var))
 
-    def _allocate(self, tile: IrTile, origin: Expr) -> Value:
+    def _allocate(
+        self, tile: IrTile, origin: Expr, static: StaticSizes | None = None, *, is_part: bool = False
+    ) -> Value:
         allocs = (self.usage.allocs.get(root) for root in self.flow.roots(origin))
-        is_subview = any(alloc and alloc.binding is Binding.SUBVIEW for alloc in allocs)
-        return self.allocate(tile, name_of(origin), self.usage.static(origin), is_subview=is_subview)
+        is_subview = is_part or any(alloc and alloc.binding is Binding.SUBVIEW for alloc in allocs)
+        return self.allocate(tile, name_of(origin), static or self.usage.static(origin), is_subview=is_subview)
 
-    def handle(self, expression: Expr, tile: IrTile | None = None) -> Value:
-        """The value that instructions take for a tile."""
+    def handle(self, expression: Expr, tile: IrTile | None = None, static: StaticSizes | None = None) -> Value:
+        """The value that instructions take for a tile. `static` is what the instruction wants in its type."""
         tile = tile or self.evaluate(expression)
         assert tile
         if tile.handle:
             return tile.handle
-        if tile.parent:
-            return self.subview(tile, self.handle(expression, tile.parent), name_of(expression))
+        parent = tile.parent
+        if parent and not (static is StaticSizes.NONE and parent.address and not parent.kind.is_boxed):
+            return self.subview(tile, self.handle(expression, parent), name_of(expression))
+        if parent:
+            tile = self._without_parent(tile, parent)
         if tile.address is None:
             raise self.refusal(f"PTO IR cannot carry the popped tile `{name_of(expression)}` out of its loop or branch")
-        if tile not in self.recent:
+        key = tile, static or self.usage.static(expression)
+        if key not in self.recent:
             roots = self.flow.roots(expression)
             self.recent = {other: entry for other, entry in self.recent.items() if not entry[1] & roots}
-            self.recent[tile] = self._allocate(tile, expression), roots
-        return self.recent[tile][0]
+            self.recent[key] = self._allocate(tile, expression, static, is_part=bool(parent)), roots
+        return self.recent[key][0]
 
-    def handle_to_write(self, expression: Expr) -> Value:
+    def _without_parent(self, tile: IrTile, parent: IrTile) -> IrTile:
+        """A subview as `ptoas` lowers it: a tile at its address, with its parent's pitch.
+
+        A `pto.subview` has constant valid sizes in its type, and this need not.
+        """
+        kind = tile.kind
+        if kind.layout is Layout.DN:
+            kind = kind._replace(rows=parent.kind.rows)
+        elif kind.rows > 1 or kind.nbytes % BLOCK_BYTES:
+            kind = kind._replace(cols=parent.kind.cols)
+        return IrTile(kind, self.address(tile), tile.rows, tile.cols)
+
+    def handle_to_write(self, expression: Expr, static: StaticSizes | None = None) -> Value:
         """The handle for a destination.
 
         A tile may be the next value of another at its address, which the checker tells by their equal types. So a
@@ -222,7 +241,7 @@ class FunctionBuilder(MemoryBuilder):
                 is_static = None not in (tile.rows.constant, tile.cols.constant)
                 tile = self.reshaped(whole, tile._replace(address=None), name_of(expression), is_static=is_static)
                 self.recent = {}
-        return self.handle(expression, tile)
+        return self.handle(expression, tile, static)
 
     def change(self, expression: Expr, altered: Callable[[IrTile], IrTile]) -> None:
         """Changes a tile in place."""
