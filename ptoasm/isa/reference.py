@@ -48,8 +48,8 @@ def _routines(op: Instruction) -> Iterator[tuple[str, str]]:
     """The facts of each chip's routine, one row for each label. What both chips share is said once."""
     texts: dict[tuple[str, str], list[Target]] = {}
     for chip in op.dtypes:
-        for fact in op.chips.get(chip, ()):
-            if fact.pipe() is None:
+        for fact in (*op.chips.get(chip, ()), *op.ptoas.get(chip, ())):
+            if fact.text and fact.pipe() is None:
                 texts.setdefault((fact.label, re.sub(r"`?\{(\w+)\}`?", r"`\1`", fact.text)), []).append(chip)
     rows: dict[str, list[str]] = {}
     for (label, text), chips in sorted(texts.items(), key=lambda item: (-len(item[1]), item[1][0].name)):
