@@ -20,7 +20,7 @@ from ptoasm.isa.micro.pointers import (
     with_field,
 )
 from ptoasm.isa.micro.transfers import field_faults
-from ptoasm.isa.tiles.fixpipe import leave
+from ptoasm.isa.tiles.moves.fixpipe import leave
 from ptoasm.machine.dtypes import F16, F32, Array, DType
 from ptoasm.machine.rounding import convert
 from ptoasm.machine.targets import BLOCK_BYTES, Pipe, Space
