@@ -283,12 +283,14 @@ class OnChipChecker(Observer):
         if leaves_tile(access.window) or any(fault.code == "bounds" for fault in stamp[CALL].faults):
             return 0
         if not real:
-            excused = (
-                _TARGETED in (stamp[VALUES][access.slot].written or ())
-                or ("uninit", stamp[SITE]) in judge.state.reported
-            )
+            ref = stamp[VALUES][access.slot]
+            skipped = (ref.written or {}).get(_TARGETED)
+            too_late = skipped is ref.var and contents.is_sized_too_late(judge.flow, ref)
+            excused = (skipped and not too_late) or ("uninit", stamp[SITE]) in judge.state.reported
             if not (excused or _write_is_queued(core, access)) and judge.state.is_news("uninit", stamp[SITE]):
-                contents.report_unwritten(judge, self.side(stamp, access.slot, False), access, scratch=scratch)
+                contents.report_unwritten(
+                    judge, self.side(stamp, access.slot, False), access, scratch=scratch, too_late=too_late
+                )
             return 0
         if stamp[SITE].ill_typed or any(fault.severity == "error" for fault in stamp[CALL].faults):
             return 0  # Its operands do not line up, so there are no elements to follow.
@@ -362,11 +364,11 @@ class OnChipChecker(Observer):
             return
         for operand, value in zip(call.op.operands, stamp[VALUES]):
             if operand.is_destination and type(value) is TileRef and value.written is not None:
-                value.written[_TARGETED] = None
+                value.written[_TARGETED] = value.var
 
 
-# Two special keys of `TileRef.written`. This one says that an instruction would have written the tile, had its valid
-# region not been empty.
+# Two special keys of `TileRef.written`. This one holds the name under which an instruction would have written the tile,
+# had its valid region not been empty.
 _TARGETED = Region(0, 0, ())
 # This one holds the `tfree` that gave up the tile's slot, and how many instructions had been issued by then.
 _FREED = Region(0, 0, ())

@@ -12,6 +12,7 @@ from ptoasm.check.reports.races import Side
 from ptoasm.engine.core import Core
 from ptoasm.engine.values import TileRef
 from ptoasm.isa.call import Access
+from ptoasm.isa.effects.bindings import SET_VALIDSHAPE
 from ptoasm.isa.effects.queues import POP
 from ptoasm.isa.entry import Fault, Role
 from ptoasm.isa.rules import quoted
@@ -195,13 +196,26 @@ def _free_address(judge: Judge, kind: TileType, moving: Var | None) -> int | Non
     return address if address + kind.nbytes <= judge.flow.program.target.plannable.get(kind.memory, 0) else None
 
 
-def report_unwritten(judge: Judge, reader: Side, read: Access, *, scratch: bool) -> None:
+def is_sized_too_late(flow: Flow, ref: TileRef) -> bool:
+    """Whether a tile that the kernel itself gives a size of 0 has a valid region now. An empty tail is computed."""
+    sizes: list[Expr | None] = []
+    for statement in flow.statements:
+        if type(statement) is Alloc and statement.var is ref.origin:
+            sizes += statement.rows, statement.cols
+        elif is_effect(statement, SET_VALIDSHAPE) and statement.changed is ref.var:
+            sizes += statement.operands["rows"], statement.operands["cols"]
+    return not ref.shape.valid.is_empty and any(type(size) is Const and size.value == 0 for size in sizes)
+
+
+def report_unwritten(judge: Judge, reader: Side, read: Access, *, scratch: bool, too_late: bool) -> None:
     holds = "which holds only another instruction's scratch" if scratch else "but nothing has written it"
     help = (
         "start the sum with `tmatmul`, and accumulate from the second product on"
         if read.operand.name == "acc"
         else "load or fill it first"
     )
+    if too_late:
+        help = "its valid region was empty when an instruction was to write it: move `set_validshape` before that one"
     note = f"it lies in {read.space.buffer} bytes {read.region.start:#06x}..{read.region.end:#06x}, which hold whatever was there before"
     message = f"`{reader.op}` reads `{reader.name}`, {holds}"
     _report_uninit(judge, reader, _writers(judge.flow, read.space, read.region), message, note, help)
