@@ -1,13 +1,7 @@
-"""Compares results with expected arrays, or with what a NumPy reference returns."""
+"""Compares results with expected arrays."""
 
 from __future__ import annotations
 
-import inspect
-import runpy
-import sys
-import traceback
-from collections.abc import Mapping
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,10 +10,10 @@ import numpy as np
 from ptoasm.analysis.dependence import Flow
 from ptoasm.api.tolerance import approximation_warning, default_atol, default_rtol
 from ptoasm.machine.dtypes import DTYPES, Array, DType
-from ptoasm.program.kernel import Program
+from ptoasm.program.statements import Instr
 from ptoasm.run import array_files
 from ptoasm.run.global_memory import GlobalMemory
-from ptoasm.source.diagnostics import Diagnostic, UsageError, nearest, usage_error
+from ptoasm.source.diagnostics import Diagnostic, usage_error
 
 CHUNK = 1 << 20
 
@@ -159,73 +153,25 @@ def compare(
     )
 
 
-class Golden:
-    """A Python file with `golden(**inputs, **constants)`. It may set `RTOL` and `ATOL` for its kernel."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        array_files.check_exists(path)
-        names = self._guarded(lambda: runpy.run_path(str(path)))
-        if not callable(names.get("golden")):
-            raise usage_error("input", f"`{path}` defines no function `golden`")
-        self.function = names["golden"]
-        self.rtol, self.atol = names.get("RTOL"), names.get("ATOL")
-
-    def _guarded(self, action: Any) -> Any:
-        """Calls into the reference, so that it can import its neighbours and what it prints stays out of our output."""
-        sys.path.insert(0, str(self.path.parent))
-        wrote_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-        try:
-            with redirect_stdout(sys.stderr):
-                return action()
-        except UsageError:
-            raise
-        except (Exception, SystemExit) as failure:
-            lines = [
-                frame.lineno
-                for frame in traceback.extract_tb(failure.__traceback__)
-                if frame.filename == str(self.path)
-            ]
-            place = f"{self.path}:{lines[-1]}" if lines else self.path
-            raise usage_error(
-                "input", f"the reference fails at `{place}`: {type(failure).__name__}: {failure}"
-            ) from None
-        finally:
-            sys.path.remove(str(self.path.parent))
-            sys.dont_write_bytecode = wrote_bytecode
-
-    def require_names(self, program: Program) -> None:
-        """Refuses a reference that asks for something which the kernel does not have."""
-        known = [*program.constants, *(argument.name for argument in program.arguments)]
-        for name, parameter in inspect.signature(self.function).parameters.items():
-            collects = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-            if name not in known and parameter.default is parameter.empty and not collects:
-                message = f"`golden` in `{self.path}` takes `{name}`, which the kernel does not have"
-                raise usage_error("name", message, nearest(name, known))
-
-    def expected(self, memory: GlobalMemory, outputs: list[str]) -> dict[str, Any]:
-        launch = memory.launch
-        parameters = inspect.signature(self.function).parameters
-        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-        offered: dict[str, Any] = dict(launch.program.constants)
-        for a in launch.program.arguments:
-            is_input = a.direction not in ("out", "work") and (
-                a.direction or not a.is_buffer or a.var in launch.flow.read_buffers
-            )
-            if a.name in parameters or (takes_all and is_input and not a.launcher):
-                offered[a.name] = (
-                    np.array(array_files.portable(memory.initial(a.name))) if a.is_buffer else launch.scalars.get(a.var)
-                )
-        returned = self._guarded(
-            lambda: self.function(**{name: value for name, value in offered.items() if takes_all or name in parameters})
-        )
-        if isinstance(returned, Mapping) and returned:
-            return {str(name): value for name, value in returned.items()}
-        listed = returned if isinstance(returned, tuple) else (returned,)
-        if returned is None or isinstance(returned, Mapping) or len(listed) != len(outputs):
-            raise usage_error(
-                "input",
-                f"`golden` must return one array for each of {', '.join(f'`{name}`' for name in outputs) or 'the outputs'}",
-                "or a dict of arrays by name",
-            )
-        return dict(zip(outputs, listed))
+def made_up_steering(memory: GlobalMemory) -> Diagnostic | None:
+    """A warning that a comparison rests on integers which nobody gave and which steer loops, addresses or gathers."""
+    launch, flow = memory.launch, memory.launch.flow
+    gathers = any(type(s) is Instr and "report" in s.op.keywords for s in flow.statements)
+    parts = []
+    for argument in launch.program.arguments:
+        name, steers = argument.name, flow.bits[argument.var] & flow.deciding
+        if not argument.dtype.is_integer:
+            continue
+        if name in memory.made_up and (steers or (gathers and argument.dtype.size > 1)):
+            parts.append((name, memory.made_up[name] if steers else "0 or 1"))
+        elif not argument.is_buffer and steers & launch.stand_ins:
+            parts.append((name, str(launch.scalars[argument.var])))
+    if not parts:
+        return None
+    return Diagnostic(
+        "input",
+        "the comparison rests on made-up integers that steer the kernel, so a match shows little",
+        severity="warning",
+        notes=["; ".join(f"{name} = {value}" for name, value in parts)],
+        help="give real ones with `--in` and `--arg`, or from `inputs(rng)` in the golden file",
+    )

@@ -6,11 +6,12 @@ import difflib
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from ptoasm.api.kernel import Options, check_source
+from ptoasm.run.results import Report
 from ptoasm.source.diagnostics import Diagnostic, Insertion
 from ptoasm.source.files import source_from_text
 from ptoasm.source.text import Source
@@ -51,13 +52,19 @@ def _insert(lines: list[str], fix: Insertion, separator: str) -> None:
         lines[number:number] = [lead + text + end for text in fix.lines]
 
 
-def patch(source: Source, options: Options, arguments: Mapping[str, Any], **how: Any) -> tuple[str, list[Diagnostic]]:
-    """A unified diff, and the diagnostics that are left once it is applied."""
+def patch(
+    source: Source,
+    options: Options,
+    arguments: Mapping[str, Any],
+    check: Callable[..., tuple[list[Report], list[Diagnostic]]] = check_source,
+    **how: Any,
+) -> tuple[str, list[Diagnostic]]:
+    """A unified diff, and the diagnostics that are left once it is applied. `check` is called as `check_source` is."""
     originals: dict[str, list[str]] = {}
     texts: dict[str, list[str]] = {}
     for _ in range(MOST_ROUNDS):
         edited = {path: source_from_text(path, _as_read("".join(lines))) for path, lines in texts.items()}
-        reports, left = check_source(
+        reports, left = check(
             Source(source.path, edited.get(source.path, source).text, edited), options, arguments, fixing=True, **how
         )
         fixes = {(fix.before.source.path, fix.before.start, fix.lines): fix for found in left if (fix := found.fix)}

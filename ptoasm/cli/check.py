@@ -24,20 +24,26 @@ def check(
 ) -> None:
     """Find overlaps, overruns, races and hangs, without tile data."""
     from ptoasm.api.kernel import check_source
-    from ptoasm.cli import outcome, parsing
+    from ptoasm.cli import outcome, parsing, ranges
     from ptoasm.view import records, state
     from ptoasm.view.terminal import make_console, print_file, progress_bar, show, show_diagnostics
 
     def check_file(path: str) -> int:
-        options = parsing.kernel_options(kernel_options)
-        source, given, limit = parsing.open_source(path), parsing.arguments(inputs), parsing.step_limit(kernel_options)
+        single_options, single_inputs, sweep = ranges.split(kernel_options, inputs)
+        options, limit = parsing.kernel_options(single_options), parsing.step_limit(kernel_options)
+        source, given = parsing.open_source(path), parsing.arguments(single_inputs)
+        checking = partial(check_source, max_steps=limit)
+        if sweep:
+            from ptoasm.api.ranged_check import check_ranges
+
+            checking = partial(check_ranges, max_steps=limit, sweep=sweep, jobs=jobs)
         with progress_bar(f"checking {path}") as progress:
-            reports, diagnostics = check_source(source, options, given, max_steps=limit, progress=progress)
+            reports, diagnostics = checking(source, options, given, progress=progress)
         patch = ""
         if diff and any(found.fix for found in diagnostics):
             from ptoasm.api import patch as mending
 
-            patch = mending.patch(source, options, given, max_steps=limit)[0]
+            patch = mending.patch(source, options, given, checking)[0]
         if as_json:
             return outcome.print_json(path, diagnostics, records.check_record(reports, patch if diff else None))
         console = make_console(errors=diff)

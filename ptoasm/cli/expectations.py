@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ptoasm.api.kernel import Kernel
@@ -12,6 +12,7 @@ from ptoasm.cli.options import RunOptions
 from ptoasm.machine.dtypes import Array
 from ptoasm.run.array_files import check_exists
 from ptoasm.run.global_memory import GlobalMemory
+from ptoasm.source.diagnostics import Diagnostic
 
 if TYPE_CHECKING:
     from ptoasm.api.compare import Comparison
@@ -22,7 +23,7 @@ class Expectations:
 
     def __init__(self, kernel: Kernel, options: RunOptions) -> None:
         self.kernel, self.rtol, self.atol = kernel, options.rtol, options.atol
-        expect, golden = options.expect, options.golden
+        expect, golden, self.seed = options.expect, options.golden, options.seed
         self.names = stored_names(kernel.flow)
         self.files = {
             select(name, self.names, slices=False).name: parsing.user_path(path)
@@ -40,8 +41,14 @@ class Expectations:
             if name in declared and path.suffix.lower() != ".bin":
                 comparing.require_shape(name, declared[name], comparing.load_expected(path, name, declared[name]))
         if golden:
-            self.golden = comparing.Golden(parsing.user_path(golden))
+            from ptoasm.api.golden import Golden
+
+            self.golden = Golden(parsing.user_path(golden))
             self.golden.require_names(kernel.program)
+
+    def inputs(self, given: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of the run: those given, and what the golden file makes for the others."""
+        return self.golden.inputs(self.kernel.program, given, self.seed) if self.golden else given
 
     def judge(self, memory: GlobalMemory, outputs: list[str], value_of: Callable[[str], Array]) -> list[Comparison]:
         if not (self.files or self.golden):
@@ -63,3 +70,13 @@ class Expectations:
             compare(self.kernel.flow, name, value_of(name), array, rtol, atol, memory.unwritten(name))
             for name, array in expected
         ]
+
+
+def caveats(comparisons: Sequence[Comparison], memory: GlobalMemory) -> list[Diagnostic]:
+    """The warnings about what a run's comparisons leave open."""
+    if not comparisons:
+        return []
+    from ptoasm.api.compare import made_up_steering
+
+    inexact = next((comparison.caveat for comparison in comparisons if comparison.caveat), None)
+    return [found for found in (inexact, made_up_steering(memory)) if found]

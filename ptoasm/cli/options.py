@@ -45,7 +45,7 @@ JOBS = Annotated[
         "-j",
         min=1,
         metavar="N",
-        help="The most host processors to use. `run` takes all by default; `check` and `profile` need one.",
+        help="The most host processors to use. `run`, and `check` of ranges, take all by default.",
         rich_help_panel=RESOURCES,
     ),
 ]
@@ -95,7 +95,13 @@ class InputOptions(NamedTuple):
     """The options that give a kernel's arguments. `parsing.arguments` reads them."""
 
     arg: Annotated[
-        list[str] | None, typer.Option("--arg", metavar="NAME=VALUE", help="A scalar argument.", rich_help_panel=DATA)
+        list[str] | None,
+        typer.Option(
+            "--arg",
+            metavar="NAME=VALUE",
+            help="A scalar argument. `check` takes ranges here and in -D: 1..257 or 16,48.",
+            rich_help_panel=DATA,
+        ),
     ] = None
     inputs: Annotated[
         list[str] | None,

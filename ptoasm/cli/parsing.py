@@ -40,7 +40,9 @@ def number(option: str, text: str) -> int | float:
     for read in ({"true": 1, "false": 0}.__getitem__, int, lambda word: int(word, 0), float):
         with suppress(KeyError, ValueError):
             return read(word)
-    raise usage_error("value", f"`{option}` needs a number, not `{text}`")
+    is_range = option.startswith(("-D", "--arg")) and re.search(r"\d *(\.\.|,) *-?\d", word)
+    help = "`ptoasm check` takes ranges and lists" if is_range else None
+    raise usage_error("value", f"`{option}` needs a number, not `{text}`", help)
 
 
 def count(option: str, text: str | None, default: int) -> int:

@@ -36,7 +36,7 @@ def run(
     from ptoasm.api.kernel import open_kernel
     from ptoasm.api.slices import declared_arrays, select, stored_names
     from ptoasm.cli import outcome, outputs, parsing
-    from ptoasm.cli.expectations import Expectations
+    from ptoasm.cli.expectations import Expectations, caveats
     from ptoasm.run.workers import processors
     from ptoasm.view import run as run_view
     from ptoasm.view.terminal import make_console, progress_bar
@@ -57,7 +57,7 @@ def run(
         how = parsing.run_keywords(kernel_options, run_options)
         with progress_bar(f"running {kernel.name}") as progress:
             result = kernel.run(
-                parsing.arguments(inputs),
+                expectations.inputs(parsing.arguments(inputs)),
                 jobs=jobs or processors(),
                 keep_going=keep_going,
                 progress=progress,
@@ -65,7 +65,7 @@ def run(
             )
         comparisons = expectations.judge(result.global_memory, list(result.outputs), result.__getitem__)
         result.diagnostics += [found for comparison in comparisons if (found := comparison.diagnostic)]
-        result.diagnostics += [comparison.caveat for comparison in comparisons if comparison.caveat][:1]
+        result.diagnostics += caveats(comparisons, result.global_memory)
         shown = [(selection, *selection.of(result[selection.name])) for selection in selections]
         withheld = bool(targets) and not (result.ok or keep_going)
         written = {} if withheld else targets

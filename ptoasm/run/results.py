@@ -81,6 +81,8 @@ class Report:
     memory: list[Placed] = field(default_factory=list)
     # The values that were tried for each scalar that nobody gave; `loaded values` stands for those read from memory.
     stand_ins: dict[str, list[int | float]] = field(default_factory=dict)
+    # From a check of ranges: the values of each constant or argument that was given several.
+    ranges: dict[str, list[int | float]] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         head = f"<ptoasm.{type(self).__name__} {self.program.name}: {'ok' if self.ok else 'failed'}>"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -47,6 +47,8 @@ class Diagnostic:
     help: str | None = None
     fix: Insertion | None = None
     moment: Moment | None = None
+    # From a check of ranges: the combinations of values that show it.
+    values: Sequence[Mapping[str, int | float]] = ()
 
     def __str__(self) -> str:
         from ptoasm.source.rendering import lay_out
@@ -64,6 +66,11 @@ class Diagnostic:
     @property
     def is_error(self) -> bool:
         return self.severity == "error"
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Two diagnostics with one identity are reports of the same fault."""
+        return (self.code, self.span.source.path, self.span.line) if self.span else (self.code, self.message)
 
 
 class PtoError(Exception):
@@ -120,7 +127,7 @@ class Findings:
         self.extend(found)
 
     def add(self, found: Diagnostic) -> None:
-        key = (found.code, found.span.source.path, found.span.line) if found.span else (found.code, found.message)
+        key = found.identity
         earlier = self._kept.get(key)
         if earlier is None or (found.is_error and not earlier.is_error):
             self._kept[key] = found

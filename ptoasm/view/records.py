@@ -35,6 +35,8 @@ def diagnostic_record(found: Diagnostic) -> Record:
         "label": found.label,
     }
     record |= {"related": related, "notes": list(found.notes), "help": found.help}
+    if found.values:
+        record["values"] = [{name: _finite(value) for name, value in each.items()} for each in found.values]
     if found.fix:
         record["help"] = (
             f"{found.help}: insert {' and '.join(f'`{line}`' for line in found.fix.lines)} before line {found.fix.before.line}"
@@ -67,6 +69,7 @@ def report_record(report: Report) -> Record:
         "cores": report.cores,
         "sync": "manual" if program.manual & set(program.core_kinds) else "auto",
         "stand_ins": {name: _finite(tried) for name, tried in report.stand_ins.items()},
+        **({"ranges": {name: _finite(each) for name, each in report.ranges.items()}} if report.ranges else {}),
         "memory": [
             {"name": tile.name, "space": str(tile.space), "address": tile.address, "bytes": tile.nbytes}
             for tile in report.memory

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, groupby
+from math import prod
 
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import CoreKind, Target
@@ -20,12 +22,21 @@ MAP_ROWS = 6
 TILE_ROWS = 18
 NAME_ROOM = 20
 NARROWEST_ENTRY = 24
+# The space between two phrases: after a semicolon, or after a comma that neither leads to "so" nor is in a list of numbers.
+_BETWEEN_PHRASES = re.compile(r"(?<=;) |(?<=,) (?!so |[-+.\de]+( step \d+)?([,;]|$| and))")
 
 
 def wrapped(lead: tuple[str, str], text: str, width: int, role: str = "") -> list[Line]:
-    parts = textwrap.wrap(
-        harmless(text), max(20, width - cells(lead[0])), break_long_words=False, break_on_hyphens=False
-    ) or [""]
+    """The text behind a lead, broken between phrases. Only a phrase that is longer than a line breaks between words."""
+    room, parts = max(20, width - cells(lead[0])), [""]
+    for phrase in _BETWEEN_PHRASES.sub("\n", harmless(text)).split("\n"):
+        joined = f"{parts[-1]} {phrase}" if parts[-1] else phrase
+        if cells(joined) <= room:
+            parts[-1] = joined
+        elif cells(phrase) <= room:
+            parts.append(phrase)
+        else:
+            parts[-1:] = textwrap.wrap(joined, room, break_long_words=False, break_on_hyphens=False)
     return [[lead if not number else (" " * cells(lead[0]), ""), (part, role)] for number, part in enumerate(parts)]
 
 
@@ -145,6 +156,11 @@ def coverage(report: Report) -> str:
     if by_hand and len(by_hand) < len(set(kinds)):
         flags = f"flags checked on the {by_hand[0]} side and left to the compiler on the {CoreKind.VECTOR if by_hand[0] is CoreKind.CUBE else CoreKind.CUBE} side"
     text = f"{program.target}, {plural(report.cores, 'core')}{halves}, {flags}"
+    if report.ranges:
+        from ptoasm.api.sweep import values_text
+
+        text += f"; {plural(prod(map(len, report.ranges.values())), 'combination')} of "
+        text += "; ".join(f"{name} = {values_text(each)}" for name, each in report.ranges.items())
     if report.stand_ins:
         text += "; stand-ins: " + "; ".join(
             f"{name} = {', '.join(map(values.number, tried))}" for name, tried in report.stand_ins.items()

@@ -39,7 +39,7 @@ def debug(
             with progress_bar(f"checking {kernel.name}") as progress:
                 debugger = Debugger(
                     kernel,
-                    parsing.arguments(inputs),
+                    expectations.inputs(parsing.arguments(inputs)),
                     progress=progress,
                     **how,
                 )

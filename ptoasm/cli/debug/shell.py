@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from ptoasm.api.debug import Debugger
-from ptoasm.cli.expectations import Expectations
+from ptoasm.cli.expectations import Expectations, caveats
 from ptoasm.debug.expressions import Expression
 from ptoasm.debug.session import Move
 from ptoasm.source.diagnostics import Findings, PtoError, plural
@@ -103,6 +103,8 @@ class Shell:
             debugger.global_memory, debugger.outputs, lambda name: debugger.result(name).whole
         )
         self._mismatched = any(comparison.wrong for comparison in comparisons)
+        for caveat in caveats(comparisons, debugger.global_memory):
+            self.show(lay_out(caveat, view.width))
         for comparison in comparisons:
             name = comparison.name
             if not (found := comparison.diagnostic):

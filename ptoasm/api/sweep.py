@@ -1,0 +1,100 @@
+"""Tries every combination of several values for constants and scalar arguments, on all processors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from math import prod
+from typing import NamedTuple, TypeVar
+
+from ptoasm.api.kernel import Options
+from ptoasm.run import workers
+from ptoasm.source import limits
+from ptoasm.source.diagnostics import Diagnostic, PtoError
+
+Number = int | float
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+# A list of values is cut short after this many runs.
+MOST_RUNS_SHOWN = 6
+
+
+class Combination(NamedTuple):
+    """One value for each constant and each scalar argument that has several."""
+
+    defines: dict[str, Number]
+    scalars: dict[str, Number]
+
+    @property
+    def values(self) -> dict[str, Number]:
+        return self.defines | self.scalars
+
+    def applied_to(self, options: Options) -> Options:
+        return replace(options, defines={**options.defines, **self.defines})
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} = {value}" for name, value in self.values.items())
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The values to try, by the name of the constant or scalar argument. It is false if there are none."""
+
+    defines: Mapping[str, Sequence[Number]] = field(default_factory=dict)
+    scalars: Mapping[str, Sequence[Number]] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.defines or self.scalars)
+
+    @property
+    def choices(self) -> dict[str, Sequence[Number]]:
+        return {**self.defines, **self.scalars}
+
+    def combinations(self) -> list[Combination]:
+        """Every combination. Those with the same constants are neighbours, so that they can share a kernel."""
+        lists = [*self.defines.values(), *self.scalars.values()]
+        refuse_too_many(prod(map(len, lists)))
+        return [
+            Combination(dict(zip(self.defines, values)), dict(zip(self.scalars, values[len(self.defines) :])))
+            for values in product(*lists)
+        ]
+
+
+def refuse_too_many(count: int) -> None:
+    if count > limits.COMBINATIONS:
+        message = f"the ranges make {count:,} combinations, more than the limit of {limits.COMBINATIONS:,}"
+        raise PtoError(Diagnostic("limit", message, help="narrow a range, or thin it out as in `'0..4096 step 16'`"))
+
+
+def in_parallel(
+    work: Callable[[Item], Outcome],
+    items: Sequence[Item],
+    jobs: int | None = None,
+    progress: Callable[[float], None] = lambda done: None,
+) -> list[Outcome]:
+    """`work` for each item, in order, on `jobs` processes or by default on all processors.
+
+    The first item is done in this process. The outcomes of the others must be fit for `pickle`.
+    """
+    processes = (jobs or workers.processors()) if workers.can_fork() else 1
+    return workers.spread(lambda number: work(items[number]), len(items), processes, progress)
+
+
+def values_text(values: Iterable[Number]) -> str:
+    """Numbers as the command line takes them, with runs as ranges that exclude their end: `1..17, 32`."""
+    pending, position = sorted(set(values)), 0
+    runs: list[str] = []
+    while position < len(pending) and len(runs) < MOST_RUNS_SHOWN:
+        first, length = pending[position], 1
+        step = pending[position + 1] - first if position + 1 < len(pending) else 1
+        while position + length < len(pending) and pending[position + length] == first + length * step:
+            length += 1
+        if length < (3 if step == 1 else 5) or not isinstance(first + step, int):
+            runs.append(str(first))
+            position += 1
+        else:
+            position += length
+            runs.append(f"{first}..{pending[position - 1] + 1}" + ("" if step == 1 else f" step {step}"))
+    return ", ".join(runs) + (f" and {len(pending) - position:,} more" if position < len(pending) else "")
