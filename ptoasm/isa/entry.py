@@ -50,6 +50,8 @@ class Fault(NamedTuple):
     note: str | None = None
     # It rests on a valid size being part of a tile's type. `asm` writes no such type, so assembly is spared.
     needs_static_valid: bool = False
+    # An error only if `operand` is placed automatically. At an address that the kernel gives it is a warning.
+    needs_placement: bool = False
 
 
 Rule = Callable[["Call"], Iterable[Fault]]

@@ -15,7 +15,7 @@ from ptoasm.isa.facts import Checked, Clobbers, Needs
 from ptoasm.isa.operands import INT64S, per_repeat
 from ptoasm.isa.rules import ROW_MAJOR, pitch, ref
 from ptoasm.machine.targets import BLOCK_BYTES
-from ptoasm.machine.tiles import Layout, Tile, Window, align_up
+from ptoasm.machine.tiles import Layout, Tile, Window, align_up, ceil_div
 
 MOST_REPEATS = 255
 LONGEST_STRIDE_BYTES = 255 * BLOCK_BYTES
@@ -85,6 +85,39 @@ def one_register_of_int64(name: str = "dst") -> Needs:
     )
 
 
+def same_full_rows(when: Test = always) -> Needs:
+    """The need of a routine that walks tiles with full rows as one run, without comparing their widths."""
+
+    def tiles(call: Call) -> list[Tile]:
+        return [tile for operand, tile in call.tiles if operand.role is not Role.TMP]
+
+    return Needs(
+        "one row length in all its tiles, if their types say that the rows are full",
+        lambda call: len({pitch(tile) for tile in tiles(call)}) == 1,
+        "dst",
+        "the routine walks such tiles as one run, so it reads the wrong rows",
+        "take a `subview` of the wider tile",
+        when=lambda call: call.tile("dst").rows > 1 and all(map(has_full_rows, tiles(call))) and when(call),
+        needs_static_valid=True,
+    )
+
+
+def past_scratch(nbytes: Callable[[Call], int]) -> Callable[[Call, Tile], Window]:
+    """The part of a run of `nbytes` from the start of a tile that lies past its end."""
+
+    def window(call: Call, tile: Tile) -> Window:
+        inside = tile.flat().cols
+        return tile.flat(max(ceil_div(nbytes(call), tile.dtype.size) - inside, 0), inside)
+
+    return window
+
+
+class InPlace(Checked):
+    """A limit on sharing bytes whose rule words its own faults."""
+
+    label = "in place"
+
+
 def _rest_of_rows(multiple: Callable[[Tile], int]) -> Callable[[Call, Tile], Window]:
     def window(call: Call, tile: Tile) -> Window:
         folds = call.op.operands[0].folds is not None
@@ -109,7 +142,7 @@ WRITES_BYTES_IN_PAIRS = Clobbers(
 )
 
 
-def in_passes(width: Callable[[Call], int], when: Test = always) -> Checked:
+def in_passes(width: Callable[[Call], int], when: Test = always) -> InPlace:
     """A routine that does `width` columns of all rows before the next columns. A width of 0 means row by row."""
 
     def rule(call: Call) -> Iterator[Fault]:
@@ -128,8 +161,10 @@ def in_passes(width: Callable[[Call], int], when: Test = always) -> Checked:
                     )
                     return
 
-    text = "{dst} off the later columns of a source with longer rows, since it does the first columns of all rows first"
-    return Checked(text, rule, when=when)
+    text = (
+        "over a source with longer rows, only if no unread columns are hit: it does the first columns of all rows first"
+    )
+    return InPlace(text, rule, when=when)
 
 
 def whole_repeats(call: Call) -> int:
@@ -185,11 +220,11 @@ def one_tile_walk(source: str, *, with_scalar: bool, when: Test = always) -> tup
     walk = _OneTileWalk(source, with_scalar)
     rows = "" if with_scalar else f" and at most {MOST_REPEATS} rows"
     reach = Needs(
-        f"{{{source}}} in a tile with rows of at most {LONGEST_STRIDE_BYTES:,} bytes{rows} when {{dst}} is a smaller tile",
+        f"{{{source}}} in a tile with rows of at most {LONGEST_STRIDE_BYTES:,} bytes{rows}, if {{dst}} is a small tile",
         walk.reaches_every_column,
         source,
-        "the routine then does less than 256 bytes of each row, or just that many, and leaves the rest of {dst} as it was",
+        "the routine then does at most 256 bytes of each row, and leaves the rest of {dst} as it was",
         f"`tmov` `{{{source}}}` to a tile of its own size first",
         when=when,
     )
-    return reach, in_passes(walk.pass_width, when)
+    return reach, same_full_rows(when), in_passes(walk.pass_width, when)

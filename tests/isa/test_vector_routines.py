@@ -225,3 +225,27 @@ def test_column_sums_of_f16_round_at_each_step(arch, in_pairs, numbers):
     text = f".arg x : in f16[{len(values)}, 16]\nt = tload x\nr = tcolsum t {{isBinary = {str(in_pairs).lower()}}}"
     got = kernel(text, arch=arch).run(x=np.repeat(values[:, None], 16, 1))["r"]
     assert got[0, 0] == column_sum(arch, in_pairs, list(values))
+
+
+@pytest.mark.parametrize(
+    ("next_tile", "want"), [(0x8000, ["warning shape"]), (0x100, ["error overlap", "warning shape"])]
+)
+def test_scratch_at_a_given_address_may_run_into_free_bytes(next_tile, want):
+    tiles = {"a": "f32[4, 64] @ 0x1000", "tmp": "f32[1, 64] @ 0", "b": f"f32[1, 64] @ {next_tile}"}
+    assert on_both(
+        "r = tcolargmax a, tmp : vec i32[1, 64] @ 0x2000", "q = texp b : vec f32[1, 64] @ 0x3000", **tiles
+    ) == [want, []]
+
+
+@pytest.mark.parametrize(("name", "a3"), [("tabs", SHAPE), ("tadd", [])])
+def test_full_rows_of_two_lengths_are_walked_as_one_run(name, a3):
+    source, target = (f"!pto.tile_buf<vec, 8x{cols}xf32>" for cols in (128, 64))
+    ins = f"%a : {source}" if name == "tabs" else f"%a, %a : {source}, {source}"
+    text = f"""func.func @k(%s: f32) {{
+        %a = pto.alloc_tile : {source}
+        %d = pto.alloc_tile : {target}
+        pto.texpands ins(%s : f32) outs(%a : {source})
+        pto.{name} ins({ins}) outs(%d : {target})
+        return }}"""
+    assert [verdicts(text, arch) for arch in ("a3", "a5")] == [a3, SHAPE]
+    assert on_both("d = tabs a", a="f32[8, 128]", d="f32[8, 64]") == [[], []]

@@ -64,6 +64,9 @@ class Performer(Site):
                 found = describe(fault, self.statement, names)
                 if fault.needs_constants and core.launch.flow.steering(self.origin) & ~(BLOCK | BLOCK_COUNT | SUBBLOCK):
                     found.severity = "warning"
+                if fault.needs_placement:
+                    tile = values[call.op.operands.index(call.op.operand(fault.operand or "dst"))]
+                    found.severity = found.severity if tile.origin in core.code.automatic else "warning"
                 core.report(self.origin, found, when, from_data=faults is not call.faults)
 
     def _check_bounds(self, core: Core, transfer: Transfer, view: View, when: tuple[Loops, int]) -> bool:

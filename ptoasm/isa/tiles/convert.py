@@ -21,6 +21,7 @@ from ptoasm.isa.vector_unit import (
     is_one_run,
     row_bytes,
     rows_or_whole_columns,
+    same_full_rows,
     whole_repeats,
 )
 from ptoasm.machine.dtypes import (
@@ -185,6 +186,7 @@ _FP8_TO_NEAREST = Note("to fp8, every mode rounds to nearest", when=lambda call:
             _I4_TO_NEAREST,
         ],
         a5=[
+            same_full_rows(when=lambda call: all(dtype.lanes == 1 for dtype in _pair(call))),
             _WRAPS_TWICE,
             _FP8_TO_NEAREST,
             Clobbers(

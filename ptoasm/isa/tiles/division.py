@@ -51,14 +51,16 @@ from ptoasm.isa.vector_unit import (
     on_floats,
     on_integers,
     one_tile_walk,
+    past_scratch,
     row_bytes,
+    same_full_rows,
     same_region_or_nothing,
     valid_shape,
 )
 from ptoasm.machine.dtypes import BF16, F32, I32, UI64, Array
 from ptoasm.machine.rounding import convert
 from ptoasm.machine.targets import CPU, REPEAT_BYTES, Pipe, Space
-from ptoasm.machine.tiles import Tile, TileType, Window, align_up, ceil_div, usual_tile
+from ptoasm.machine.tiles import TileType, align_up, ceil_div, usual_tile
 
 A5_QUOTIENTS = (*FLOATS, *sized((*INTEGERS, *INT64S), 2, 4, 8))
 
@@ -104,6 +106,7 @@ def _scalar_division(tile: str, *on_a3: Fact) -> dict[str, Any]:
     return {
         "dtypes": on(NUMBERS, A5_QUOTIENTS),
         "rules": ANY_LAYOUT,
+        "a5_walk": (same_full_rows(on_floats),),
         "chips": chips(a3=a3, a5=[waits_for_vector_unit, NARROW_INT64]),
     }
 
@@ -195,12 +198,10 @@ def _row_and_mask(call: Call) -> Area:
     return Area((row + 2 * ceil_div(row, per_repeat(F32))) * F32.size)
 
 
-def _filled_after_row(call: Call, tmp: Tile) -> Window:
-    """Before it makes the mask, the routine fills a repeat after the row, or for i32 a row. This is the part past tmp."""
+def _row_and_fill(call: Call) -> int:
+    """The bytes of scratch that `trem` writes. Before it makes the mask it fills a repeat there, or for i32 a row."""
     dst = call.tile("dst")
-    end = row_bytes(dst) + (dst.cols * I32.size if _on_i32(call) else REPEAT_BYTES)
-    inside = tmp.flat().cols
-    return tmp.flat(max(ceil_div(end, tmp.dtype.size) - inside, 0), inside)
+    return row_bytes(dst) + (dst.cols * I32.size if _on_i32(call) else REPEAT_BYTES)
 
 
 _WRITES_EARLY = "the routine writes a multiple of the divisor to {dst}, and then reads its sources again"
@@ -226,13 +227,15 @@ elementwise(
             Clobbers(
                 "256 bytes after that row of {tmp}, or for i32 another row, even past the end of {tmp}",
                 "tmp",
-                _filled_after_row,
+                past_scratch(_row_and_fill),
+                "give `{tmp}` two rows of at least 256 bytes",
                 when=has_scratch,
             ),
             Clobbers(
                 "an i32 {b}, which is left converted to f32",
                 "b",
                 lambda call, b: b.window(*valid_shape(call, "dst")),
+                "divide by a copy of `{b}`",
                 when=_on_i32,
             ),
         ],
@@ -328,6 +331,7 @@ for _name, _sources, _tiles, _walk in (
         dtypes=on((F32, *INTEGERS), WIDE_SET),
         attrs=(precision("pow"),),
         generic=("a", "b", "dst", "tmp"),
+        a5_walk=(),
         ptoas=chips(
             Wants(shaped_like("dst"), when=on_floats),
             wants_no_scratch(on_integers),

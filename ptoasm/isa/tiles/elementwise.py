@@ -48,10 +48,11 @@ from ptoasm.isa.vector_unit import (
     one_register_of_int64,
     one_tile_walk,
     rows_or_whole_columns,
+    same_full_rows,
     same_region_or_nothing,
 )
 from ptoasm.machine.dtypes import DTYPES, F16, F32, I8, I16, I32, UI8, UI32, Array, DType
-from ptoasm.machine.targets import BLOCK_BYTES, CPU, Space
+from ptoasm.machine.targets import A5, BLOCK_BYTES, CPU, Space
 from ptoasm.machine.tiles import Layout, TileType, align_up, ceil_div, usual_tile
 
 ONE_TILE = (In("a"),)
@@ -63,15 +64,24 @@ ANY_LAYOUT = (rows_or_whole_columns,)
 SCALAR_WALK = one_tile_walk("a", with_scalar=True)
 UNARY_WALK = one_tile_walk("a", with_scalar=False)
 NARROW_INT64 = one_register_of_int64()
+A5_WALK = same_full_rows(when=lambda call: call.dtype not in INT64S)
 
 
 def elementwise(
-    name: str, body: Callable[..., Array], formula: str, sources: tuple[Operand, ...], **facts: Any
+    name: str,
+    body: Callable[..., Array],
+    formula: str,
+    sources: tuple[Operand, ...],
+    a5_walk: tuple[Fact, ...] = (A5_WALK,),
+    **facts: Any,
 ) -> None:
-    """Enters an instruction whose result is shaped like its first tile."""
+    """Enters an instruction whose result is shaped like its first tile. Nearly all share one walk on a5."""
     first = next(operand.name for operand in sources if operand.is_memory)
     target = () if any(operand.is_destination for operand in sources) else (Out(),)
     facts = {"rules": ROW_MAJOR, "result": Result.like(first), **facts}
+    if A5 in facts.get("dtypes", ()):
+        known = facts.get("chips", {})
+        facts["chips"] = {**known, A5: (*known.get(A5, ()), *a5_walk)}
     define(name, body, f"dst = {formula}", (*sources, *target), **facts)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ from ptoasm.isa.rules import ROW_MAJOR, pitch, ref
 from ptoasm.isa.vector_unit import (
     KEEP_PAST_VALID_HELP,
     SAME_REGION_HELP,
+    InPlace,
     in_passes,
     one_register_of_int64,
     strips_unless_few_rows,
@@ -71,11 +72,6 @@ def _smaller(call: Call) -> str:
     return "b" if _larger(call) == "a" else "a"
 
 
-def _copies_first(call: Call, name: str) -> bool:
-    """Whether `name` is the smaller source and lacks columns. Then a3 copies all of the larger before it combines."""
-    return name == _smaller(call) and call.tile(name).cols < call.tile("dst").cols
-
-
 def _copied_past_valid(suffix: str) -> Clobbers:
     """a3 copies whole blocks, and whole rows where both tiles have the same width."""
 
@@ -92,12 +88,16 @@ def _copied_past_valid(suffix: str) -> Clobbers:
 
 def _copy_on_a3(suffix: str = "") -> tuple[Fact, ...]:
     """The facts of the copy from the larger source. With `suffix`, those of its indices."""
-    why = "if that has fewer valid columns, the routine first copies all of the other source there"
-    in_place = (
-        Apart(f"dst{suffix}", name + suffix, why=why, when=lambda call, name=name: _copies_first(call, name))  # type: ignore[misc]
-        for name in "ab"
-    )
-    return *in_place, _copied_past_valid(suffix)
+    why = "the routine first copies all of the other source there"
+
+    def rule(call: Call) -> Iterable[Fault]:
+        return Apart(f"dst{suffix}", _smaller(call) + suffix, why=why).faults(call)
+
+    def lacks_columns(call: Call) -> bool:
+        return call.tile(_smaller(call)).cols < call.tile("dst").cols
+
+    text = f"{{dst{suffix}}} shares no bytes with a source that has fewer valid columns: {why}"
+    return InPlace(text, rule, when=lacks_columns), _copied_past_valid(suffix)
 
 
 def _some_source_covers(call: Call) -> bool:

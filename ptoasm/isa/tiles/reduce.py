@@ -15,7 +15,18 @@ from ptoasm.isa.compiler import (
     wants_no_scratch,
 )
 from ptoasm.isa.entry import Attr, Fact, Fault, Operand, Result, define
-from ptoasm.isa.facts import Area, Asserts, Checked, Needs, Note, Scratch, chips, through_scalar_unit
+from ptoasm.isa.facts import (
+    Approximate,
+    Area,
+    Asserts,
+    Checked,
+    Clobbers,
+    Needs,
+    Note,
+    Scratch,
+    chips,
+    through_scalar_unit,
+)
 from ptoasm.isa.operands import (
     ARITHMETIC,
     FLOATS,
@@ -42,6 +53,7 @@ from ptoasm.isa.vector_unit import (
     on_floats,
     on_integers,
     one_register_of_int64,
+    past_scratch,
 )
 from ptoasm.machine.dtypes import BF16, F16, F32, I8, I32, UI8, UI16, UI32, Array
 from ptoasm.machine.targets import BLOCK_BYTES, REPEAT_BYTES
@@ -175,10 +187,10 @@ def _rounds_each_step(call: Call) -> bool:
     return call.dtype in (F16, BF16)
 
 
-_ROUNDED_STEPS = Note(
-    "partial results of 16-bit floats are rounded too, and may overflow; here only the last is",
+_ROUNDED_STEPS = Approximate(
+    1e-3,
+    "it rounds partial results of 16-bit floats, which may overflow too, so convert to f32 first",
     when=_rounds_each_step,
-    label="accuracy",
 )
 _SUM_ON_A3 = _fold_on_a3("half of each row, in whole repeats and at least one", _half_the_repeats)
 _EXTREME = chips(a3=_fold_on_a3("256 bytes for each row", lambda call: REPEAT_BYTES), a5=[NARROW_INT64])
@@ -326,6 +338,13 @@ def _positions_through_f16(call: Call) -> bool:
     return call.dtype.size == 2 and not _gives_value_too(call)
 
 
+class _RunningScratch(Scratch):
+    """Scratch that is one run. Past a tile that is too small the result is still right, if those bytes are free."""
+
+    def faults(self, call: Call) -> Iterator[Fault]:
+        return (fault._replace(needs_placement=True) for fault in super().faults(call))
+
+
 def _counter_and_best(call: Call) -> Area:
     src = call.tile("src")
     run = min(align_up(src.cols, src.type.block_elements), per_repeat(src.dtype)) * src.dtype.size
@@ -351,9 +370,16 @@ _COMPARES_AS_FLOATS = Note(
 )
 _COLUMN_POSITIONS = chips(
     a3=[
-        Scratch(
+        _RunningScratch(
             "twice the first 256 bytes of a row; three times for the positions alone of a 16-bit type",
             _counter_and_best,
+        ),
+        Clobbers(
+            "what follows a {tmp} that is too small",
+            "tmp",
+            past_scratch(lambda call: _counter_and_best(call).nbytes),
+            "make `{tmp}` larger",
+            when=has_scratch,
         ),
         Asserts(
             "{tmp} of the element type of {src}",
