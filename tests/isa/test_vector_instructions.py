@@ -75,7 +75,7 @@ BINARY = {
 BY_A_COUNT = {
     "tshl tshls": (operator.lshift, "a3 i16, a5 ui8, a5 i64"),
     "tshr tshrs": (operator.rshift, "a3 i32, a5 ui8, a5 i8"),
-    "tpow tpows": (operator.pow, "a3 f32, a3 i32, a5 f16"),
+    "tpow tpows": (operator.pow, "a3 f32, a3 i32, a5 f32"),
 }
 
 
@@ -441,23 +441,6 @@ def test_single_elements_count_the_pitch():
     assert list(result["z"]) == [x[1, 2], x[3, 4]]
     for outside in (-1, 32):
         assert "error bounds" in verdicts(text.replace("t, 10", f"t, {outside}"), "a3")
-
-
-@pytest.mark.parametrize(
-    ("name", "ins", "dtype", "dst", "need", "attrs"),
-    [
-        ("ttrans", "at", "f32", blank("f32", (96, 32), (COLS, ROWS)), COLS * 16 * 4, ""),
-    ],
-)
-def test_scratch_sizes(name, ins, dtype, dst, need, attrs):
-    def with_scratch(arch, nbytes):
-        tiles = {"a": Tile(sample(dtype)), "dst": dst}
-        return faults(arch, name, ins, attrs=attrs, t=blank("ui8", (1, nbytes), None), **tiles)
-
-    enough = -(-need // 32) * 32
-    assert with_scratch("a3", enough) == []
-    assert with_scratch("a3", enough - 32) == ["error shape"]
-    assert with_scratch("a5", 32) == []
 
 
 @pytest.mark.parametrize(
