@@ -8,6 +8,7 @@ from functools import cached_property
 
 from ptoasm.isa.effects.queues import CLAIM, POP
 from ptoasm.isa.entry import Role
+from ptoasm.isa.tiles.scalar import LOAD, STORE
 from ptoasm.machine.dtypes import DType, Shared
 from ptoasm.machine.registers import ChipPointerType
 from ptoasm.machine.tiles import TileType
@@ -125,6 +126,19 @@ class Flow(Shared):
     @cached_property
     def written_buffers(self) -> set[Var]:
         return self._buffers(written=True)
+
+    @cached_property
+    def cached_buffers(self) -> list[Var]:
+        """The written buffers that scalar loads or stores touch, in the order of the arguments."""
+        scalar = (s.operands[name] for s, name in self.global_operands() if s.op in (LOAD, STORE))
+        found = self.written_buffers & set().union(*map(self.roots, scalar))
+        return [var for var in self.bits if var in found]
+
+    @cached_property
+    def ring_buffers(self) -> set[Var]:
+        """The buffers that hold the ring of a queue."""
+        rings = (s.operands["ring"] for s in self.statements if type(s) is Effect and "ring" in s.operands)
+        return set().union(*map(self.roots, rings))
 
     @cached_property
     def read_buffers(self) -> set[Var]:

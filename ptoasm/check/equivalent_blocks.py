@@ -66,8 +66,13 @@ def outline_code(flow: Flow) -> Lowered | None:
         made = (value for value in _decisions(statement) if type(value) is not ValidSize)
         if differing := [value for value in made if flow.origins([value]) & BLOCK]:
             noted[statement] = differing
-    needed = needed_by(flow, {statement for statement, _ in flow.global_operands()}, noted)
-    waits = bool(effects(needed, POP, CLAIM))
+    kept: set[Stmt] = {statement for statement, _ in flow.global_operands()}
+    kept.update(s for s in flow.statements if type(s) is Effect and s.op.touches_global)
+    # Tiles that pass through a ring in global memory need both ends of their queue.
+    rings = bool(flow.ring_buffers) and flow.program.target.queue_through_global
+    kept.update(s for s in flow.statements if rings and type(s) is Effect and "queue" in s.attrs)
+    needed = needed_by(flow, kept, noted)
+    waits = not rings and bool(effects(needed, POP, CLAIM))
     meets = any(effect.op.reach is Reach.LAUNCH for effect in effects(flow.statements))
     if waits or meets or any(type(statement) is While for statement in noted):
         return None

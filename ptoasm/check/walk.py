@@ -10,7 +10,8 @@ from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.needed import needed_by
 from ptoasm.check.clocks import LANE
 from ptoasm.check.equivalent_blocks import BlockMatcher, outline_code
-from ptoasm.check.global_memory.log import GlobalLog, Record
+from ptoasm.check.global_memory.log import GlobalLog
+from ptoasm.check.global_memory.records import Record
 from ptoasm.check.judge import Judge
 from ptoasm.check.on_chip.observer import GlobalAccess, OnChipChecker
 from ptoasm.engine.core import Block

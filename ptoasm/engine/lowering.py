@@ -8,6 +8,7 @@ from typing import Any
 from ptoasm.analysis.dependence import Flow
 from ptoasm.engine.code import Code, Registers, Step
 from ptoasm.engine.core import ENDED, STALLED, Core, Halt
+from ptoasm.engine.steps import cache as cache_steps  # noqa: F401 - importing it enters its steps
 from ptoasm.engine.steps import queues as queue_steps
 from ptoasm.engine.steps import scalars as scalar_steps
 from ptoasm.engine.steps import sync as sync_steps

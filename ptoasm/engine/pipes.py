@@ -76,13 +76,17 @@ def take(core: Core, pipe: Pipe, channels: tuple[Channel, ...], statement: Stmt)
         if observer and token is not None:
             observer.join(core, pipe, token, statement)
             if pipe is S and core.code.synchronised:
-                for other in PIPES[1:]:
-                    submit(core, other, _inherit, other, token, statement)
+                pass_on(core, token, statement)
     return True
 
 
+def pass_on(core: Core, token: Any, statement: Stmt) -> None:
+    """Passes a token of S on to the other pipes, whose later instructions S has yet to issue."""
+    for other in PIPES[1:]:
+        submit(core, other, _inherit, other, token, statement)
+
+
 def _inherit(core: Core, pipe: Pipe, token: Any, statement: Stmt) -> None:
-    """Passes a token that S took on to another pipe, whose later instructions S issues only after the wait."""
     assert core.block.observer
     core.block.observer.join(core, pipe, token, statement)
 

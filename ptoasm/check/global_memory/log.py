@@ -4,36 +4,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from ptoasm.check.clocks import CALL, EPOCH, LANE, SITE, TICK, Clock, Stamp, Touch
-from ptoasm.check.global_memory.byte_classes import Footprint, byte_classes_of, first_shared_run
+from ptoasm.check.clocks import CALL, EPOCH, LANE, SITE, TICK
+from ptoasm.check.global_memory import scalar_cache
+from ptoasm.check.global_memory.byte_classes import byte_classes_of, first_shared_run
+from ptoasm.check.global_memory.records import Record
 from ptoasm.check.judge import Judge
-from ptoasm.check.reports import races
-from ptoasm.check.reports.races import Side
+from ptoasm.check.reports import cache, races
 from ptoasm.engine.core import Block
-from ptoasm.isa.call import Transfer
-from ptoasm.isa.tiles.scalar import STORE
+from ptoasm.isa.effects.cache import MARKS
 from ptoasm.machine.buffers import Buffer
-from ptoasm.machine.regions import Pattern
-from ptoasm.machine.targets import CACHE_LINE_BYTES, PIPES
 from ptoasm.source.diagnostics import Diagnostic
-
-_LINE = Pattern(CACHE_LINE_BYTES, ())
-
-
-class Record(NamedTuple):
-    """One access to a buffer, with the instruction and the clock of its pipe."""
-
-    block: int
-    offset: int
-    transfer: Transfer
-    stamp: Stamp
-    clock: Clock
-
-    @property
-    def footprint(self) -> Footprint:
-        return self.offset, self.transfer.extent.pattern
 
 
 class _History:
@@ -65,23 +46,27 @@ class GlobalLog:
 
     def find_faults(self) -> None:
         """Reports races and reads of unwritten bytes, once all accesses are logged."""
+        state = self.judge.state
+        cached = {state.buffers[var] for var in self.judge.flow.cached_buffers}
         for buffer, records in self.records.items():
             records.sort(key=lambda record: record.clock[EPOCH])
-            self._replay(buffer, records, [record.footprint for record in records], by_line=False)
-            if len(stores := [record for record in records if record.stamp[CALL].op is STORE]) > 1:
-                self._replay(
-                    buffer,
-                    stores,
-                    [(store.offset - store.offset % CACHE_LINE_BYTES, _LINE) for store in stores],
-                    by_line=True,
-                )
+            if buffer not in cached:
+                self._replay(buffer, records)
+                continue
+            self._replay(buffer, [record for record in records if record.stamp[CALL].op not in MARKS])
+            for hazard in scalar_cache.hazards(records) if state.launch.program.target.is_chip else ():
+                if not self.broken & {hazard.scalar.block, hazard.other.block}:
+                    cache.report_hazard(self.judge, buffer, hazard)
 
     def only_summed_into(self, buffer: Buffer) -> bool:
         """Whether the kernel does nothing to the buffer but atomic stores, whose effect it therefore never sees."""
         return all(record.transfer.atomic and record.stamp[CALL].op.copies for record in self.records[buffer])
 
-    def _replay(self, buffer: Buffer, records: list[Record], footprints: list[Footprint], *, by_line: bool) -> None:
-        """Goes through a buffer's accesses in order. `by_line` says that the footprints are whole cache lines."""
+    def _replay(self, buffer: Buffer, records: list[Record]) -> None:
+        """Goes through a buffer's accesses in order."""
+        if not records:
+            return
+        footprints = [record.footprint for record in records]
         distinct = list(dict.fromkeys(footprints))
         states: dict[int, _History] = defaultdict(_History)
         classes = {
@@ -107,7 +92,7 @@ class GlobalLog:
                         if earlier.block == record.block
                         else earlier.clock[EPOCH] == record.clock[EPOCH]
                     ):
-                        self._unordered(buffer, earlier, record, by_line)
+                        self._unordered(buffer, earlier, record)
                 if transfer.atomic:
                     if history.updates and next(iter(history.updates))[0] != record.block:
                         self.contended.add(buffer)
@@ -121,38 +106,23 @@ class GlobalLog:
         for record in unwritten:
             self._report_unwritten(buffer, record)
 
-    def _side(self, record: Record) -> Side:
-        touch = Touch(*record.stamp)
-        return Side(
-            touch,
-            record.transfer.slot,
-            record.transfer.writes,
-            record.block,
-            self.judge.state.launch.core_label(record.block, touch.core),
-        )
-
-    def _unordered(self, buffer: Buffer, first: Record, second: Record, by_line: bool) -> None:
-        same_core = (first.block, first.stamp[LANE] // len(PIPES)) == (second.block, second.stamp[LANE] // len(PIPES))
-        if (
-            (same_core and by_line)
-            or (first.stamp is second.stamp and first.block == second.block)
-            or second.block in self.broken
-        ):
+    def _unordered(self, buffer: Buffer, first: Record, second: Record) -> None:
+        same_core, launch = first.core == second.core, self.judge.state.launch
+        if (first.stamp is second.stamp and first.block == second.block) or second.block in self.broken:
             return
         if not self.judge.state.is_news("global", first.stamp[SITE], second.stamp[SITE], same_core):
             return
-        earlier, later = self._side(first), self._side(second)
-        line = second.offset - second.offset % CACHE_LINE_BYTES
-        start, end = (line, line + CACHE_LINE_BYTES) if by_line else first_shared_run(first.footprint, second.footprint)
+        earlier, later = first.side(launch), second.side(launch)
+        start, end = first_shared_run(first.footprint, second.footprint)
         shared = f"elements {start // buffer.dtype.size}..{-(-end // buffer.dtype.size)} of `{buffer.name}`"
         if not same_core:
-            races.report_core_race(self.judge, earlier, later, shared, by_line=by_line)
+            races.report_core_race(self.judge, earlier, later, shared)
         elif level := races.severity(earlier, later, in_global=True):
             assert self.sample
             races.report_race(self.judge, self.sample.cores[later.touch.core], earlier, later, level, shared)
 
     def _report_unwritten(self, buffer: Buffer, record: Record) -> None:
-        judge, reader = self.judge, self._side(record)
+        judge, reader = self.judge, record.side(self.judge.state.launch)
         raced = any(found.code in ("core-race", "deadlock") for found in judge.findings)
         if judge.state.is_news("unwritten", record.stamp[SITE]) and not raced:
             message = f"`{reader.op}` reads a part of `{buffer.name}` that nothing has written"

@@ -150,8 +150,8 @@ def _origins(*sides: Side) -> list[Stmt]:
     return [side.touch.site.origin for side in sides]
 
 
-def report_core_race(judge: Judge, earlier: Side, later: Side, shared: str, *, by_line: bool = False) -> None:
-    """Reports a race between two cores. `by_line` says that they share only a cache line."""
+def report_core_race(judge: Judge, earlier: Side, later: Side, shared: str) -> None:
+    """Reports a race between two cores."""
     message = f"{later.core} {'writes' if later.writes else 'reads'} bytes of `{later.name}` that {earlier.core} {'writes' if earlier.writes else 'reads'}, and nothing orders them"
     notes, help = (
         [f"both touch {shared}"],
@@ -160,12 +160,6 @@ def report_core_race(judge: Judge, earlier: Side, later: Side, shared: str, *, b
     )
     if earlier.block == later.block and earlier.touch.site.origin is later.touch.site.origin:
         help = "both vector cores run this line: choose the bytes, or the one core that goes on, by `get_subblock_idx`"
-    if by_line:
-        message = f"{later.core} and {earlier.core} make scalar stores to one cache line of `{later.name}`"
-        notes, help = (
-            [f"each writes all of {shared} back, over the other's"],
-            "keep the cores' scalar stores in different 64-byte lines",
-        )
     related = [Label(earlier.span, f"{_did(earlier)} by {earlier.core}{earlier.when}")]
     found = Diagnostic(
         "core-race",
@@ -178,7 +172,12 @@ def report_core_race(judge: Judge, earlier: Side, later: Side, shared: str, *, b
         help,
         moment=later.moment,
     )
+    judge.report(found, stand_ins_behind_pair(judge, earlier, later))
+
+
+def stand_ins_behind_pair(judge: Judge, earlier: Side, later: Side) -> int:
+    """The stand-ins that decide whether two accesses happen, and where."""
     flow, behind = judge.early_flow((earlier.touch.loops, later.touch.loops), 1), 0
     for statement in _origins(earlier, later) if judge.stand_ins else ():
         behind |= judge.stand_ins & (flow.steering(statement) | flow.control(statement))
-    judge.report(found, behind)
+    return behind

@@ -11,7 +11,7 @@ from ptoasm.engine.core import STALLED, Core
 from ptoasm.engine.steps.effects import Operands, lowers
 from ptoasm.engine.values import loop_suffix
 from ptoasm.isa.effects.entry import bad_id
-from ptoasm.isa.effects.flags import BARRIER, CACHE_INVALID, FENCE, GET_BUF, RLS_BUF, SET_FLAG, WAIT_FLAG
+from ptoasm.isa.effects.flags import BARRIER, GET_BUF, RLS_BUF, SET_FLAG, WAIT_FLAG
 from ptoasm.isa.effects.signals import SET_SIGNAL, SYNCALL, WAIT_SIGNAL
 from ptoasm.machine.targets import BUFFER_IDS, EVENT_IDS, SIGNAL_IDS, CoreKind, Pipe
 from ptoasm.program.statements import Effect, Stmt
@@ -142,16 +142,6 @@ def add_barrier(code: Code, statement: Stmt, *held: Pipe) -> None:
 @lowers(BARRIER)
 def _barrier(code: Code, effect: Effect, operands: Operands) -> None:
     add_barrier(code, effect, effect.attrs["pipe"])
-
-
-@lowers(FENCE)
-def _fence(code: Code, effect: Effect, operands: Operands) -> None:
-    add_barrier(code, effect, Pipe.MTE2, Pipe.MTE3, Pipe.FIX)
-
-
-@lowers(CACHE_INVALID)
-def _cache_invalid(code: Code, effect: Effect, operands: Operands) -> None:
-    """Adds no step, because the model has no cache."""
 
 
 @lowers(GET_BUF, RLS_BUF)

@@ -140,6 +140,8 @@ class EffectEntry(Shared):
     handover: Handover | None = None
     # It waits for all the pipes of its core.
     drains: bool = False
+    # Its step adds to the log of accesses to global memory.
+    touches_global: bool = False
     # A kernel that has it orders its pipes by hand.
     by_hand: bool = False
     # Flag insertion leaves it out, since what it inserts does the same job.

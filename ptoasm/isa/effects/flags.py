@@ -90,17 +90,6 @@ BARRIER = EffectEntry(
     superseded=True,
     rules=_barrier_rules,
 )
-FENCE = EffectEntry(
-    "fence",
-    "a barrier on each of MTE2, MTE3 and FIX",
-    ir=(Spelling("fence.barrier_all", " #pto.fence_scope<gm>"),),
-    reach=Reach.PIPES,
-)
-CACHE_INVALID = EffectEntry(
-    "cacheinvalid",
-    "drops cached global memory; ptoasm has no cache",
-    ir=(Spelling("cmo.cacheinvalid", " all #pto.address_space<gm>"),),
-)
 GET_BUF = _by_hand(
     "get_buf",
     "on a5, holds the pipe until the earlier releases of that buffer id are done; with `mode = 1` it does not wait",

@@ -21,7 +21,8 @@ from ptoasm.source.diagnostics import error, nearest
 from ptoasm.text.assembly.read.instructions import Line
 from ptoasm.text.assembly.read.reader import Reader
 from ptoasm.text.assembly.read.scopes import Passed, Tensor, unwrap
-from ptoasm.text.assembly.syntax import plain_name, string_value
+from ptoasm.text.assembly.read.slices import read_slice
+from ptoasm.text.assembly.syntax import is_slice, plain_name, string_value
 from ptoasm.text.mlir_types import pipe_named
 
 Handler = Callable[["Reader", Line], None]
@@ -49,6 +50,19 @@ def _scalar(reader: Reader, node: Any, line: Line) -> Expr:
     return apply("cast", value, to=F32) if scalar_type(value).is_float else value
 
 
+def global_place(reader: Reader, node: Any, line: Line) -> Tensor:
+    """A tensor or a slice. One element, as in `G[i, j]`, stands for its place and not for its value."""
+    inner, frame = unwrap(node, line.frame)
+    if getattr(inner, "data", None) == "element" and not is_slice(inner):
+        (token, *indices), span = inner.children, frame.span(inner)
+        if isinstance(tensor := reader.lookup(token, frame), Tensor):
+            reader.expect_rank(token, len(indices), len(tensor.sizes), span)
+            element, view = read_slice(tensor, indices, lambda part: reader.integer(part, frame), span)
+            reader.emit(view)
+            return element
+    return reader.tensor(node, line.frame)
+
+
 def read_part(reader: Reader, part: Part, node: Any, line: Line) -> Any:
     """The value of one operand or attribute."""
     frame = line.frame
@@ -60,7 +74,7 @@ def read_part(reader: Reader, part: Part, node: Any, line: Line) -> Any:
         case Kind.SCALAR:
             return _scalar(reader, node, line)
         case Kind.GLOBAL:
-            tensor = reader.tensor(node, frame)
+            tensor = global_place(reader, node, line)
             return tensor.pointer if tensor.is_open and tensor.pointer else tensor.view
         case Kind.TILE_OR_VIEW:
             found = reader.value(node, frame)

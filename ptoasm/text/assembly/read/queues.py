@@ -10,7 +10,7 @@ from ptoasm.isa.effects.queues import CLAIM, INIT_QUEUE, POP, WAYS, usual_slots
 from ptoasm.program.expressions import Var, index
 from ptoasm.program.statements import Effect
 from ptoasm.source.diagnostics import error
-from ptoasm.text.assembly.read.effects import Handler, part_nodes, read_parts
+from ptoasm.text.assembly.read.effects import Handler, global_place, part_nodes, read_parts
 from ptoasm.text.assembly.read.instructions import Line
 from ptoasm.text.assembly.read.reader import Reader
 from ptoasm.text.assembly.read.scopes import Tensor, unwrap
@@ -30,7 +30,7 @@ def _init(reader: Reader, line: Line) -> None:
     reader.emit(effect := Effect(line.span, INIT_QUEUE, directions=directions, **parts))
     for part, node in nodes.items():
         if part.name == "ring":
-            reader.declared.rings[effect.attrs["queue"]] = reader.tensor(node, line.frame)
+            reader.declared.rings[effect.attrs["queue"]] = global_place(reader, node, line)
 
 
 def _take(op: EffectEntry, reader: Reader, line: Line) -> None:

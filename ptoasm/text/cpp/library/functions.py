@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ptoasm.isa.effects import bindings, flags, signals
+from ptoasm.isa.effects import bindings, cache, flags, signals
 from ptoasm.isa.effects.entry import EffectEntry
 from ptoasm.machine.dtypes import BOOL, INDEX, UI64
 from ptoasm.machine.targets import Pipe
@@ -222,8 +222,8 @@ _FUNCTIONS: dict[str, Callable[[Call], Value]] = {
     "pipe_barrier": lambda call: call.effect(flags.BARRIER, pipe=call.pipe(0)),
     "get_buf": partial(_buffer_id, flags.GET_BUF),
     "rls_buf": partial(_buffer_id, flags.RLS_BUF),
-    "dsb": lambda call: call.effect(flags.FENCE),
-    "dcci": lambda call: call.effect(flags.CACHE_INVALID),
+    "dsb": lambda call: call.effect(cache.FENCE, drains=False),
+    "dcci": lambda call: call.effect(cache.CACHE_INVALID),
     "await": lambda call: await_events(call.ev, [call.place(position) for position in range(len(call.values))]),
     "ffts_cross_core_sync": _send_signal,
     "wait_flag_dev": _wait_for_signal,

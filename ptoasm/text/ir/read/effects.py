@@ -12,6 +12,7 @@ from ptoasm.machine.dtypes import DType
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Expr, index
 from ptoasm.program.statements import Effect
+from ptoasm.program.types import PointerType, ViewType
 from ptoasm.program.validate import accepted
 from ptoasm.source.diagnostics import error, nearest, plural
 from ptoasm.text.ir.read import queues
@@ -54,6 +55,10 @@ class _Parts:
                 return op.value(name, TileType if part.kind is Kind.TILE else DType)
             case Kind.TEXT:
                 return str(self.literals.pop(0)) if self.literals else ""
+            case Kind.GLOBAL if part.optional and not self.values:
+                return None
+            case Kind.GLOBAL:
+                return op.value(self._next(self.values, f"an operand for its {part.name}"), PointerType | ViewType)
             case _ if part.is_operand:
                 return op.value(self._next(self.values, f"an operand for its {part.name}"))
         return self._setting(part, default)

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from string import Formatter
 
 from ptoasm.isa.effects.bindings import ASSERT, PRINT_SCALAR, SET_ELEMENT, SET_VALIDSHAPE, TASSIGN, TGET_SCALE_ADDR
+from ptoasm.isa.effects.cache import CACHE_INVALID
 from ptoasm.isa.effects.entry import EffectEntry
 from ptoasm.machine.dtypes import BOOL, DTYPES, F32, I64, INDEX
 from ptoasm.machine.targets import MX_ADDRESS_RATIO, Pipe
 from ptoasm.program.statements import Binding, Effect
 from ptoasm.text.ir.spelling import OPERATION_PIPES
 from ptoasm.text.ir.write.builder import Piece, quoted
+from ptoasm.text.ir.write.memory import IrPointer
 from ptoasm.text.ir.write.variables import FunctionBuilder
 
 EffectWriter = Callable[[FunctionBuilder, Effect], None]
@@ -57,6 +59,17 @@ def _print(out: FunctionBuilder, effect: Effect) -> None:
     value = out.scalar(effect.operands["value"])
     value = out.cast(value, F32 if value.dtype.is_float else I64 if value.type in (INDEX, BOOL) else value.dtype)
     out.effect(f"pto.print ins({quoted(effect.attrs['format'])}, ", value, f" : {value.type_text})")
+
+
+def _cache_invalid(out: FunctionBuilder, effect: Effect) -> None:
+    if not effect.operands:
+        _as_spelled(out, effect)
+        return
+    place = out.evaluate(effect.operands["place"])
+    pointer = out.pointer(
+        place if type(place) is IrPointer else out.element(place, [out.constant(0)] * len(place.sizes))
+    )
+    out.effect("pto.cmo.cacheinvalid ", pointer, f" single_cache_line : {pointer.type_text}")
 
 
 def _attribute(out: FunctionBuilder, effect: Effect, name: str, form: str) -> str:
@@ -107,6 +120,7 @@ _IRREGULAR: dict[EffectEntry, EffectWriter] = {
     TGET_SCALE_ADDR: _scale_address,
     SET_ELEMENT: _set_element,
     ASSERT: _assert,
+    CACHE_INVALID: _cache_invalid,
     PRINT_SCALAR: _print,
 }
 

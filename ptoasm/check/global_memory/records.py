@@ -1,0 +1,43 @@
+"""The logged accesses to global memory, and the order between two of them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ptoasm.check.clocks import EPOCH, LANE, TICK, Clock, Stamp, Touch
+from ptoasm.check.global_memory.byte_classes import Footprint
+from ptoasm.check.reports.races import Side
+from ptoasm.engine.launch import Launch
+from ptoasm.isa.call import Transfer
+from ptoasm.machine.targets import PIPES
+
+
+class Record(NamedTuple):
+    """One access to a buffer, with the instruction and the clock of its pipe."""
+
+    block: int
+    offset: int
+    transfer: Transfer
+    stamp: Stamp
+    clock: Clock
+
+    @property
+    def footprint(self) -> Footprint:
+        return self.offset, self.transfer.extent.pattern
+
+    @property
+    def core(self) -> tuple[int, int]:
+        """Its block, and its core's position in that block."""
+        return self.block, self.stamp[LANE] // len(PIPES)
+
+    def precedes(self, other: Record) -> bool:
+        """Whether this access is sure to have finished when the other starts."""
+        if self.block != other.block:
+            return self.clock[EPOCH] < other.clock[EPOCH]
+        lane, tick = self.stamp[LANE], self.stamp[TICK]
+        return tick <= other.clock[lane] and (lane != other.stamp[LANE] or tick < other.stamp[TICK])
+
+    def side(self, launch: Launch) -> Side:
+        """The access as a report shows it."""
+        transfer = self.transfer
+        return Side(Touch(*self.stamp), transfer.slot, transfer.writes, self.block, launch.core_label(*self.core))
