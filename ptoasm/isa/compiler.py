@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from ptoasm.isa.entry import Fact, Fault, Test, always
+from ptoasm.isa.operands import shaped_like
 from ptoasm.isa.rules import either, geometry, quoted, ref
 from ptoasm.machine.dtypes import I64, UI64, DType
 from ptoasm.machine.tiles import Layout, TileType
@@ -81,6 +82,21 @@ def one_shape(*names: str, when: Test = always) -> Demands:
     return Demands(f"{_listed(names)} of one shape", holds, None, help, when=when)
 
 
+def without(attribute: str, *, unless: Test | None = None, where: str = "") -> Demands:
+    """An attribute that must be left at its default."""
+
+    def holds(call: Call) -> bool:
+        default = next(attr.default for attr in call.op.attrs if attr.name == attribute)
+        return call.attrs[attribute] == default or bool(unless and unless(call))
+
+    return Demands(f"no `{attribute}` {where}".strip(), holds, None, "leave it out", code="value")
+
+
+def agree(first: int | None, second: int | None) -> bool:
+    """Whether two sizes are equal, or one is open."""
+    return first is None or second is None or first == second
+
+
 def in_rows(*names: str, when: Test = always) -> Demands:
     def holds(call: Call) -> bool:
         return all(kind.layout is Layout.ND for kind in _given(call, names))
@@ -126,12 +142,18 @@ class Wants(Fact):
         self.supply, self.suits = supply, suits
 
 
-def wants_exactly(supply: Callable[[Call], TileType], *, when: Test = always) -> Wants:
-    def suits(call: Call) -> bool:
-        given, wanted = call.tile("tmp").type, supply(call)
-        return (given.rows, given.cols) == (wanted.rows, wanted.cols)
+def wants_like(
+    name: str, *, supply: Callable[[Call], TileType] | None = None, when: Test = always
+) -> tuple[Fact, Fact]:
+    """Scratch with as many bytes as another operand, and with its valid region unless the sizes are open."""
 
-    return Wants(supply, suits, when=when)
+    def suits(call: Call) -> bool:
+        return call.tile("tmp").type.nbytes >= call.tile(name).type.nbytes
+
+    def differs(call: Call) -> bool:
+        return "tmp" in call.args and call.tile("tmp").type[2:6] != call.tile(name).type[2:6]
+
+    return Wants(supply or shaped_like(name), suits, when=when), ValidSizes(static=False, when=differs)
 
 
 def wants_at_least(supply: Callable[[Call], TileType], *, when: Test = always) -> Wants:

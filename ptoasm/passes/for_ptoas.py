@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.isa import TABLE
@@ -15,7 +16,7 @@ from ptoasm.isa.entry import Instruction
 from ptoasm.machine.dtypes import I16, I32, DType
 from ptoasm.machine.pipe_order import keeps_order
 from ptoasm.machine.targets import REPEAT_BYTES, Pipe
-from ptoasm.machine.tiles import Layout, TileType
+from ptoasm.machine.tiles import Layout, TileType, grid_of
 from ptoasm.program.expressions import (
     Const,
     Expr,
@@ -29,7 +30,7 @@ from ptoasm.program.expressions import (
     tile_type,
 )
 from ptoasm.program.kernel import Program
-from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Stmt
+from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Let, Stmt
 from ptoasm.program.traversal import altered, effects, rewrite
 from ptoasm.program.validate import validate
 
@@ -61,8 +62,29 @@ def _cut_to_one_shape(source: Expr, target: Expr) -> list[Expr]:
         part = kind._replace(rows=shape[0], cols=shape[1], valid_rows=None, valid_cols=None)
         return tile if (kind.rows, kind.cols) == shape else Subview(tile, (index(0), index(0)), valid, part)
 
-    is_packed = any(kind.dtype.lanes > 1 for kind in kinds)
-    return [source, target] if is_packed else list(map(cut, (source, target), kinds))
+    has_pairs = any(kind.dtype.lanes > 1 for kind in kinds)
+    return [source, target] if has_pairs else list(map(cut, (source, target), kinds))
+
+
+def is_packed(part: TileType, whole: TileType) -> bool:
+    """Whether a subview has the pitch that its own shape gives. The compiler gives any other the shape of its tile."""
+    if (part.layout is Layout.DN and part.cols == 1) or (part.layout is Layout.ND and part.rows == 1):
+        return True
+    return grid_of(part, part.rows, part.cols) == grid_of(whole, whole.rows, whole.cols)
+
+
+def lowered_types(flow: Flow, statement: Instr) -> tuple[Any, ...]:
+    """The types of an instruction's operands once the compiler has lowered their subviews."""
+
+    def lowered(value: Expr | None, kind: Any) -> Any:
+        maker = flow.makers.get(value) if type(value) is Var else None
+        view = maker.value if type(maker) is Let else value
+        if type(view) is not Subview or is_packed(kind, whole := tile_type(view.tile)):
+            return kind
+        return kind._replace(rows=whole.rows, cols=whole.cols)
+
+    values = (statement.operands.get(operand.name) for operand in statement.op.operands)
+    return tuple(map(lowered, values, statement.types()))
 
 
 def _retyped(scratch: Expr, dtype: DType) -> Expr:
@@ -90,12 +112,12 @@ class _Adapter:
             yield Effect(statement.span, BARRIER, pipe=pipe)
 
     def _nominal(self, statement: Instr) -> Call:
-        """The call with types alone, in which the valid sizes of a tile that is ever resized are open."""
+        """The call with its lowered types alone, in which the valid sizes of a tile that is ever resized are open."""
         types = tuple(
             kind._replace(valid_rows=None, valid_cols=None)
             if isinstance(kind, TileType) and self.flow.roots(statement.operands[operand.name]) & self.resized
             else kind
-            for operand, kind in zip(statement.op.operands, statement.types())
+            for operand, kind in zip(statement.op.operands, lowered_types(self.flow, statement))
         )
         return nominal(statement.op, self.program.target, statement.attrs, types)
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.isa.call import nominal
 from ptoasm.isa.compiler import COMPILER, RING_ALIGNMENT, Demands, refusal
 from ptoasm.isa.effects.queues import INIT_QUEUE, WAYS
-from ptoasm.isa.entry import Fault
+from ptoasm.isa.entry import Fault, Role
 from ptoasm.isa.rules import either
-from ptoasm.machine.tiles import TileType, grid_of
-from ptoasm.program.expressions import Const, Expr, Subview, Var, tile_type
+from ptoasm.machine.targets import BLOCK_BYTES
+from ptoasm.machine.tiles import Layout
+from ptoasm.passes.for_ptoas import is_packed, lowered_types
+from ptoasm.program.expressions import Const, Subview, tile_type
 from ptoasm.program.statements import Instr, Let
 from ptoasm.program.traversal import effects
 from ptoasm.program.validate import describe
@@ -24,6 +25,8 @@ def refusals(flow: Flow) -> Iterator[Diagnostic]:
     for statement in flow.statements:
         if type(statement) is Instr and (fault := next(_faults(flow, statement), None)):
             yield describe(fault, statement)
+        elif type(statement) is Let and type(statement.value) is Subview:
+            yield from _subview_faults(statement)
     for effect in effects(flow.statements, INIT_QUEUE):
         for address in (effect.operands.get(way) for way in WAYS):
             if type(address) is Const and address.value % RING_ALIGNMENT:
@@ -41,20 +44,27 @@ def _faults(flow: Flow, statement: Instr) -> Iterator[Fault]:
             yield refusal(f"`{op.name}`", message, None, f"it takes {known}", "value")
     if not op.ptoas:
         return
-    written = statement.types()
-    lowered = tuple(_lowered(flow, statement.operands.get(o.name), kind) for o, kind in zip(op.operands, written))
     # The compiler checks an operation before it lowers its subviews, and again afterwards.
-    for types in dict.fromkeys((written, lowered)):
+    for types in dict.fromkeys((statement.types(), lowered_types(flow, statement))):
         call = nominal(op, flow.program.target, statement.attrs, types)
+        for name, value in statement.operands.items():
+            if op.operand(name).role is Role.INDEX:
+                call.args[name] = value.value if type(value) is Const else None
         for demand in op.demands(Demands, call):
             yield from demand.faults(call)
 
 
-def _lowered(flow: Flow, operand: Expr | None, kind: Any) -> Any:
-    """An operand's type once it is no subview. One that has another pitch than its shape gives gets its tile's shape."""
-    maker = flow.makers.get(operand) if type(operand) is Var else None
-    if type(maker) is not Let or type(maker.value) is not Subview or not isinstance(kind, TileType):
-        return kind
-    whole = tile_type(maker.value.tile)
-    is_packed = grid_of(kind, kind.rows, kind.cols) == grid_of(whole, whole.rows, whole.cols)
-    return kind if is_packed or kind.rows == 1 else kind._replace(rows=whole.rows, cols=whole.cols)
+def _subview_faults(statement: Let) -> Iterator[Diagnostic]:
+    kind = tile_type(statement.value)
+    if kind.is_boxed and (kind.rows % kind.box[0] or kind.cols % kind.box[1]):
+        message = f"{COMPILER} will refuse this subview: it is not whole boxes of {kind.box[0]} x {kind.box[1]}"
+        yield Diagnostic(
+            "shape", message, statement.span, severity="warning", help="use a smaller valid region instead"
+        )
+    elif not kind.is_boxed and (kind.cols if kind.layout is Layout.ND else kind.rows) % kind.block_elements:
+        whole = tile_type(statement.value.args[0])
+        if is_packed(kind, whole):
+            message = f"{COMPILER} will refuse this subview: it is not whole blocks of {BLOCK_BYTES} bytes"
+            yield Diagnostic(
+                "shape", message, statement.span, severity="warning", help="use a smaller valid region instead"
+            )

@@ -37,11 +37,11 @@ class Case(NamedTuple):
         lines += [self._view(name, *view) for name, view in self.views.items()]
         lines += [self._tile(name, kind) for name, kind in self.tiles.items()]
         words = {**{name: f"%{name}" for name in (*self.tiles, *self.views)}, **self.numbers}
+        words.update({"acc": "%dst"} if self.form.name.endswith(".acc") else {})
         given = [operand for operand in self.form.operands if operand.name in words]
         results = [words[o.name] for o in given if o.is_destination and not o.is_global]
-        sources = [
-            str(words[o.name]) for o in sorted(given, key=lambda o: o.is_destination) if words[o.name] not in results
-        ]
+        listed = [o for o in given if not o.is_destination] + [o for o in given if o.is_destination and o.is_global]
+        sources = [str(words[operand.name]) for operand in listed]
         attrs = ", ".join(f"{name} = {str(value).lower()}" for name, value in self.attrs.items())
         left = ", ".join(results or ["value"] * self.form.returns_scalar)
         lines.append(f"{left and left + ' = '}{self.form.name} {', '.join(sources)} {attrs and '{' + attrs + '}'}")
@@ -68,16 +68,19 @@ class Case(NamedTuple):
 def example_case(form, target):
     """The operands and attributes that the entry's example gives it."""
     statement = next(s for s in walk(kernel(example_of(form)).program.body) if type(s) is Instr and s.op is form)
-    case = Case(form, target, {}, {}, {}, dict(statement.attrs))
+    attrs = {attr.name: attr.default for attr in form.attrs if form.name == "tmov" and attr.name == "grpAxis"}
+    case = Case(form, target, {}, {}, {}, {**attrs, **dict(statement.attrs)})
     for name, value in statement.operands.items():
         operand, kind = form.operand(name), value.type
         if operand.is_global:
             case.views[name] = (kind.dtype, "")
         elif not operand.is_memory:
             case.numbers[name] = getattr(value, "value", 1)
-        elif operand.role is not Role.TMP or not operand.optional:
+        elif name != "acc" and (operand.role is not Role.TMP or not operand.optional):
             kind = kind._replace(valid_rows=kind.valid_rows or kind.rows, valid_cols=kind.valid_cols or kind.cols)
             case.tiles[name] = _on(kind, Space.LEFT, target) if kind.space is Space.LEFT else kind
+    if form.name == "tci":
+        case.tiles["dst"] = case.tiles["dst"]._replace(dtype=I32)
     return case
 
 

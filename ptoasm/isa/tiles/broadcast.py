@@ -346,6 +346,14 @@ _COLUMN_FACTS = chips(
 )
 
 
+_FULL_SOURCE_LIKE_DST = Demands(
+    "the full source in the shape of {dst}",
+    lambda call: call.tile("b" if _column_vector(call) == "a" else "a").type[2:4] == call.tile("dst").type[2:4],
+    "dst",
+    "declare the two alike, and let their valid regions differ",
+)
+
+
 def _expanding(
     suffix: str, combine: Callable[[Array, Array], Array], formula: str, *refused: Demands, **facts: Any
 ) -> None:
@@ -377,7 +385,7 @@ def _expanding(
         rules=ROW_MAJOR,
         result=Result.like("a")._replace(sized_at_run_time=_too_large_to_repeat),
         chips=_COLUMN_FACTS,
-        ptoas=chips(*refused),
+        ptoas=chips(*refused, _FULL_SOURCE_LIKE_DST),
         adjust=_marking_full_source(_column_vector),
         **facts,
     )

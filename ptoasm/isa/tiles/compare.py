@@ -11,6 +11,9 @@ from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
     NO_INT64,
+    Wants,
+    one_shape,
+    other_types,
     wants_at_least,
 )
 from ptoasm.isa.entry import Attr, Fault, Operand, Result, WindowRule, define
@@ -42,8 +45,8 @@ from ptoasm.isa.operands import (
 )
 from ptoasm.isa.rules import ROW_MAJOR, pitch
 from ptoasm.machine.dtypes import BF16, ELEMENT_TYPES, I8, I16, I32, UI8, UI16, UI32, Array, DType
-from ptoasm.machine.targets import REPEAT_BYTES, Pipe
-from ptoasm.machine.tiles import Tile, Window, ceil_div
+from ptoasm.machine.targets import REPEAT_BYTES, Pipe, Space
+from ptoasm.machine.tiles import Tile, Window, ceil_div, usual_tile
 
 A5_ALL = (*WIDE_SET, *INT64S)
 COMPARISONS = {
@@ -129,7 +132,7 @@ def _comparison(name: str, second: Operand, a3_types: tuple[DType, ...], routine
         rules=ROW_MAJOR,
         chips=routines,
         cost=cost.COMPARE,
-        ptoas=chips(NO_INT64),
+        ptoas=chips(NO_INT64, a5=[one_shape("a", "b")] if second.is_memory else []),
     )
 
 
@@ -152,6 +155,7 @@ def _select(mask: Array, a: Array, b: Array) -> Array:
 
 _SELECT: dict[str, Any] = {"rules": ROW_MAJOR, "result": Result.like("a")}
 _MASK = In("mask", _mask_for("dst"), own_type=MASK_TYPES)
+_MASK_OF_BYTES = other_types(UI16, UI32, I32, operand="mask")
 _BLOCK = Tmp(supply=one_row(lambda call: 32))
 _SUMMARY = "dst = a where the mask's bit is 1, else b"
 define(
@@ -183,7 +187,7 @@ define(
         ],
     ),
     cost=cost.SELECT,
-    ptoas=chips(NO_INT64),
+    ptoas=chips(NO_INT64, _MASK_OF_BYTES, a3=[Wants(lambda call: usual_tile(Space.VEC, UI32, 1, 8, call.target))]),
     **_SELECT,
 )
 define(

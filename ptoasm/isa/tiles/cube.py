@@ -9,12 +9,29 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    Demands,
+    ValidSizes,
+    agree,
+)
 from ptoasm.isa.entry import Fact, Fault, Form, Result, define
 from ptoasm.isa.facts import Asserts, Needs, chips
 from ptoasm.isa.operands import In, Out, on, own, phase
 from ptoasm.isa.pitch import Pitch, as_one_row, pack, packed_window
 from ptoasm.isa.rules import ref
-from ptoasm.machine.dtypes import BF16, F4E1M2, F4E2M1, F8E4M3, F8E5M2, F16, F32, HIF8, I8, I32, DType
+from ptoasm.machine.dtypes import (
+    BF16,
+    F4E1M2,
+    F4E2M1,
+    F8E4M3,
+    F8E5M2,
+    F16,
+    F32,
+    HIF8,
+    I8,
+    I32,
+    DType,
+)
 from ptoasm.machine.float_tables import decode
 from ptoasm.machine.panels import Panel, Product
 from ptoasm.machine.targets import Pipe, Space, Target
@@ -157,6 +174,60 @@ def product_facts(op: str, *more: Fact) -> dict[Target, tuple[Fact, ...]]:
 
 
 _BIAS_IS_A_ROW = Asserts("a {bias} of one row", lambda call: call.tile("bias").type.rows == 1, "bias")
+
+
+def _shapes_differ(call: Call) -> bool:
+    a, b, dst = (call.tile(name).type for name in ("a", "b", "dst"))
+    return (a.rows, a.cols, b.cols) != (dst.rows, b.rows, dst.cols)
+
+
+def _sides_chain(call: Call) -> bool:
+    """Where a type leaves a valid size open, the compiler goes by the tile's shape."""
+    a, b, dst = (call.tile(name) for name in ("a", "b", "dst"))
+    return (a.rows, a.cols, b.cols) == (dst.rows, b.rows, dst.cols)
+
+
+def _vector_sides_agree(call: Call) -> bool:
+    a, b, dst = (call.tile(name).type for name in ("a", "b", "dst"))
+    pairs = (a.valid_rows, 1), (dst.valid_rows, 1), (a.valid_cols, b.valid_rows), (b.valid_cols, dst.valid_cols)
+    return all(agree(*pair) for pair in pairs)
+
+
+def _laid_out(name: str, layout: Layout) -> Demands:
+    def holds(call: Call) -> bool:
+        return name not in call.args or call.tile(name).layout is layout
+
+    return Demands(f"{{{name}}} in layout {layout}", holds, name)
+
+
+def product_demands(op: str, *more: Fact) -> dict[Target, tuple[Fact, ...]]:
+    """What `ptoas` demands of a product."""
+    sides = Demands(
+        "{a}, {b} and {dst} as m x k, k x n and m x n, by valid sizes that are constants and else by their shapes",
+        _sides_chain,
+        None,
+        "give {dst} the rows of {a} and the columns of {b}",
+    )
+    one_row = Demands("one valid row in {a} and {dst}, and valid sizes that fit together", _vector_sides_agree, None)
+    as_wide = Demands(
+        "{bias} as wide as {dst}",
+        lambda call: call.tile("bias").type.cols == call.tile("dst").type.cols,
+        "bias",
+    )
+    is_scaled, has_bias = ".mx" in op, op.endswith(".bias")
+    return chips(
+        ValidSizes(static=True, when=_shapes_differ),
+        *([one_row] if op.startswith("tgemv") else [sides]),
+        *([as_wide] if is_scaled and has_bias else []),
+        *more,
+        a5=[
+            *([sides] if op.startswith("tgemv") else []),
+            _laid_out("a", Layout.NZ),
+            *([_laid_out("bias", Layout.ND)] if has_bias else []),
+        ],
+    )
+
+
 PRODUCT_RULES = (_product_types,)
 PRODUCT: dict[str, Any] = {
     "pipe": Pipe.M,
@@ -197,6 +268,7 @@ for _stem, _note, _start in (("tmatmul", "", _MATRIX), ("tgemv", "; a is one row
             f"dst = {_meaning}{_note}",
             (*_operands, SUM),
             chips=product_facts(_name),
+            ptoas=product_demands(_name),
             example=_example,
             **PRODUCT,
         )

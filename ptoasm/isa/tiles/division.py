@@ -10,9 +10,9 @@ from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
     NO_INT64,
-    Wants,
     other_types,
     wants_at_least,
+    wants_like,
     wants_no_scratch,
 )
 from ptoasm.isa.entry import Fact
@@ -193,6 +193,16 @@ def _remainder_scratch(call: Call) -> TileType:
     return usual_tile(Space.VEC, call.dtype, 2, align_up(call.tile("dst").type.cols, 64) + 64, CPU)
 
 
+def _compilers_remainder_scratch(call: Call) -> TileType:
+    """`ptoas` sizes it for a later library. These are upper bounds of what it asks for, measured up to 4,096 columns."""
+    cols = align_up(call.tile("dst").type.cols, 64)
+    if call.attrs["precisionType"] == "high_precision" and on_floats(call):
+        wanted = min(14 * cols + 128, 3 * cols + cols // 8 + 5200)
+    else:
+        wanted = 2 * cols + cols // 32 + 16
+    return usual_tile(Space.VEC, call.dtype, 1, align_up(wanted, 8), call.target)
+
+
 def _row_and_mask(call: Call) -> Area:
     row = pitch(call.tile("dst"))
     return Area((row + 2 * ceil_div(row, per_repeat(F32))) * F32.size)
@@ -208,7 +218,7 @@ _WRITES_EARLY = "the routine writes a multiple of the divisor to {dst}, and then
 _REMAINDER: dict[str, Any] = {
     "dtypes": on((F32, I32), A5_QUOTIENTS),
     "attrs": (precision("rem"),),
-    "ptoas": chips(NO_INT64, a3=[wants_at_least(_remainder_scratch)]),
+    "ptoas": chips(NO_INT64, a3=[wants_at_least(_compilers_remainder_scratch)]),
 }
 _FLOOR_FORMULA = "a - floor(a / b) * b, with the sign of b"
 _REMAINDER_TMP = Tmp(supply=_remainder_scratch)
@@ -333,7 +343,7 @@ for _name, _sources, _tiles, _walk in (
         generic=("a", "b", "dst", "tmp"),
         a5_walk=(),
         ptoas=chips(
-            Wants(shaped_like("dst"), when=on_floats),
+            *wants_like("dst", when=on_floats),
             wants_no_scratch(on_integers),
             other_types(BF16, when=lambda call: call.attrs["precisionType"] != "high_precision"),
         ),

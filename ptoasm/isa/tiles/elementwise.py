@@ -14,10 +14,11 @@ from ptoasm.isa.compiler import (
     Spelled,
     ThenRelu,
     Wants,
+    as_type,
     fixed_valid,
     one_shape,
     other_types,
-    wants_exactly,
+    wants_like,
 )
 from ptoasm.isa.entry import Fact, Fault, Operand, Result, define, instruction
 from ptoasm.isa.facts import Apart, Approximate, Area, Asserts, Needs, Note, Scratch, chips, through_scalar_unit
@@ -185,7 +186,7 @@ for _name, _sources, _on_a3, _demands in (
         (*_sources, Tmp(supply=shaped_like("dst"))),
         dtypes=everywhere(INTEGERS),
         chips=chips(a3=(*_XOR_SCRATCH, *_on_a3)),
-        ptoas=chips(a3=[*_demands, wants_exactly(shaped_like("dst"))]),
+        ptoas=chips(a3=[*_demands, *wants_like("dst")]),
     )
 
 _COUNT_WRAPS = Note("64-bit integers shift by {b} modulo 64", when=lambda call: call.dtype in INT64S)
@@ -259,6 +260,7 @@ elementwise(
     dtypes=everywhere(FLOATS),
     rules=ANY_LAYOUT,
     chips=chips(a3=SCALAR_WALK),
+    ptoas=chips(Spelled(scalars={"b": as_type(F32)})),
     cost=cost.LEAKY_RELU,
 )
 elementwise(
@@ -305,6 +307,7 @@ _AXPY_WALK = one_tile_walk("a", with_scalar=True, when=lambda call: call.dtype i
     InOut(own_type=True),
     dtypes=everywhere(FLOATS),
     rules=(*ROW_MAJOR, _widens_at_most),
+    ptoas=chips(one_shape("a", "dst")),
     chips=chips(a3=(_SAME_REGION, *_AXPY_WALK)),
     cost=cost.MUL,
 )

@@ -11,12 +11,14 @@ from ptoasm.isa.call import Access, Call
 from ptoasm.isa.compiler import (
     NO_INT64,
     CountsOnV,
+    Demands,
     OpenIfPartial,
     Spelled,
     Wants,
     as_type,
     in_rows,
     other_types,
+    without,
 )
 from ptoasm.isa.entry import Attr, Fault, Form, instruction
 from ptoasm.isa.facts import (
@@ -384,6 +386,15 @@ def _padded(call: Call, dst: Tile) -> Window:
     pipe=_fill_pipe,
     rules=(_can_pad,),
     chips=_PADDING_ROUTINES,
+    ptoas=chips(
+        without("padValue", unless=_in_mat, where="for `vec` tiles"),
+        Demands(
+            "{dst} at least as large as the tile that {src} is a part of",
+            _holds_source,
+            "dst",
+            "copy the part into a tile of its own first",
+        ),
+    ),
     adjust=_only_padding,
     example="""
 .arg src : !pto.tile_buf<vec, 4x8xf32, valid=3x5>

@@ -9,6 +9,8 @@ import numpy as np
 from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
     Spelled,
+    other_types,
+    wants_like,
 )
 from ptoasm.isa.entry import Attr, Fault, Form, Result, instruction
 from ptoasm.isa.facts import (
@@ -31,6 +33,7 @@ from ptoasm.isa.operands import (
     FLOATS,
     INT64S,
     INTEGERS,
+    LOW_PRECISION,
     WIDE_SET,
     In,
     Out,
@@ -189,6 +192,7 @@ def _wrong_index_width(call: Call) -> Iterator[Fault]:
     In("indices", own_type=INDEX_TYPES),
     Tmp(supply=_index_scratch),
     Out(),
+    ptoas=chips(*wants_like("indices", supply=_index_scratch)),
     dtypes=GATHERED,
     rules=ROW_MAJOR,
     chips=chips(
@@ -267,6 +271,7 @@ def _comparison_scratch(call: Call) -> TileType:
         Attr("offset", 0, spelling="{} : i32"),
     ),
     rules=(row_major("src", "dst"),),
+    ptoas=chips(a5=[other_types(I32, operand="dst"), other_types(I32, operand="count")]),
     chips=chips(
         a3=[
             Asserts(
@@ -322,6 +327,7 @@ def _one_for_each_block(call: Call, tile: Tile) -> Window:
     Out(),
     dtypes=ANY,
     rules=(row_major("dst"),),
+    ptoas=chips(other_types(*LOW_PRECISION), other_types(*LOW_PRECISION, operand="src")),
     chips=chips(
         a3=[
             Needs(

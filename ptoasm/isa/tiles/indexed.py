@@ -10,6 +10,11 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    Demands,
+    other_types,
+    without,
+)
 from ptoasm.isa.entry import Attr, Fact, Fault, Form, Operand, Role, define, instruction
 from ptoasm.isa.facts import (
     Asserts,
@@ -35,7 +40,17 @@ from ptoasm.isa.operands import (
 from ptoasm.isa.rules import either, ref
 from ptoasm.isa.tiles.gather import WORDS
 from ptoasm.isa.tiles.storage import Report, runs_fit, stray_indices
-from ptoasm.machine.dtypes import BF16, F32, I8, Array
+from ptoasm.machine.dtypes import (
+    BF16,
+    F4E1M2,
+    F4E2M1,
+    F8E8M0,
+    F32,
+    I8,
+    I16,
+    UI32,
+    Array,
+)
 from ptoasm.machine.extents import Extent, extent
 from ptoasm.machine.targets import Pipe, Space, Target
 from ptoasm.machine.tiles import Layout, Tile, Window
@@ -274,6 +289,15 @@ _SCATTER_ON_A3 = [
     *_ELEMENTS_ON_S,
     _ADDS_ON_S,
 ]
+_NO_PACKED_TYPES = other_types(F8E8M0, F4E2M1, F4E1M2)
+_STAGED_BY_ELEMENT = Demands(
+    "a global {tmp} with `coalesce = elem`, and none with `row`",
+    lambda call: ("tmp" in call.args) == (call.attrs["coalesce"] == "elem"),
+    None,
+    code="syntax",
+)
+_ADDS_WORDS_AND_HALVES = other_types(I8, I16, BF16, when=lambda call: call.attrs["scatterAtomicOp"] == "add")
+_COMPARES_SIGNED = other_types(UI32, when=lambda call: call.attrs["scatterAtomicOp"] in ("max", "min"))
 TILE_CHECKS = (_table_fits, _one_line_of_indices, runs_fit("indices"))
 TABLE_READ = In("src", _table, GM, form=Form.RAW)
 BOTH: dict[str, Any] = {"dtypes": ANY, "cost": cost.copy}
@@ -293,6 +317,7 @@ define(
     _MEANING,
     (TABLE_READ, In("indices", _indices, own_type=WORDS), Out()),
     chips=_tile_routines("dst", "src", _GATHER_ON_A3),
+    ptoas=chips(_NO_PACKED_TYPES),
     adjust=_elements_line_up,
     checks=TILE_CHECKS,
     example="""\
@@ -315,6 +340,7 @@ define(
     ),
     pipe=Pipe.MTE2,
     checks=(_table_fits,),
+    ptoas=chips(_NO_PACKED_TYPES, _STAGED_BY_ELEMENT),
     chips=chips(*_table_needs("src"), Flags(after=[(S, MTE2)])),
     generic=("src", "indices", "dst", "tmp"),
     example="""\
@@ -348,6 +374,7 @@ def _may_share_table(call: Call) -> None:
     In("indices", _indices, own_type=WORDS),
     Out("dst", _table, GM),
     chips=_tile_routines("src", "dst", _SCATTER_ON_A3),
+    ptoas=chips(_NO_PACKED_TYPES, _ADDS_WORDS_AND_HALVES, _COMPARES_SIGNED, a3=[without("scatterConflict")]),
     attrs=(
         COALESCE,
         Attr("scatterAtomicOp", "none", ("none", *UPDATES), "#pto<scatter_atomic_op {}>", aliases=("atomic",)),

@@ -8,20 +8,51 @@ from typing import Any
 import numpy as np
 
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    Demands,
+    Spelled,
+    Wants,
+    agree,
+    fixed_valid,
+    other_types,
+)
 from ptoasm.isa.entry import Attr, Fault, Form, Operand, WindowRule, define, instruction
 from ptoasm.isa.facts import Area, Asserts, Checked, Clobbers, Scratch, chips
 from ptoasm.isa.operands import FLOATS, In, Out, Tmp, on, one_row, own
 from ptoasm.isa.pitch import Pitch, packed_window
 from ptoasm.isa.rules import either, ref, row_major
-from ptoasm.isa.tiles.cube import ACC, BIAS, LEFT, PRODUCT, PRODUCT_RULES, RIGHT, SUM, in_layout, product_facts
+from ptoasm.isa.tiles.cube import (
+    ACC,
+    BIAS,
+    LEFT,
+    PRODUCT,
+    PRODUCT_RULES,
+    RIGHT,
+    SUM,
+    in_layout,
+    product_demands,
+    product_facts,
+)
 from ptoasm.isa.tiles.moves import on_chip  # noqa: F401 - the plain `tmov` must be the first of its forms
 from ptoasm.isa.tiles.storage import listed_types, runs_fit
-from ptoasm.machine.dtypes import BF16, F4E1M2, F4E2M1, F8E4M3, F8E5M2, F8E8M0, F32, HIF8, I8, UI8, Array
+from ptoasm.machine.dtypes import (
+    BF16,
+    F4E1M2,
+    F4E2M1,
+    F8E4M3,
+    F8E5M2,
+    F8E8M0,
+    F32,
+    HIF8,
+    I8,
+    UI8,
+    Array,
+)
 from ptoasm.machine.float_tables import decode
 from ptoasm.machine.microscaling import GROUP, boxed, scales, shared_exponents
 from ptoasm.machine.panels import Panel
 from ptoasm.machine.rounding import convert
-from ptoasm.machine.targets import Space
+from ptoasm.machine.targets import REPEAT_BYTES, Space
 from ptoasm.machine.tiles import BOX_ROWS, Layout, Tile, Window, align_up, ceil_div
 
 # For each `quant_type`: the elements, their largest value, and the tile types that can hold them.
@@ -77,6 +108,88 @@ def _whole_groups(call: Call) -> Iterator[Fault]:
         yield Fault("shape", f"{ref('src')} has {count} valid {lines}, which is not a multiple of {unit}", "src")
 
 
+def _per_group_fits(call: Call, name: str) -> bool:
+    tile, (rows, cols) = call.tile(name), _groups(call)
+    is_flat = _along_rows(call) and (tile.rows, tile.cols) == (1, rows * cols)
+    return is_flat or (tile.rows, tile.cols) == (rows, cols)
+
+
+def _flat_scaling_bytes(call: Call) -> int:
+    """The routine for exponents in one row writes whole registers of factors, and twice as many for a large f32 tile."""
+    src, (rows, cols) = call.tile("src"), _groups(call)
+    sizes = src.type.rows * src.type.cols, src.rows * src.type.cols
+    is_unrolled = call.dtype is F32 and sizes[0] > 1024 and all(size % 256 == 0 for size in sizes)
+    return align_up(rows * cols * (2 if is_unrolled else 1) * call.dtype.size, REPEAT_BYTES)
+
+
+def _tiles_fit_along_rows(call: Call) -> bool:
+    src, exp = call.tile("src"), call.tile("exp")
+    if any(
+        call.tile(name).rows > 1 and call.tile(name).cols != call.tile(name).type.cols for name in ("max", "scaling")
+    ):
+        return False
+    if exp.type.rows > 1:
+        return exp.rows > 1 and call.dtype is F32
+    has_routine = call.dtype is F32 or call.attrs["quantScaleAlg"] == "ocp"
+    return has_routine and src.cols == src.type.cols and call.tile("scaling").type.nbytes >= _flat_scaling_bytes(call)
+
+
+def _tiles_fit_down_columns(call: Call) -> bool:
+    src, exp = call.tile("src"), call.tile("exp")
+    if any(call.tile(name).type.cols != src.type.cols for name in ("max", "scaling")):
+        return False
+    if not call.attrs["interleave"]:
+        return exp.type.cols == src.type.cols
+    sizes = (src.type.rows / 64, align_up(2 * src.type.cols, 32), src.rows / 64, 2 * src.cols)
+    return call.dtype is not F32 and (exp.type.rows, exp.type.cols, exp.rows, exp.cols) == sizes
+
+
+def _results_fit(call: Call) -> bool:
+    src, dst = call.tile("src"), call.tile("dst")
+    lanes, per_group = dst.dtype.lanes, ("max", "scaling", *(() if call.attrs["interleave"] else ("exp",)))
+    is_like_source = (dst.rows, dst.cols * lanes, dst.type.cols * lanes) == (src.rows, src.cols, src.type.cols)
+    is_padded = call.dtype is not F32 and src.cols < src.type.cols and src.rows * src.type.cols % 128
+    return is_like_source and not is_padded and all(_per_group_fits(call, name) for name in per_group)
+
+
+def _boxes_fit(call: Call) -> bool:
+    if "boxes" not in call.args:
+        return call.attrs["storeMode"] is None
+    boxes, (rows, cols) = call.tile("boxes"), _groups(call)
+    is_plain = _along_rows(call) and call.attrs["quant_type"] == "MXFP8" and call.attrs["quantScaleAlg"] == "ocp"
+    return (
+        is_plain
+        and call.attrs["storeMode"] == "nz"
+        and boxes.dtype.is_integer
+        and boxes.rows * boxes.cols == rows * cols
+    )
+
+
+_QUANTISING_DEMANDS = chips(
+    *fixed_valid("src", "dst", "exp", "max", "scaling", "boxes"),
+    Demands(
+        "{dst} with the shape of {src}, and exactly one valid element for each group in the others", _results_fit, None
+    ),
+    Demands(
+        "{exp} in one row, with a fully valid {src} and a {scaling} of whole 256 bytes and, for over 1,024 f32, twice "
+        "the size; or for f32, {exp} in rows and the others without gaps",
+        _tiles_fit_along_rows,
+        None,
+        when=_along_rows,
+    ),
+    Demands(
+        "all results as wide as {src} for `axis0`, and `interleave` only for 16-bit floats",
+        _tiles_fit_down_columns,
+        None,
+        when=lambda call: not _along_rows(call),
+    ),
+    Demands(
+        "{boxes} together with `storeMode = nz`, as one byte for each group of a plain MXFP8 call", _boxes_fit, None
+    ),
+    other_types(F8E8M0, HIF8, operand="exp"),
+)
+
+
 @instruction(
     In("src", own),
     Out(
@@ -96,6 +209,7 @@ def _whole_groups(call: Call) -> Iterator[Fault]:
         Attr("storeMode", None, ("nd", "nz"), "#pto<vec_store_mode {}>"),
     ),
     rules=(row_major("src", "dst"), listed_types, _format_agrees),
+    ptoas=_QUANTISING_DEMANDS,
     checks=(_whole_groups, runs_fit("exp", "max", "scaling", "boxes")),
     chips=chips(
         a5=[
@@ -115,7 +229,7 @@ def _whole_groups(call: Call) -> Iterator[Fault]:
 .tile %fp8 : vec i8[32, 64]
 .tile %exp : vec ui8[1, 64]
 .tile %max : vec f32[1, 64]
-.tile %scaling : vec f32[1, 64]
+.tile %scaling : vec f32[1, 128] {valid = [1, 64]}
 %fp8, %exp, %max, %scaling = tquant.mx %x {quant_type = MXFP8}
 """,
 )
@@ -197,6 +311,16 @@ def _missing_rows(call: Call, tile: Tile) -> Window:
                 when=_along_rows,
             ),
         ]
+    ),
+    ptoas=chips(
+        Spelled(joints={"tmp": ", "}),
+        Wants(one_row(_index_bytes)),
+        *fixed_valid("src", "dst"),
+        Demands(
+            "as many valid elements in {dst} as in {src}",
+            lambda call: call.tile("src").rows * call.tile("src").cols == call.tile("dst").rows * call.tile("dst").cols,
+            "dst",
+        ),
     ),
     generic=("src", "dst", "tmp"),
     example="""\
@@ -294,6 +418,30 @@ def _product_example(stem: str, form: str, rows: int) -> str:
 
 
 _SCALED_PRODUCT: dict[str, Any] = {**PRODUCT, "dtypes": on(None, FACTORS), "rules": (*PRODUCT_RULES, _factors_pair)}
+
+
+def _scales_fit(call: Call) -> bool:
+    a, b, left, right = (call.tile(name).type for name in ("a", "b", "a_scale", "b_scale"))
+    lanes = call.dtype.lanes
+    groups = None if a.valid_cols is None else ceil_div(a.valid_cols * lanes, GROUP)
+    valid = (
+        (left.valid_rows, a.valid_rows),
+        (left.valid_cols, groups),
+        (right.valid_rows, groups),
+        (right.valid_cols, b.valid_cols),
+    )
+    rows, depth = (
+        (a.valid_rows, groups) if call.op.name.startswith("tgemv") else (a.rows, ceil_div(a.cols * lanes, GROUP))
+    )
+    shapes = (left.rows, rows), (left.cols, depth), (right.rows, depth), (right.cols, b.cols)
+    return all(agree(*pair) for pair in (*valid, *shapes)) and left.fractal == right.fractal == 32
+
+
+_SCALES_FIT = Demands(
+    f"{{a_scale}} as m x k / {GROUP} and {{b_scale}} as k / {GROUP} x n, in shape and in valid region",
+    _scales_fit,
+    None,
+)
 _SCALE_FACTS = (
     Asserts(
         f"{{a}} with room for a multiple of {2 * GROUP} values in a row",
@@ -327,6 +475,7 @@ for _stem, _rows, _note in (("tmatmul.mx", 16, ""), ("tgemv.mx", 1, "; a is one 
             f"dst[i, j] = {_meaning}{_note}",
             (*_operands, SUM),
             chips=product_facts(_stem + _form, *_SCALE_FACTS),
+            ptoas=product_demands(_stem + _form, _SCALES_FIT),
             example=_example,
             **_SCALED_PRODUCT,
         )

@@ -7,6 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    Wants,
+    one_shape,
+)
 from ptoasm.isa.entry import Attr, Fact, Fault, Result, instruction
 from ptoasm.isa.facts import (
     Area,
@@ -68,6 +72,10 @@ def _whole_numbers(call: Call) -> Area:
     return Area(max(rounded.nbytes, min(ceil_div(src.rows, 8), 30) * REPEAT_BYTES))
 
 
+def _is_like_source(call: Call) -> bool:
+    return call.tile("tmp").type[2:4] == call.tile("src").type[2:4]
+
+
 def _rounding_scratch(call: Call) -> TileType:
     kind = shaped_like("src")(call)
     rows = max(kind.rows, ceil_div(_whole_numbers(call).nbytes, kind.cols * F32.size))
@@ -83,6 +91,7 @@ def _rounding_scratch(call: Call) -> TileType:
     dtypes=everywhere((F32,)),
     attrs=(Attr("quant_type", None, tuple(QUANTISED), "#pto<quant_type {}>", required=True),),
     rules=(row_major("src", "dst"), _mode_agrees),
+    ptoas=chips(a3=[Wants(shaped_like("src"), _is_like_source), one_shape("src", "tmp")]),
     chips=chips(
         _is_column("scale"),
         same_type("scale", "offset"),

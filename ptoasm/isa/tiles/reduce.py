@@ -12,6 +12,7 @@ from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
     NO_INT64,
     Spelled,
+    Wants,
     wants_no_scratch,
 )
 from ptoasm.isa.entry import Attr, Fact, Fault, Operand, Result, define
@@ -419,6 +420,7 @@ def _positions(extreme: str, find: Callable[..., Array], what: str) -> None:
         index=True,
         dtypes=on(NUMBERS, (*NUMBERS, BF16, UI16, UI32)),
         chips=_ROW_POSITIONS,
+        ptoas=chips(a3=[Wants(shaped_like("src"), lambda call: call.tile("tmp").rows >= call.tile("src").rows)]),
     )
     _reduction(
         f"tcolarg{extreme}",

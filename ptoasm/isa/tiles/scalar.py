@@ -7,11 +7,16 @@ from typing import Any
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    Demands,
+    other_types,
+)
 from ptoasm.isa.entry import Attr, Fault, Operand, Role, define
-from ptoasm.isa.operands import ANY_AND_64, GM, In, Index, Out, Scalar, own
-from ptoasm.isa.rules import ref
-from ptoasm.machine.dtypes import Array
-from ptoasm.machine.targets import TILE_SPACES, Pipe
+from ptoasm.isa.facts import chips
+from ptoasm.isa.operands import ANY_AND_64, GM, INT64S, LOW_PRECISION, In, Index, Out, Scalar, own
+from ptoasm.isa.rules import either, ref
+from ptoasm.machine.dtypes import BF16, I4X2, Array
+from ptoasm.machine.targets import TILE_SPACES, Pipe, Space
 from ptoasm.machine.tiles import Tile, Window
 
 ON_S: dict[str, Any] = {"pipe": Pipe.S, "dtypes": ANY_AND_64, "cost": cost.scalar}
@@ -47,6 +52,7 @@ define(
     returns_scalar=True,
     example='.arg src : !pto.tile<4x8xf32>\nvalue = tgetval src, 10\nprint "%f", value',
     checks=(_inside,),
+    ptoas=chips(other_types(*LOW_PRECISION, I4X2)),
     **ON_S,
 )
 define(
@@ -56,6 +62,7 @@ define(
     (Index("offset"), Scalar(), Out(window=_element)),
     checks=(_inside,),
     keeps_rest=True,
+    ptoas=chips(other_types(I4X2)),
     example=".arg dst : !pto.tile<4x8xf32>\ndst = tsetval 10, 1.5",
     generic=("dst", "offset", "scalar"),
     **ON_S,
@@ -84,12 +91,30 @@ PRINT_FORMAT = Attr(
     ("width8_precision4", "width8_precision2", "width10_precision6"),
     "#pto<print_format {}>",
 )
+_PRINTABLE = other_types(BF16, *INT64S, *LOW_PRECISION, I4X2)
+
+
+def _printed_from(*spaces: Space) -> Demands:
+    def holds(call: Call) -> bool:
+        return call.tile("src").space in ((Space.VEC, *spaces) if "tmp" in call.args else (Space.VEC,))
+
+    return Demands(f"{{src}} in vec, or with a global {{tmp}} in {either(spaces)}", holds, None, code="space")
+
+
+_STAGED_ALIKE = Demands(
+    "{tmp} of the element type of {src}",
+    lambda call: call.args["tmp"].dtype is call.dtype,
+    None,
+    when=lambda call: "tmp" in call.args,
+    code="dtype",
+)
 PRINT = define(
     "tprint",
     lambda src: src.copy(),
     "prints the valid region of src, after a barrier on all pipes; a chip stages other spaces than vec in tmp",
     (In("src", own, TILE_SPACES), Operand("tmp", Role.TMP, GM, optional=True, own_type=True)),
     attrs=(PRINT_FORMAT,),
+    ptoas=chips(_PRINTABLE, _STAGED_ALIKE, a3=[_printed_from(Space.MAT, Space.ACC)], a5=[_printed_from(Space.ACC)]),
     example=".arg src : !pto.tile<4x8xf32>\ntprint src",
     **ON_S,
 )
@@ -99,6 +124,7 @@ define(
     "prints a view of global memory as rows of its last dimension, after a barrier on all pipes",
     (In("src", lambda call, view: view, GM),),
     attrs=(PRINT_FORMAT,),
+    ptoas=chips(other_types(I4X2)),
     example=".arg src : in f32[4, 8]\ntprint src",
     **ON_S,
 )

@@ -11,11 +11,12 @@ import numpy as np
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
+    Demands,
     Spelled,
     Wants,
     as_type,
+    one_shape,
     wants_at_least,
-    wants_no_scratch,
 )
 from ptoasm.isa.entry import Attr, Fault, Form, Operand, define, instruction
 from ptoasm.isa.facts import (
@@ -93,11 +94,6 @@ def _staging(longest: str, size_of: Callable[[Call], int]) -> Scratch:
 _STAGED_ROW = one_row(lambda call: align_up(call.tile("src").type.cols, RUN) * call.dtype.size)
 
 
-def _may_have_short_run(call: Call) -> bool:
-    kind = call.tile("src").type
-    return kind.valid_cols != kind.cols or _has_short_run(call)
-
-
 def _past_last_record(call: Call, dst: Tile) -> Window:
     src = call.tile("src")
     return past_end(dst, src.rows, align_up(src.cols, RUN) * _record_columns(call))
@@ -110,7 +106,7 @@ def _past_last_record(call: Call, dst: Tile) -> Window:
     Out(window=lambda call, tile: tile.window(call.tile("src").rows, call.tile("src").cols * _record_columns(call))),
     dtypes=everywhere(FLOATS),
     rules=(*ROW_MAJOR, _fits_a_record),
-    ptoas=chips(Wants(_STAGED_ROW, when=_may_have_short_run), wants_no_scratch()),
+    ptoas=chips(Wants(_STAGED_ROW)),
     chips=chips(
         Asserts(
             "{indices} of ui32",
@@ -218,7 +214,7 @@ MERGE: dict[str, Any] = {
         ),
     ),
     cost=cost.MERGE,
-    ptoas=chips(Spelled(scalars={"length": as_type(I32)})),
+    ptoas=chips(Spelled(scalars={"length": as_type(I32)}), one_shape("src", "dst")),
     example="""\
 .arg %scores : !pto.tile<1x128xf32>
 .tile %positions : vec ui32[1, 128]
@@ -347,6 +343,11 @@ def _one_row_for_each_byte(call: Call) -> bool:
     return (kind.layout, kind.rows, kind.cols) == (Layout.ND, _higher_bytes(call), call.tile("src").type.cols)
 
 
+def _one_height(call: Call) -> bool:
+    names = ("src", "dst", "filter") if call.dtype is UI16 else ("src", "dst")
+    return len({call.tile(name).type.rows for name in names}) == 1
+
+
 def _byte_exists(call: Call) -> Iterator[Fault]:
     if not 0 <= call.attrs["byte"] < call.dtype.size:
         yield Fault(
@@ -362,6 +363,7 @@ def _byte_exists(call: Call) -> Iterator[Fault]:
     # `isMSB = false` is the old spelling of `byte = 0`.
     attrs=(Attr("byte", 1, spelling="{} : i32"), Attr("isMSB", True)),
     rules=(row_major("src", "dst"), listed_types, _byte_exists),
+    ptoas=chips(Demands("{dst}, and {filter} for ui16, with the rows of {src}", _one_height, None)),
     chips=chips(
         Asserts("{dst} of ui32", lambda call: call.tile("dst").dtype is UI32, "dst", code="dtype"),
         Asserts(

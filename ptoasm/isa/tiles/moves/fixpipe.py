@@ -7,10 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from ptoasm.isa.call import Access, Call
+from ptoasm.isa.compiler import (
+    Spelled,
+)
 from ptoasm.isa.entry import Attr, Fault
 from ptoasm.isa.operands import In, Scalar
 from ptoasm.isa.rules import ref
-from ptoasm.machine.dtypes import BF16, F16, F32, HIF8, I8, I16, I32, UI8, Array, DType
+from ptoasm.machine.dtypes import BF16, F16, F32, HIF8, I8, I16, I32, I64, UI8, Array, DType
 from ptoasm.machine.rounding import convert
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import Layout, Tile, Window
@@ -34,7 +37,10 @@ TO_VECTOR = Attr(
 
 def _one_for_each_column(call: Call, tile: Tile) -> Window:
     """The parameters go with the accumulator's columns, so a window of it takes the same window of them."""
-    source = call.window("src")
+    taken = call.op.operand("src").window
+    assert taken
+    source = taken(call, call.tile("src"))
+    assert isinstance(source, Window)
     return tile.window(1, source.cols, 0, source.col)
 
 
@@ -56,6 +62,11 @@ QUANTISATION = (
         "and for 8-bit results an offset in bits 37-45 and bit 46 set if they are signed",
     ),
 )
+
+
+def fixpipe_spelling(**joints: str) -> Spelled:
+    """The syntax of an instruction that can read the accumulator. Each has its own text before these operands."""
+    return Spelled(scalars={"pre_quant": lambda call, given: I64 if given.is_integer else F32}, joints=joints)
 
 
 def is_scaled(call: Call) -> bool:

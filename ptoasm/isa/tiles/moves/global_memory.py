@@ -9,9 +9,10 @@ import numpy as np
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.entry import Attr, Form, define, instruction
+from ptoasm.isa.facts import chips
 from ptoasm.isa.operands import ANY_AND_64, GM, In, Out, phase
 from ptoasm.isa.tiles.moves import bursts, out_of_acc
-from ptoasm.isa.tiles.moves.fixpipe import QUANTISATION, RELU, arriving, is_plain, legal_conversion
+from ptoasm.isa.tiles.moves.fixpipe import QUANTISATION, RELU, arriving, fixpipe_spelling, is_plain, legal_conversion
 from ptoasm.isa.tiles.moves.routes import legal_route, move_pipe, together
 from ptoasm.isa.tiles.moves.transfer import LAYOUT, lined_up, makes_boxes, moved_part, view_fits_tile
 from ptoasm.machine.dtypes import Array
@@ -101,6 +102,7 @@ def _mark_atomic(call: Call) -> None:
     chips=together(bursts.STORE, out_of_acc.STORE),
     copies=is_plain,
     adjust=_mark_atomic,
+    ptoas=chips(fixpipe_spelling(fp=" fp ", pre_quant=", ")),
     generic=("src", "dst", "fp", "pre_quant"),
     example="""
 .arg y : out f32[8, 8]

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    Demands,
+    in_rows,
+    one_shape,
+    without,
+)
 from ptoasm.isa.entry import Attr, Fault, Result, define
 from ptoasm.isa.facts import Asserts, chips
 from ptoasm.isa.operands import ANY_AND_64, In, Index, Out
@@ -19,6 +25,7 @@ from ptoasm.isa.tiles.moves.fixpipe import (
     RELU,
     TO_VECTOR,
     arriving,
+    fixpipe_spelling,
     is_plain,
     legal_conversion,
     legal_vector_mode,
@@ -28,7 +35,7 @@ from ptoasm.isa.tiles.moves.fixpipe import (
 from ptoasm.isa.tiles.moves.routes import along, legal_route, move_pipe, route_of, together
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import TILE_SPACES, Space
-from ptoasm.machine.tiles import Tile, Window
+from ptoasm.machine.tiles import Tile, TileType, Window
 
 
 def _moved_shape(call: Call) -> tuple[int, int]:
@@ -88,6 +95,26 @@ def _arrive(src: Array, *operands: Any, call: Call) -> Any:
     return values if axis is None else tuple(np.split(values, 2, axis))
 
 
+def _from_mat(call: Call) -> bool:
+    return call.tile("src").space is Space.MAT
+
+
+def _within_vec(call: Call) -> bool:
+    return route_of(call) == (Space.VEC, Space.VEC)
+
+
+def _window_inside(window: str, whole: str, size_of: Callable[[TileType], tuple[int | None, int | None]]) -> Demands:
+    """The compiler tests a corner that is a constant. An index that is not one is None here."""
+
+    def holds(call: Call) -> bool:
+        kind = call.tile(whole).type
+        sides = zip((call.args["row"], call.args["col"]), size_of(call.tile(window).type), (kind.rows, kind.cols))
+        return all(at is None or size is None or at + size <= side for at, size, side in sides)
+
+    text = f"all of {{{window}}} to lie inside {{{whole}}} at that corner"
+    return Demands(text, holds, window, f"declare {{{window}}} no larger than the part that is moved", code="bounds")
+
+
 ON_CHIP: dict[str, Any] = {
     "pipe": move_pipe,
     "dtypes": ANY_AND_64,
@@ -117,6 +144,9 @@ define(
         out_of_vec.MOVE,
     ),
     generic=("src", "dst", "fp", "pre_quant"),
+    ptoas=chips(
+        fixpipe_spelling(fp=", ", pre_quant=", "), one_shape("src", "dst", when=_from_mat), a3=[one_shape("src", "dst")]
+    ),
     example="""
 .arch a3
 .arg x : in f16[16, 32]
@@ -145,6 +175,11 @@ define(
     _arrive,
     "dst[i, j] = src[row + i, col + j]",
     chips=together(into_cube.EXTRACT, out_of_acc.EXTRACT, out_of_vec.EXTRACT),
+    ptoas=chips(
+        fixpipe_spelling(fp=" fp "),
+        _window_inside("dst", "src", lambda kind: (kind.rows, kind.cols)),
+        a5=[in_rows("src", "dst", when=_within_vec)],
+    ),
     example="""
 .arg src : !pto.tile<8x16xf32>
 .tile dst : vec f32[4, 8]
@@ -157,6 +192,13 @@ define(
     "dst[row + i, col + j] = src[i, j]; the rest of dst stays",
     keeps_rest=True,
     chips=together(out_of_acc.INSERT, out_of_vec.INSERT),
+    ptoas=chips(
+        fixpipe_spelling(fp=" fp ", pre_quant=" pre_quant "),
+        _window_inside("src", "dst", lambda kind: (kind.valid_rows, kind.valid_cols)),
+        without(
+            "tinsertMode", unless=lambda call: route_of(call) == (Space.VEC, Space.MAT), where="except from vec to mat"
+        ),
+    ),
     example="""
 .arg src : !pto.tile<4x8xf32>
 .arg dst : !pto.tile<8x16xf32>

@@ -5,9 +5,20 @@ from __future__ import annotations
 import numpy as np
 
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    Demands,
+)
 from ptoasm.isa.entry import Form, Result, instruction
 from ptoasm.isa.facts import Area, Asserts, Field, Flags, MayShare, Needs, Scratch, chips, through_scalar_unit
-from ptoasm.isa.operands import ANY, WIDE_SET, In, Out, Tmp, everywhere, own
+from ptoasm.isa.operands import (
+    ANY,
+    WIDE_SET,
+    In,
+    Out,
+    Tmp,
+    everywhere,
+    own,
+)
 from ptoasm.isa.rules import ROW_MAJOR, pitch
 from ptoasm.isa.tiles.moves.routes import rest_of_block
 from ptoasm.isa.tiles.storage import same_size
@@ -61,6 +72,15 @@ _BY_ELEMENT = "where a row of {dst} is no multiple of 16 elements, or of 32 byte
     Out(window=lambda call, tile: tile.window(call.tile("src").cols, call.tile("src").rows), own_type=True),
     dtypes=ANY,
     rules=(*ROW_MAJOR, same_size),
+    ptoas=chips(
+        Demands(
+            "{src} and {dst} of one element type",
+            lambda call: call.tile("dst").dtype is call.dtype,
+            "dst",
+            "`bitcast` the result",
+            code="dtype",
+        )
+    ),
     chips=chips(
         a3=[
             Scratch(

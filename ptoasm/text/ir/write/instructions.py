@@ -9,7 +9,7 @@ from ptoasm.isa.call import Call, nominal
 from ptoasm.isa.compiler import Spelled
 from ptoasm.isa.entry import Attr, Operand, Role
 from ptoasm.isa.tiles.scalar import LOAD, STORE
-from ptoasm.machine.dtypes import F32, I64, INDEX, DType
+from ptoasm.machine.dtypes import F32, INDEX, DType
 from ptoasm.program.expressions import name_of
 from ptoasm.program.statements import Instr
 from ptoasm.text.ir.write.builder import Piece, Value, types_of
@@ -19,15 +19,6 @@ from ptoasm.text.ir.write.variables import FunctionBuilder
 
 Operands = dict[str, Value]
 _USUAL = Spelled()
-_MOVES = {
-    name: Spelled(scalars={"pre_quant": lambda call, given: I64 if given.is_integer else F32}, joints=joints)
-    for name, joints in {
-        "tstore": {"fp": " fp ", "pre_quant": ", "},
-        "tmov": {"fp": ", ", "tmp": ", ", "pre_quant": ", "},
-        "textract": {"fp": " fp "},
-        "tinsert": {"fp": " fp ", "pre_quant": " pre_quant "},
-    }.items()
-}
 _COUNTS_TYPE = "vector<4xi16>"
 
 
@@ -120,7 +111,7 @@ def write_instruction(out: FunctionBuilder, statement: Instr) -> Value | None:
             "only the C++ library has it; build it from other instructions",
         )
     call = nominal(form, out.target, statement.attrs, statement.types())
-    spelled = next(iter(form.demands(Spelled, call)), _MOVES.get(name, _USUAL))
+    spelled = next(iter(form.demands(Spelled, call)), _USUAL)
     given = {o: _operand(out, statement, o, call, spelled) for o in form.operands if o.name in statement.operands}
     ins = {o.name: value for o, value in given.items() if not (o.is_destination or o.in_outs)}
     outs = [value for o, value in given.items() if o.is_destination] + [v for o, v in given.items() if o.in_outs]
