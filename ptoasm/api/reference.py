@@ -6,6 +6,8 @@ from ptoasm import isa
 from ptoasm.isa import statements
 from ptoasm.isa.effects.table import EFFECTS, FAMILIES
 from ptoasm.isa.match import MNEMONICS, out_of_scope
+from ptoasm.isa.micro import reference as micro
+from ptoasm.isa.micro.table import MICRO
 from ptoasm.isa.reference import Description, describe
 from ptoasm.isa.statements import Statement
 from ptoasm.source.diagnostics import nearest, usage_error
@@ -22,6 +24,7 @@ def _statement_families() -> dict[str, list[Statement]]:
 
 _FAMILIES = _statement_families()
 _STATEMENTS = {statement.names.split()[0]: statement for family in _FAMILIES.values() for statement in family}
+_STATEMENTS["vecscope"] = statements.VECTOR_SCOPE
 
 
 def _key(written: str) -> str:
@@ -47,17 +50,29 @@ def contents() -> dict[str, list[str]]:
     }
 
 
+def micro_contents() -> dict[str, list[str]]:
+    families: dict[str, list[str]] = {}
+    for name, forms in MICRO.items():
+        families.setdefault(f"Micro level: {forms[0].family[0].lower()}{forms[0].family[1:-1]}", []).append(name)
+    return {title: sorted(names) for title, names in sorted(families.items())}
+
+
+def micro_article(name: str) -> list[Description]:
+    return [micro.describe(form) for form in MICRO.get(name, ())]
+
+
 def article(written: str) -> list[Description]:
     """Each form of a mnemonic."""
-    name = _SPELLINGS.get(_key(written))
+    name, plain = _SPELLINGS.get(_key(written)), written.strip().lower().removeprefix("pto.")
     if name in isa.TABLE:
-        return [describe(form) for form in isa.TABLE[name]]
+        return [describe(form) for form in isa.TABLE[name]] + micro_article(plain if plain != name else "")
+    if plain in MICRO:
+        return micro_article(plain)
     if name in _STATEMENTS:
         return [_describe_statement(_STATEMENTS[name])]
-    plain = written.strip().lower().removeprefix("pto.")
     if topic := out_of_scope(plain):
         return [Description(plain, f"belongs to {topic}, which ptoasm reads but answers with `unsupported`", [])]
-    close = nearest(plain, [*isa.TABLE, *_STATEMENTS]) or nearest(_key(written), _SPELLINGS)
+    close = nearest(plain, [*isa.TABLE, *_STATEMENTS]) or nearest(_key(written), [*_SPELLINGS, *MICRO])
     raise usage_error("name", f"there is no instruction `{written}`", close or "`ptoasm isa` lists them all")
 
 

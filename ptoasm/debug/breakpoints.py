@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ptoasm.debug import registers
 from ptoasm.debug.changes import Touched, in_memory, live_view, touched
 from ptoasm.debug.expressions import Expression
 from ptoasm.debug.names import Names, Stored, Tensors
@@ -18,7 +19,9 @@ from ptoasm.engine.values import TileRef
 from ptoasm.isa.entry import Role
 from ptoasm.machine.dtypes import Array, widen
 from ptoasm.machine.regions import Region
+from ptoasm.machine.targets import Pipe
 from ptoasm.machine.tiles import Tile, TileType
+from ptoasm.program.statements import Micro
 from ptoasm.program.types import ArrayType
 from ptoasm.source.diagnostics import Moment, PtoError, usage_error
 
@@ -170,8 +173,10 @@ class NanCatch(Point):
     sees_instructions = True
 
     def instruction(self, core: SteppedCore, done: Executed) -> Callable[[], str | None] | None:
-        call = done.call
-        if call.op.copies and call.op.copies(call):
+        call, origin = done.call, done.site.origin
+        if registers.operation_on_registers(done):
+            return lambda: registers.first_new_nan(core, done)
+        if (call.op.copies and call.op.copies(call)) or (type(origin) is Micro and call.pipe not in (Pipe.M, Pipe.FIX)):
             return None
         results = [target for target in touched(core, done, written=True) if target.dtype.kind == "f"]
         if not results:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ptoasm.debug import registers
 from ptoasm.debug.tracking import Act, Executed
 from ptoasm.engine.core import Core
 from ptoasm.engine.values import TileRef, View
@@ -15,8 +16,9 @@ from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.dtypes import Array, DType
 from ptoasm.machine.extents import Extent
 from ptoasm.machine.memory import ARENA_BYTES
+from ptoasm.machine.registers import ChipPointerType
 from ptoasm.machine.targets import Space
-from ptoasm.machine.tiles import Window
+from ptoasm.machine.tiles import TileType, Window
 from ptoasm.program.expressions import Var, tile_type
 
 
@@ -24,7 +26,8 @@ class Touched(NamedTuple):
     """An operand that an instruction touches. `read` gives a copy of what it holds at that time."""
 
     name: str
-    space: Space
+    # None for a register or a mask.
+    space: Space | None
     dtype: DType
     identity: Var | Buffer
     read: Callable[[], Array]
@@ -80,11 +83,32 @@ def _around(window: Window, ref: TileRef) -> Window:
     return valid if in_memory(valid) and not window.region.mask_at(0) & ~valid.region.mask_at(0) else window
 
 
+def _register(var: Var, cell: Any) -> Touched:
+    kind = var.type
+    assert isinstance(kind, registers.Lanes)
+    dtype = registers.lane_type(kind)
+
+    def read() -> Array:
+        lanes = registers.lanes_of(cell, kind)
+        return np.zeros(kind.lanes, dtype.numpy) if lanes is None else lanes
+
+    return Touched(var.name, None, dtype, var, read)
+
+
 def touched(core: Core, done: Executed, *, written: bool, whole: bool = False) -> list[Touched]:
     """An instruction's destinations, or its sources: what it touches of each tile, or all of it."""
-    found = []
+    found = [_register(var, cell) for var, cell in registers.computed(core, done)] if written else []
     for access in done.call.writes if written else done.call.reads:
-        if in_memory(access.window) and (access.operand.is_destination or not written):
+        if isinstance(kind := (var := done.values[access.slot].var).type, ChipPointerType):
+            region, owner = access.region, core.owner_of(access.space, access.vector_core)
+            if access.space is kind.space and region.end - region.start >= kind.dtype.size:
+                elements = partial(registers.elements_from, owner, kind, region.start, region.end)
+                found.append(Touched(var.name, kind.space, kind.dtype, var, elements))
+        elif (
+            isinstance(var.type, TileType)
+            and in_memory(access.window)
+            and (access.operand.is_destination or not written)
+        ):
             ref = done.values[access.slot]
             window = _around(access.window, ref) if whole else access.window
             tile, read = (

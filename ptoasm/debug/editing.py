@@ -9,6 +9,7 @@ import numpy as np
 from ptoasm.debug.changes import read_window
 from ptoasm.debug.expressions import Expression, plain
 from ptoasm.debug.names import Names, Stored
+from ptoasm.debug.registers import Lanes, as_content
 from ptoasm.debug.stepping import SteppedCore
 from ptoasm.debug.timeline import Timeline
 from ptoasm.debug.tracking import Write, tracker_of
@@ -16,6 +17,8 @@ from ptoasm.engine.values import Loops
 from ptoasm.isa.scalars import as_type, exact_function
 from ptoasm.machine.buffers import PanelCache
 from ptoasm.machine.dtypes import Array, DType
+from ptoasm.machine.regions import region_of_mask
+from ptoasm.machine.registers import ChipPointerType
 from ptoasm.program.expressions import Apply, Const, Expr, Identity, Var, scalar_type
 from ptoasm.program.statements import For
 from ptoasm.source.diagnostics import usage_error
@@ -33,7 +36,7 @@ def assign(timeline: Timeline, names: Names, target: Expression, source: Express
         raise usage_error("value", f"`{target.text}` is no variable, tile or tensor", help)
     else:
         values = _fitted(value, stored.dtype, stored.values.shape)
-        (_set_tile if stored.ref else _set_tensor)(timeline, stored, values)
+        (_set_tile if stored.ref else _set_micro if stored.var else _set_tensor)(timeline, stored, values)
 
 
 def _fitted(value: Any, dtype: DType, shape: tuple[int, ...]) -> Array:
@@ -92,6 +95,22 @@ def _set_tile(timeline: Timeline, stored: Stored, values: Array) -> None:
     tracker_of(owner).edits.append((owner.index, tile.type.memory, write))
     assert owner.data.last is not None
     owner.data.last[ref.var] = (tile, read_window(owner, tile.valid))
+
+
+def _set_micro(timeline: Timeline, stored: Stored, values: Array) -> None:
+    core, var = stored.owner, stored.var
+    assert core and var
+    if isinstance(kind := var.type, Lanes):
+        lanes = stored.whole.copy()
+        lanes[stored.slices] = values
+        core.registers[core.code.slots[var]] = as_content(lanes, kind)
+        return
+    assert isinstance(kind, ChipPointerType)
+    owner, start = core.owner_of(kind.space), stored.address + stored.positions[0].start * kind.dtype.size
+    assert owner.data
+    owner.data.memories[kind.space].raw(start, start + values.nbytes, writes=True)[...] = values.view(np.uint8)
+    write = Write(timeline.edit_act(), stored.name, var, None, region_of_mask(start, (1 << values.nbytes) - 1))
+    tracker_of(owner).edits.append((owner.index, kind.space, write))
 
 
 def _set_tensor(timeline: Timeline, stored: Stored, values: Array) -> None:

@@ -15,6 +15,7 @@ from ptoasm.debug.stepping import SteppedCore
 from ptoasm.debug.stops import bare
 from ptoasm.isa.scalars import OPERATIONS, as_type, exact_function, meaningless
 from ptoasm.machine.dtypes import DTYPES, F64, INDEX, widen
+from ptoasm.machine.registers import ChipPointerType
 from ptoasm.program.expressions import Var
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import UsageError, nearest, plural, usage_error
@@ -205,6 +206,8 @@ def _call(name: str, operands: list[Any]) -> Any:
     arity = 1 if name in FUNCTIONS else ARITIES.get(name, 2 if name in ("align_up", "dim") else 1)
     if len(operands) != arity:
         raise usage_error("syntax", f"`{name}` takes {plural(arity, 'argument')}, not {len(operands)}")
+    if name == "address" and isinstance(getattr(getattr(operands[0], "var", None), "type", None), ChipPointerType):
+        return operands[0].address
     if name in _OF_TILES:
         if not (isinstance(operands[0], Stored) and operands[0].ref):
             raise usage_error("dtype", f"`{name}` takes a tile")

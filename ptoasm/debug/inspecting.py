@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from ptoasm.debug import registers
 from ptoasm.debug.names import Stored, writes_to
+from ptoasm.debug.stepping import stepped
 from ptoasm.debug.timeline import Timeline
 from ptoasm.debug.tracking import Act, Executed, Write, holds, tracker_of
 from ptoasm.engine.channels import Channel
 from ptoasm.engine.core import Core
 from ptoasm.engine.deadlock import Stall, blocker, stalls
 from ptoasm.machine.dtypes import Array, DType
+from ptoasm.machine.registers import ChipPointerType
 from ptoasm.machine.targets import CORE_PIPES, Pipe, Space
+from ptoasm.program.expressions import Var
 from ptoasm.program.statements import Stmt
 from ptoasm.source.diagnostics import size_text, usage_error
 
@@ -29,6 +34,8 @@ class Author(NamedTuple):
 
 def authors(timeline: Timeline, stored: Stored) -> list[Author]:
     """Who last wrote any of the elements. If a tile's bytes were reused, who wrote its own value follows."""
+    if stored.var:
+        return _micro_authors(timeline, stored, stored.var)
     if stored.ref is None:
         maker = timeline.checkpoints.last_maker(stored.values)
         act = maker if type(maker) is Act else maker and Executed(*maker).act(timeline.launch)
@@ -40,6 +47,18 @@ def authors(timeline: Timeline, stored: Stored) -> list[Author]:
     if stored.reused_by and last and last.origin is not stored.ref.origin:
         found += [own for own in writes if own.origin is stored.ref.origin][:1]
     return [Author(write.act, write.name, write.is_scratch) for write in found]
+
+
+def _micro_authors(timeline: Timeline, stored: Stored, var: Var) -> list[Author]:
+    assert stored.owner
+    core, kind = stepped(stored.owner), var.type
+    if not isinstance(kind, ChipPointerType):
+        done = registers.maker(core, var)
+        return [Author(done.act(timeline.launch), stored.name)] if done else []
+    (chosen,), size = stored.positions, kind.dtype.size
+    wanted = (1 << len(chosen) * size) - 1 << stored.address + chosen.start * size
+    writes = (w for w in tracker_of(core).writes(core.owner_of(kind.space), kind.space) if w.region.mask_at(0) & wanted)
+    return [Author(write.act, write.name, write.is_scratch) for write in islice(writes, 1)]
 
 
 class Holding(NamedTuple):

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ptoasm.debug.changes import as_declared, in_memory, live_view, read_window
+from ptoasm.debug.registers import Lanes, elements_from, lane_type, lanes_of
 from ptoasm.debug.stepping import SteppedCore, stepped
 from ptoasm.debug.stops import bare
 from ptoasm.debug.tracking import Write, tracker_of
@@ -18,6 +19,7 @@ from ptoasm.engine.values import TileRef, View
 from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.dtypes import Array, DType
 from ptoasm.machine.panels import Panel
+from ptoasm.machine.registers import ChipPointerType, MicroType
 from ptoasm.program.expressions import Const, Var
 from ptoasm.program.kernel import Argument
 from ptoasm.program.symbols import Symbol, SymbolKind, Viewpoint
@@ -41,6 +43,13 @@ class Stored(NamedTuple):
     # What took the tile's bytes, if `whole` is therefore the last value written under its name.
     reused_by: Write | None = None
     cut: tuple[int | slice, ...] = ()
+    # For a register, a mask or what an on-chip pointer points at: the variable, which `owner` holds.
+    var: Var | None = None
+
+    @property
+    def address(self) -> int:
+        """Where a tile starts, or where a pointer points."""
+        return self.ref.shape.address if self.ref else _content(self.owner, self.var)  # type: ignore[arg-type]
 
     @property
     def slices(self) -> tuple[slice, ...]:
@@ -150,6 +159,8 @@ class Names:
         # A tile argument is both a buffer and a tile, and then the tile is meant.
         if argument and may_be_argument and type(content) is not TileRef:
             return self.argument(argument)
+        if found and isinstance(found[1].type, MicroType) and content is not None:
+            return _micro_value(*found)
         if found:
             return self.content(found[0], found[1].name, content)
         if may_be_argument and bare(name) in (fixed := self._fixed()):
@@ -202,6 +213,21 @@ def _on_one_line(text: Span) -> str:
 
 def _content(core: Core, var: Var) -> Any:
     return core.registers[core.code.slots[var]]
+
+
+def _micro_value(core: SteppedCore, var: Var) -> Stored:
+    kind, content = var.type, _content(core, var)
+    if isinstance(kind, ChipPointerType):
+        capacity = core.launch.program.target.capacity[kind.space]
+        if not 0 <= content <= capacity - kind.dtype.size:
+            raise usage_error("bounds", f"`{var.name}` is {content:#x}, which is outside {kind.space.buffer}")
+        elements = elements_from(core.owner_of(kind.space), kind, content, capacity)
+        return Stored(var.name, kind.dtype, elements, owner=core, var=var)
+    if not isinstance(kind, Lanes):
+        raise usage_error("value", f"`{var.name}` only ties a stream of unaligned accesses together")
+    if (lanes := lanes_of(content, kind)) is None:
+        raise usage_error("value", f"`{var.name}` has no value yet: pipe V is held up", "`info pipes` says why")
+    return Stored(var.name, lane_type(kind), lanes, owner=core, var=var)
 
 
 def _latest(core: SteppedCore, variables: list[Var]) -> Var:

@@ -254,6 +254,8 @@ class Session:
         if found and isinstance(kind := found[1].type, TileType | ArrayType):
             return self._add(TileWatch(found[1].name, kind, found[2]))
         stored = self.stored(target)
+        if stored.var:
+            raise usage_error("value", "`watch` takes a tile or a tensor", "break at the line that sets this")
         if not (stored.buffer and stored.buffer.writable):
             raise usage_error("value", f"the kernel never writes `{stored.name}`")
         return self._add(TensorWatch(stored))

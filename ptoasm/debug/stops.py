@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from ptoasm.engine.code import Code
 from ptoasm.isa.call import nominal
 from ptoasm.machine.dtypes import DType, Shared
+from ptoasm.machine.registers import MicroType
 from ptoasm.machine.targets import Pipe, Target
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Var
 from ptoasm.program.kernel import Program
-from ptoasm.program.statements import Alloc, Effect, For, Instr, Let, Scope, Stmt, While
+from ptoasm.program.statements import Alloc, Effect, For, Instr, Let, Micro, Scope, Stmt, While
 from ptoasm.source.text import Span
 
 
@@ -31,7 +32,7 @@ class Stop(Shared):
 
     @property
     def mnemonics(self) -> set[str]:
-        return {s.op.name for s in self.statements if isinstance(s, Instr | Effect)}
+        return {s.op.name for s in self.statements if isinstance(s, Instr | Micro | Effect)}
 
     @property
     def skippable(self) -> Stmt | None:
@@ -42,6 +43,8 @@ class Stop(Shared):
         for s in reversed(self.statements):
             if type(s) is Instr:
                 return nominal(s.op, target, s.attrs, s.types()).pipe
+            if type(s) is Micro:
+                return s.op.pipe
             if type(s) is Effect and s.pipe is not None:
                 return s.pipe
         return Pipe.S
@@ -73,8 +76,8 @@ class Stops(Shared):
         # The step at which each variable is first given a value.
         self.defined: dict[Var, int] = {argument.var: -1 for argument in program.arguments}
         for statement, (start, _) in sorted(code.ranges.items(), key=lambda item: item[1]):
-            if statement.var:
-                self.defined.setdefault(statement.var, start)
+            for var in statement.results:
+                self.defined.setdefault(var, start)
         self.named: dict[str, list[Var]] = defaultdict(list)
         for var in self.defined:
             if var.name and var in code.slots:
@@ -115,7 +118,7 @@ class Stops(Shared):
         if self.program.language != "assembly":
             return type(statement) is Let and any(statement.span == a.span for a in self.program.arguments)
         if type(statement) is Let:
-            return not isinstance(statement.var.type, DType | TileType)
+            return not isinstance(statement.var.type, DType | TileType | MicroType)
         return type(statement) is Alloc or (type(statement) is Instr and statement.implicit)
 
 

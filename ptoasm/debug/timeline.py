@@ -84,7 +84,7 @@ class Timeline(Shared):
     ) -> None:
         self.plans, self.state, self._fresh = plans, state, fresh
         self.launch = launch = state.launch
-        self.stops = {code: Stops(code, launch.program) for code in dict.fromkeys(plans.full.codes)}
+        self.stops = {code: Stops(code, launch.program) for code in dict.fromkeys(plans.stepwise.codes)}
         self.all_stops = [stop for stops in self.stops.values() for stop in stops.all]
         self.clock = Clock(self._trap)
         self.faults = Faults(self.clock, self.all_stops, static, rehearsed or ())
@@ -253,7 +253,7 @@ class Timeline(Shared):
         if state.scheduler:
             self.scheduler, self.core = copy.deepcopy((state.scheduler, state.core))
         else:
-            self.scheduler = Scheduler(self.state, self.judge, self.plans.full, None, self._begin, self._finish)
+            self.scheduler = Scheduler(self.state, self.judge, self.plans.stepwise, None, self._begin, self._finish)
             self.core = stepped(self.scheduler.core)
 
     def start_checking(self) -> None:

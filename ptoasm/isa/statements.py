@@ -64,6 +64,14 @@ CORES = (
     ),
 )
 
+# It is listed with the micro level.
+VECTOR_SCOPE = Statement(
+    "vecscope",
+    "vecscope { .. }",
+    "holds operations on registers, which the vector unit runs as one function",
+    "vecscope strict_vecscope",
+)
+
 # The titles are those of the families of effects that these are listed with.
 FAMILIES = {"Tiles, views and scalars": TILES, "Ordering cores": CORES}
 

@@ -7,11 +7,12 @@ from dataclasses import replace
 from ptoasm.analysis.dependence import SUBBLOCK, TILE_DATA, Flow
 from ptoasm.isa.effects.bindings import PRINT_SCALAR
 from ptoasm.isa.effects.signals import SET_SIGNAL, SYNCALL, WAIT_SIGNAL
+from ptoasm.machine.registers import ChipPointerType
 from ptoasm.machine.targets import CoreKind, Pipe, Space
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Identity, apply, index
 from ptoasm.program.kernel import Program
-from ptoasm.program.statements import Effect, For, If, Instr, Scope, Stmt, While
+from ptoasm.program.statements import Effect, For, If, Instr, Micro, Scope, Stmt, While
 from ptoasm.program.traversal import is_effect, walk
 from ptoasm.source.diagnostics import Diagnostic, error
 
@@ -22,6 +23,11 @@ _BY_HAND = "divide it into `section cube` and `section vector` yourself"
 
 def _tile_core(statement: Stmt) -> CoreKind | None:
     """The core that runs a tile instruction: the one that holds its first tile, which for a move is the source."""
+    if type(statement) is Scope and statement.is_vector_scope:
+        return CoreKind.VECTOR
+    if type(statement) is Micro and (statement.op.on_registers or statement.op.work):
+        spaces = [value.type.space for value in statement.inputs() if isinstance(value.type, ChipPointerType)]
+        return CoreKind.CUBE if spaces[:1] not in ([], [Space.VEC]) else CoreKind.VECTOR
     if type(statement) is not Instr:
         return None
     kinds = [kind for kind in statement.types() if isinstance(kind, TileType)]
@@ -65,7 +71,7 @@ class _Dealer:
         """The one core that runs a statement; None if both do."""
         flow, core = self.flow, _tile_core(statement)
         origins = flow.origins(
-            [*statement.inputs(), *([statement.var] if type(statement) is Instr and statement.var else [])]
+            [*statement.inputs(), *(statement.results if isinstance(statement, Instr | Micro) else ())]
         )
         if origins & SUBBLOCK or (type(statement) is Effect and "queue" in statement.attrs):
             raise error(
@@ -110,7 +116,7 @@ class _Dealer:
     def body(self, statements: list[Stmt], dealt: list[Stmt] | None = None) -> list[Stmt]:
         dealt = [] if dealt is None else dealt
         for statement in statements:
-            if type(statement) is Scope:
+            if type(statement) is Scope and not statement.is_vector_scope:
                 self.body(statement.body, dealt)
             elif core := self._core(statement):
                 self._hand_over(dealt, core, statement)

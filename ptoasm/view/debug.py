@@ -19,6 +19,7 @@ from ptoasm.debug.timeline import START
 from ptoasm.debug.tracking import Act
 from ptoasm.engine.values import loop_text
 from ptoasm.machine.dtypes import Array
+from ptoasm.machine.registers import ChipPointerType, MaskType
 from ptoasm.machine.targets import Space
 from ptoasm.program.expressions import name_of
 from ptoasm.program.statements import Instr, Scope
@@ -172,7 +173,8 @@ class DebugView:
         corner = self._corner(target)
         top, left = corner or (0, 0)
         name = target.name + (f"[{top}:{top + shape[0]}, {left}:{left + shape[1]}]" if corner else "")
-        kind = kind if corner else f"(a part, {kind})" if target.space is Space.GM else f"{target.space} {kind}"
+        if not corner:
+            kind = f"(a part, {kind})" if target.space is Space.GM else f"{target.space or 'register'} {kind}"
         counts = f"{changed.sum():,} of {changed.size:,} changed; {values.summary_text(after)}"
         yield from self.say(f"wrote {name} ", f"{kind}: {counts}", "name")
         unusual = changed & ~np.isfinite(values.numbers(after))
@@ -213,6 +215,10 @@ class DebugView:
     @staticmethod
     def kind(stored: Stored) -> str:
         space = f"{stored.ref.shape.space} " if stored.ref else ""
+        if stored.var and isinstance(kind := stored.var.type, ChipPointerType):
+            space = f"{kind.space.buffer} at {stored.address:#x}, "
+        elif stored.var:
+            space = "mask " if isinstance(kind, MaskType) else "register "
         return space + state.type_text(stored.dtype, stored.values.shape)
 
     def _reuse(self, stored: Stored) -> list[Line]:

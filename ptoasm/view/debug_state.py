@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
 from ptoasm.debug import inspecting
 from ptoasm.debug.names import tile_now, writes_to
+from ptoasm.debug.registers import Lanes, lanes_of
 from ptoasm.debug.stepping import stepped
 from ptoasm.engine.core import Core
 from ptoasm.engine.deadlock import Stall
 from ptoasm.engine.values import TileRef, View, loop_text
 from ptoasm.machine.dtypes import Array
+from ptoasm.machine.registers import ChipPointerType, MaskType, MicroType
 from ptoasm.machine.targets import Space
 from ptoasm.source.diagnostics import PtoError, plural, size_text
 from ptoasm.source.rendering import Line, cells
@@ -125,11 +128,23 @@ def flags(view: DebugView) -> Iterator[Line]:
             yield [("  no flags have been used", "")]
 
 
+def _micro_text(kind: MicroType, content: Any) -> str:
+    if isinstance(kind, ChipPointerType):
+        return f"{kind.dtype} pointer to {kind.space.buffer} at {content:#x}"
+    if not isinstance(kind, Lanes) or (lanes := lanes_of(content, kind)) is None:
+        return str(kind)
+    if isinstance(kind, MaskType):
+        return f"mask with {lanes.sum()} of {kind.lanes} lanes on"
+    return f"register {kind.dtype}[{kind.lanes}]: {values.summary_text(lanes)}"
+
+
 def variables(view: DebugView) -> Iterator[Line]:
     names, found = view.session.names, False
     arguments = {argument.var.name for argument in view.session.program.arguments if argument.is_buffer}
     for name, content in names.visible().items():
-        if isinstance(content, int | float):
+        if (pair := names.variable(name)) and isinstance(kind := pair[1].type, MicroType):
+            text = _micro_text(kind, content)
+        elif isinstance(content, int | float):
             text = element_text(content + 0)
         elif type(content) is View and name not in arguments:
             text = f"{content.shape or 'pointer'} at element {content.offset // content.buffer.dtype.size} of {content.buffer.name}"

@@ -27,6 +27,15 @@ instruction table.
 """
 
 
+MICRO_PREFACE = """\
+# Reference of the micro level
+
+`ptoasm isa MNEMONIC` shows any entry of this page with its operands, modes and spelling in PTO IR, and
+`ptoasm isa --micro --markdown > docs/micro-isa.md` generates the page. [micro.md](micro.md) explains the level. Each
+form is in its assembly spelling, and `?` marks what may be left out.
+"""
+
+
 def contents_lines(contents: Contents, width: int) -> Iterator[Line]:
     for title, names in contents.items():
         yield from wrapped(("", ""), title, width, "title")
@@ -62,6 +71,16 @@ def markdown(contents: Contents, article: Callable[[str], Sequence[Description]]
         lines += ["", f"## {title}"]
         for name in names:
             lines += ["", f"### {name}", *(line for form in article(name) for line in _markdown_form(form))]
+    return "\n".join([*lines, ""])
+
+
+def micro_markdown(contents: Contents, article: Callable[[str], Sequence[Description]]) -> str:
+    lines = [MICRO_PREFACE.rstrip()]
+    for title, names in contents.items():
+        title = title.partition(": ")[2]
+        lines += ["", f"## {title[0].upper()}{title[1:]}", ""]
+        forms = (form for name in names for form in article(name))
+        lines += dict.fromkeys(f"- `{form.usage}`: {_escaped(form.meaning)}" for form in forms)
     return "\n".join([*lines, ""])
 
 

@@ -59,6 +59,8 @@ class OnChipChecker(Observer):
         self.lanes = [[Lane(core, pipe, count, target) for pipe in PIPES] for core in range(count)]
         self.shadows: list[dict[Space, Shadow]] = [{} for _ in range(count)]
         self.routes: list[dict[Call, Route]] = [{} for _ in range(count)]
+        # For each core, the UB address from which it has stored at offsets that only data tells.
+        self.scattered_from: dict[int, int] = {}
         self.global_accesses: list[GlobalAccess] = []
         # Pairs of accesses (which of them write, how far apart their lanes are) that the hardware is known to order by itself.
         self.harmless: set[tuple[Access, Access, bool, bool, int]] = set()
@@ -121,6 +123,7 @@ class OnChipChecker(Observer):
                 lineage |= sources
                 if undefined:
                     undefined_reads = [*(undefined_reads or ()), (access, undefined)]
+        followed = self._follow(core, stamp, undefined_reads) if site.follows_undefined else None
         for shadow, access, region, slot, owner in writes:
             ref = values[slot]
             written = ref.written
@@ -137,6 +140,8 @@ class OnChipChecker(Observer):
                 undefined = (
                     region.mask
                     if access.operand.role is Role.TMP
+                    else followed[access]
+                    if followed
                     else unwritten.spread(call, undefined_reads, access)
                     if undefined_reads
                     else 0
@@ -150,6 +155,20 @@ class OnChipChecker(Observer):
             view = values[transfer.slot]
             if view.buffer.writable:
                 self.global_accesses.append((view, transfer, stamp, lane.clock))
+
+    def _follow(self, core: Core, stamp: Stamp, reads: list[tuple[Access, int]] | None) -> dict[Access, int] | None:
+        """The undefined bytes of each write, for a site that follows them itself."""
+        site, values = stamp[SITE], stamp[VALUES]
+        if (start := site.may_write_from(values)) is not None:
+            self.scattered_from[core.index] = min(start, self.scattered_from.get(core.index, start))
+        if not reads:
+            return None
+        masks, faults = site.follow_undefined(values, reads)
+        for statement, found in faults:
+            if self.judge.state.is_news("uninit", statement) and not any(_write_is_queued(core, a) for a, _ in reads):
+                core.report(statement, found)
+        # What has been reported is not followed any further.
+        return dict.fromkeys(masks, 0) if faults else masks
 
     def _in_parts(self, core: Core, site: Site, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
         """Follows a routine that uses several pipes. Its own flags order them as the kernel's do."""
@@ -255,8 +274,12 @@ class OnChipChecker(Observer):
                 piece.readers[access] = stamp
             else:
                 _note_scalar_read(piece, access, stamp)
+        if undefined and access.space is Space.VEC and core.index in self.scattered_from:
+            undefined &= (1 << max(0, self.scattered_from[core.index] - region.start)) - 1
         if not undefined or clobbered or core.block.broken:
             return lineage, 0
+        if stamp[SITE].follows_undefined:
+            return lineage, undefined
         return lineage, self._judge_undefined(core, access, stamp, undefined, real, scratch)
 
     def _misread(self, read: Access, stamp: Stamp, piece: Piece, foreign: bool) -> bool:

@@ -26,7 +26,7 @@ from ptoasm.engine.values import TileRef
 from ptoasm.isa.call import Access
 from ptoasm.isa.entry import Role
 from ptoasm.isa.micro.cost import vector_function
-from ptoasm.machine.dtypes import Shared
+from ptoasm.machine.dtypes import Array, Shared
 from ptoasm.machine.regions import Region, region_of_mask
 from ptoasm.machine.targets import BLOCK_BYTES, Space
 
@@ -125,10 +125,24 @@ class _Task(NamedTuple):
     cells: list[Cell]
     results: list[Cell]
 
+    def cells_by_slot(self) -> dict[int, Cell]:
+        return dict(zip(self.replay.computed, self.results))
+
+    def sources(self) -> tuple[list[Array], Array | None]:
+        """For a stretch of one operation that has run: its floating-point operands, and the bits of its mask."""
+        batch, arrays = self.replay.trace.schedule[0][0], self._inputs()
+        given = [operand.fetch(arrays, operand.known) for operand in batch.operands]
+        rows = {name: (row[0], kind) for name, row, kind in zip(batch.action.names, given, batch.action.kinds) if kind}  # type: ignore[index]
+        floats = [row for row, kind in rows.values() if getattr(getattr(kind, "dtype", kind), "kind", "") == "f"]
+        return floats, rows["mask"][0] if "mask" in rows else None
+
+    def _inputs(self) -> list[Array]:
+        pairs = zip(self.cells, self.replay.inputs)
+        return [blank(kind) if cell.value is None else cell.value for cell, (_, kind) in pairs]
+
     def run(self, data: Datapath, values: Sequence[Any]) -> None:
-        trace, kinds = self.replay.trace, self.replay.inputs
+        trace, inputs = self.replay.trace, self._inputs()
         capacity = trace.recorder.capacity
-        inputs = [blank(kind) if cell.value is None else cell.value for cell, (_, kind) in zip(self.cells, kinds)]
         memory = data.memories[Space.VEC].raw(0, capacity, writes=True)
         for cell, value in zip(self.results, trace.run(memory, inputs, partial(_report_outside, data.core, capacity))):
             cell.value = value

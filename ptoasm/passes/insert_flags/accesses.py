@@ -16,12 +16,14 @@ from ptoasm.isa.effects.queues import FREE, INIT_QUEUE, POP, PUSH, SET_QUANT, co
 from ptoasm.isa.entry import Instruction, Role
 from ptoasm.isa.facts import Clobbers, Hidden, ScalarOperands
 from ptoasm.isa.operands import ignores_scratch
+from ptoasm.machine.registers import ChipPointerType
 from ptoasm.machine.targets import HIDDEN_SCRATCH_START, CoreKind, Pipe, Space, Target
 from ptoasm.machine.tiles import TileType
 from ptoasm.passes.insert_flags.byte_ranges import ANYWHERE, ByteRanges, TileLocator
 from ptoasm.program.expressions import Expr, tile_type
-from ptoasm.program.statements import Effect, Instr, Stmt
+from ptoasm.program.statements import Effect, Instr, Micro, Stmt
 from ptoasm.program.traversal import all_run_by, effects
+from ptoasm.program.types import PointerType
 
 # A memory that every instruction reads, so that a signal can be ordered against them all.
 _ALL_WORK = "all work"
@@ -73,6 +75,8 @@ def _routine(op: Instruction, target: Target, attrs: Attrs, types: tuple[Any, ..
 def _memories(flow: Flow, value: Expr) -> list[Hashable]:
     if isinstance(value.type, TileType):
         return [value.type.memory]
+    if isinstance(value.type, ChipPointerType):
+        return [value.type.space]
     roots = sorted(flow.roots(value), key=lambda root: root.name)
     return [*roots]
 
@@ -83,7 +87,7 @@ def shared_memories(flow: Flow) -> list[Hashable]:
     for core in (CoreKind.CUBE, CoreKind.VECTOR):
         touched.append({})
         for statement in all_run_by(core, flow.program.body):
-            for value in statement.inputs() if type(statement) is Instr else ():
+            for value in statement.inputs() if isinstance(statement, Instr | Micro) else ():
                 touched[-1].update(dict.fromkeys(_memories(flow, value)))
     both = [m for m in touched[0] if m in touched[1] and (isinstance(m, Space) or m in flow.written_buffers)]
     queues = (effect.operands for effect in effects(flow.statements, INIT_QUEUE))
@@ -103,8 +107,11 @@ class UseFinder:
         self._popped = {(pop.attrs["queue"], tile_type(pop.changed).memory): None for pop in pops if pop.changed}
         self._shared = shared_memories(flow) if effects(statements, INIT_QUEUE) else []
 
-    def of(self, statement: Instr | Effect) -> list[MemoryUse]:
-        uses = list(self._instruction(statement) if isinstance(statement, Instr) else self._effect(statement))
+    def of(self, statement: Instr | Micro | Effect) -> list[MemoryUse]:
+        if isinstance(statement, Micro):
+            uses = list(self._micro(statement))
+        else:
+            uses = list(self._instruction(statement) if isinstance(statement, Instr) else self._effect(statement))
         if self._signals:
             uses += [MemoryUse(use.pipe, _ALL_WORK, Mode.READ) for use in uses if use.memory is not _ALL_WORK]
         return list(dict.fromkeys(uses))
@@ -125,6 +132,14 @@ class UseFinder:
                         yield MemoryUse(pipe, memory, Mode.WRITE, ANYWHERE if clobbered[operand.name] else place)
         if statement.op.facts(Hidden, self.target):
             yield MemoryUse(pipe, Space.VEC, Mode.WRITE, _HIDDEN_SCRATCH)
+
+    def _micro(self, statement: Micro) -> Iterator[MemoryUse]:
+        op = statement.op
+        for name, value in statement.operands.items() if op.work or op.reach else ():
+            if isinstance(value.type, ChipPointerType | PointerType):
+                place = self.places.pointed_at(value)
+                for memory in _memories(self.flow, value):
+                    yield MemoryUse(op.pipe, memory, Mode.WRITE if name == "dst" else Mode.READ, place)
 
     def _effect(self, effect: Effect) -> Iterator[MemoryUse]:
         """The uses of an effect. A wait that stalls S has none, since everything after it follows it anyway."""

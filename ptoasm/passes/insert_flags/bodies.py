@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ptoasm.analysis.dependence import Flow
@@ -10,12 +10,12 @@ from ptoasm.analysis.linear_terms import Terms
 from ptoasm.analysis.ranges import Ranges
 from ptoasm.isa.tiles.scalar import PRINT
 from ptoasm.machine.dtypes import DType
-from ptoasm.machine.targets import CoreKind
+from ptoasm.machine.targets import CoreKind, Pipe
 from ptoasm.passes.insert_flags.accesses import MemoryUse, UseFinder
 from ptoasm.passes.insert_flags.byte_ranges import TileLocator, bound_by
 from ptoasm.program.expressions import Var
-from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Stmt, While
-from ptoasm.program.traversal import all_run_by, run_by
+from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Micro, Scope, Stmt, While
+from ptoasm.program.traversal import all_run_by, walk
 
 
 @dataclass(eq=False)
@@ -68,19 +68,37 @@ class Outline:
 
     def _items(self, statements: list[Stmt], loops: tuple[Item, ...]) -> list[Item]:
         items = []
-        for statement in run_by(self.core, statements):
+        for statement in self._steps(statements):
             item = Item(statement, self.scalars.tick())
             self.scalars.tick()
             if isinstance(statement, For | While):
                 self._loop(item, statement, (*loops, item))
             elif isinstance(statement, If):
                 self._branch(item, statement, loops)
+            elif isinstance(statement, Scope):
+                self._vector_scope(item, statement, loops)
             else:
                 self._simple(item, statement)
             item.end = self.scalars.tick()
             if item.uses or item.drains:
                 items.append(item)
         return items
+
+    def _steps(self, statements: list[Stmt]) -> Iterator[Stmt]:
+        """The statements that the core runs. A `vecscope` of register operations is one, as flags stand outside it."""
+        for statement in statements:
+            if type(statement) is not Scope or (
+                statement.is_vector_scope and not any(isinstance(s, Instr | Effect) for s in walk(statement.body))
+            ):
+                yield statement
+            elif statement.core in (None, self.core):
+                yield from self._steps(statement.body)
+
+    def _vector_scope(self, item: Item, scope: Scope, loops: tuple[Item, ...]) -> None:
+        count = len(self.bodies)
+        item.uses = [use._replace(pipe=Pipe.V) for use in _uses_of(self._items(scope.body, loops))]
+        item.across_runs = [(item.uses, item.uses)]
+        del self.bodies[count:]
 
     def _simple(self, item: Item, statement: Stmt) -> None:
         if type(statement) is Alloc or bound_by(statement):
@@ -89,20 +107,23 @@ class Outline:
             item.drains = statement.runs_on(self.core)
         elif type(statement) is Instr and statement.op.name == PRINT.name:
             item.drains = True
-        elif isinstance(statement, Instr | Effect):
+        elif isinstance(statement, Instr | Micro | Effect):
             item.uses = self.uses.of(statement)
             item.across_runs = [(item.uses, item.uses)]
         value = statement.value if type(statement) is Let else None
-        if statement.var and isinstance(statement.var.type, DType):
-            self.scalars.assign(statement.var, self.scalars.term(value) if value else None)
-        elif statement.var and value:
-            self.places.refs[statement.var] = self.places.ref(value)
+        for var in statement.results:
+            if isinstance(var.type, DType):
+                self.scalars.assign(var, self.scalars.term(value) if value else None)
+            elif value:
+                self.places.refs[var] = self.places.ref(value)
+            elif type(statement) is Micro:
+                self.places.derive(var, statement.inputs())
 
     def _changed_in(self, statement: Stmt) -> tuple[list[Var], list[Var]]:
         """The variables that a statement may assign, and the tiles that it may bind."""
         inside = list(all_run_by(self.core, [statement]))
         tiles = [tile for inner in inside if type(tile := bound_by(inner)) is Var]
-        return list(dict.fromkeys(inner.var for inner in inside if inner.var)), tiles
+        return list(dict.fromkeys(var for inner in inside for var in inner.results)), tiles
 
     def _forget(self, assigned: list[Var], tiles: list[Var], sure: set[Var]) -> None:
         """Makes the values of variables and the addresses of tiles unknown. The `sure` variables still have a value."""

@@ -12,6 +12,7 @@ from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.linear_terms import Term, Terms, differ
 from ptoasm.isa.effects.queues import INIT_QUEUE, POP, slots_address
 from ptoasm.isa.intervals import ANY, Range
+from ptoasm.machine.registers import ChipPointerType
 from ptoasm.machine.targets import EVENT_IDS, CoreKind
 from ptoasm.machine.tiles import Grid, Tile, TileType, grid_of
 from ptoasm.program.expressions import Choose, Element, Expr, MakeArray, Reshape, Subview, Var, apply, index, tile_type
@@ -167,6 +168,15 @@ class TileLocator:
     def of(self, tile: Expr) -> ByteRanges:
         tracked = self._untracked.isdisjoint(self.flow.roots(tile))
         return (self._resolve(self.ref(tile)) if tracked else None) or self.anywhere_for(tile)
+
+    def derive(self, result: Var, operands: Iterable[Expr]) -> None:
+        """Notes that a pointer stays within the tile that it, or the pointer before it, was taken from."""
+        source = next((o for o in operands if isinstance(o.type, TileType | ChipPointerType)), None)
+        if source and isinstance(result.type, ChipPointerType):
+            self.refs[result] = self.of(source) if isinstance(source.type, TileType) else self.ref(source)
+
+    def pointed_at(self, pointer: Expr) -> ByteRanges:
+        return self._resolve(self.ref(pointer)) or ANYWHERE
 
     def _resolve(self, ref: Ref) -> ByteRanges | None:
         if type(ref) is Var:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,11 +12,11 @@ from ptoasm.isa.micro.reference import usage
 from ptoasm.isa.micro.rules import signature_faults
 from ptoasm.isa.micro.syntax import Item, Operand
 from ptoasm.isa.micro.table import MICRO
-from ptoasm.machine.dtypes import DType
+from ptoasm.machine.dtypes import F32, F64, I32, I64, INDEX, DType
 from ptoasm.machine.registers import POINTER_SPACES, AlignType, ChipPointerType, MaskType, RegisterType
 from ptoasm.machine.targets import Target
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.expressions import Expr, Var
+from ptoasm.program.expressions import Expr, Var, apply
 from ptoasm.program.statements import Micro
 from ptoasm.program.types import PointerType
 from ptoasm.program.validate import describe
@@ -55,6 +55,8 @@ class Written:
     # The values of each clause, or of an operand that is given by name.
     clauses: dict[str, list[Value]] = field(default_factory=dict)
     attrs: dict[str, Any] = field(default_factory=dict)
+    # Whether numbers are as wide as assembly computes them, and are to take the type of the elements that they meet.
+    has_bare_numbers: bool = False
 
 
 class _Mismatch(Exception):
@@ -188,12 +190,41 @@ def _result_types(signature: Signature, line: Written) -> list[Any]:
     return types
 
 
+def number_type(op: MicroOp, types: Mapping[str, Any], results: Sequence[Any]) -> DType | None:
+    """The type of the elements that an operation's number meets; None where it has a type of its own."""
+    if any(operand.kind == "any" for operand in op.operands):
+        return None
+    kinds = (*types.values(), *results)
+    return next((kind.dtype for kind in kinds if isinstance(kind, RegisterType | ChipPointerType | PointerType)), None)
+
+
+def _narrowed(op: MicroOp, values: dict[str, Value], line: Written) -> dict[str, Value]:
+    elements = number_type(op, {name: value.expression.type for name, value in values.items()}, line.result_types)
+
+    def narrowed(value: Value) -> Value:
+        kind = value.expression.type
+        if kind not in (INDEX, F64, F32) and not (op.on_registers and elements):
+            return value
+        own = F32 if kind is not INDEX else I32 if op.on_registers else I64
+        return value._replace(expression=apply("cast", value.expression, to=elements or own))
+
+    numbers = (operand.name for operand in op.operands if operand.kind in ("num", "any"))
+    return values | {name: narrowed(values[name]) for name in numbers if name in values}
+
+
+def stated_attributes(s: Signature, *forms: str) -> dict[str, Any]:
+    """The attributes that differ from their defaults, without those that are items of these forms."""
+    items = {inner.name for item in s.op.items for inner in (item, *item.inner) if inner.form in forms}
+    return {a.name: s[a.name] for a in s.op.attrs if a.name not in items and s[a.name] != a.default}
+
+
 def bind(line: Written, target: Target) -> Micro:
     """The statement for a line. Its results are new variables."""
     best = None
     for op in MICRO[line.name]:
         try:
             values = _operands(op, line)
+            values = _narrowed(op, values, line) if line.has_bare_numbers else values
             types = {name: value.expression.type for name, value in values.items()}
             attrs = _attributes(op, line)
             results = _result_types(Signature(op, types, attrs, ()), line)

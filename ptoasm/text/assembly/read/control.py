@@ -73,6 +73,11 @@ def _section(reader: Reader, span: Span, frame: Frame, kind: Token, name: Token 
     reader.emit(Scope(span, name_or_string(name or kind), statements, core))
 
 
+def _vector_scope(reader: Reader, span: Span, frame: Frame, body: Node) -> None:
+    reader.emit(scope := Scope(span, "vecscope", reader.block(body.children, frame, span)))
+    scope.is_vector_scope = True
+
+
 # By the grammar's rule.
 CONTROL: dict[str, StatementReader] = {
     "loop": _loop,
@@ -81,5 +86,6 @@ CONTROL: dict[str, StatementReader] = {
     "branch": _branch,
     "else_branch": _else_branch,
     "section": _section,
+    "vector_scope": _vector_scope,
     "assertion": _assertion,
 }

@@ -11,6 +11,7 @@ from lark import Token, Tree
 from ptoasm.isa import TABLE
 from ptoasm.isa.tiles.scalar import LOAD
 from ptoasm.machine.dtypes import BOOL, F64, INDEX, DType
+from ptoasm.machine.registers import MicroType
 from ptoasm.machine.targets import TILE_SPACES, Space, Target
 from ptoasm.machine.tiles import TileType, place, usual_tile
 from ptoasm.program.expressions import (
@@ -54,6 +55,8 @@ _EVENT = re.compile(r"EVENT_ID(\d{1,9})", re.I)
 
 
 def describe(value: Entity | Expr) -> str:
+    if isinstance(value, Expr) and isinstance(value.type, MicroType):
+        return f"a `{value.type}`"
     if isinstance(value, Expr):
         return {TileType: "a tile", ArrayType: "an array"}.get(type(value.type), "a scalar")
     return {Tensor: "a tensor", TileArray: "an array of tiles", Macro: "a macro"}.get(type(value), "a name")
@@ -289,7 +292,7 @@ class Expressions:
         elif isinstance(base.type, TileType):
             operands = {"src": base, "offset": self.offset_in_tile(base, nodes, span, frame)}
         else:
-            raise error("dtype", f"`{token}` is a scalar, which has no elements", span)
+            raise error("dtype", f"`{token}` is {describe(base)}, which has no elements", span)
         form = LOAD if len(operands) == 1 else TABLE["tgetval"][0]
         loaded = Var("", operands["src"].type.dtype)  # type: ignore[union-attr]
         self.emit(Instr(self.out.statement or span, form, operands, var=loaded, places={"src": span}.get))

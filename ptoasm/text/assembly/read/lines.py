@@ -71,11 +71,22 @@ def _line(
         read_instruction(reader, line)
     elif isinstance(frame.find(written), Failed):
         raise Skipped
+    elif not frame.find(written) and (name := written.lower().removeprefix("pto.")) in _micro().MICRO:
+        if any(trailer.data == "binding" for trailer in trailers):
+            raise error("syntax", f"`{written}` makes no tile of its own, so it takes no `@`", span)
+        _micro().read_micro(reader, line._replace(mnemonic=name))
     elif not frame.find(written) and (topic := out_of_scope(written.lower().removeprefix("pto."))):
         raise error("unsupported", f"`{token}` belongs to {topic}, which ptoasm does not run", frame.span(token))
     else:
         help = _help_for_unknown(written, line)
         raise error("name", f"there is no instruction or macro `{token}`", frame.span(token), help)
+
+
+def _micro() -> Any:
+    """The reader of micro operations, which loads their table."""
+    from ptoasm.text.micro import read_assembly
+
+    return read_assembly
 
 
 def _expand(reader: Reader, name: str, macro: Macro, operands: list[Any], span: Span, frame: Frame) -> None:
@@ -96,7 +107,9 @@ def _help_for_unknown(word: str, line: Line) -> str | None:
             else "a scalar is set with `let`"
         )
     macros = [name for name in frame.visible() if isinstance(frame.find(name), Macro)]
-    return declared_below(word, line.span) or nearest(word, [*TABLE, *HANDLERS, *macros])
+    return (
+        declared_below(word, line.span) or nearest(word, [*TABLE, *HANDLERS, *macros]) or nearest(word, _micro().MICRO)
+    )
 
 
 # By the grammar's rule.

@@ -35,9 +35,14 @@ def stated_types(signature: Node | None, sources: int, has_results: bool) -> tup
     return (first[:sources], first[sources:]) if bare else ([], first)
 
 
+def result_types(signature: Node | None) -> list[Any]:
+    """The types after the arrow, or without one all of them."""
+    return _listed([side for side in signature.children if side is not None][-1]) if signature else []
+
+
 def last_type(signature: Node, frame: Frame) -> Any:
     """The type of the result, on a line that has one."""
-    types = _listed([side for side in signature.children if side is not None][-1])
+    types = result_types(signature)
     if not types:
         raise error("syntax", "the type of the result is missing here", frame.span(signature))
     return types[-1]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from lark import Token
+
 from ptoasm.isa import TABLE
 from ptoasm.isa.effects.bindings import SET_ELEMENT
 from ptoasm.isa.tiles.scalar import STORE
@@ -42,6 +44,34 @@ def assign(reader: Reader, target: Node, value: Value, span: Span, frame: Frame,
     if indices:
         _store_element(reader, target, written, value, span, frame)
         return
+    found = _variable(reader, token, value, span, frame, reads_itself)
+    if isinstance(value, Tensor):
+        assert isinstance(found, Tensor)
+        _assign_tensor(reader, found, value, span, frame)
+        return
+    var = found
+    assert type(var) is Var
+    if var.type not in (value.type, _wide(var.type)):
+        reader.declared.widened.add(reader.declared.variables[var])
+    reader.emit(Let(span, var, apply("cast", value, to=var.type) if isinstance(var.type, DType) else value))
+
+
+def variable_for(reader: Reader, target: Node, result: Var, span: Span, frame: Frame, operands: list[Expr]) -> Var:
+    """The variable that an operation's result goes to. In a macro it is the kernel's if that is among the operands."""
+    target, frame = unwrap(target, frame)
+    if getattr(target, "data", None) != "name":
+        raise error("syntax", f"{describe(result)} needs a name of its own", span)
+    token = target.children[0]
+    reads_itself = any(frame.find(plain_name(token)) is operand for operand in operands)
+    var = _variable(reader, token, result, span, frame, reads_itself)
+    assert type(var) is Var
+    return var
+
+
+def _variable(
+    reader: Reader, token: Token, value: Expr | Tensor, span: Span, frame: Frame, reads_itself: bool
+) -> Var | Tensor:
+    """The variable of that name, which is made if there is none, and which must be able to hold the value."""
     name = plain_name(token)
     # In a macro `let` makes a variable of its own, unless it builds on the kernel's, as `let n = n + 1` does.
     found = frame.find(name) if reads_itself else frame.names.get(name)
@@ -58,13 +88,7 @@ def assign(reader: Reader, target: Node, value: Value, span: Span, frame: Frame,
     if _held(found) != _held(value):
         message = f"`{name}` holds {describe(found)}, and can take only another of the same type"
         raise error("dtype", message, frame.span(token), "choose another name")
-    if isinstance(value, Tensor):
-        assert isinstance(found, Tensor)
-        _assign_tensor(reader, found, value, span, frame)
-        return
-    if var.type not in (value.type, _wide(var.type)):
-        reader.declared.widened.add(reader.declared.variables[var])
-    reader.emit(Let(span, var, apply("cast", value, to=var.type) if isinstance(var.type, DType) else value))
+    return found if isinstance(found, Tensor) else var
 
 
 def _held(value: Any) -> object:

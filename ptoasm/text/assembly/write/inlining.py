@@ -51,7 +51,7 @@ class _Position(NamedTuple):
 def flattened(body: Iterable[Stmt], core: CoreKind | None = None) -> Iterator[Stmt]:
     """The statements of a body, with calls, macros and constant conditions laid out flat. `core` is the one that runs it."""
     for statement in body:
-        if type(statement) is Scope and statement.core in (None, core):
+        if type(statement) is Scope and statement.core in (None, core) and not statement.is_vector_scope:
             yield from flattened(statement.body, core)
         elif type(statement) is If and type(statement.condition) is Const:
             yield from flattened(statement.then if statement.condition.value else statement.otherwise, core)
@@ -130,8 +130,8 @@ class Inlining:
     def _note(self, statement: Stmt, loop: Stmt | None) -> None:
         self._positions[statement] = _Position(position := len(self.statements), loop)
         self.statements.append(statement)
-        if statement.var:
-            self._changes[statement.var].append(position)
+        for var in statement.results:
+            self._changes[var].append(position)
         if type(statement) is Effect and statement.changed is not None:
             self._changes[None].append(position)
 

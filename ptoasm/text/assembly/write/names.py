@@ -12,7 +12,7 @@ from ptoasm.program.kernel import Program
 from ptoasm.text.assembly.spelling import BINDINGS, BUILT_IN
 
 # With a `%` in front, these are names like any other.
-KEYWORDS = ("let", "for", "while", "do", "if", "else", "section", "assert", "not")
+KEYWORDS = ("let", "for", "while", "do", "if", "else", "section", "vecscope", "assert", "not")
 _WORD = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 
 

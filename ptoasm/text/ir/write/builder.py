@@ -106,7 +106,7 @@ class IrOp(Node):
         groups = ([piece] if isinstance(piece, Value) else piece for piece in pieces if not isinstance(piece, str))
         super().__init__([*(value for group in groups for value in group), *([parent] if parent else [])])
         self.pieces, self.span = pieces, span
-        self.result: Value | None = None
+        self.results: list[Value] = []
         self.regions: list[list[IrOp]] = []
         self.carried: list[Carried] = []
         # What a `while` hands from its first region to its second, and on to what follows it.
@@ -138,11 +138,11 @@ class Builder:
         return op
 
     def value(self, op: IrOp, kind: DType | str, name: str = "") -> Value:
-        """Gives an operation its result."""
-        op.result = Value(kind, name, op)
+        """Gives an operation its next result."""
+        op.results.append(result := Value(kind, name, op))
         owner = self._open[-1][0]
-        op.result.is_outermost = owner is None or str(owner.pieces[0]).startswith("pto.section")
-        return op.result
+        result.is_outermost = owner is None or str(owner.pieces[0]).startswith("pto.section")
+        return result
 
     def pure(self, kind: DType | str, *pieces: Piece, name: str = "") -> Value:
         """The result of an operation without effects, which is added unless an equal one is in scope."""
@@ -220,7 +220,7 @@ class TextWriter:
             if op.is_live and op.regions:
                 yield from self._nested(op, indent)
             elif op.is_live:
-                yield indent + self._assignment([op.result] if op.result else [], op), op.span
+                yield indent + self._assignment(op.results, op), op.span
 
     def _assignment(self, results: list[Value], op: IrOp) -> str:
         return self.text(results, " = " if results else "", *op.pieces)

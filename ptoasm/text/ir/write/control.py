@@ -9,7 +9,7 @@ from typing import Any
 from ptoasm.machine.dtypes import INDEX
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Var
-from ptoasm.program.statements import For, If, Stmt, While
+from ptoasm.program.statements import For, If, Scope, Stmt, While
 from ptoasm.text.ir.write.builder import Carried, IrOp, Value
 from ptoasm.text.ir.write.memory import IrTile, StructuresDiffer, combine, unusable
 from ptoasm.text.ir.write.variables import FunctionBuilder
@@ -198,3 +198,15 @@ def write_if(out: FunctionBuilder, branch: If, body: Body) -> None:
             except StructuresDiffer:
                 after[var] = _uncarriable(out, var, like)
     _enter(out, after)
+
+
+def write_vector_scope(out: FunctionBuilder, scope: Scope, body: Body) -> None:
+    """A `vecscope` has no results, so what it assigns cannot be used after it."""
+    recent = dict(out.recent)
+    with out.region(out.add("pto.vecscope")):
+        body(scope.body)
+    out.recent = {tile: entry for tile, entry in recent.items() if out.recent.get(tile) is entry}
+    for var in out.usage.assigned(scope):
+        if _is_known(meaning := out.meanings.get(var)):
+            failure = out.refusal(f"PTO IR cannot carry `{var.name}` out of a `vecscope`", "set it again after this")
+            out.meanings[var] = combine(lambda v: v if v.is_outermost else unusable(v, failure), meaning)  # noqa: B023

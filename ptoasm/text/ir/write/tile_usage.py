@@ -64,7 +64,7 @@ class TileUsage:
 
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
-        self.assignments = Counter(statement.var for statement in flow.statements if statement.var)
+        self.assignments = Counter(var for statement in flow.statements for var in statement.results)
         self.order = {var: number for number, var in enumerate(self.assignments)}
         changes = [(s.op, s.changed) for s in flow.statements if type(s) is Effect and s.changed is not None]
         self.changed = {root for _, tile in changes for root in flow.roots(tile)}
@@ -191,7 +191,7 @@ class TileUsage:
     def assigned(self, statement: Stmt) -> dict[Var, bool]:
         """The variables that a statement may change. Each maps to False if only its valid region can change."""
         if statement not in self._assigned:
-            found = self._assigned[statement] = {statement.var: True} if statement.var else {}
+            found = self._assigned[statement] = dict.fromkeys(statement.results, True)
             if type(statement) is Effect and (tile := statement.changed) and isinstance(tile.type, TileType):
                 touched = self.flow.roots(tile) | ({tile} if type(tile) is Var else set())
                 stale = self.stale_after(tile)

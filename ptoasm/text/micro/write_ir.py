@@ -1,0 +1,85 @@
+"""Writes micro operations in PTO IR."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ptoasm.isa.micro.entry import Signature
+from ptoasm.isa.micro.syntax import Item, Operand
+from ptoasm.machine.dtypes import DTYPES, F32, F64, I64, INDEX, DType
+from ptoasm.program.expressions import Expr
+from ptoasm.program.statements import Micro
+from ptoasm.text.ir.write.builder import Piece, Value, quoted
+from ptoasm.text.ir.write.scalars import number_text
+from ptoasm.text.ir.write.variables import FunctionBuilder
+from ptoasm.text.micro.binding import stated_attributes
+
+# The attributes that `ptoas` takes without a value.
+_UNIT_ATTRIBUTES = ("reassoc", "has_pad")
+
+
+def _value(out: FunctionBuilder, operand: Operand, expression: Expr) -> Value:
+    kind = expression.type
+    if operand.kind == "gm":
+        return out.pointer(out.evaluate(expression))
+    if operand.kind == "tile":
+        return out.handle(expression)
+    if operand.is_integer:
+        return out.scalar(expression, DTYPES[operand.kind])
+    return out.scalar(expression, {INDEX: I64, F64: F32}.get(kind) if isinstance(kind, DType) else None)
+
+
+def _pieces(items: Sequence[Item], s: Signature, values: dict[str, Value]) -> Iterator[list[Piece]]:
+    """The text of each item that is there, after what leads it."""
+    clauses = {item.name: list(_pieces(item.inner, s, values)) for item in items if item.form == "clause"}
+    for item in items:
+        word = s.attrs.get(item.name)
+        if many := [value for name, value in values.items() if name.startswith(f"{item.name}#")]:
+            for start in range(0, len(many), 3):
+                yield [item.lead, many[start : start + 3]]
+        elif item.form == "clause":
+            inner = clauses[item.name]
+            # A list of loops is one clause for each.
+            for group in [[part] for part in inner] if item.name == "loop" else [inner] if inner else []:
+                first, *rest = (piece for part in group for piece in part)
+                yield [item.lead, f"{item.name}({str(first).lstrip(', ')}", *rest, ")"]
+        elif item.form == "string" and word is not None:
+            yield [item.lead, quoted(word)]
+        elif item.form == "word" and word and not clauses.get(word):
+            yield [item.lead, item.name if word is True else word]
+        elif item.form in ("operand", "index") and item.name in values:
+            yield ["[", values[item.name], "]"] if item.form == "index" else [item.lead, values[item.name]]
+
+
+def _attribute(key: str, value: Any, s: Signature) -> str:
+    if type(value) is tuple:
+        dtype = getattr(s.result, "dtype", DTYPES["i1"])
+        lanes = ", ".join(number_text(lane, dtype).partition(" :")[0] for lane in value)
+        return f"{key} = dense<{f'[{lanes}]' if value[1:] else lanes}> : tensor<{s.result.lanes}x{dtype.ir}>"
+    if key in _UNIT_ATTRIBUTES:
+        return key
+    return f"{key} = {quoted(value) if isinstance(value, str) else 'true' if value is True else value}"
+
+
+def write_micro(out: FunctionBuilder, statement: Micro) -> list[Value]:
+    """Adds the operation, and returns its results."""
+    s, op = statement.signature, statement.op
+    operands = {operand.name: operand for operand in op.operands}
+    values = {name: _value(out, operands[name.partition("#")[0]], value) for name, value in statement.operands.items()}
+    pieces = [piece for part in _pieces(op.items, s, values) for piece in part]
+    if pieces:
+        pieces[0] = " "
+    if attrs := stated_attributes(s, "string", "word"):
+        pieces.append(f" {{{', '.join(_attribute(key, value, s) for key, value in attrs.items())}}}")
+    types = {name: value.type_text for name, value in values.items() if operands[name.partition("#")[0]].typed}
+    results = [kind if isinstance(kind, DType) else str(kind) for kind in s.results]
+    sides = (
+        op.types_text(s).format_map(types) if op.types_text else ", ".join(types.values()),
+        ", ".join(kind if isinstance(kind, str) else kind.ir for kind in results),
+    )
+    if any(sides):
+        pieces.append(f" : {' -> '.join(filter(None, sides))}")
+    has_effect = op.work or op.store or op.sets or op.fences or not results
+    made = (out.effect if has_effect else out.add)(f"pto.{op.name}", *pieces)
+    return [out.value(made, kind) for kind in results]
