@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.engine.values import Loops
+from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.dtypes import Shared
 from ptoasm.program.expressions import Var
 from ptoasm.program.statements import Instr, Stmt
@@ -37,6 +38,9 @@ class FaultSink(Shared, ABC):
     @abstractmethod
     def doubts_values_of(self, statement: Stmt) -> bool:
         """Whether the statement runs on values that may never occur, so that a long loop on them may be cut short."""
+
+    def contents_lost(self, buffer: Buffer) -> None:
+        """A load from a buffer that was given has met a store whose value the walk does not know."""
 
 
 def where_operand_was_made(flow: Flow, statement: Stmt, found: Diagnostic) -> list[Label]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ptoasm.analysis.dependence import Flow
+from ptoasm.engine.loads import Cell
 from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.tiles import TileType
 from ptoasm.machine.topology import Topology
@@ -27,6 +28,8 @@ class Launch(Shared):
     # The origins (bits of `Flow`) whose values are stand-ins, and the stand-in for a load that has no data to read.
     stand_ins: int = 0
     loaded: int = 1
+    # The stand-ins for those elements of buffers and tiles that differ from `loaded`.
+    cells: Mapping[Cell, int | float] = field(default_factory=dict)
     step_limit: int = limits.STEPS
     # Tiles, by type and address, that are known to keep their last value to the end, so that no copy of it is needed.
     undisturbed: frozenset[tuple[TileType, int]] = frozenset()

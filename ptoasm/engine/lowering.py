@@ -209,7 +209,16 @@ class _Lowering:
         taken, other = test + 1, len(code.steps)
         for var in both & self.maybe(statement.otherwise):
             self.define(var)
-        code.steps[test] = lambda core, r: taken if r[condition] else other
+        yes, no = (statement, True), (statement, False)
+
+        def decide(core: Core, r: Registers) -> int:
+            if r[condition]:
+                core.state.taken.add(yes)
+                return taken
+            core.state.taken.add(no)
+            return other
+
+        code.steps[test] = decide
         if skip is not None:
             after = len(code.steps)
             code.steps[skip] = lambda core, r: after
@@ -231,6 +240,7 @@ class _Lowering:
                 return after
             r[counter], r[stop], r[stride] = first, first + trips * step, step
             core.loops = (statement, first, core.loops)
+            core.state.taken.add((statement, True))
             return top
 
         def again(core: Core, r: Registers) -> int:
@@ -270,6 +280,8 @@ class _Lowering:
                 core.report(statement, Diagnostic("limit", message, statement.span, help=RAISE_STEP_LIMIT))
                 raise Halt
             core.loops = (statement, trip + 1, outer) if stays else outer
+            if stays and trip < 0:
+                core.state.taken.add((statement, True))
             return test + 1 if stays else after
 
         code.steps[test] = decide

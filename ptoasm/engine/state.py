@@ -6,10 +6,12 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from ptoasm.engine.launch import Launch
+from ptoasm.engine.loads import Overwritten
 from ptoasm.machine.buffers import Buffer, PanelCache
 from ptoasm.machine.dtypes import Array, Shared
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Var
+from ptoasm.program.statements import Stmt
 
 # The type of each tile at each address that it was seen at.
 Addresses = dict[tuple[Var, int], TileType]
@@ -36,6 +38,9 @@ class RunState(Shared):
         # The keys that `is_news` has been asked about.
         self.reported: set[Hashable] = set()
         self.panels = PanelCache()
+        # The ways that some core took: a branch with its side, a loop that made a trip, or an assert that held.
+        self.taken: set[tuple[Stmt, bool]] = set()
+        self.overwritten: dict[Buffer, Overwritten] = {}
 
     def is_news(self, *key: Hashable) -> bool:
         """True once for each key, so that a loop does not build the same diagnostic on every trip."""

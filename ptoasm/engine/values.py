@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.extents import Extent
@@ -30,15 +30,24 @@ class TileRef:
         self.written = written
 
 
+class Overstep(NamedTuple):
+    """How a view oversteps the one that it was cut from: in words, and as its place and the limit on that axis."""
+
+    text: str
+    offset: int
+    size: int
+    limit: int
+
+
 class View:
     """A pointer into global memory, or with a `shape` a view of it.
 
-    `offset` is in bytes. `outside` says in words how it oversteps the view that it was cut from, if it does.
+    `offset` is in bytes. `outside` says how it oversteps the view that it was cut from, if it does.
     """
 
     __slots__ = ("buffer", "offset", "outside", "shape")
 
-    def __init__(self, buffer: Buffer, offset: int, shape: Extent | Any, outside: str | None = None) -> None:
+    def __init__(self, buffer: Buffer, offset: int, shape: Extent | Any, outside: Overstep | None = None) -> None:
         self.buffer = buffer
         self.offset = offset
         self.shape = shape

@@ -39,6 +39,8 @@ class Buffer(Shared):
         # A pointer has no shape but that of the views made from it.
         self.first_view: Extent | None = None
         self.data: Array | None = None
+        # Where set, gives a walk without data the scalar of some type that lies at a byte offset when the kernel starts.
+        self.known: Callable[[int, DType], int | float] | None = None
         # Where set, a twin of `data` that tells which elements were stored to.
         self.marks: Array | None = None
         self.prepare: Callable[[int, int], None] | None = None

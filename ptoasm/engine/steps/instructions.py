@@ -8,13 +8,12 @@ from typing import Any
 from ptoasm.analysis.dependence import BLOCK, BLOCK_COUNT, SUBBLOCK
 from ptoasm.engine.code import Registers, Step
 from ptoasm.engine.core import Core
+from ptoasm.engine.loads import load_without_data, note_store
 from ptoasm.engine.site import Site
 from ptoasm.engine.steps.views import fetcher
 from ptoasm.engine.values import UNBOUND, Loops, TileRef, View
 from ptoasm.isa.call import Call, Transfer
 from ptoasm.isa.entry import Fault, Role
-from ptoasm.isa.scalars import as_type
-from ptoasm.machine.dtypes import DType
 from ptoasm.program.expressions import scalar_type
 from ptoasm.program.validate import describe
 from ptoasm.source.diagnostics import Diagnostic
@@ -36,6 +35,8 @@ class Performer(Site):
             end = view.offset + pattern.high
             if end > buffer.reach or view.outside or view.offset + pattern.low < 0:
                 sound &= self._check_bounds(core, transfer, view, (loops, issued))
+            if buffer.known and transfer.writes and core.data is None:
+                note_store(core, self.statement, transfer, values)
         observer = core.block.observer
         if observer:
             observer.instruction(core, self, call, values, loops, issued)
@@ -80,13 +81,16 @@ class Performer(Site):
         if (view.outside or not inside) and core.state.is_news("bounds", self):
             size = buffer.dtype.size
             has = f", which has {limit // size}" if start >= 0 else ""
-            what = view.outside or f"elements {start // size}..{-(-end // size)} of `{buffer.name}`{has}"
+            over = view.outside
+            what = over.text if over else f"elements {start // size}..{-(-end // size)} of `{buffer.name}`{has}"
             message = f"`{self.statement.op.name}` {'writes' if transfer.writes else 'reads'} {what}"
-            help = (
-                "cut the last block short with a smaller valid region"
-                if view.outside and transfer.extent.count > 1
-                else None
-            )
+            help = None
+            if (over.offset if over else start) < 0:
+                help = "an index counts up from 0: a negative one does not count from the end"
+            elif over and over.offset < over.limit < over.offset + over.size:
+                help = "cut the last block short with a smaller valid region"
+            elif over and over.size > 1:
+                help = "it starts past the end: look at the index, and at the bound of any loop that gives it"
             found = Diagnostic("bounds", message, self.statement.place_of(transfer.operand.name), help=help)
             core.report(self.origin, found, when)
         return inside
@@ -175,19 +179,7 @@ def instruction_step(site: Performer, registers: list[int], out: int | None, the
     def step_with_result(core: Core, r: Registers) -> int:
         call, values = calls.get(key_of(r)) or first_time(core, r), fetch(r)
         result = call and issue(core, site, call, values)
-        r[out] = _without_data(core, values[0], kind) if result is None else result
+        r[out] = load_without_data(core, values, kind) if result is None else result
         return then
 
     return step_with_result
-
-
-def _without_data(core: Core, source: TileRef | View, kind: DType) -> Any:
-    """The value of a scalar load in a walk without tile data: that of a given, read-only input, or else a stand-in."""
-    if (
-        type(source) is View
-        and source.buffer.data is not None
-        and not source.buffer.writable
-        and 0 <= source.offset < source.buffer.reach
-    ):
-        return source.buffer.view(source.offset, source.shape).item()
-    return as_type(core.launch.loaded, kind) if kind.kind != "x" else 0

@@ -146,11 +146,13 @@ MAKERS: dict[type[Computed], Maker] = {
 def _assert(code: Code, effect: Effect, operands: Operands) -> None:
     condition, then = operands.get("condition"), code.following
     message = effect.attrs.get("message", "the kernel traps")
+    held = (effect, True)
 
     def step(core: Core, r: Registers) -> int:
         if condition is None or not r[condition]:
             core.report(effect, Diagnostic("assert", message, effect.span))
             raise Halt
+        core.state.taken.add(held)
         return then
 
     code.add(step, effect)

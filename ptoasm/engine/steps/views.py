@@ -9,7 +9,7 @@ from typing import Any
 from ptoasm.engine.code import Registers, Step
 from ptoasm.engine.core import Core
 from ptoasm.engine.steps.scalars import Job, Maker, checked_index, computed
-from ptoasm.engine.values import View
+from ptoasm.engine.values import Overstep, View
 from ptoasm.machine.extents import Extent, extent
 from ptoasm.program.expressions import AddPointer, At, Computed, Length, MakeView, Partition, ViewSide, name_of
 
@@ -40,7 +40,7 @@ def _view(job: Job[MakeView]) -> Step:
     return computed(view)(job)
 
 
-def _outside(name: str, whole: Extent, offsets: Sequence[int], sizes: Sequence[int]) -> str | None:
+def _outside(name: str, whole: Extent, offsets: Sequence[int], sizes: Sequence[int]) -> Overstep | None:
     if 0 in sizes:
         return None
     for axis, (limit, offset, size) in enumerate(zip(whole.sizes, offsets, sizes)):
@@ -51,7 +51,7 @@ def _outside(name: str, whole: Extent, offsets: Sequence[int], sizes: Sequence[i
                 if rank == 1
                 else {rank - 1: "columns", rank - 2: "rows"}.get(axis, f"in dimension {axis}, indices")
             )
-            return f"{unit} {offset}..{offset + size} of `{name}`, which has {limit}"
+            return Overstep(f"{unit} {offset}..{offset + size} of `{name}`, which has {limit}", offset, size, limit)
     return None
 
 
