@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterator
 
 from ptoasm.isa.call import Call
 from ptoasm.isa.entry import Fact, Fault, Role, Test, always
-from ptoasm.isa.facts import Checked, Clobbers, Needs
+from ptoasm.isa.facts import Area, Checked, Clobbers, Needs, Scratch
 from ptoasm.isa.operands import INT64S, per_repeat
 from ptoasm.isa.rules import ROW_MAJOR, pitch, ref
-from ptoasm.machine.targets import BLOCK_BYTES
+from ptoasm.machine.targets import BLOCK_BYTES, Space
 from ptoasm.machine.tiles import Layout, Tile, Window, align_up, ceil_div
 
 MOST_REPEATS = 255
@@ -110,6 +110,26 @@ def past_scratch(nbytes: Callable[[Call], int]) -> Callable[[Call, Tile], Window
         return tile.flat(max(ceil_div(nbytes(call), tile.dtype.size) - inside, 0), inside)
 
     return window
+
+
+class _RunningScratch(Scratch):
+    def faults(self, call: Call) -> Iterator[Fault]:
+        for fault in super().faults(call):
+            spilled = past_scratch(lambda call: self.area(call).nbytes)(call, call.tile("tmp")).region
+            harms = any(spilled.meets(access.region) for access in (*call.reads, *call.writes))
+            yield fault._replace(needs_placement=not harms and spilled.end <= call.target.capacity[Space.VEC])
+
+
+def running_scratch(text: str, nbytes: Callable[[Call], int], when: Test = always) -> tuple[Fact, ...]:
+    """Scratch that is one run. Past a tile that is too small the result is still right, if those bytes are free."""
+    spill = Clobbers(
+        "what follows a {tmp} that is too small",
+        "tmp",
+        past_scratch(nbytes),
+        "make `{tmp}` larger",
+        when=lambda call: has_scratch(call) and when(call),
+    )
+    return _RunningScratch(text, lambda call: Area(nbytes(call)), when=when), spill
 
 
 class InPlace(Checked):

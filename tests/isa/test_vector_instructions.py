@@ -474,7 +474,7 @@ def test_a_column_fold_may_write_its_first_row(address, want):
         ("a3", "tadd", Tile(sample("bf16")), Tile(sample("bf16")), "error dtype"),
         ("a5", "tmul", Tile(sample("i8")), Tile(sample("i8")), "error dtype"),
         ("a5", "taddrelu", Tile(sample("f32")), Tile(sample("f32")), "error dtype"),
-        ("cpu", "tand", Tile(sample("f32")), Tile(sample("f32")), "error dtype"),
+        ("cpu", "txor", Tile(sample("f32")), Tile(sample("f32")), "error dtype"),
         ("a3", "tadd", Tile(sample("f32")), Tile(sample("f16")), "error dtype"),
         ("a3", "tadd", Tile(sample("f32")), Tile(sample("f32"), (4, COLS)), "error shape"),
         ("a3", "tadd", Tile(sample("f32")), Tile(sample("f32"), (ROWS, COLS - 1)), "warning shape"),

@@ -249,3 +249,18 @@ def test_full_rows_of_two_lengths_are_walked_as_one_run(name, a3):
         return }}"""
     assert [verdicts(text, arch) for arch in ("a3", "a5")] == [a3, SHAPE]
     assert on_both("d = tabs a", a="f32[8, 128]", d="f32[8, 64]") == [[], []]
+
+
+@pytest.mark.parametrize(("address", "want"), [(0x4000, ["warning shape"]), (0xFC0, SHAPE), (192 * 1024 - 64, SHAPE)])
+def test_scratch_must_not_run_into_an_operand_or_out_of_the_buffer(address, want):
+    tiles = {"a": "f32[16, 8] @ 0x1000", "v": "f32[16, 1] @ 0", "tmp": f"f32[1, 16] @ {address}"}
+    assert on_both("a = trowexpandadd a, v, tmp", **tiles) == [want, []]
+
+
+@pytest.mark.parametrize(("arch", "dtype"), [("a3", "f16"), ("a5", "f32")])
+def test_tand_takes_the_bits_of_floats(arch, dtype):
+    a, all_but_sign, dst = (blank(dtype, (1, 16), None) for _ in range(3))
+    a.values[:] = np.arange(-8, 8) / 3
+    bits = all_but_sign.values.view(f"u{a.values.itemsize}")
+    bits[:] = np.iinfo(bits.dtype).max >> 1
+    np.testing.assert_array_equal(run(arch, "tand", "ab", a=a, b=all_but_sign, dst=dst), abs(a.values))

@@ -9,14 +9,9 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.compiler import (
-    NO_INT64,
-    Demands,
-    other_types,
-    wants_no_scratch,
-)
+from ptoasm.isa.compiler import NO_INT64, Demands, other_types, wants_no_scratch
 from ptoasm.isa.entry import Fault, Form, Result, WindowRule, define
-from ptoasm.isa.facts import Area, Asserts, Field, Hidden, MayShare, Needs, Note, Scratch, chips, through_scalar_unit
+from ptoasm.isa.facts import Asserts, Field, Hidden, MayShare, Needs, Note, chips, through_scalar_unit
 from ptoasm.isa.operands import (
     ANY_AND_64,
     FLOATS,
@@ -47,6 +42,7 @@ from ptoasm.isa.vector_unit import (
     is_one_run,
     one_register_of_int64,
     row_bytes,
+    running_scratch,
     strips_unless_few_rows,
     valid_shape,
 )
@@ -266,13 +262,13 @@ _ROW_FACTS = chips(
             "leave out `{tmp}`",
             when=has_scratch,
         ),
-        Scratch(
-            "for a column, 32 bytes for each row, in groups of 8 rows; from 256 rows on 7,680 bytes",
-            lambda call: Area(_spread_bytes(call)),
-            when=_spreads_column,
+        *running_scratch(
+            "32 bytes for each value of a column, in groups of 8; from 256 rows on 7,680 bytes",
+            _spread_bytes,
+            _spreads_column,
         ),
         Hidden(
-            "the same, for a column without {tmp}",
+            "as much as the scratch, for a column without {tmp}",
             _spread_bytes,
             when=lambda call: _spreads_column(call) and not has_scratch(call),
         ),

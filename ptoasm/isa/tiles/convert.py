@@ -6,12 +6,9 @@ from collections.abc import Iterator
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.compiler import (
-    OnSubviews,
-    Wants,
-)
+from ptoasm.isa.compiler import OnSubviews, Wants
 from ptoasm.isa.entry import Attr, Fault, Result, instruction
-from ptoasm.isa.facts import Area, Checked, Clobbers, Field, Note, Scratch, chips
+from ptoasm.isa.facts import Checked, Clobbers, Field, Note, chips
 from ptoasm.isa.operands import In, Out, Tmp, everywhere, one_row, per_repeat, shaped_like
 from ptoasm.isa.rules import ROW_MAJOR, either, pitch
 from ptoasm.isa.vector_unit import (
@@ -21,21 +18,11 @@ from ptoasm.isa.vector_unit import (
     is_one_run,
     row_bytes,
     rows_or_whole_columns,
+    running_scratch,
     same_full_rows,
     whole_repeats,
 )
-from ptoasm.machine.dtypes import (
-    DTYPES,
-    ELEMENT_TYPES,
-    F16,
-    F32,
-    I4X2,
-    I8,
-    I16,
-    I32,
-    Array,
-    DType,
-)
+from ptoasm.machine.dtypes import DTYPES, ELEMENT_TYPES, F16, F32, I4X2, I8, I16, I32, Array, DType
 from ptoasm.machine.rounding import convert
 from ptoasm.machine.targets import A3, A5, BLOCK_BYTES, REPEAT_BYTES
 from ptoasm.machine.tiles import Tile, TileType, Window, align_up, ceil_div
@@ -108,16 +95,16 @@ def _wraps_by_wider_routine(call: Call) -> bool:
     return call.attrs["satmode"] == "OFF" and _pair(call) in WIDER_ROUTINES
 
 
-def _scratch_area(call: Call) -> Area:
+def _scratch_bytes(call: Call) -> int:
     """Scratch holds i32 values: a part of one row at a time, but for f32 the ragged ends of all rows at their pitch."""
     dst, lanes = call.tile("dst"), per_repeat(I32)
     if call.dtype is F16:
         width = min(dst.cols, lanes)
         with_mask = REPEAT_BYTES // 2 + align_up(width * I16.size, BLOCK_BYTES) if dst.dtype is I8 else 0
-        return Area(max(align_up(width * I32.size, BLOCK_BYTES), with_mask))
+        return max(align_up(width * I32.size, BLOCK_BYTES), with_mask)
     repeats, rest = divmod(dst.cols, lanes)
     ends = (min(dst.rows, MOST_REPEATS) - 1) * row_bytes(call.tile("src")) + align_up(rest * I32.size, BLOCK_BYTES)
-    return Area(max(REPEAT_BYTES * min(repeats, MOST_REPEATS), ends if rest else 0))
+    return max(REPEAT_BYTES * min(repeats, MOST_REPEATS), ends if rest else 0)
 
 
 def _wanted_scratch(call: Call) -> TileType:
@@ -176,10 +163,10 @@ _FP8_TO_NEAREST = Note("to fp8, every mode rounds to nearest", when=lambda call:
                     call.dtype is I4X2 and call.tile("dst").rows > 1 and call.tile("dst").cols % per_repeat(F16) > 0
                 ),
             ),
-            Scratch(
-                "with `OFF`, from f16 to i16 or i8 up to 256 bytes; from f32 to i16 one row of {src}, or all its rows if they end in a part of a repeat",
-                _scratch_area,
-                when=_wraps_by_wider_routine,
+            *running_scratch(
+                "up to 256 bytes from f16 to i16 or i8 with `OFF`; from f32 to i16 one row of {src}, or all its rows if they are ragged",
+                _scratch_bytes,
+                _wraps_by_wider_routine,
             ),
             _SATURATES_ANYWAY,
             _CLAMPS_TO_I32,

@@ -8,13 +8,7 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.compiler import (
-    NO_INT64,
-    other_types,
-    wants_at_least,
-    wants_like,
-    wants_no_scratch,
-)
+from ptoasm.isa.compiler import NO_INT64, other_types, wants_at_least, wants_like, wants_no_scratch
 from ptoasm.isa.entry import Fact
 from ptoasm.isa.facts import Apart, Area, Asserts, Clobbers, Flags, Note, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
@@ -313,7 +307,7 @@ def _precision_fits(call: Call) -> bool:
 
 
 _POWER_ON_A3 = (
-    Scratch("for floats, as many rows and columns as {dst} has valid", scratch_like_dst, when=on_floats),
+    Scratch("as many rows and columns as {dst} has valid, for floats", scratch_like_dst, when=on_floats),
     through_scalar_unit(),
 )
 _POWER_ON_A5 = Asserts(

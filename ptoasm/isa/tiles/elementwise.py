@@ -20,7 +20,7 @@ from ptoasm.isa.compiler import (
     other_types,
     wants_like,
 )
-from ptoasm.isa.entry import Fact, Fault, Operand, Result, define, instruction
+from ptoasm.isa.entry import Fact, Fault, Form, Operand, Result, define, instruction
 from ptoasm.isa.facts import Apart, Approximate, Area, Asserts, Needs, Note, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
     ARITHMETIC,
@@ -52,7 +52,7 @@ from ptoasm.isa.vector_unit import (
     same_full_rows,
     same_region_or_nothing,
 )
-from ptoasm.machine.dtypes import DTYPES, F16, F32, I8, I16, I32, UI8, UI32, Array, DType
+from ptoasm.machine.dtypes import BF16, DTYPES, F16, F32, I8, I16, I32, UI8, UI32, Array, DType
 from ptoasm.machine.targets import A5, BLOCK_BYTES, CPU, Space
 from ptoasm.machine.tiles import Layout, TileType, align_up, ceil_div, usual_tile
 
@@ -150,17 +150,37 @@ _BITS_WITH_SCALAR_ON_A3 = (Apart("dst", "a", why=FILLS_WITH_SCALAR), WRITES_BYTE
 _NO_WORDS = other_types(I32, UI32)
 _BITWISE: dict[str, Any] = {"dtypes": everywhere(INTEGERS), "cost": cost.BITWISE}
 
-for _name, _body, _formula in (("tand", np.bitwise_and, "a & b"), ("tor", np.bitwise_or, "a | b")):
-    elementwise(_name, _body, _formula, TWO_TILES, chips=chips(a3=_BITS_ON_A3), **_BITWISE)
+
+def _bitwise(name: str, combine: np.ufunc, formula: str, a3_floats: tuple[DType, ...] = ()) -> None:
+    """Enters the form with two tiles, which takes the bits of floats too, and the form with a scalar."""
+
+    def on_bits(a: Array, b: Array) -> Array:
+        bits: Array = combine(a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}"))
+        return bits.view(a.dtype)
+
     elementwise(
-        f"{_name}s",
-        _body,
-        _formula,
+        name,
+        on_bits,
+        formula,
+        (In("a", form=Form.RAW), In("b", form=Form.RAW)),
+        dtypes=on((*INTEGERS, *a3_floats), WIDE_SET),
+        chips=chips(a3=_BITS_ON_A3),
+        ptoas=chips(other_types(*FLOATS, BF16)),
+        cost=cost.BITWISE,
+    )
+    elementwise(
+        f"{name}s",
+        combine,
+        formula,
         TILE_AND_SCALAR,
         chips=chips(a3=_BITS_WITH_SCALAR_ON_A3),
         ptoas=chips(a3=[_NO_WORDS]),
         **_BITWISE,
     )
+
+
+_bitwise("tand", np.bitwise_and, "a & b", a3_floats=(F16, BF16))
+_bitwise("tor", np.bitwise_or, "a | b")
 
 _XOR_SCRATCH = (
     Scratch("as many rows and columns as {dst} has valid, for a | b", scratch_like_dst),

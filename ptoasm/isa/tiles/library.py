@@ -9,19 +9,10 @@ import numpy as np
 
 from ptoasm.isa.call import Call
 from ptoasm.isa.entry import TABLE, Fault, Result, define, instruction
-from ptoasm.isa.facts import (
-    Area,
-    Asserts,
-    Clobbers,
-    Needs,
-    Note,
-    Scratch,
-    chips,
-    same_valid,
-)
+from ptoasm.isa.facts import Area, Asserts, Clobbers, Needs, Note, Scratch, chips, same_valid
 from ptoasm.isa.operands import FLOATS, INTEGERS, In, Out, Scalar, Tmp, everywhere, own, shaped_like, sized
 from ptoasm.isa.rules import ROW_MAJOR, ref
-from ptoasm.isa.tiles import reduce  # noqa: F401 - its forms are extended here
+from ptoasm.isa.tiles import positions  # noqa: F401 - its forms are extended here
 from ptoasm.machine.dtypes import F16, F32, I8, I16, I32, Array
 from ptoasm.machine.rounding import convert
 from ptoasm.machine.tiles import Tile, Window, ceil_div

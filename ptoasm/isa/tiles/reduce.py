@@ -9,28 +9,11 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.compiler import (
-    NO_INT64,
-    Spelled,
-    Wants,
-    wants_no_scratch,
-)
+from ptoasm.isa.compiler import NO_INT64, Spelled, wants_no_scratch
 from ptoasm.isa.entry import Attr, Fact, Fault, Operand, Result, define
-from ptoasm.isa.facts import (
-    Approximate,
-    Area,
-    Asserts,
-    Checked,
-    Clobbers,
-    Needs,
-    Note,
-    Scratch,
-    chips,
-    through_scalar_unit,
-)
+from ptoasm.isa.facts import Approximate, Area, Asserts, Checked, Note, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
     ARITHMETIC,
-    FLOATS,
     INT64S,
     NUMBERS,
     WIDE_SET,
@@ -39,7 +22,6 @@ from ptoasm.isa.operands import (
     Tmp,
     everywhere,
     on,
-    one_row,
     over,
     own,
     per_repeat,
@@ -54,11 +36,10 @@ from ptoasm.isa.vector_unit import (
     on_floats,
     on_integers,
     one_register_of_int64,
-    past_scratch,
 )
-from ptoasm.machine.dtypes import BF16, F16, F32, I8, I32, UI8, UI16, UI32, Array
+from ptoasm.machine.dtypes import BF16, F16, F32, I8, I32, UI8, UI32, Array
 from ptoasm.machine.targets import BLOCK_BYTES, REPEAT_BYTES
-from ptoasm.machine.tiles import Layout, align_up, ceil_div
+from ptoasm.machine.tiles import Layout
 
 ROWS, COLUMNS = 1, 0  # The axis that is folded.
 INDICES = (I32, UI32)
@@ -82,9 +63,10 @@ def _row_result_layout(call: Call) -> Iterator[Fault]:
         yield Fault("shape", message, "dst")
 
 
-def _reduction(
+def reduction(
     name: str, body: Callable[..., Any], what: str, axis: int, *tmp: Operand, index: bool = False, **facts: Any
 ) -> None:
+    """Enters an instruction that folds `axis`. With `index` its results are positions."""
     by_row = axis == ROWS
     target = Out(window=over("src", cols=1) if by_row else over("src", rows=1), own_type=INDICES if index else False)
     result = Result(("src", 0), None) if by_row else Result(None, ("src", 1))
@@ -115,7 +97,7 @@ TUNED_SCRATCH_BYTES = 4096
 ONE_BLOCK = Area(BLOCK_BYTES)
 
 
-def _long_rows(call: Call) -> bool:
+def has_long_rows(call: Call) -> bool:
     return call.tile("src").cols > per_repeat(call.dtype)
 
 
@@ -126,7 +108,7 @@ def _is_tuned(call: Call) -> bool:
     return call.dtype is F32 and whole and into_column and (src.rows, src.cols) in TUNED_SHAPES
 
 
-def _row_scratch(text: str, width: Callable[[Call], int], when: Callable[[Call], bool]) -> tuple[Fact, ...]:
+def row_scratch(text: str, width: Callable[[Call], int], when: Callable[[Call], bool]) -> tuple[Fact, ...]:
     """Scratch of `width` bytes for each row. The routine counts the columns of tmp as elements of the source's type."""
 
     def step(call: Call) -> int:
@@ -135,7 +117,7 @@ def _row_scratch(text: str, width: Callable[[Call], int], when: Callable[[Call],
     def is_wide_enough(call: Call) -> bool:
         # With one row the pitch matters only to a test that the routine makes for rows of less than two repeats.
         src = call.tile("src")
-        tested = src.rows > 1 or (call.tile("dst").dtype is call.dtype and src.cols < 2 * per_repeat(call.dtype))
+        tested = src.rows > 1 or src.cols < 2 * per_repeat(call.dtype)
         return not has_scratch(call) or not tested or step(call) >= width(call)
 
     def area(call: Call) -> Area:
@@ -161,10 +143,10 @@ def _row_scratch(text: str, width: Callable[[Call], int], when: Callable[[Call],
 
 def _fold_on_a3(text: str, width: Callable[[Call], int]) -> tuple[Fact, ...]:
     return (
-        *_row_scratch(
-            f"for float rows of more than 256 bytes, {text}",
+        *row_scratch(
+            f"{text}, for float rows of more than 256 bytes",
             width,
-            lambda call: on_floats(call) and _long_rows(call) and not _is_tuned(call),
+            lambda call: on_floats(call) and has_long_rows(call) and not _is_tuned(call),
         ),
         Scratch(
             "4 KiB of any shape, for a whole f32 tile of 64 x 128, 32 x 256, 16 x 512 or 8 x 1024 and a column-major {dst}",
@@ -181,7 +163,7 @@ def _half_the_repeats(call: Call) -> int:
 
 
 def _row(name: str, combine: np.ufunc, what: str, **facts: Any) -> None:
-    _reduction(name, _fold(combine, ROWS), what, ROWS, Tmp(supply=shaped_like("src")), **facts)
+    reduction(name, _fold(combine, ROWS), what, ROWS, Tmp(supply=shaped_like("src")), **facts)
 
 
 def _rounds_each_step(call: Call) -> bool:
@@ -255,7 +237,7 @@ def _pair_sums(call: Call, cols: int) -> Area:
     return Area(cols * call.dtype.size, max(call.tile("src").rows // 2, 1))
 
 
-_reduction(
+reduction(
     "tcolsum",
     _column_sum,
     "the sum",
@@ -269,7 +251,7 @@ _reduction(
     chips=chips(
         a3=[
             Scratch(
-                "with `isBinary`, half the rows of {src} and all its valid columns",
+                "half the rows of {src} and all its valid columns, with `isBinary`",
                 lambda call: _pair_sums(call, call.tile("src").cols),
                 when=lambda call: _in_pairs(call) and call.tile("src").rows > 1,
             ),
@@ -279,7 +261,7 @@ _reduction(
         ],
         a5=[
             Scratch(
-                "with `isBinary`, half the rows of {src} and up to 256 bytes of each",
+                "half the rows of {src} and up to 256 bytes of each, with `isBinary`",
                 lambda call: _pair_sums(call, min(call.tile("src").cols, per_repeat(call.dtype))),
                 when=_in_pairs,
             ),
@@ -298,7 +280,7 @@ _reduction(
     cost=cost.FOLD_COLUMNS,
 )
 for _name, _combine, _what in (("tcolmax", np.maximum, "the largest"), ("tcolmin", np.minimum, "the smallest")):
-    _reduction(
+    reduction(
         _name,
         _fold(_combine, COLUMNS),
         _what,
@@ -307,7 +289,7 @@ for _name, _combine, _what in (("tcolmax", np.maximum, "the largest"), ("tcolmin
         chips=chips(a3=[COPIES_WHOLE_BLOCKS], a5=[NARROW_INT64]),
         cost=cost.FOLD_COLUMNS,
     )
-_reduction(
+reduction(
     "tcolprod",
     _fold(np.multiply, COLUMNS),
     "the product",
@@ -316,123 +298,3 @@ _reduction(
     chips=chips(_ROUNDED_STEPS, a3=[COPIES_WHOLE_BLOCKS]),
     cost=cost.FOLD_COLUMNS,
 )
-
-
-# Positions of extremes
-
-# The largest row number up to which f16 holds every whole number.
-WHOLE_IN_F16 = 2048
-
-
-def _gives_value_too(call: Call) -> bool:
-    return "index" in call.args
-
-
-def _candidates_width(call: Call) -> int:
-    """Each repeat of a row leaves a value and a position, and then the values once more."""
-    src = call.tile("src")
-    repeats, block = ceil_div(src.cols, per_repeat(src.dtype)), src.type.block_elements
-    return (align_up(2 * repeats, block) + align_up(repeats, block)) * src.dtype.size
-
-
-def _positions_through_f16(call: Call) -> bool:
-    return call.dtype.size == 2 and not _gives_value_too(call)
-
-
-class _RunningScratch(Scratch):
-    """Scratch that is one run. Past a tile that is too small the result is still right, if those bytes are free."""
-
-    def faults(self, call: Call) -> Iterator[Fault]:
-        return (fault._replace(needs_placement=True) for fault in super().faults(call))
-
-
-def _counter_and_best(call: Call) -> Area:
-    src = call.tile("src")
-    run = min(align_up(src.cols, src.type.block_elements), per_repeat(src.dtype)) * src.dtype.size
-    return Area(run * (3 if _positions_through_f16(call) else 2))
-
-
-_ROW_POSITIONS = chips(
-    a3=[
-        *_row_scratch(
-            "for rows of more than 256 bytes, three elements for each repeat of each row", _candidates_width, _long_rows
-        ),
-        Scratch(
-            "for shorter rows two elements for each, if it gives the values too",
-            lambda call: Area(2 * call.tile("src").rows * call.dtype.size),
-            when=lambda call: _gives_value_too(call) and not _long_rows(call),
-        ),
-        through_scalar_unit("for rows of more than 256 bytes", _long_rows),
-    ]
-)
-_COMPARES_AS_FLOATS = Note(
-    "unsigned integers are compared as floats of the same bits, so `run` refuses those above the bits of infinity",
-    when=on_integers,
-)
-_COLUMN_POSITIONS = chips(
-    a3=[
-        _RunningScratch(
-            "twice the first 256 bytes of a row; three times for the positions alone of a 16-bit type",
-            _counter_and_best,
-        ),
-        Clobbers(
-            "what follows a {tmp} that is too small",
-            "tmp",
-            past_scratch(lambda call: _counter_and_best(call).nbytes),
-            "make `{tmp}` larger",
-            when=has_scratch,
-        ),
-        Asserts(
-            "{tmp} of the element type of {src}",
-            lambda call: call.tile("tmp").dtype is call.dtype,
-            "tmp",
-            when=has_scratch,
-            code="dtype",
-        ),
-        Needs(
-            f"at most {WHOLE_IN_F16 + 1:,} rows of a 16-bit type",
-            lambda call: call.tile("src").rows <= WHOLE_IN_F16 + 1,
-            "src",
-            "the routine passes the positions through f16, which rounds later ones",
-            "reduce the rows in parts",
-            when=_positions_through_f16,
-        ),
-        _COMPARES_AS_FLOATS,
-    ]
-)
-
-
-def _positions(extreme: str, find: Callable[..., Array], what: str) -> None:
-    def in_columns(src: Array, *, call: Call, report: Callable[[Fault], None]) -> Array:
-        if call.has(_COMPARES_AS_FLOATS):
-            infinity = np.array(np.inf, f"f{src.itemsize}").view(src.dtype)
-            if src.max() > infinity:
-                message = f"on {call.target} `{call.op.name}` compares the bits of {ref('src')} as floats, so it misplaces {src.max()}"
-                report(Fault("value", message, "src", f"keep the values at most {infinity}"))
-        return find(src, COLUMNS, keepdims=True)
-
-    _reduction(
-        f"trowarg{extreme}",
-        lambda src: find(src, ROWS, keepdims=True),
-        f"the first column with the {what}",
-        ROWS,
-        Tmp(supply=shaped_like("src")),
-        index=True,
-        dtypes=on(NUMBERS, (*NUMBERS, BF16, UI16, UI32)),
-        chips=_ROW_POSITIONS,
-        ptoas=chips(a3=[Wants(shaped_like("src"), lambda call: call.tile("tmp").rows >= call.tile("src").rows)]),
-    )
-    _reduction(
-        f"tcolarg{extreme}",
-        in_columns,
-        f"the first row with the {what}",
-        COLUMNS,
-        Tmp(supply=one_row(lambda call: 3 * REPEAT_BYTES)),
-        index=True,
-        dtypes=on((*FLOATS, UI16, UI32), WIDE_SET),
-        chips=_COLUMN_POSITIONS,
-    )
-
-
-_positions("max", np.argmax, "largest")
-_positions("min", np.argmin, "smallest")
