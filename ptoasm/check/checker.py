@@ -123,7 +123,7 @@ def _best_walk(setup: Setup) -> Walk:
 
     def merit(walk: Walk) -> tuple[bool, bool]:
         flow = setup.plans.flow
-        return not walk.judge.doubts.has_errors, bool(walk.log.records) or not flow.written_buffers
+        return not walk.judge.doubts.has_errors, bool(walk.log.accesses) or not flow.written_buffers
 
     best, steps = None, 0
     for choice in stand_ins.harmless(setup.plans.flow, setup.unknown):

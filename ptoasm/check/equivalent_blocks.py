@@ -7,24 +7,29 @@ to make those decisions, tells it from any block that is not alike.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ptoasm.analysis.dependence import BLOCK, Flow
 from ptoasm.analysis.needed import needed_by
+from ptoasm.check.global_memory.accesses import Placing
+from ptoasm.check.global_memory.journal import Place
 from ptoasm.check.judge import Judge
-from ptoasm.engine.core import Block, Core
+from ptoasm.engine.core import Core
 from ptoasm.engine.lowering import Lowered
 from ptoasm.engine.observer import Observer
 from ptoasm.engine.scheduler import Scheduler
 from ptoasm.engine.site import Site
 from ptoasm.engine.state import RunState
-from ptoasm.engine.values import Loops, View
+from ptoasm.engine.values import Loops, loop_indices
 from ptoasm.isa.call import Call
 from ptoasm.isa.effects.entry import Reach
 from ptoasm.isa.effects.queues import CLAIM, POP
 from ptoasm.isa.entry import Role
-from ptoasm.machine.dtypes import INDEX, DType
+from ptoasm.machine.dtypes import INDEX, Array, DType
 from ptoasm.program.expressions import AddPointer, At, Expr, Partition, ValidSize, apply, index
 from ptoasm.program.statements import Effect, For, Instr, Let, Stmt, While
 from ptoasm.program.traversal import effects, risky_operands, subexpressions
@@ -79,16 +84,24 @@ def outline_code(flow: Flow) -> Lowered | None:
     return Lowered(flow, flags=False, only=needed, noted=noted)
 
 
-class _Offsets(Observer):
-    """Collects the views through which each core accesses written buffers."""
+class _Offsets(Observer, Placing):
+    """Collects where an outline's accesses to written buffers go, and the loop counters at each."""
 
-    def __init__(self, block: Block) -> None:
-        self.views: list[list[View]] = [[] for _ in block.cores]
+    def __init__(self) -> None:
+        self.seen: dict[Place, list[tuple[int, Loops]]] = defaultdict(list)
 
     def instruction(self, core: Core, site: Site, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
         for transfer in call.transfers:
-            if values[transfer.slot].buffer.writable:
-                self.views[core.index].append(values[transfer.slot])
+            if (view := values[transfer.slot]).buffer.writable:
+                self.seen[core.index, site.origin, transfer.slot, view.buffer].append((view.offset, loops))
+
+    def offsets(self, place: Place, ordinals: Array, logged: Array) -> Array:
+        own = np.array([offset for offset, _ in self.seen[place]], np.int64)
+        return own[ordinals] if own.size == ordinals.size else logged
+
+    def counters(self, place: Place, ordinal: int, logged: list[int]) -> list[int]:
+        seen = self.seen[place]
+        return [value for _, value in loop_indices(seen[ordinal][1])][::-1] if ordinal < len(seen) else logged
 
 
 class Match(NamedTuple):
@@ -96,8 +109,7 @@ class Match(NamedTuple):
 
     # The first block with the same decisions; this block itself if there is none.
     model: int
-    # Where each core's accesses to written buffers go, in order.
-    views: list[list[View]]
+    placing: Placing
 
 
 class BlockMatcher:
@@ -111,25 +123,21 @@ class BlockMatcher:
         self._hits = 0
 
     def match(self, number: int) -> Match:
-        judge, alone = self.judge, Match(number, [])
+        judge, alone = self.judge, Match(number, Placing())
         if self.code is None or len(self._models) >= MISSES_TO_GIVE_UP + self._hits:
             return alone
         if not (number or self.code.notes_decisions):
             self._models[((),) * len(self.code.codes)] = 0
             return alone
         faults = len(judge.findings) + len(judge.doubts)
-        scheduler = Scheduler(judge.state, judge, self.code, [number], lambda block: [_Offsets(block)])
+        scheduler = Scheduler(judge.state, judge, self.code, [number], lambda block: [_Offsets()])
         (block,) = scheduler.blocks
         scheduler.run()
         if block.halted:
             return alone
         model = self._models.setdefault(tuple(tuple(core.decisions) for core in block.cores), number)
         self._hits += model != number
-        return (
-            Match(model, block.observer_of(_Offsets).views)
-            if faults == len(judge.findings) + len(judge.doubts)
-            else alone
-        )
+        return Match(model, block.observer_of(_Offsets)) if faults == len(judge.findings) + len(judge.doubts) else alone
 
 
 def models_of_blocks(code: Lowered | None, state: RunState) -> list[int]:

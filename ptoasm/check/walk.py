@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.needed import needed_by
-from ptoasm.check.clocks import LANE
 from ptoasm.check.equivalent_blocks import BlockMatcher, outline_code
+from ptoasm.check.global_memory.accesses import Placing, Share
+from ptoasm.check.global_memory.journal import Journal
 from ptoasm.check.global_memory.log import GlobalLog
-from ptoasm.check.global_memory.records import Record
 from ptoasm.check.judge import Judge
-from ptoasm.check.on_chip.observer import GlobalAccess, OnChipChecker
+from ptoasm.check.on_chip.observer import OnChipChecker
 from ptoasm.engine.core import Block
 from ptoasm.engine.lowering import Lowered
 from ptoasm.engine.scheduler import SLICE, Scheduler
-from ptoasm.engine.values import View
 from ptoasm.isa.effects.entry import Reach
 from ptoasm.machine.buffers import Buffer
-from ptoasm.machine.targets import PIPES, Space
+from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.statements import Effect, Instr, Micro
 
@@ -75,7 +75,7 @@ class _Model(NamedTuple):
     """What a block that was walked in full passes on to the blocks that are equivalent to it."""
 
     steps: int
-    accesses: list[GlobalAccess]
+    journal: Journal
 
 
 class Walk:
@@ -95,6 +95,7 @@ class Walk:
         self.state = judge.state
         self.launch = judge.state.launch
         self.log = GlobalLog(judge, fresh)
+        self.journals: dict[int, Journal] = defaultdict(Journal)
         self.fixing = fixing
         self.progress = progress
         self.first: Block | None = None
@@ -124,7 +125,7 @@ class Walk:
         for number in range(launch.blocks):
             match = matcher.match(number)
             if match.model in models:
-                self._collect_like(models[match.model], number, match.views)
+                self._collect_like(models[match.model], number, match.placing)
                 self.progress(self._done / launch.blocks)
                 continue
             scheduler = Scheduler(self.state, self.judge, self.plans.full, [number], self.watch, self.collect)
@@ -133,11 +134,14 @@ class Walk:
             if block.halted and any(found.code == "limit" for found in (*self.judge.findings, *self.judge.doubts)):
                 return
             if not (block.reordered or block.halted or block.broken):
-                models[number] = _Model(block.steps, block.observer_of(OnChipChecker).global_accesses)
+                models[number] = _Model(block.steps, self.journals[number])
 
     def _drive(self, scheduler: Scheduler) -> None:
         while not scheduler.ended:
             scheduler.advance(SLICE)
+            for block in scheduler.blocks:
+                self.journals[block.index].extend(noted := block.observer_of(OnChipChecker).global_accesses)
+                noted.clear()
             self.progress(self._done / self.launch.blocks)
 
     def collect(self, block: Block) -> None:
@@ -149,24 +153,16 @@ class Walk:
         self.halted |= block.halted
         if block.broken:
             self.log.broken.add(block.index)
-        self._log(block.index, block.observer_of(OnChipChecker).global_accesses)
+        journal = self.journals[block.index]
+        journal.extend(block.observer_of(OnChipChecker).global_accesses)
+        self._log(Share(block.index, journal, Placing()))
 
-    def _collect_like(self, model: _Model, number: int, views: list[list[View]]) -> None:
+    def _collect_like(self, model: _Model, number: int, placing: Placing) -> None:
         """Logs a block's global accesses without a walk: each is ordered as the model's access of the same number."""
-        own = list(map(iter, views))
         self.shared += 1
         self.steps += model.steps
-        self._log(
-            number,
-            [
-                (next(own[stamp[LANE] // len(PIPES)], view), transfer, stamp, clock)
-                for view, transfer, stamp, clock in model.accesses
-            ],
-        )
+        self._log(Share(number, model.journal, placing))
 
-    def _log(self, block: int, accesses: list[GlobalAccess]) -> None:
+    def _log(self, share: Share) -> None:
         self._done += 1
-        records = self.log.records
-        for view, transfer, stamp, clock in accesses:
-            if abs(view.offset) + transfer.extent.pattern.high <= view.buffer.reach:
-                records[view.buffer].append(Record(block, view.offset, transfer, stamp, clock))
+        self.log.add(share)

@@ -11,7 +11,6 @@ from support.kernels import PROGRAMS, codes, kernel
 
 import ptoasm
 from ptoasm.check import checker
-from ptoasm.check.global_memory.byte_classes import byte_classes_of
 from ptoasm.check.judge import Judge
 from ptoasm.engine.scheduler import Scheduler
 from ptoasm.machine.regions import Pattern, region
@@ -40,13 +39,6 @@ def test_regions_meet_exactly_when_they_share_a_byte(one, shift, run, steps):
     other = (one[0] + shift, run, one[2] if steps is None else steps)
     a, b = (region(drawn[0], Pattern(*drawn[1:])) for drawn in (one, other))
     assert a.meets(b) == bool(bytes_of(*one) & bytes_of(*other))
-
-
-@given(st.lists(byte_sets, min_size=1, max_size=6))
-def test_footprints_share_an_atom_exactly_when_they_share_a_byte(drawn):
-    classes = [set(own) for own in byte_classes_of([(offset, Pattern(run, steps)) for offset, run, steps in drawn])]
-    sets = [bytes_of(*one) for one in drawn]
-    assert [[bool(a & b) for b in classes] for a in classes] == [[bool(a & b) for b in sets] for a in sets]
 
 
 @st.composite

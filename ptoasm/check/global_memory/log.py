@@ -3,29 +3,21 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
 
-from ptoasm.check.clocks import CALL, EPOCH, LANE, SITE, TICK
+import numpy as np
+
+from ptoasm.check.clocks import SITE
 from ptoasm.check.global_memory import scalar_cache
-from ptoasm.check.global_memory.byte_classes import byte_classes_of, first_shared_run
+from ptoasm.check.global_memory.accesses import Accesses, Share
+from ptoasm.check.global_memory.byte_classes import first_shared_run
 from ptoasm.check.global_memory.records import Record
+from ptoasm.check.global_memory.rivals import Rivals
 from ptoasm.check.judge import Judge
 from ptoasm.check.reports import cache, races
 from ptoasm.engine.core import Block
 from ptoasm.isa.effects.cache import MARKS
 from ptoasm.machine.buffers import Buffer
 from ptoasm.source.diagnostics import Diagnostic
-
-
-class _History:
-    """For bytes that are always accessed together: the last plain write, and each pipe's last read and update since."""
-
-    __slots__ = ("reads", "updates", "write")
-
-    def __init__(self) -> None:
-        self.write: Record | None = None
-        self.reads: dict[tuple[int, int], Record] = {}
-        self.updates: dict[tuple[int, int], Record] = {}
 
 
 class GlobalLog:
@@ -37,79 +29,55 @@ class GlobalLog:
     def __init__(self, judge: Judge, fresh: set[Buffer]) -> None:
         self.judge = judge
         self.fresh = fresh
-        self.records: dict[Buffer, list[Record]] = defaultdict(list)
+        self.shares: dict[Buffer, list[Share]] = defaultdict(list)
+        # Each buffer's accesses, if it has any, from `find_faults` on.
+        self.accesses: dict[Buffer, Accesses] = {}
         # A block, for the flags that a suggested fix must not reuse; and the blocks whose order was broken by force.
         self.sample: Block | None = None
         self.broken: set[int] = set()
         # The buffers in which two blocks update the same bytes, so that the order of blocks decides the rounding.
         self.contended: set[Buffer] = set()
 
+    def add(self, share: Share) -> None:
+        for buffer in share.journal.buffers:
+            self.shares[buffer].append(share)
+
     def find_faults(self) -> None:
-        """Reports races and reads of unwritten bytes, once all accesses are logged."""
+        """Reports races and reads of unwritten bytes, once all blocks are logged."""
         state = self.judge.state
-        cached = {state.buffers[var] for var in self.judge.flow.cached_buffers}
-        for buffer, records in self.records.items():
-            records.sort(key=lambda record: record.clock[EPOCH])
-            if buffer not in cached:
-                self._replay(buffer, records)
-                continue
-            self._replay(buffer, [record for record in records if record.stamp[CALL].op not in MARKS])
-            for hazard in scalar_cache.hazards(records) if state.launch.program.target.is_chip else ():
+        cached = {state.buffers[var] for var in self.judge.flow.cached_buffers if state.launch.program.target.is_chip}
+        for buffer, shares in self.shares.items():
+            if accesses := Accesses(buffer, shares, lambda kind: kind.call.op not in MARKS):
+                self.accesses[buffer] = accesses
+                self._find_races(accesses)
+                self._find_unwritten(accesses)
+            for hazard in scalar_cache.hazards([*Accesses(buffer, shares).records()]) if buffer in cached else ():
                 if not self.broken & {hazard.scalar.block, hazard.other.block}:
                     cache.report_hazard(self.judge, buffer, hazard)
 
     def only_summed_into(self, buffer: Buffer) -> bool:
         """Whether the kernel does nothing to the buffer but atomic stores, whose effect it therefore never sees."""
-        return all(record.transfer.atomic and record.stamp[CALL].op.copies for record in self.records[buffer])
+        return all(kind.transfer.atomic and kind.call.op.copies for kind in self.accesses[buffer].kinds)
 
-    def _replay(self, buffer: Buffer, records: list[Record]) -> None:
-        """Goes through a buffer's accesses in order."""
-        if not records:
+    def _find_races(self, accesses: Accesses) -> None:
+        if accesses.lie_apart:
             return
-        footprints = [record.footprint for record in records]
-        distinct = list(dict.fromkeys(footprints))
-        states: dict[int, _History] = defaultdict(_History)
-        classes = {
-            footprint: [states[number] for number in numbers]
-            for footprint, numbers in zip(distinct, byte_classes_of(distinct))
-        }
-        unwritten = []
-        for record, footprint in zip(records, footprints):
-            key, transfer = (record.block, record.stamp[LANE]), record.transfer
-            any_written = False
-            for history in classes[footprint]:
-                rivals: Sequence[Record] = [*history.reads.values()] if transfer.writes else ()
-                if history.write or history.updates:
-                    any_written = True
-                    rivals = [
-                        *rivals,
-                        *([history.write] if history.write else ()),
-                        *(() if transfer.atomic else history.updates.values()),
-                    ]
-                for earlier in rivals:
-                    if (
-                        earlier.stamp[TICK] > record.clock[earlier.stamp[LANE]]
-                        if earlier.block == record.block
-                        else earlier.clock[EPOCH] == record.clock[EPOCH]
-                    ):
-                        self._unordered(buffer, earlier, record)
-                if transfer.atomic:
-                    if history.updates and next(iter(history.updates))[0] != record.block:
-                        self.contended.add(buffer)
-                    history.updates[key] = record
-                elif transfer.writes:
-                    history.write, history.reads, history.updates = record, {}, {}
-                else:
-                    history.reads[key] = record
-            if not (any_written or transfer.writes) and buffer in self.fresh:
-                unwritten.append(record)
-        for record in unwritten:
-            self._report_unwritten(buffer, record)
+        rivals = Rivals(accesses)
+        for earlier, later in rivals.races(self.broken):
+            self._unordered(accesses.buffer, accesses.record(earlier), accesses.record(later))
+        if rivals.are_contended():
+            self.contended.add(accesses.buffer)
+
+    def _find_unwritten(self, accesses: Accesses) -> None:
+        if accesses.buffer not in self.fresh or all(kind.transfer.writes for kind in accesses.kinds):
+            return
+        first_write = accesses.first_to_touch(accesses.each(lambda kind: kind.transfer.writes))
+        early = np.flatnonzero(first_write > np.arange(len(accesses)))
+        for number in np.sort(early[np.unique(accesses.kind[early], return_index=True)[1]]):
+            self._report_unwritten(accesses.buffer, accesses.record(number))
 
     def _unordered(self, buffer: Buffer, first: Record, second: Record) -> None:
         same_core, launch = first.core == second.core, self.judge.state.launch
-        if (first.stamp is second.stamp and first.block == second.block) or second.block in self.broken:
-            return
         if not self.judge.state.is_news("global", first.stamp[SITE], second.stamp[SITE], same_core):
             return
         earlier, later = first.side(launch), second.side(launch)
