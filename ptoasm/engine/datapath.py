@@ -88,7 +88,9 @@ class Datapath:
 
     def _remembering(self, run: Reader, call: Call, slot: int, tile: Tile) -> Reader:
         """Wraps a bound call so that it also keeps its result in `last`."""
-        last, window = self.last, tile.valid
+        last, written = self.last, call.windows.get(call.op.operands[slot].name)
+        # A routine may write boxes at a pitch of its own.
+        window = (written.tile if isinstance(written, Window) and written.tile.type.is_boxed else tile).valid
         if window.is_empty or not _in_arena(window) or (tile.type, tile.address) in self.core.launch.undisturbed:
             return run
         memory = self._memory(window, call)

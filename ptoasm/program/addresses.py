@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ptoasm.machine.targets import BLOCK_BYTES, Space, Target, planned_alignment
+from ptoasm.machine.targets import BLOCK_BYTES, L0_SLOT_BYTES, Space, Target, planned_alignment
 from ptoasm.machine.tiles import Layout, TileType, align_up
 from ptoasm.program.kernel import Program
-from ptoasm.source.diagnostics import Diagnostic, size_text
+from ptoasm.source.diagnostics import Diagnostic, Severity, size_text
 from ptoasm.source.text import Span
 
 
@@ -29,11 +29,8 @@ def _type_faults(name: str, kind: TileType, program: Program, span: Span) -> Ite
         yield Diagnostic(
             "space", f"{target} has no memory for MX scales such as `{name}`", span, help="they exist on a5"
         )
-    elif space in (Space.LEFT, Space.RIGHT) and program.l0_slot < kind.nbytes:
-        message = f"`{name}` takes {size} of {space.buffer}, but a slot holds {size_text(program.l0_slot)}"
-        note = f"{space.buffer} is used as two slots, so that one is filled while the cube reads the other"
-        help = "work in smaller blocks; to give up double buffering, raise the limit with `.l0_slot` or `--l0-slot`"
-        yield Diagnostic("l0-slot", message, span, str(kind), notes=[note], help=help)
+    elif space in (Space.LEFT, Space.RIGHT):
+        yield from _slot_faults(name, kind, program, span)
     if space in target.capacity and kind.nbytes > target.capacity[space]:
         message = (
             f"`{name}` takes {size}, but all of {space.buffer} holds {size_text(target.capacity[space])} on {target}"
@@ -51,6 +48,19 @@ def _type_faults(name: str, kind: TileType, program: Program, span: Span) -> Ite
         yield valid_fault(name, kind, kind.valid_rows or 0, kind.valid_cols or 0, span)
     if kind.space is Space.ACC and kind.dtype.size != 4 and target.is_chip:
         yield Diagnostic("dtype", f"an `acc` tile holds f32 or i32, but `{name}` is {kind.dtype}", span)
+
+
+def _slot_faults(name: str, kind: TileType, program: Program, span: Span) -> Iterator[Diagnostic]:
+    """A factor fits a slot of its buffer. Where nothing states the slot's size, one that fits the buffer is a warning."""
+    slot, buffer = program.l0_slot or L0_SLOT_BYTES, kind.memory.buffer
+    if kind.nbytes <= slot or (program.l0_slot is None and kind.nbytes > program.target.capacity[kind.memory]):
+        return
+    message = f"`{name}` takes {size_text(kind.nbytes)} of {buffer}, but a slot holds {size_text(slot)}"
+    note = f"{buffer} is used as two slots, so that one is filled while the cube reads the other"
+    how = "`.l0_slot` or `--l0-slot`" if program.language == "assembly" else "`--l0-slot`"
+    help = f"work in smaller blocks; to give up double buffering, raise the limit with {how}"
+    severity: Severity = "error" if program.l0_slot else "warning"
+    yield Diagnostic("l0-slot", message, span, str(kind), severity=severity, notes=[note], help=help)
 
 
 def shape_problem(kind: TileType) -> tuple[str, int, int] | None:

@@ -11,7 +11,7 @@ from typing import Literal
 
 from ptoasm.isa.effects.queues import POP, PUSH
 from ptoasm.machine.dtypes import DType, Shared
-from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind, Target
+from ptoasm.machine.targets import CoreKind, Target
 from ptoasm.machine.topology import VECTOR_CORES_PER_CUBE, Topology
 from ptoasm.program.expressions import Var
 from ptoasm.program.statements import Scope, Stmt
@@ -68,7 +68,8 @@ class Program(Shared):
     constants: dict[str, int | float] = field(default_factory=dict)
     # The kinds of core whose pipes the kernel orders itself.
     manual: frozenset[CoreKind] = frozenset()
-    l0_slot: int = L0_SLOT_BYTES
+    # The largest tile allowed in L0A or L0B; None where the source cannot say, and a large one is only a warning.
+    l0_slot: int | None = None
     # The files that the source includes.
     includes: list[Path] = field(default_factory=list)
     # What reading the text and the passes found, and could carry on from.

@@ -330,3 +330,26 @@ def test_the_accumulator_reaches_the_vector_cores(move, mode, takers, out, halve
         text = text.replace(name, str(value))
     got = kernel(text, arch="a5").run(inputs, y=np.zeros_like(want))["y"]
     np.testing.assert_array_equal(got.reshape(want.shape), want)
+
+
+def large_factor(rows, attributes="pto.entry"):
+    return f"""func.func @large() attributes {{{attributes}}} {{
+        %a = pto.alloc_tile : !pto.tile_buf<right, {rows}x128xf16, blayout=row_major, slayout=col_major>
+        return }}"""
+
+
+@pytest.mark.parametrize(
+    ("text", "option", "want"),
+    [
+        (large_factor(128), None, []),
+        (large_factor(256), None, ["warning l0-slot"]),
+        (large_factor(512), None, ["error capacity"]),
+        (large_factor(256), 32768, ["error l0-slot"]),
+        (large_factor(256), 65536, []),
+        (large_factor(256, "ptoasm.l0_slot = 32768"), None, ["error l0-slot"]),
+        (".tile a : right f16[256, 128]", None, ["error l0-slot"]),
+    ],
+)
+def test_a_factor_beyond_a_slot_is_an_error_only_where_the_slot_can_be_stated(text, option, want):
+    found = kernel(text, arch="a3", l0_slot=option).check().diagnostics
+    assert [f"{fault.severity} {fault.code}" for fault in found] == want

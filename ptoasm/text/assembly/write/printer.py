@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ptoasm.analysis.dependence import BLOCK_COUNT, Flow
@@ -11,9 +11,20 @@ from ptoasm.isa.effects.queues import POP
 from ptoasm.isa.entry import Role
 from ptoasm.isa.tiles.scalar import LOAD, STORE
 from ptoasm.machine.dtypes import F64, INDEX
-from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind
+from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind, Space
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.expressions import AddPointer, Choose, Expr, MakeArray, MakeView, Partition, Reshape, Subview, Var
+from ptoasm.program.expressions import (
+    AddPointer,
+    Choose,
+    Expr,
+    MakeArray,
+    MakeView,
+    Partition,
+    Reshape,
+    Subview,
+    Var,
+    tile_type,
+)
 from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Alloc, Binding, Effect, For, If, Instr, Let, Scope, Stmt, While
 from ptoasm.program.traversal import effects
@@ -290,10 +301,16 @@ def _settings(printer: _Printer, only: CoreKind | None) -> Iterator[str]:
     has_flags = any(effect.op.by_hand for effect in effects(statements))
     if (manual := kinds & program.manual) != (kinds if has_flags else set()):
         yield ".sync auto" if not manual else ".sync manual" if manual == kinds else f".sync manual {manual.pop()}"
-    if program.l0_slot != L0_SLOT_BYTES:
-        yield f".l0_slot {program.l0_slot}"
+    if (slot := program.l0_slot or _slot_needed(statements)) != L0_SLOT_BYTES:
+        yield f".l0_slot {slot}"
     if any(type(statement) is Instr and _lacks_scratch(statement, program) for statement in statements):
         yield ".scratch manual"
+
+
+def _slot_needed(statements: Iterable[Stmt]) -> int:
+    """The size of an L0 slot that holds each factor of a kernel that states none."""
+    kinds = (tile_type(statement.var) for statement in statements if type(statement) is Alloc)
+    return max([L0_SLOT_BYTES, *(kind.nbytes for kind in kinds if kind.space in (Space.LEFT, Space.RIGHT))])
 
 
 def _lacks_scratch(statement: Instr, program: Program) -> bool:

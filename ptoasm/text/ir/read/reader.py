@@ -10,7 +10,7 @@ from typing import Any
 
 from ptoasm.isa.scalars import as_type
 from ptoasm.machine.dtypes import DType
-from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind, Target
+from ptoasm.machine.targets import CoreKind, Target
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Const, Expr, MakeArray, Var, index
 from ptoasm.program.kernel import Program
@@ -158,7 +158,7 @@ class IrReader:
             cores=attrs.get("ptoasm.cores"),
             constants=noted_constants(notes.get("ptoasm.constants")),
             manual=frozenset(self.manual),
-            l0_slot=attrs.get("ptoasm.l0_slot", L0_SLOT_BYTES),
+            l0_slot=attrs.get("ptoasm.l0_slot"),
             diagnostics=self.diagnostics,
             make_symbols=partial(make_symbols, self.module, self._outermost, self._notes),
         )
