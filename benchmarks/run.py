@@ -116,6 +116,12 @@ def rows(folder: Path, kernels: Path | None) -> Iterator[tuple[str, Callable[[],
         10,
         lambda: ([*PTOASM, "run", HERE / "vector_loop.pto"], [baseline("vector_loop")]),
     )
+    softmaxes = PROGRAMS / "softmax_registers.pto", HERE / "softmax_tiles.pto"
+    yield row(
+        "run softmax on registers, against tiles",
+        5,
+        lambda: ([*PTOASM, "run", softmaxes[0]], [[*PTOASM, "run", softmaxes[1]]]),
+    )
     gemm = PROGRAMS / "gemm.pto"
     yield row("profile gemm, against check", 2, lambda: ([*PTOASM, "profile", gemm], [[*PTOASM, "check", gemm]]))
     for verb, words in (("check", ()), ("run", ("-j1",))):

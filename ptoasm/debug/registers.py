@@ -61,7 +61,7 @@ def computed(core: Core, done: Executed) -> list[tuple[Var, Any]]:
 def first_new_nan(core: Core, done: Executed) -> str | None:
     """After an operation on registers, where it has made a NaN or an infinity from finite lanes and numbers."""
     statement = operation_on_registers(done)
-    if not statement or statement.op.reach or statement.op.spreads == "moves":
+    if not statement or statement.op.reach or statement.op.spreads == "moves" or not computed(core, done):
         return None
     sources, mask = done.values[-1].sources()
     for var, cell in computed(core, done):

@@ -15,11 +15,12 @@ from pathlib import Path
 from ptoas import _cli
 _cli._load_native_module()
 for line in sys.stdin:
-    arch, path = line.rstrip().split(" ", 1)
+    arch, output, path = line.rstrip().split(" ", 2)
     if not os.fork():
         os.dup2(log := os.open(path + ".log", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1)
         os.dup2(log, 2)
         words = ["--pto-level=level3", "--pto-arch=" + arch, path, "-o", path + ".cpp"]
+        words += ["--pto-backend=vpto", "--emit-vpto"] if output == "micro" else []
         os._exit(_cli.launch(words, wrapper=Path(sys.executable).with_name("ptoas")))
     print(os.wait()[1], flush=True)
 """
@@ -31,10 +32,11 @@ class Compiler:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen([sys.executable, "-c", _DRIVER], text=True, **pipes)
 
-    def __call__(self, text):
-        """The C++ that `ptoas` makes of PTO IR."""
+    def __call__(self, text, *, lowered=False):
+        """The C++ that `ptoas` makes of PTO IR. If `lowered`, or for the back end `vpto`, the micro level instead."""
         self.path.write_text(text)
-        print("a5" if 'target_arch = "a5"' in text else "a3", self.path, file=self.process.stdin, flush=True)
+        output = "micro" if lowered or 'backend = "vpto"' in text else "cpp"
+        print("a5" if 'target_arch = "a5"' in text else "a3", output, self.path, file=self.process.stdin, flush=True)
         assert self.process.stdout.readline() == "0\n", f"{self.path.with_suffix('.pto.log').read_text()}\n{text}"
         return self.path.with_suffix(".pto.cpp").read_text()
 

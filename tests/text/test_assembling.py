@@ -22,7 +22,11 @@ t = tneg t
 tstore t, y
 """
 
-SMALLER = {"gemm": {"M": 256, "N": 512, "K": 512, "CORE_M": 256, "CORE_N": 256}, "flash_attn_online": {"S": 257}}
+SMALLER = {
+    "gemm": {"M": 256, "N": 512, "K": 512, "CORE_M": 256, "CORE_N": 256},
+    "flash_attn_online": {"S": 257},
+    "softmax_registers": {"ROWS": 16, "COLS": 128},
+}
 
 PRODUCT = """
 .arg x : in f16[64, 16]

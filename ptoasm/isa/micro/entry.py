@@ -151,6 +151,11 @@ class MicroOp(Shared):
         return self._parsed[1]
 
     @property
+    def written_name(self) -> str:
+        """The name that the writers use. `ptoas` has renamed `load_scalar`, which in assembly is for global memory."""
+        return self.name.removesuffix("_scalar")
+
+    @property
     def reach(self) -> Reach | None:
         return self.load or self.store
 

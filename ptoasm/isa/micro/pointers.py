@@ -54,6 +54,10 @@ def _store(s: Signature, offset: int | None) -> Work:
     return Work([_element(s, "dst", offset).written()], run)
 
 
+def _stored_types(s: Signature) -> str:
+    return "{dst}, {offset}, {value}" if "offset" in s.types else "{dst}, {value}"
+
+
 def _loaded_type(s: Signature) -> Any:
     return s.types["src"].dtype
 
@@ -63,15 +67,14 @@ for _name, _kind, _where in (
     ("load_scalar", "ub", "UB"),
     ("ld_dev", "gm", "global memory, past the cache"),
 ):
-    define(_name, f"src:{_kind}[~offset:index?]", f"one element of {_where}", _loaded_type, work=_load, **SCALAR_UNIT)
+    define(_name, f"src:{_kind}[offset:index?]", f"one element of {_where}", _loaded_type, work=_load, **SCALAR_UNIT)
 for _name, _kind, _where in (
     ("store", "ub", "UB"),
     ("store_scalar", "ub", "UB"),
     ("st_dev", "gm", "global memory, past the cache"),
 ):
-    define(
-        _name, f"value:num, dst:{_kind}[~offset:index?]", f"stores one element in {_where}", work=_store, **SCALAR_UNIT
-    )
+    _syntax = f"value:num, dst:{_kind}[offset:index?]"
+    define(_name, _syntax, f"stores one element in {_where}", work=_store, types_text=_stored_types, **SCALAR_UNIT)
 
 for _bit in (0, 1):
     define(

@@ -25,6 +25,9 @@ KINDS = {
     "any": "a number or a pointer",
     "tile": "a tile",
 }
+# The operations that `ptoas` reads only in MLIR's generic form, and the attributes that it takes without a value.
+GENERIC_ONLY = ("vmi.vlrelu", "vmi.vaxpy", "vmi.constant", "vmi.constant_mask")
+UNIT_ATTRIBUTES = ("reassoc", "has_pad")
 
 
 class Operand(NamedTuple):

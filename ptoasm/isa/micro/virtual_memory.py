@@ -42,7 +42,7 @@ def _groups(s: Signature) -> int:
 def _load(name: str, more: str, summary: str, pieces: Function, body: Function, *attrs: Attr, results: int = 1) -> None:
     # The compiler picks aligned or unaligned instructions, so any element may be the first.
     reach = Reach("src", pieces, "offset", alignment=element_size("src"))
-    syntax, stated = f"src:ub[~offset:index]{more}", [STATED] * results
+    syntax, stated = f"src:ub[offset:index]{more}", [STATED] * results
     define(
         f"vmi.{name}", syntax, summary, *stated, body=body, load=reach, attrs=(*attrs, PMODE), spreads="moves", **LOAD
     )
@@ -50,7 +50,7 @@ def _load(name: str, more: str, summary: str, pieces: Function, body: Function, 
 
 def _store(name: str, values: str, more: str, summary: str, pieces: Function, body: Function, *attrs: Attr) -> None:
     reach = Reach("dst", pieces, "offset", alignment=element_size("dst"))
-    syntax, rule = f"{values}, dst:ub[~offset:index]{more}", mask_fits(values.partition(":")[0])
+    syntax, rule = f"{values}, dst:ub[offset:index]{more}", mask_fits(values.partition(":")[0])
     define(f"vmi.{name}", syntax, summary, body=body, store=reach, attrs=(*attrs, PMODE), rules=(rule,), **STORE)
 
 

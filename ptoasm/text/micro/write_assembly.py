@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ptoasm.isa.micro.entry import Signature
-from ptoasm.machine.dtypes import DType
+from ptoasm.machine.dtypes import F64, INDEX, DType
 from ptoasm.machine.registers import SPACE_WORDS, ChipPointerType, RegisterType
 from ptoasm.program.expressions import Expr
 from ptoasm.program.statements import Micro
+from ptoasm.text.assembly.write.expressions import ExpressionPrinter
 from ptoasm.text.assembly.write.names import quoted, word_or_string
 from ptoasm.text.assembly.write.tiles import braces
 from ptoasm.text.micro.binding import number_type, stated_attributes
@@ -44,13 +45,13 @@ def _clauses(s: Signature, words: dict[str, str]) -> Iterator[str]:
             yield from (f"{name} = {words[name]}" for name in given)
 
 
-def _attribute(key: str, value: Any, number: Callable[[Any], str]) -> str:
+def _attribute(key: str, value: Any, text: ExpressionPrinter) -> str:
     if type(value) is tuple:
-        return f"{key} = [{', '.join(map(number, value))}]"
+        return f"{key} = [{', '.join(text.number(n, F64 if type(n) is float else INDEX) for n in value)}]"
     return key if value is True else f"{key} = {word_or_string(value) if isinstance(value, str) else int(value)}"
 
 
-def micro_text(statement: Micro, targets: list[str], shown: Callable[[Expr], str], number: Callable[[Any], str]) -> str:
+def micro_text(statement: Micro, targets: list[str], shown: Callable[[Expr], str], text: ExpressionPrinter) -> str:
     s, op = statement.signature, statement.op
     words = {name: shown(value) for name, value in statement.operands.items()}
     for operand in op.operands:
@@ -67,7 +68,5 @@ def micro_text(statement: Micro, targets: list[str], shown: Callable[[Expr], str
         elif item.form == "operand" and item.name in words:
             listed += f", {words[item.name]}"
     attrs = stated_attributes(s, "string")
-    # The tile level has instructions by these names.
-    name = op.name.removesuffix("_scalar")
-    line = (f"{', '.join(targets)} = " if targets else "") + name + listed.removeprefix(",")
-    return line + braces([*_clauses(s, words), *(_attribute(*attr, number) for attr in attrs.items())]) + _types(s)
+    line = (f"{', '.join(targets)} = " if targets else "") + op.written_name + listed.removeprefix(",")
+    return line + braces([*_clauses(s, words), *(_attribute(*attr, text) for attr in attrs.items())]) + _types(s)

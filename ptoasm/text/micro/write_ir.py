@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ptoasm.isa.micro.entry import Signature
-from ptoasm.isa.micro.syntax import Item, Operand
+from ptoasm.isa.micro.syntax import GENERIC_ONLY, UNIT_ATTRIBUTES, Item, Operand
 from ptoasm.machine.dtypes import DTYPES, F32, F64, I64, INDEX, DType
 from ptoasm.program.expressions import Expr
 from ptoasm.program.statements import Micro
@@ -14,9 +14,6 @@ from ptoasm.text.ir.write.builder import Piece, Value, quoted
 from ptoasm.text.ir.write.scalars import number_text
 from ptoasm.text.ir.write.variables import FunctionBuilder
 from ptoasm.text.micro.binding import stated_attributes
-
-# The attributes that `ptoas` takes without a value.
-_UNIT_ATTRIBUTES = ("reassoc", "has_pad")
 
 
 def _value(out: FunctionBuilder, operand: Operand, expression: Expr) -> Value:
@@ -57,7 +54,7 @@ def _attribute(key: str, value: Any, s: Signature) -> str:
         dtype = getattr(s.result, "dtype", DTYPES["i1"])
         lanes = ", ".join(number_text(lane, dtype).partition(" :")[0] for lane in value)
         return f"{key} = dense<{f'[{lanes}]' if value[1:] else lanes}> : tensor<{s.result.lanes}x{dtype.ir}>"
-    if key in _UNIT_ATTRIBUTES:
+    if key in UNIT_ATTRIBUTES:
         return key
     return f"{key} = {quoted(value) if isinstance(value, str) else 'true' if value is True else value}"
 
@@ -67,19 +64,19 @@ def write_micro(out: FunctionBuilder, statement: Micro) -> list[Value]:
     s, op = statement.signature, statement.op
     operands = {operand.name: operand for operand in op.operands}
     values = {name: _value(out, operands[name.partition("#")[0]], value) for name, value in statement.operands.items()}
-    pieces = [piece for part in _pieces(op.items, s, values) for piece in part]
-    if pieces:
-        pieces[0] = " "
-    if attrs := stated_attributes(s, "string", "word"):
-        pieces.append(f" {{{', '.join(_attribute(key, value, s) for key, value in attrs.items())}}}")
+    attrs = [_attribute(key, value, s) for key, value in stated_attributes(s, "string", "word").items()]
+    braces = f" {{{', '.join(attrs)}}}" if attrs else ""
     types = {name: value.type_text for name, value in values.items() if operands[name.partition("#")[0]].typed}
+    takes = op.types_text(s).format_map(types) if op.types_text else ", ".join(types.values())
     results = [kind if isinstance(kind, DType) else str(kind) for kind in s.results]
-    sides = (
-        op.types_text(s).format_map(types) if op.types_text else ", ".join(types.values()),
-        ", ".join(kind if isinstance(kind, str) else kind.ir for kind in results),
-    )
-    if any(sides):
-        pieces.append(f" : {' -> '.join(filter(None, sides))}")
+    gives = ", ".join(kind if isinstance(kind, str) else kind.ir for kind in results)
+    pieces: list[Piece]
+    if op.name in GENERIC_ONLY:
+        pieces = [f'"pto.{op.name}"(', list(values.values()), f"){braces} : ({takes}) -> {gives}"]
+    else:
+        listed = [piece for part in _pieces(op.items, s, values) for piece in part][1:]
+        signature = f" : {' -> '.join(filter(None, (takes, gives)))}" if takes or gives else ""
+        pieces = [f"pto.{op.written_name}{' ' * bool(listed)}", *listed, braces + signature]
     has_effect = op.work or op.store or op.sets or op.fences or not results
-    made = (out.effect if has_effect else out.add)(f"pto.{op.name}", *pieces)
-    return [out.value(made, kind) for kind in results]
+    made = (out.effect if has_effect else out.add)(*pieces)
+    return [out.value(made, kind, var.name) for kind, var in zip(results, statement.results)]

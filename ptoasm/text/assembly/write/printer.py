@@ -26,7 +26,7 @@ from ptoasm.program.expressions import (
     tile_type,
 )
 from ptoasm.program.kernel import Program
-from ptoasm.program.statements import Alloc, Binding, Effect, For, If, Instr, Let, Scope, Stmt, While
+from ptoasm.program.statements import Alloc, Binding, Effect, For, If, Instr, Let, Micro, Scope, Stmt, While
 from ptoasm.program.traversal import effects
 from ptoasm.program.types import ArrayType, ViewType
 from ptoasm.source.rendering import harmless_lines
@@ -56,7 +56,7 @@ class _Printer:
         self.flow = Flow(program)
         self.inlining = inlining = Inlining(self.flow)
         self.corners = corner_transfers(self.flow)
-        self.names = Namer(program, (statement.var for statement in inlining.statements if statement.var))
+        self.names = Namer(program, (var for statement in inlining.statements for var in statement.results))
         self.text = ExpressionPrinter(self.names, inlining.ranges)
         self.tiles = TilePrinter(program.target, inlining, self.text)
         self.tensors = TensorPrinter(self.flow, inlining, self.text)
@@ -68,8 +68,8 @@ class _Printer:
 
     def kernel(self) -> list[str]:
         body = list(flattened(self.program.body))
-        sections = [statement for statement in body if type(statement) is Scope]
-        others = [statement for statement in body if type(statement) is not Scope]
+        sections = [statement for statement in body if type(statement) is Scope and statement.core]
+        others = [statement for statement in body if statement not in sections]
         only = None
         if [section.name for section in sections] == [self.program.name] and body[-1] is sections[0]:
             only, body = sections[0].core, [*others, *sections[0].body]
@@ -106,6 +106,10 @@ class _Printer:
                 self._instr(statement)
             case Effect():
                 self._effect(statement)
+            case Micro():
+                self._micro(statement)
+            case Scope(is_vector_scope=True):
+                self.block("vecscope", statement.body)
             case For():
                 self._for(statement)
             case While():
@@ -230,6 +234,12 @@ class _Printer:
     def _effect(self, effect: Effect) -> None:
         operands = {name: self.value(value) for name, value in effect.operands.items()}
         self._emit_declaring(effect_text(effect, operands, self.text), effect)
+
+    def _micro(self, statement: Micro) -> None:
+        from ptoasm.text.micro.write_assembly import micro_text
+
+        targets = [self.names[var] for var in statement.results]
+        self.emit(micro_text(statement, targets, lambda value: self.text(self.inlining.resolve(value)), self.text))
 
     def _instr(self, statement: Instr) -> None:
         op, result = statement.op, statement.var and self.inlining.loaded_into.get(statement.var, statement.var)

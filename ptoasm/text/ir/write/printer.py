@@ -16,10 +16,10 @@ from ptoasm.machine.tiles import TileType
 from ptoasm.passes.split_cores import lone_core
 from ptoasm.program.expressions import Const, tile_type
 from ptoasm.program.kernel import Argument, Program
-from ptoasm.program.statements import Alloc, Binding, Effect, For, If, Instr, Let, Scope, Stmt, While
-from ptoasm.program.traversal import effects, is_effect
+from ptoasm.program.statements import Alloc, Binding, Effect, For, If, Instr, Let, Micro, Scope, Stmt, While
+from ptoasm.program.traversal import effects, is_effect, walk
 from ptoasm.text.ir.write.builder import Line, TextWriter, Value, quoted, types_of
-from ptoasm.text.ir.write.control import write_for, write_if, write_while
+from ptoasm.text.ir.write.control import write_for, write_if, write_vector_scope, write_while
 from ptoasm.text.ir.write.effects import write_effect
 from ptoasm.text.ir.write.instructions import write_instruction
 from ptoasm.text.ir.write.memory import IrPointer, IrTile, pointer_text, tile_text
@@ -42,6 +42,8 @@ class _Core:
         for statement in statements:
             out.span = statement.span
             match statement:
+                case Scope(is_vector_scope=True):
+                    write_vector_scope(out, statement, self.body)
                 case Scope():
                     self.body(statement.body if statement.core in (None, self.kind) else [])
                 case Let():
@@ -50,6 +52,8 @@ class _Core:
                     self._assign(statement, out.with_handle(statement.var, self._tile(statement)))
                 case Instr():
                     self._assign(statement, write_instruction(out, statement))
+                case Micro():
+                    self._micro(statement)
                 case Effect() if "queue" in statement.attrs:
                     self.queues.write(statement)
                 case Effect():
@@ -66,6 +70,11 @@ class _Core:
             self.out.meanings[statement.var] = meaning
             if isinstance(meaning, Value):
                 meaning.name = meaning.name or statement.var.name
+
+    def _micro(self, statement: Micro) -> None:
+        from ptoasm.text.micro.write_ir import write_micro
+
+        self.out.meanings.update(zip(statement.results, write_micro(self.out, statement)))
 
     def _tile(self, alloc: Alloc) -> IrTile:
         out, kind = self.out, tile_type(alloc.var)
@@ -227,6 +236,16 @@ def _kernel(program: Program, aliases: dict[TileType, str], taken: set[str]) -> 
         yield from half.lines([_core_attribute(kind)], is_entry=False)
 
 
+def _module_attributes(programs: Sequence[Program]) -> Iterator[str]:
+    """Only the back end `vpto` takes micro operations. It wants a module to say which kind of core it is for."""
+    yield f'pto.target_arch = "{programs[0].target}"'
+    if any(type(statement) is Micro for program in programs for statement in walk(program.body)):
+        yield 'pto.backend = "vpto"'
+        first, *others = {lone_core(Flow(program)) for program in programs}
+        if first and not others:
+            yield _core_attribute(first)
+
+
 def print_ir(programs: Sequence[Program]) -> list[Line]:
     """The module's lines, each with the place that it comes from. The programs are placed, and for one chip."""
     aliases: dict[TileType, str] = {}
@@ -234,5 +253,5 @@ def print_ir(programs: Sequence[Program]) -> list[Line]:
     functions = [line for program in programs for line in (("", None), *_kernel(program, aliases, taken))][1:]
     used = {name for text, _ in functions for name in re.findall(r"!\w+", text)}
     head = [f"{name} = {tile_text(kind)}" for kind, name in aliases.items() if name in used]
-    head += [*([""] if head else []), f'module attributes {{pto.target_arch = "{programs[0].target}"}} {{']
+    head += [*([""] if head else []), f"module attributes {{{', '.join(_module_attributes(programs))}}} {{"]
     return [*((text, None) for text in head), *functions, ("}", None)]
