@@ -97,6 +97,16 @@ def agree(first: int | None, second: int | None) -> bool:
     return first is None or second is None or first == second
 
 
+def one_valid_region(*names: str, when: Test = always) -> Demands:
+    def holds(call: Call) -> bool:
+        first, *others = _given(call, names)
+        return all(
+            agree(first.valid_rows, kind.valid_rows) and agree(first.valid_cols, kind.valid_cols) for kind in others
+        )
+
+    return Demands(f"{_listed(names)} with one valid region", holds, None, "give them the same", when=when)
+
+
 def in_rows(*names: str, when: Test = always) -> Demands:
     def holds(call: Call) -> bool:
         return all(kind.layout is Layout.ND for kind in _given(call, names))

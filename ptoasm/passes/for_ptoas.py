@@ -15,7 +15,7 @@ from ptoasm.isa.effects.flags import BARRIER
 from ptoasm.isa.entry import Instruction
 from ptoasm.machine.dtypes import I16, I32, DType
 from ptoasm.machine.pipe_order import keeps_order
-from ptoasm.machine.targets import REPEAT_BYTES, Pipe
+from ptoasm.machine.targets import BLOCK_BYTES, REPEAT_BYTES, Pipe
 from ptoasm.machine.tiles import Layout, TileType, grid_of
 from ptoasm.program.expressions import (
     Const,
@@ -58,7 +58,10 @@ def _cut_to_one_shape(source: Expr, target: Expr) -> list[Expr]:
     shape = min(kind.rows for kind in kinds), min(kind.cols for kind in kinds)
 
     def cut(tile: Expr, kind: TileType) -> Expr:
-        valid = [apply("min", ValidSize(tile, axis), index(side)) for axis, side in enumerate(shape)]
+        # A destination that is valid beyond that part stays so, and is reported.
+        valid: list[Expr] = [ValidSize(tile, axis) for axis in (0, 1)]
+        if tile is source:
+            valid = [apply("min", size, index(side)) for size, side in zip(valid, shape)]
         part = kind._replace(rows=shape[0], cols=shape[1], valid_rows=None, valid_cols=None)
         return tile if (kind.rows, kind.cols) == shape else Subview(tile, (index(0), index(0)), valid, part)
 
@@ -90,7 +93,7 @@ def lowered_types(flow: Flow, statement: Instr) -> tuple[Any, ...]:
 def _retyped(scratch: Expr, dtype: DType) -> Expr:
     """A scratch tile's bytes as a row-major tile of this element type."""
     kind = tile_type(scratch)
-    if (kind.dtype, kind.layout) == (dtype, Layout.ND):
+    if (kind.dtype, kind.layout) == (dtype, Layout.ND) or kind.nbytes % BLOCK_BYTES:
         return scratch
     rows = kind.rows if kind.layout is Layout.ND else 1
     cols = kind.nbytes // rows // dtype.size

@@ -10,10 +10,11 @@ from ptoasm.isa.compiler import COMPILER, RING_ALIGNMENT, Demands, refusal
 from ptoasm.isa.effects.queues import INIT_QUEUE, WAYS
 from ptoasm.isa.entry import Fault, Role
 from ptoasm.isa.rules import either
+from ptoasm.machine.extents import extent
 from ptoasm.machine.targets import BLOCK_BYTES
-from ptoasm.machine.tiles import Layout
+from ptoasm.machine.tiles import BOX_ROWS, Layout
 from ptoasm.passes.for_ptoas import is_packed, lowered_types
-from ptoasm.program.expressions import Const, Subview, tile_type
+from ptoasm.program.expressions import Const, Expr, MakeView, Partition, Subview, Var, element_type, tile_type
 from ptoasm.program.statements import Instr, Let
 from ptoasm.program.traversal import effects
 from ptoasm.program.validate import describe
@@ -50,14 +51,27 @@ def _faults(flow: Flow, statement: Instr) -> Iterator[Fault]:
         for name, value in statement.operands.items():
             if op.operand(name).role is Role.INDEX:
                 call.args[name] = value.value if type(value) is Const else None
+            elif op.operand(name).is_global:
+                call.args[name] = extent(element_type(value), (1,), (1,), _layout_of(flow, value))
         for demand in op.demands(Demands, call):
             yield from demand.faults(call)
 
 
+def _layout_of(flow: Flow, view: Expr) -> str | None:
+    """The layout that a view of global memory was made with."""
+    if type(view) is Partition:
+        return _layout_of(flow, view.view)
+    if type(view) is Var and type(maker := flow.makers.get(view)) is Let and type(maker.value) is not Var:
+        return _layout_of(flow, maker.value)
+    return view.layout if type(view) is MakeView else None
+
+
 def _subview_faults(statement: Let) -> Iterator[Diagnostic]:
     kind = tile_type(statement.value)
-    if kind.is_boxed and (kind.rows % kind.box[0] or kind.cols % kind.box[1]):
-        message = f"{COMPILER} will refuse this subview: it is not whole boxes of {kind.box[0]} x {kind.box[1]}"
+    # The compiler takes the boxes of MX scales for 16 x 2 in either layout.
+    box = (BOX_ROWS, 2) if kind.fractal == 32 else kind.box
+    if kind.is_boxed and (kind.rows % box[0] or kind.cols % box[1]):
+        message = f"{COMPILER} will refuse this subview: it is not whole boxes of {box[0]} x {box[1]}"
         yield Diagnostic(
             "shape", message, statement.span, severity="warning", help="use a smaller valid region instead"
         )

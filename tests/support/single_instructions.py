@@ -30,14 +30,23 @@ class Case(NamedTuple):
     numbers: dict
     attrs: dict
     inside: frozenset = frozenset()
+    # The tiles whose valid region is known only at run time, and the source that is also the destination.
+    computed: frozenset = frozenset()
+    in_place: str | None = None
 
     @property
     def text(self):
-        lines = [f".arch {self.target}"]
+        lines = [f".arch {self.target}", ".arg zero : i32 = 0"]
         lines += [self._view(name, *view) for name, view in self.views.items()]
         lines += [self._tile(name, kind) for name, kind in self.tiles.items()]
+        lines += [
+            f"set_validshape %{name}, {kind.valid_rows} - zero, {kind.valid_cols} - zero"
+            for name, kind in self.tiles.items()
+            if name in self.computed
+        ]
         words = {**{name: f"%{name}" for name in (*self.tiles, *self.views)}, **self.numbers}
         words.update({"acc": "%dst"} if self.form.name.endswith(".acc") else {})
+        words.update({self.in_place: "%dst"} if self.in_place in self.tiles else {})
         given = [operand for operand in self.form.operands if operand.name in words]
         results = [words[o.name] for o in given if o.is_destination and not o.is_global]
         listed = [o for o in given if not o.is_destination] + [o for o in given if o.is_destination and o.is_global]
@@ -146,6 +155,14 @@ def _nest(case, rng):
     return case._replace(inside=frozenset(_some(case, rng)) - case.inside)
 
 
+def _compute_valid(case, rng):
+    return case._replace(computed=frozenset(_some(case, rng)) - case.computed)
+
+
+def _work_in_place(case, rng):
+    return case._replace(in_place=rng.choice(list(case.tiles)) if "dst" in case.tiles else None)
+
+
 def _set_attribute(case, rng):
     attr = rng.choice(case.form.attrs)
     values = attr.choices or ((True, False) if isinstance(attr.default, bool) else (0, 1, 2, 7))
@@ -178,7 +195,11 @@ def _toggle_operand(case, rng):
 def changed(case, rng):
     """The case after one to three random steps."""
     for _ in range(rng.choice((1, 1, 2, 3))):
-        steps = [_retype, _retype, *[_resize] * 4, _relayout, _nest] if case.tiles else [_retype]
+        steps = (
+            [_retype, _retype, *[_resize] * 4, _relayout, _nest, _compute_valid, _work_in_place]
+            if case.tiles
+            else [_retype]
+        )
         steps += [_move] * 2 * any(len(case.form.operand(name).spaces) > 1 for name in case.tiles)
         steps += [_set_attribute] * bool(case.form.attrs) + [_set_number] * bool(case.numbers)
         steps += [_toggle_operand] * any(operand.optional for operand in case.form.operands)

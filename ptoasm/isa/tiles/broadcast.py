@@ -9,12 +9,18 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.compiler import NO_INT64, Demands, other_types, wants_no_scratch
+from ptoasm.isa.compiler import (
+    NO_INT64,
+    Demands,
+    other_types,
+    wants_no_scratch,
+)
 from ptoasm.isa.entry import Fault, Form, Result, WindowRule, define
 from ptoasm.isa.facts import Asserts, Field, Hidden, MayShare, Needs, Note, chips, through_scalar_unit
 from ptoasm.isa.operands import (
     ANY_AND_64,
     FLOATS,
+    LOW_PRECISION,
     NUMBERS,
     WIDE_SET,
     In,
@@ -142,7 +148,7 @@ define(
         a5=[one_register_of_int64()],
     ),
     cost=cost.SPREAD,
-    ptoas=chips(NO_INT64),
+    ptoas=chips(NO_INT64, other_types(*LOW_PRECISION)),
 )
 
 

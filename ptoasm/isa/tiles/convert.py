@@ -6,7 +6,11 @@ from collections.abc import Iterator
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.compiler import OnSubviews, Wants
+from ptoasm.isa.compiler import (
+    OnSubviews,
+    ValidSizes,
+    Wants,
+)
 from ptoasm.isa.entry import Attr, Fault, Result, instruction
 from ptoasm.isa.facts import Checked, Clobbers, Field, Note, chips
 from ptoasm.isa.operands import In, Out, Tmp, everywhere, one_row, per_repeat, shaped_like
@@ -22,7 +26,18 @@ from ptoasm.isa.vector_unit import (
     same_full_rows,
     whole_repeats,
 )
-from ptoasm.machine.dtypes import DTYPES, ELEMENT_TYPES, F16, F32, I4X2, I8, I16, I32, Array, DType
+from ptoasm.machine.dtypes import (
+    DTYPES,
+    ELEMENT_TYPES,
+    F16,
+    F32,
+    I4X2,
+    I8,
+    I16,
+    I32,
+    Array,
+    DType,
+)
 from ptoasm.machine.rounding import convert
 from ptoasm.machine.targets import A3, A5, BLOCK_BYTES, REPEAT_BYTES
 from ptoasm.machine.tiles import Tile, TileType, Window, align_up, ceil_div
@@ -107,6 +122,11 @@ def _scratch_bytes(call: Call) -> int:
     return max(REPEAT_BYTES * min(repeats, MOST_REPEATS), ends if rest else 0)
 
 
+def _is_cut(call: Call) -> bool:
+    """A subview's type may leave open a valid size that is a constant, and then differs from the other operand's."""
+    return any(call.tile(name).type.valid_rows is None for name in ("src", "dst")) and not has_scratch(call)
+
+
 def _wanted_scratch(call: Call) -> TileType:
     return shaped_like("src")(call) if call.dtype is F32 else one_row(lambda call: REPEAT_BYTES)(call)
 
@@ -185,7 +205,9 @@ _FP8_TO_NEAREST = Note("to fp8, every mode rounds to nearest", when=lambda call:
         ],
     ),
     cost=cost.CONVERT,
-    ptoas=chips(OnSubviews(), a3=[Wants(_wanted_scratch, when=_wraps_by_wider_routine)]),
+    ptoas=chips(
+        OnSubviews(), ValidSizes(static=False, when=_is_cut), a3=[Wants(_wanted_scratch, when=_wraps_by_wider_routine)]
+    ),
     follows=Result.like("src"),
     example="""\
 .arg %x : !pto.tile<8x32xf32>

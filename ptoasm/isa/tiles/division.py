@@ -8,7 +8,14 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.compiler import NO_INT64, other_types, wants_at_least, wants_like, wants_no_scratch
+from ptoasm.isa.compiler import (
+    NO_INT64,
+    other_types,
+    wants_at_least,
+    wants_like,
+    wants_no_scratch,
+    without,
+)
 from ptoasm.isa.entry import Fact
 from ptoasm.isa.facts import Apart, Area, Asserts, Clobbers, Flags, Note, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
@@ -340,6 +347,7 @@ for _name, _sources, _tiles, _walk in (
             *wants_like("dst", when=on_floats),
             wants_no_scratch(on_integers),
             other_types(BF16, when=lambda call: call.attrs["precisionType"] != "high_precision"),
+            a3=[without("precisionType")],
         ),
         chips=chips(_BY_LOGARITHM, a3=(_in_place, *_POWER_ON_A3, *_walk), a5=[_POWER_ON_A5]),
     )

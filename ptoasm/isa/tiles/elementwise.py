@@ -17,6 +17,7 @@ from ptoasm.isa.compiler import (
     as_type,
     fixed_valid,
     one_shape,
+    one_valid_region,
     other_types,
     wants_like,
 )
@@ -258,7 +259,7 @@ elementwise(
     leaky_relu,
     "a if a > 0, else a * b",
     (*TWO_TILES, Tmp(supply=_mask_tile)),
-    ptoas=chips(one_shape("a", "b", "dst"), a3=fixed_valid("dst")),
+    ptoas=chips(one_shape("a", "b", "dst"), a3=[*fixed_valid("dst"), one_valid_region("dst", "a", "b")]),
     dtypes=everywhere(FLOATS),
     chips=chips(
         a3=[

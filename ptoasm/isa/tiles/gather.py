@@ -8,6 +8,8 @@ import numpy as np
 
 from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
+    NO_INT64,
+    Demands,
     Spelled,
     other_types,
     wants_like,
@@ -126,7 +128,7 @@ def _row_offsets(name: str) -> Field:
     name="tgather",
     dtypes=GATHERED,
     attrs=BY_PATTERN,
-    ptoas=chips(_WITH_AXIS),
+    ptoas=chips(_WITH_AXIS, NO_INT64),
     rules=(*ROW_MAJOR, same_size),
     checks=(runs_fit("dst"),),
     chips=chips(
@@ -136,7 +138,7 @@ def _row_offsets(name: str) -> Field:
             "dst",
             "the chip packs the rows without gaps, so from the second on they land in the wrong place",
             "make {dst} that wide, or gather from a source that is valid in all its columns",
-            when=lambda call: not _picks_rows(call),
+            when=lambda call: not _picks_rows(call) and call.dtype.size < 8,
         ),
         _row_offsets("src"),
         Clobbers(
@@ -239,6 +241,13 @@ def tgather(src: Array, indices: Array, *, report: Report) -> Array:
     return picked
 
 
+_FEW_ROWS = Demands(
+    "{src} not to be a part of a taller tile, unless {count} has room for all its rows",
+    lambda call: call.tile("src").type.rows <= call.tile("count").type.rows * call.tile("count").type.cols,
+    "src",
+)
+
+
 def _comparison_bytes(call: Call) -> int:
     """A mask of one byte for each element of the scratch, then a position for each element of the source, then `k`."""
     src, tmp = call.tile("src").type, call.tile("tmp").type
@@ -271,7 +280,7 @@ def _comparison_scratch(call: Call) -> TileType:
         Attr("offset", 0, spelling="{} : i32"),
     ),
     rules=(row_major("src", "dst"),),
-    ptoas=chips(a5=[other_types(I32, operand="dst"), other_types(I32, operand="count")]),
+    ptoas=chips(_FEW_ROWS, a5=[other_types(I32, operand="dst"), other_types(I32, operand="count")]),
     chips=chips(
         a3=[
             Asserts(
@@ -383,7 +392,7 @@ def _spread_fits(call: Call) -> Iterator[Fault]:
     name="tscatter",
     dtypes=SCATTERED,
     attrs=BY_PATTERN,
-    ptoas=chips(_WITH_AXIS),
+    ptoas=chips(_WITH_AXIS, NO_INT64),
     rules=ROW_MAJOR,
     checks=(_spread_fits,),
     chips=chips(

@@ -183,7 +183,7 @@ def _table_layout_agrees(call: Call) -> bool:
 
 def _rows_are_packed(call: Call) -> bool:
     table, rows, cols = _in_rows(call)
-    return rows == 1 or (cols == _data(call).cols and not table.pattern.steps)
+    return rows == 1 or (cols == _data(call).cols and not table.pattern.steps and _rows_are_even(call))
 
 
 def _rows_are_even(call: Call) -> bool:
@@ -290,6 +290,12 @@ _SCATTER_ON_A3 = [
     _ADDS_ON_S,
 ]
 _NO_PACKED_TYPES = other_types(F8E8M0, F4E2M1, F4E1M2)
+_TABLE_BY_ROWS = Demands(
+    "a table in layout nd",
+    lambda call: call.args[_roles(call)[1]].layout in (None, "nd"),
+    None,
+    "make an nd view of it",
+)
 _STAGED_BY_ELEMENT = Demands(
     "a global {tmp} with `coalesce = elem`, and none with `row`",
     lambda call: ("tmp" in call.args) == (call.attrs["coalesce"] == "elem"),
@@ -317,7 +323,7 @@ define(
     _MEANING,
     (TABLE_READ, In("indices", _indices, own_type=WORDS), Out()),
     chips=_tile_routines("dst", "src", _GATHER_ON_A3),
-    ptoas=chips(_NO_PACKED_TYPES),
+    ptoas=chips(_NO_PACKED_TYPES, _TABLE_BY_ROWS),
     adjust=_elements_line_up,
     checks=TILE_CHECKS,
     example="""\
@@ -340,7 +346,7 @@ define(
     ),
     pipe=Pipe.MTE2,
     checks=(_table_fits,),
-    ptoas=chips(_NO_PACKED_TYPES, _STAGED_BY_ELEMENT),
+    ptoas=chips(_NO_PACKED_TYPES, _TABLE_BY_ROWS, _STAGED_BY_ELEMENT),
     chips=chips(*_table_needs("src"), Flags(after=[(S, MTE2)])),
     generic=("src", "indices", "dst", "tmp"),
     example="""\
@@ -374,7 +380,9 @@ def _may_share_table(call: Call) -> None:
     In("indices", _indices, own_type=WORDS),
     Out("dst", _table, GM),
     chips=_tile_routines("src", "dst", _SCATTER_ON_A3),
-    ptoas=chips(_NO_PACKED_TYPES, _ADDS_WORDS_AND_HALVES, _COMPARES_SIGNED, a3=[without("scatterConflict")]),
+    ptoas=chips(
+        _NO_PACKED_TYPES, _TABLE_BY_ROWS, _ADDS_WORDS_AND_HALVES, _COMPARES_SIGNED, a3=[without("scatterConflict")]
+    ),
     attrs=(
         COALESCE,
         Attr("scatterAtomicOp", "none", ("none", *UPDATES), "#pto<scatter_atomic_op {}>", aliases=("atomic",)),

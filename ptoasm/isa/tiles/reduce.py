@@ -9,7 +9,12 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.compiler import NO_INT64, Spelled, wants_no_scratch
+from ptoasm.isa.compiler import (
+    NO_INT64,
+    Spelled,
+    fixed_valid,
+    wants_no_scratch,
+)
 from ptoasm.isa.entry import Attr, Fact, Fault, Operand, Result, define
 from ptoasm.isa.facts import Approximate, Area, Asserts, Checked, Note, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
@@ -246,7 +251,10 @@ reduction(
     dtypes=ARITHMETIC,
     attrs=(Attr("isBinary", False, inside_ins=True, about="adds rows in pairs, in the scratch"),),
     ptoas=chips(
-        NO_INT64, Spelled(inside_only_with_scratch=True), wants_no_scratch(lambda call: not call.attrs["isBinary"])
+        NO_INT64,
+        Spelled(inside_only_with_scratch=True),
+        wants_no_scratch(lambda call: not _in_pairs(call)),
+        *fixed_valid("src", when=_in_pairs),
     ),
     chips=chips(
         a3=[

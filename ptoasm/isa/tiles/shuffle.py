@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import (
+    other_types,
+)
 from ptoasm.isa.entry import Fault, Form, Result, instruction
 from ptoasm.isa.facts import (
     Asserts,
@@ -29,7 +32,7 @@ from ptoasm.isa.operands import (
     per_row,
 )
 from ptoasm.isa.rules import ROW_MAJOR, ref, row_major
-from ptoasm.machine.dtypes import Array
+from ptoasm.machine.dtypes import UI8, UI16, UI32, Array
 from ptoasm.machine.targets import Pipe
 from ptoasm.machine.tiles import Tile, Window
 
@@ -64,6 +67,7 @@ def _rest_is_not_read(call: Call) -> None:
         ],
     ),
     adjust=_rest_is_not_read,
+    ptoas=chips(other_types(UI8, UI16, UI32)),
     example="""\
 .arg %a : !pto.tile<8x16xf32>
 .arg %b : !pto.tile<8x16xf32>
@@ -91,6 +95,13 @@ def _even_width(call: Call) -> Iterator[Fault]:
         yield Fault("shape", f"`{call.op.name}` splits rows in half, but {ref('dst')} has {cols} valid columns", "dst")
 
 
+def _halves_meet(call: Call) -> Iterator[Fault]:
+    for fault in _even_width(call):
+        yield fault._replace(
+            severity="warning", note="the middle element of {a} is then taken twice, and the last of {b} not at all"
+        )
+
+
 A, B = (In(name, over_dst, form=Form.RAW) for name in "ab")
 HALVES = (Out(), Out("second", over_dst))
 ZIP: dict[str, Any] = {"dtypes": on(None, WIDE_SET), "rules": ROW_MAJOR}
@@ -107,7 +118,7 @@ _PAIR = """\
     A,
     B,
     *HALVES,
-    checks=(_even_width,),
+    checks=(_halves_meet,),
     chips=_PAIRS,
     result=Result.like("a"),
     example=f"{_PAIR}%first, %second = tinterleave %a, %b\n",
@@ -115,7 +126,8 @@ _PAIR = """\
 )
 def tinterleave(a: Array, b: Array) -> list[Array]:
     """each row of dst and then of second = a[i, 0], b[i, 0], a[i, 1], b[i, 1], .."""
-    return np.hsplit(np.stack((a, b), -1).reshape(len(a), -1), 2)
+    zipped, cols = np.stack((a, b), -1).reshape(len(a), -1), a.shape[1]
+    return [zipped[:, :cols], zipped[:, cols - cols % 2 :][:, :cols]]
 
 
 @instruction(

@@ -17,6 +17,7 @@ from ptoasm.isa.compiler import (
     as_type,
     one_shape,
     wants_at_least,
+    wants_no_scratch,
 )
 from ptoasm.isa.entry import Attr, Fault, Form, Operand, define, instruction
 from ptoasm.isa.facts import (
@@ -47,8 +48,8 @@ from ptoasm.isa.operands import (
 from ptoasm.isa.rules import ROW_MAJOR, ref, row_major
 from ptoasm.isa.tiles.storage import listed_types
 from ptoasm.machine.dtypes import I16, I32, UI8, UI16, UI32, Array
-from ptoasm.machine.targets import Pipe
-from ptoasm.machine.tiles import Layout, Tile, TileType, Window, align_up
+from ptoasm.machine.targets import Pipe, Space
+from ptoasm.machine.tiles import Layout, Tile, TileType, Window, align_up, usual_tile
 
 RECORD_BYTES = 8
 RUN = 32
@@ -94,6 +95,27 @@ def _staging(longest: str, size_of: Callable[[Call], int]) -> Scratch:
 _STAGED_ROW = one_row(lambda call: align_up(call.tile("src").type.cols, RUN) * call.dtype.size)
 
 
+def _is_whole_runs(call: Call) -> bool:
+    """Whether all valid sizes will stand in the types, and show rows of whole runs."""
+    src, indices, dst = (call.tile(name).type for name in ("src", "indices", "dst"))
+    is_whole = all(kind[2:4] == kind[4:6] for kind in (src, indices, dst))
+    fits = (
+        indices.cols == src.cols
+        and indices.rows in (1, src.rows)
+        and dst[2:4] == (src.rows, src.cols * _record_columns(call))
+    )
+    return is_whole and fits and not _has_short_run(call)
+
+
+def _staged_tile(call: Call) -> TileType:
+    kind = call.tile("src").type
+    return usual_tile(Space.VEC, kind.dtype, kind.rows, align_up(kind.cols, RUN), call.target)
+
+
+def _holds_source(call: Call) -> bool:
+    return call.tile("tmp").type.nbytes >= call.tile("src").type.nbytes
+
+
 def _past_last_record(call: Call, dst: Tile) -> Window:
     src = call.tile("src")
     return past_end(dst, src.rows, align_up(src.cols, RUN) * _record_columns(call))
@@ -106,7 +128,7 @@ def _past_last_record(call: Call, dst: Tile) -> Window:
     Out(window=lambda call, tile: tile.window(call.tile("src").rows, call.tile("src").cols * _record_columns(call))),
     dtypes=everywhere(FLOATS),
     rules=(*ROW_MAJOR, _fits_a_record),
-    ptoas=chips(Wants(_STAGED_ROW)),
+    ptoas=chips(wants_no_scratch(_is_whole_runs), Wants(_staged_tile, _holds_source)),
     chips=chips(
         Asserts(
             "{indices} of ui32",
