@@ -52,6 +52,10 @@ class Fault(NamedTuple):
     needs_static_valid: bool = False
     # An error only if `operand` is placed automatically. At an address that the kernel gives it is a warning.
     needs_placement: bool = False
+    # No fault if `operand` is placed automatically, since `asm` then gives it the right address.
+    needs_given_address: bool = False
+    # Only a debug build of the library refuses it, and the library's own C++ tests rely on that. In C++ it is a warning.
+    is_usual_in_cpp: bool = False
 
 
 Rule = Callable[["Call"], Iterable[Fault]]

@@ -34,9 +34,9 @@ class Pitch(Fact):
     def apply(self, call: Call) -> None:
         for access in dict.fromkeys((*call.reads, *call.writes)):
             own = access.window
-            if access.operand.name in self.operands and own.tile.type.is_boxed:
+            if access.operand.name in self.operands:
                 walked = own._replace(tile=self.walk(call, own))
-                if not _alike(own.tile, walked.tile, *_last(own)):
+                if walked.tile.type.is_boxed and not _alike(own.tile, walked.tile, *_last(own)):
                     call.windows[access.operand.name] = walked
                     access.move_to(walked)
 

@@ -20,6 +20,7 @@ from ptoasm.machine.targets import CHIPS, CPU, Pipe, Space, Target
 from ptoasm.machine.tiles import usual_tile
 
 _IR_OF = {LOAD: "%value = pto.load %pointer[%offset]", STORE: "pto.store %scalar, %pointer[%offset]"}
+_LONGEST_ROW = 240
 _USES = {Role.IN: "read", Role.OUT: "written", Role.INOUT: "read and written", Role.TMP: "scratch"}
 
 
@@ -45,7 +46,7 @@ def describe(op: Instruction) -> Description:
 
 
 def _routines(op: Instruction) -> Iterator[tuple[str, str]]:
-    """The facts of each chip's routine, one row for each label. What both chips share is said once."""
+    """The facts of each chip's routine, by label. Long lists get a row for each fact. What both chips share is said once."""
     texts: dict[tuple[str, str], list[Target]] = {}
     for chip in op.dtypes:
         for fact in (*op.chips.get(chip, ()), *op.ptoas.get(chip, ())):
@@ -54,7 +55,9 @@ def _routines(op: Instruction) -> Iterator[tuple[str, str]]:
     rows: dict[str, list[str]] = {}
     for (label, text), chips in sorted(texts.items(), key=lambda item: (-len(item[1]), item[1][0].name)):
         rows.setdefault(label if len(chips) > 1 else f"{chips[0]}: {label}", []).append(text)
-    return ((label, "; ".join(parts)) for label, parts in rows.items())
+    for label, parts in rows.items():
+        joined = "; ".join(parts)
+        yield from [(label, joined)] if len(joined) <= _LONGEST_ROW else ((label, part) for part in parts)
 
 
 def _in_ir(op: Instruction) -> str:

@@ -16,7 +16,7 @@ from ptoasm.isa.call import Call, Transfer
 from ptoasm.isa.entry import Fault, Role
 from ptoasm.program.expressions import scalar_type
 from ptoasm.program.validate import describe
-from ptoasm.source.diagnostics import Diagnostic
+from ptoasm.source.diagnostics import Diagnostic, Severity
 
 
 class Performer(Site):
@@ -60,15 +60,23 @@ class Performer(Site):
                 if type(value) is TileRef and operand.name in call.args
             }
             for fault in faults:
-                if fault.needs_static_valid and core.launch.program.language == "assembly":
-                    continue
-                found = describe(fault, self.statement, names)
-                if fault.needs_constants and core.launch.flow.steering(self.origin) & ~(BLOCK | BLOCK_COUNT | SUBBLOCK):
-                    found.severity = "warning"
-                if fault.needs_placement:
-                    tile = values[call.op.operands.index(call.op.operand(fault.operand or "dst"))]
-                    found.severity = found.severity if tile.origin in core.code.automatic else "warning"
-                core.report(self.origin, found, when, from_data=faults is not call.faults)
+                if severity := self._severity(core, fault, values):
+                    found = describe(fault._replace(severity=severity), self.statement, names)
+                    core.report(self.origin, found, when, from_data=faults is not call.faults)
+
+    def _severity(self, core: Core, fault: Fault, values: Sequence[Any]) -> Severity | None:
+        """How grave a call's fault is in this kernel; None if it is no fault here."""
+        op, language, is_placed = self.statement.op, core.launch.program.language, False
+        if fault.needs_placement or fault.needs_given_address:
+            is_placed = values[op.operands.index(op.operand(fault.operand or "dst"))].origin in core.code.automatic
+        if (fault.needs_static_valid and language == "assembly") or (fault.needs_given_address and is_placed):
+            return None
+        is_mild = (
+            (fault.needs_constants and core.launch.flow.steering(self.origin) & ~(BLOCK | BLOCK_COUNT | SUBBLOCK))
+            or (fault.needs_placement and not is_placed)
+            or (fault.is_usual_in_cpp and language == "cpp")
+        )
+        return "warning" if is_mild else fault.severity
 
     def _check_bounds(self, core: Core, transfer: Transfer, view: View, when: tuple[Loops, int]) -> bool:
         """Reports a global access that is out of bounds. Returns whether it can still be carried out."""

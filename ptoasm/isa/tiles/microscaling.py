@@ -52,13 +52,15 @@ from ptoasm.machine.float_tables import decode
 from ptoasm.machine.microscaling import GROUP, boxed, scales, shared_exponents
 from ptoasm.machine.panels import Panel
 from ptoasm.machine.rounding import convert
-from ptoasm.machine.targets import REPEAT_BYTES, Space
+from ptoasm.machine.targets import MX_ADDRESS_RATIO, REPEAT_BYTES, Space
 from ptoasm.machine.tiles import BOX_ROWS, Layout, Tile, Window, align_up, ceil_div
 
 # For each `quant_type`: the elements, their largest value, and the tile types that can hold them.
 FORMATS = {"MXFP8": (F8E4M3, 448, (I8, UI8, F8E4M3)), "MXFP4_E2M1": (F4E2M1, 6, (F4E2M1,))}
 EXPONENTS = (UI8, I8, F8E8M0, HIF8)
 GROUP_AXIS = Attr("grpAxis", "axis1", ("axis0", "axis1"), "#pto<mx_group_axis {}>")
+# The operand that holds the scales of each factor.
+SCALES_OF = {"a": "a_scale", "b": "b_scale"}
 FACTORS = (F8E4M3, F8E5M2, F4E2M1, F4E1M2)
 
 
@@ -373,6 +375,16 @@ def _scales_are_exponents(call: Call) -> Iterator[Fault]:
             return
 
 
+def _scales_lie_with_factors(call: Call) -> Iterator[Fault]:
+    for factor, name in SCALES_OF.items():
+        has, wanted = call.tile(name).address, call.tile(factor).address // MX_ADDRESS_RATIO
+        if has != wanted and call.tile(name).dtype is F8E8M0:
+            message = f"the cube looks for the scales of {ref(factor)} at {wanted:#x}, but {ref(name)} lies at {has:#x}"
+            note = f"it is not told where scales lie: it divides the address of their factor by {MX_ADDRESS_RATIO}"
+            help = f"bind them with `tget_scale_addr` before they are filled, or at {wanted:#x}"
+            yield Fault("misaligned", message, name, help, note=note, needs_given_address=True)
+
+
 def _scaled(values: Panel, factors: Array, name: str, axis: int, call: Call) -> Array:
     """The values times their groups' scales, in f64: one may leave the range of f32 although the product does not."""
     decoded = decode(values.raw(), call.tile(name).dtype, axis)
@@ -452,6 +464,9 @@ _SCALE_FACTS = (
     in_layout("a_scale", Layout.ZZ),
     in_layout("b_scale", Layout.NN),
     Checked(f"scales of type {F8E8M0}", _scales_are_exponents),
+    Checked(
+        f"each tile of scales at the address of its factor divided by {MX_ADDRESS_RATIO}", _scales_lie_with_factors
+    ),
     Pitch("the boxes of {b_scale} are packed for the valid k", packed_window, "b_scale"),
     Pitch(
         "the boxes of {a_scale}, if it has several rows, are packed for the valid k",

@@ -97,11 +97,11 @@ def _layouts(*conversions: tuple[str, Layout]) -> Checked:
 
 
 def _box_widths(call: Call) -> tuple[int, ...]:
-    """The widths that the boxes of an nz view may have. 32-bit values leave acc in boxes of 16 x 16."""
+    """The widths that the boxes of an nz view may have. C++ counts 4-bit values, and 32-bit ones leave acc in boxes of 16 x 16."""
     dtype = view_of(call).dtype
     block = BLOCK_BYTES // dtype.size
     if tile_of(call).space is not Space.ACC or dtype.size != 4:
-        return (block,)
+        return block, block * dtype.lanes
     return (block, BOX_ROWS) if dtype is F32 else (BOX_ROWS,)
 
 
@@ -160,7 +160,7 @@ def _any_transfer(view: str, tile: str) -> Facts:
                 when=_copies_mat_blocks,
             ),
             Field(
-                "the gap between two bursts of a mat tile in the view's own layout, in 32-byte blocks",
+                "the number of 32-byte blocks between two bursts of a mat tile that keeps the view's layout",
                 16,
                 lambda call: max(_gap_bytes(call), 0) // BLOCK_BYTES,
                 view,
@@ -168,7 +168,7 @@ def _any_transfer(view: str, tile: str) -> Facts:
                 when=_copies_mat_blocks,
             ),
         ],
-        a5=[Field("the stride between two bursts in bytes", 32, _stride_bytes, view, "move one row at a time")],
+        a5=[Field("the number of bytes from one burst to the next", 32, _stride_bytes, view, "move one row at a time")],
     )
 
 
@@ -194,7 +194,7 @@ LOAD = together(
         a3=[
             _layouts(("nd", Layout.NZ), ("dn", Layout.ZN)),
             Field(
-                "the stride of a view that is loaded into boxes, in elements",
+                "the row stride of a view that is loaded into boxes",
                 16,
                 lambda call: bursts(call).stride,
                 "src",

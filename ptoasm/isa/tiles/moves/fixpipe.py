@@ -52,7 +52,7 @@ QUANTISATION = (
         (Space.SCALING,),
         optional=True,
         own_type=True,
-        about="scales what leaves acc, with a parameter word or a float for each column",
+        about="scales what leaves acc, with a parameter word for each column; on cpu also a float",
     ),
     Scalar(
         "pre_quant",

@@ -15,7 +15,7 @@ from ptoasm.isa.compiler import (
     one_shape,
     without,
 )
-from ptoasm.isa.entry import Attr, Fault, Result, define
+from ptoasm.isa.entry import Attr, Fault, Form, Result, define
 from ptoasm.isa.facts import Asserts, chips
 from ptoasm.isa.operands import ANY_AND_64, In, Index, Out
 from ptoasm.isa.rules import ref
@@ -178,6 +178,7 @@ define(
     ptoas=chips(
         fixpipe_spelling(fp=" fp "),
         _window_inside("dst", "src", lambda kind: (kind.rows, kind.cols)),
+        out_of_vec.static_window("dst"),
         a5=[in_rows("src", "dst", when=_within_vec)],
     ),
     example="""
@@ -195,6 +196,7 @@ define(
     ptoas=chips(
         fixpipe_spelling(fp=" fp ", pre_quant=" pre_quant "),
         _window_inside("src", "dst", lambda kind: (kind.valid_rows, kind.valid_cols)),
+        out_of_vec.static_window("src"),
         without(
             "tinsertMode", unless=lambda call: route_of(call) == (Space.VEC, Space.MAT), where="except from vec to mat"
         ),
@@ -204,4 +206,28 @@ define(
 .arg dst : !pto.tile<8x16xf32>
 dst[2, 8] = tinsert src""",
     **{**WINDOWED, "attrs": (RELU, TO_VECTOR, INSERT_MODE)},
+)
+define(
+    "textract.nz",
+    lambda src, row, col: src.copy(),
+    "dst[i, j] = src[row + i, col + j], from rows into boxes; the C++ `TEXTRACT` with two destinations is two of these",
+    (
+        In(
+            "src",
+            lambda call, tile: call.tile("dst").valid._replace(tile=tile, row=call.args["row"], col=call.args["col"]),
+            form=Form.RAW,
+            aligned=True,
+        ),
+        Index("row"),
+        Index("col"),
+        Out(),
+    ),
+    dtypes=out_of_vec.BOXED_WINDOW_TYPES,
+    chips=out_of_vec.BOXED_WINDOW,
+    cost=cost.copy,
+    in_ir=False,
+    example="""
+.arg src : !pto.tile<32x32xf16>
+.tile dst : vec f16[16, 16] {layout = nz}
+dst = textract.nz src[8, 16]""",
 )

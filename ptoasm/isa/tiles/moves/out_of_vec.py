@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from ptoasm.isa.call import Call
+from ptoasm.isa.compiler import ValidSizes
 from ptoasm.isa.entry import Fact, Test
-from ptoasm.isa.facts import Asserts, Needs, chips, through_scalar_unit
-from ptoasm.isa.operands import WIDE_SET
+from ptoasm.isa.facts import Asserts, Hidden, Needs, chips, through_scalar_unit
+from ptoasm.isa.operands import WIDE_SET, on
 from ptoasm.isa.pitch import Pitch, pack
 from ptoasm.isa.rules import either, pitch
 from ptoasm.isa.tiles.moves.into_cube import A5_CUBE_TYPES
@@ -19,7 +20,7 @@ from ptoasm.isa.tiles.moves.routes import (
     takes_types,
     together,
 )
-from ptoasm.machine.dtypes import F8E8M0, I32, UI8
+from ptoasm.machine.dtypes import BF16, F8E8M0, F16, F32, I8, I32, UI8
 from ptoasm.machine.tiles import BOX_ROWS, Layout, Tile, Window, align_up
 
 _A5_WINDOW_TYPES = (*A5_CUBE_TYPES, I32)
@@ -35,6 +36,15 @@ def _keeps_layout(call: Call) -> bool:
     src, dst = call.tile("src"), call.tile("dst")
     is_one_line = not (src.type.is_boxed or dst.type.is_boxed) and min(src.rows, src.cols) <= 1
     return src.layout is dst.layout or is_one_line
+
+
+def _inserts_boxes_into_columns(call: Call) -> bool:
+    """The library's own push types its `mat` tile as dn, and fills it with boxes all the same."""
+    return call.op.name == "tinsert" and _TO_MAT(call) and _FROM_NZ(call) and call.tile("dst").layout is Layout.DN
+
+
+def _as_boxes(call: Call, window: Window) -> Tile:
+    return window.tile.stored_as(window.tile.type.rows, window.tile.type.cols, Layout.NZ)
 
 
 def _is_one_run(window: Window) -> bool:
@@ -59,7 +69,7 @@ def _copies_bytes_to_mat(*layouts: Layout) -> Needs:
         "src",
         "a5 copies raw bytes from vec to mat, so it would scramble them, or in any other layout copy nothing",
         "`tmov` it to a vec tile in the layout of the destination first",
-        when=_TO_MAT,
+        when=lambda call: _TO_MAT(call) and not _inserts_boxes_into_columns(call),
     )
     need.static = True
     return need
@@ -201,6 +211,13 @@ def _windowed(part: str, whole: str) -> Facts:
                 box_or_block,
                 in_blocks,
             ),
+            Asserts(
+                f"a constant valid width for a {{{part}}} of bytes within vec",
+                lambda call: call.tile(part).type.valid_cols is not None or call.dtype.size > 1,
+                part,
+                "state its valid columns in its type",
+                when=_WITHIN,
+            ),
             Needs(
                 f"an even number of valid bytes in a row of {{{part}}} within vec",
                 lambda call: call.tile(part).cols * call.dtype.size % 2 == 0,
@@ -218,6 +235,16 @@ def _windowed(part: str, whole: str) -> Facts:
             ),
         ],
     )
+
+
+def static_window(part: str) -> ValidSizes:
+    """The routines choose their path for one element, and a3's for bytes, by the valid sizes in the window's type."""
+
+    def matters(call: Call) -> bool:
+        kind = call.tile(part).type
+        return (kind.valid_rows, kind.valid_cols) == (1, 1) or kind.dtype.size == 1
+
+    return ValidSizes(static=True, when=all_of(_WITHIN, matters))
 
 
 def _block_corner(name: str) -> Fact:
@@ -245,6 +272,12 @@ INSERT = together(
             takes_types("from vec to mat", _A5_WINDOW_TYPES, _TO_MAT),
             _copies_bytes_to_mat(Layout.ND, Layout.NZ, Layout.ZN),
             _block_corner("dst"),
+            Pitch(
+                "a dn {dst} in mat gets the boxes of an nz {src} as they are",
+                _as_boxes,
+                "dst",
+                when=_inserts_boxes_into_columns,
+            ),
             Needs(
                 "valid rows of whole 32-byte blocks, or in zn such columns, from vec to mat",
                 _inserts_whole_blocks,
@@ -262,4 +295,32 @@ INSERT = together(
             ),
         ]
     ),
+)
+
+
+def _is_one_element(call: Call) -> bool:
+    return (call.tile("dst").rows, call.tile("dst").cols) == (1, 1)
+
+
+def _boxes_by_element(call: Call) -> bool:
+    return _is_one_element(call) or call.args["col"] % call.tile("src").type.block_elements != 0
+
+
+BOXED_WINDOW_TYPES = on((I8, F16, BF16, F32, I32), _A5_WINDOW_TYPES)
+BOXED_WINDOW = chips(
+    Asserts("{src} in layout nd", _FROM_ROWS, "src"),
+    Asserts("{dst} in layout nz", laid_out("dst", Layout.NZ), "dst"),
+    a3=[
+        Asserts("a {dst} without `compact = 2`", lambda call: call.tile("dst").type.compact != 2, "dst"),
+        through_scalar_unit("for one element, or a corner inside a 32-byte block", _boxes_by_element),
+        Hidden(
+            "64 bytes for each row, up to 128 rows, for an odd number of bytes in a row",
+            lambda call: 64 * min(call.tile("dst").rows, 128),
+            when=lambda call: call.tile("dst").cols * call.dtype.size % 2 == 1 and not _boxes_by_element(call),
+        ),
+    ],
+    a5=[
+        through_scalar_unit("for one element", _is_one_element),
+        Pitch("{dst} is packed for its valid region", _newly_boxed, "dst"),
+    ],
 )

@@ -97,7 +97,9 @@ def view_fits_tile(call: Call) -> Iterator[Fault]:
     (view_name, tile_name), tile = side_names(call), tile_of(call)
     _, rows, cols = view_of(call).in_tile_order(view_layout(call))
     fits = rows <= tile.type.rows and cols <= tile.type.cols
-    if _same_shape(tile, rows, cols) or (loads_scale_boxes(call) and fits and rows >= tile.rows and cols >= tile.cols):
+    # Scales, a bias or scaling parameters are often loaded with the padding of their row or box.
+    may_be_padded = loads_scale_boxes(call) or (view_name == "src" and (tile.space, tile.type.rows) == (Space.MAT, 1))
+    if _same_shape(tile, rows, cols) or (may_be_padded and fits and rows >= tile.rows and cols >= tile.cols):
         return
     help = "make the view's sizes the tile's valid region"
     if _view_decides(call):
@@ -110,4 +112,5 @@ def view_fits_tile(call: Call) -> Iterator[Fault]:
         return
     message = f"`{call.op.name}` moves the {tile.rows} x {tile.cols} valid elements of {ref(tile_name)}, but {ref(view_name)} has {rows} x {cols}"
     on_chip = "the chip takes the number of bursts from the view, and their length from the tile"
-    yield Fault("shape", message, view_name, help, needs_constants=True, note=on_chip if call.target.is_chip else None)
+    why = on_chip if call.target.is_chip else None
+    yield Fault("shape", message, view_name, help, needs_constants=True, note=why, is_usual_in_cpp=True)

@@ -202,6 +202,7 @@ def _window(use: Use) -> None:
     others = [given for given in use.ins if given.is_tile]
     if len(others) == 2 and tile_type(others[1].value).space is not Space.SCALING:
         # It fills two tiles from one.
+        use.name = "textract.nz"
         _emit(Use(use.ev, use.name, use.outs, [others[1], *corners[:2]], use.attrs))
         use.outs, use.ins = others[:1], [others[1], *corners[2:4]]
     elif len(numbers) == 3:

@@ -14,6 +14,7 @@ from ptoasm.isa.call import Attrs, nominal
 from ptoasm.isa.compiler import OpenIfPartial, ValidSizes
 from ptoasm.isa.effects.bindings import SET_VALIDSHAPE, TGET_SCALE_ADDR
 from ptoasm.isa.entry import Instruction, Role
+from ptoasm.isa.tiles.microscaling import SCALES_OF
 from ptoasm.machine.targets import Space, Target
 from ptoasm.machine.tiles import TileType, Window
 from ptoasm.program.expressions import Const, Expr, Subview, TileView, Var, tile_type
@@ -71,7 +72,12 @@ class TileUsage:
         self.resized = {root for op, tile in changes if op is SET_VALIDSHAPE for root in flow.roots(tile)}
         self.allocs = {statement.var: statement for statement in flow.statements if type(statement) is Alloc}
         # Each MX scale tile's data tile.
-        self.scaled = {s.operands["scales"]: s.operands["tile"] for s in effects(flow.statements, TGET_SCALE_ADDR)}
+        self.scaled = {
+            s.operands[scales]: s.operands[factor]
+            for s in flow.statements
+            for factor, scales in SCALES_OF.items()
+            if type(s) is Instr and scales in s.operands
+        } | {s.operands["scales"]: s.operands["tile"] for s in effects(flow.statements, TGET_SCALE_ADDR)}
         # The tiles whose bytes get several handles in the IR. A handle is made anew after another has been used,
         # since the checker takes a read through an older one for an overlap.
         self.shared: set[Var] = set()
