@@ -239,12 +239,25 @@ def one_tile_walk(source: str, *, with_scalar: bool, when: Test = always) -> tup
     """The facts of an a3 routine that has one source tile."""
     walk = _OneTileWalk(source, with_scalar)
     rows = "" if with_scalar else f" and at most {MOST_REPEATS} rows"
-    reach = Needs(
-        f"{{{source}}} in a tile with rows of at most {LONGEST_STRIDE_BYTES:,} bytes{rows}, if {{dst}} is a small tile",
-        walk.reaches_every_column,
-        source,
-        "the routine then does at most 256 bytes of each row, and leaves the rest of {dst} as it was",
-        f"`tmov` `{{{source}}}` to a tile of its own size first",
-        when=when,
+
+    def rule(call: Call) -> Iterator[Fault]:
+        if not walk.reaches_every_column(call):
+            tile = call.tile(source)
+            size = (
+                f"rows of {row_bytes(tile):,} bytes"
+                if row_bytes(tile) > LONGEST_STRIDE_BYTES
+                else f"{tile.type.rows} rows"
+            )
+            message = (
+                f"on {call.target} `{call.op.name}` cannot step through {ref(source)}, which lies in a tile with {size}"
+            )
+            note = f"for a small result the routine then does at most 256 bytes of each row, and leaves the rest of {ref('dst')} as it was"
+            yield Fault(
+                "shape", message, source, f"copy {ref(source)} to a tile of its own size first, with `tmov`", note=note
+            )
+
+    text = (
+        f"{{{source}}} in a tile with rows of at most {LONGEST_STRIDE_BYTES:,} bytes{rows}, if {{dst}} is a small tile"
     )
+    reach = Checked(text, rule, when=when)
     return reach, same_full_rows(when), in_passes(walk.pass_width, when)

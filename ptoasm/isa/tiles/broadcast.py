@@ -337,7 +337,7 @@ _COLUMN_FACTS = chips(
             when=_repeats_down_rows,
         ),
         Field(
-            "the row length in 32-byte blocks, where {dst} has full rows,",
+            "the number of 32-byte blocks in a full row of {dst} or of its source",
             8,
             _widest_row_blocks,
             "dst",
