@@ -12,6 +12,7 @@ from ptoasm.isa.tiles import (
     gather,
     indexed,
     library,
+    library_forms,
     microscaling,
     partial,
     philox,
@@ -47,6 +48,7 @@ FAMILIES = (
     microscaling,
     philox,
     library,
+    library_forms,
 )
 
 __all__ = ["FAMILIES", "TABLE"]

@@ -58,6 +58,8 @@ class TileType(NamedTuple):
     compact: int = 0
     # A pad value that the kernel chose, as only C++ can; `pad` is then ZERO.
     own_pad: float | None = None
+    # The multiple to which a packed `left` tile's columns are rounded up. Only C++ can raise it, with `SetKAligned`.
+    depth_step: int = 1
 
     def __str__(self) -> str:
         return f"{self.space} {self.dtype}[{self.rows}, {self.cols}]"

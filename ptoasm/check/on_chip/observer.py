@@ -252,6 +252,7 @@ class OnChipChecker(Observer):
                 foreign
                 and (lost := contents.lost_bytes(ref, piece, shared))
                 and (apart or not contents.is_update(ref, access, Touch(*stamp), piece, self._bit))
+                and (apart or not contents.is_alias(judge.flow, ref, piece, self._bit))
             ):
                 clobbered = True
                 if judge.state.is_news("overlap", piece.stamp[SITE]):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.check.clocks import VALUES, Touch
@@ -58,6 +59,28 @@ def is_update(ref: TileRef, read: Access, reader: Touch, piece: Piece, bit_of: C
     both_whole = ref.var is ref.origin and other.var is other.origin
     same_place = not both_whole or read.window.tile.address == piece.access.window.tile.address
     return same_place and _form(tile_type(ref.origin)) == _form(tile_type(other.origin))
+
+
+def is_alias(flow: Flow, ref: TileRef, piece: Piece, bit_of: Callable[[Var], int]) -> bool:
+    """Whether the piece's writer is another name for the tile or for a part of it.
+
+    A C++ tile cannot change its static shape, so authors give a second one the same bytes. It then holds the same
+    type, and either is never read by itself or was computed from the first.
+    """
+    if flow.program.language != "cpp" or piece.owner is SCRATCH or not (piece.stamp and piece.access):
+        return False
+    other: TileRef = piece.stamp[VALUES][piece.access.slot]
+    if other.shape.dtype is not ref.shape.dtype:
+        return False
+    is_part = _form(other.shape.type) != _form(ref.shape.type)
+    return other.origin not in _read_tiles(flow) or (is_part and bool(piece.lineage & bit_of(ref.origin)))
+
+
+@lru_cache(maxsize=1)
+def _read_tiles(flow: Flow) -> set[Var]:
+    instructions = (statement for statement in flow.statements if type(statement) is Instr)
+    read = (value for s in instructions for role, value in s.operands.items() if s.op.operand(role).reads)
+    return {root for value in read for root in flow.roots(value)}
 
 
 def _form(kind: TileType) -> tuple[object, ...]:

@@ -35,7 +35,7 @@ from ptoasm.machine.dtypes import (
 from ptoasm.machine.float_tables import decode
 from ptoasm.machine.panels import Panel, Product
 from ptoasm.machine.targets import Pipe, Space, Target
-from ptoasm.machine.tiles import BOX_ROWS, Layout, Tile, Window, left_layout
+from ptoasm.machine.tiles import BOX_ROWS, Layout, Tile, Window, align_up, left_layout
 
 LARGEST_SIDE = 4095
 # The only factors that may differ in type.
@@ -148,7 +148,7 @@ def in_layout(name: str, layout: Layout) -> Asserts:
 
 
 def _packed_left(call: Call, window: Window) -> Tile:
-    return pack(window.tile, window.rows, window.cols, left_layout(call.target))
+    return pack(window.tile, window.rows, align_up(window.cols, window.tile.type.depth_step), left_layout(call.target))
 
 
 def product_facts(op: str, *more: Fact) -> dict[Target, tuple[Fact, ...]]:

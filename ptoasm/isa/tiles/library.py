@@ -105,6 +105,7 @@ def tadddeqrelu(a: Array, b: Array, scale: float) -> Array:
             "src",
             "the chip adds whole pairs only, and leaves the last result unwritten",
             "pad the rows with a zero",
+            severity="warning",
         ),
         Note("in C++, {dst} with the valid region of {src}; a5 packs the rows of two fully valid tiles", label="needs"),
     ),

@@ -35,10 +35,10 @@ from ptoasm.text.cpp.evaluate.values import Buffer, Key, Place, Pointer, Record,
 from ptoasm.text.cpp.launches import INSTANCE, Launch, find_launches, named_function
 from ptoasm.text.cpp.library.functions import call_library
 from ptoasm.text.cpp.library.header import compiler_macros, header
-from ptoasm.text.cpp.pruning import prune
+from ptoasm.text.cpp.tidying import fit_declarations, prune
 
 _HANDLERS = Handlers(expressions.HANDLERS, statements.HANDLERS, calls.invoke, call_library)
-_NAMES_A_CORE = re.compile(r"__DAV_\w*(CUBE|VEC)__")
+_NAMES_A_CORE = re.compile(r"__DAV_\w*(CUBE|VEC)__|\bASCEND_IS_AI[CV]\b")
 _MOST_PASSES = 50
 
 
@@ -133,6 +133,7 @@ class CppFile:
             parts = {core: _evaluate(setting, parameters, *found) for core, found in chosen.items()}
         body = _join(name, launch.kernel.name_span or launch.kernel.span, parts)
         diagnostics = [found for part in parts.values() for found in part.evaluator.diagnostics]
+        fit_declarations(body, self.target)
         is_automatic = _leave_to_placement(body, setting)
         by_hand = any(effect.op.by_hand for effect in effects(walk(body)))
         is_manual = sync == "manual" if sync else by_hand or (self.target.is_chip and not is_automatic)

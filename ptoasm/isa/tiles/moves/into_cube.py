@@ -85,7 +85,7 @@ def _filled(packs_bytes: Test, transposed_depth: int = 1) -> Walk:
             return as_one_row(call, window)
         layout = left_layout(call.target) if _TO_LEFT(call) else tile.layout
         if _is_compact(call) or (_transposes(call) and call.dtype.size == 1 and packs_bytes(call)):
-            step = transposed_depth if _transposes(call) and _TO_LEFT(call) else 1
+            step = transposed_depth if _transposes(call) and _TO_LEFT(call) else tile.type.depth_step
             return pack(tile, tile.rows, align_up(tile.cols, step), layout)
         return tile if layout is tile.layout else tile.stored_as(tile.type.rows, tile.type.cols, layout)
 

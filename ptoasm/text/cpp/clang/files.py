@@ -36,7 +36,7 @@ _HAS_INCLUDE = re.compile(r"__has_include\s*\(([^()\n]*)\)")
 _FILE_NAME = re.compile(r'\s*(?:"([^"]*)"|<([^>]*)>)')
 _CORE_ATTRIBUTE = re.compile(r"(?<!\[)\[ *aicore *\]")
 _INSTANTIATION = re.compile(r"(?<![\w.>:])(?<!extern )template[\s\\]++(?!<|class\b|struct\b)([^;{}]{1,20000}+)")
-_DECLARATOR = re.compile(r"(.*?[\s*&])((?:\w+(?:::|\s*##\s*))*\w+\s*(?:<.*>)?)\s*$", re.DOTALL)
+_DECLARATOR = re.compile(r"(.*?[\s*&])((?:\w+(?:::|\s*##\s*))*\w+(?:\([\w\s,]*\))?\s*(?:<.*>)?)\s*$", re.DOTALL)
 _SPECIFIERS = re.compile(
     r"\b(__global__|__aicore__|AICORE|inline|static|extern|__attribute__\s*\(\(.*?\)\))|\[aicore\]"
 )
@@ -192,7 +192,8 @@ def _instantiation(match: re.Match[str]) -> Iterator[Edit]:
         return
     opening = next((at for at, mark in enumerate(head) if mark == "(" and _closing(head, at)[0] == len(head) - 1), 0)
     if parts := _DECLARATOR.match(_SPECIFIERS.sub(" ", head[:opening]).replace("\\\n", " ")):
-        pointer = f"static_cast<{parts[1]} (*){head[opening:]}>(&{parts[2]})"
+        parameters = re.sub(r"(?<=\w)\s*=\s*[-\w.]+(?=\s*[,)])", "", head[opening:])
+        pointer = f"static_cast<{parts[1]} (*){parameters}>(&{parts[2]})"
         flat = " ".join(pointer.replace("\\\n", " ").split())
         yield Edit(match.start(), match.start(1) + len(head), f"__PTOASM_INSTANCE = {flat}")
 

@@ -267,6 +267,11 @@ class Node:
 
     @cached_property
     def type(self) -> CType:
+        if self.kind == Kind.BIT_CAST:
+            # libclang takes this one expression for a statement, which has no type.
+            return self.tree.type(
+                clang.getCursorType(Cursor(Kind.IMPLICIT, 0, self.cursor.decl, self.cursor.stmt, self.cursor.unit))
+            )
         return self.tree.type(clang.getCursorType(self.cursor))
 
     @cached_property

@@ -35,8 +35,8 @@ def element_dtype(kind: CType) -> DType | None:
     return _NARROW_FORMATS.get(kind.library_name or "")
 
 
-def global_pointer(ev: Evaluator, pointer: Rvalue, dtype: DType) -> Expr:
-    """A pointer of the program form, to elements of this type."""
+def global_pointer(ev: Evaluator, pointer: Rvalue, dtype: DType | None) -> Expr:
+    """A pointer of the program form, to elements of this type. Without one, only the address matters."""
     if not isinstance(pointer, Pointer):
         what = "is null" if is_constant(pointer, 0) else "is made from a number"
         raise ev.unsupported(f"this pointer {what}; ptoasm follows only pointers into the kernel's arguments")
@@ -53,8 +53,10 @@ def global_pointer(ev: Evaluator, pointer: Rvalue, dtype: DType) -> Expr:
     return found
 
 
-def _into(buffer: Buffer, pointer: Pointer, dtype: DType) -> Expr:
+def _into(buffer: Buffer, pointer: Pointer, dtype: DType | None) -> Expr:
     argument = buffer.argument
+    if dtype is None:
+        return AddPointer(argument.var, pointer.units, _UNITS[pointer.unit])
     # A parameter that is declared as bytes gets the type of its first use.
     if not buffer.is_typed and argument.dtype.size in (1, dtype.size):
         argument.var.type = PointerType(dtype)

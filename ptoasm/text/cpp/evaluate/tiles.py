@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ptoasm.isa.effects.bindings import SET_VALIDSHAPE
-from ptoasm.machine.dtypes import INDEX, UI32
+from ptoasm.machine.dtypes import I4X2, INDEX, UI32
 from ptoasm.machine.targets import Space
-from ptoasm.machine.tiles import Layout, Pad, TileType
+from ptoasm.machine.tiles import Layout, Pad, TileType, ceil_div
 from ptoasm.program.expressions import Const, Expr, MakeArray, Reshape, Var, index, tile_type
 from ptoasm.program.statements import Alloc, Binding, Effect
 from ptoasm.text.cpp.clang.tree import CType
-from ptoasm.text.cpp.evaluate.arithmetic import cast, number
+from ptoasm.text.cpp.evaluate.arithmetic import cast, compute, is_constant, number
 from ptoasm.text.cpp.evaluate.builder import Fact
 from ptoasm.text.cpp.evaluate.cells import new_cell, read_cell, write_cell
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
@@ -45,7 +47,42 @@ def _tile_type(ev: Evaluator, kind: CType) -> TileType:
     )
     if pad < len(_PADS):
         return found._replace(pad=_PADS[pad])
-    raise ev.unsupported("ptoasm pads with zero, the largest or the smallest value only")
+    bits = np.array(pad % (1 << min(dtype.bits, 32)), f"u{dtype.size}")
+    return found._replace(pad=Pad.ZERO, own_pad=bits.view(dtype.numpy).item())
+
+
+def packed_axis(kind: TileType) -> int | None:
+    """For 4-bit elements, the axis along which C++ counts twice as many as the program form, which counts bytes."""
+    return None if kind.dtype.lanes == 1 else int(kind.layout not in (Layout.DN, Layout.ZN, Layout.NN))
+
+
+def in_bytes(nibbles: Expr) -> Expr:
+    return compute("div", compute("add", nibbles, index(1)), index(2))
+
+
+def _counting_bytes(kind: TileType) -> TileType:
+    # The library keeps a byte for each integer of a row, though it fills only half of them.
+    keeps_pitch = kind.dtype is I4X2 and not kind.is_boxed
+    match packed_axis(kind):
+        case 0:
+            return kind._replace(
+                rows=ceil_div(kind.rows, 2), valid_rows=kind.valid_rows and ceil_div(kind.valid_rows, 2)
+            )
+        case 1:
+            cols = kind.cols if keeps_pitch else ceil_div(kind.cols, 2)
+            return kind._replace(cols=cols, valid_cols=kind.valid_cols and ceil_div(kind.valid_cols, 2))
+    return kind
+
+
+def valid_region(kind: TileType, rows: Expr, cols: Expr) -> list[Expr]:
+    """Valid sizes as the program form takes them."""
+    sizes = [cast(rows, INDEX), cast(cols, INDEX)]
+    if (axis := packed_axis(kind)) is not None:
+        sizes[axis] = in_bytes(sizes[axis])
+    # The library does not look at the other size of an empty tile.
+    if any(is_constant(size, 0) for size in sizes):
+        return [compute("min", size, index(most)) for size, most in zip(sizes, (kind.rows, kind.cols))]
+    return sizes
 
 
 def _holder(ev: Evaluator, key: Key, name: str, tile: Expr, address: Expr) -> Cell:
@@ -55,7 +92,7 @@ def _holder(ev: Evaluator, key: Key, name: str, tile: Expr, address: Expr) -> Ce
 
 
 def new_tile(ev: Evaluator, kind: CType, name: str, key: Key) -> Cell:
-    var = Var(name, _tile_type(ev, kind))
+    var = Var(name, _counting_bytes(_tile_type(ev, kind)))
     ev.builder.emit(Alloc(ev.declared_at or ev.span, var, Binding.LATER))
     return _holder(ev, key, name, var, _NO_ADDRESS)
 
@@ -118,7 +155,7 @@ def assign_tile(ev: Evaluator, target: Place, source: Place) -> None:
 
 def resize(ev: Evaluator, holder: Place, rows: Expr, cols: Expr) -> None:
     tile, body = number(ev, load(ev, holder)), ev.builder.body
-    rows, cols, kind = cast(rows, INDEX), cast(cols, INDEX), tile_type(tile)
+    rows, cols = valid_region(kind := tile_type(tile), rows, cols)
     last = body[-1] if body else None
     if type(last) is Alloc and last.var is tile:
         last.rows, last.cols = rows if kind.valid_rows is None else None, cols if kind.valid_cols is None else None

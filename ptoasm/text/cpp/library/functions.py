@@ -10,8 +10,9 @@ from typing import Any
 
 from ptoasm.isa.effects import bindings, cache, flags, signals
 from ptoasm.isa.effects.entry import EffectEntry
-from ptoasm.machine.dtypes import BOOL, INDEX, UI64
-from ptoasm.machine.targets import Pipe
+from ptoasm.machine.dtypes import BOOL, F32, INDEX, UI64
+from ptoasm.machine.targets import Pipe, Space
+from ptoasm.machine.tiles import BOX_ROWS
 from ptoasm.program.expressions import (
     Address,
     Apply,
@@ -26,12 +27,12 @@ from ptoasm.program.expressions import (
     tile_type,
 )
 from ptoasm.program.statements import Effect
-from ptoasm.source.diagnostics import error
+from ptoasm.source.diagnostics import Diagnostic, error
 from ptoasm.text.cpp.clang.tree import Node
 from ptoasm.text.cpp.evaluate import tiles
 from ptoasm.text.cpp.evaluate.arithmetic import cast, compute, is_constant, number
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
-from ptoasm.text.cpp.evaluate.memory import get_element, set_element
+from ptoasm.text.cpp.evaluate.memory import get_element, global_pointer, set_element
 from ptoasm.text.cpp.evaluate.places import as_place, element, load, store
 from ptoasm.text.cpp.evaluate.values import Array, Place, Pointer, Value
 from ptoasm.text.cpp.library.header import INSTRUCTIONS, PIPES
@@ -138,6 +139,17 @@ def _signal_in_block(op: EffectEntry, call: Call) -> None:
     call.effect(op, pipe=call.pipe(0), id=call.integer(1), intra=True)
 
 
+def _invalidate(call: Call) -> None:
+    one_line = call.constant(1, "the choice of cache lines") == 0
+    place = global_pointer(call.ev, load(call.ev, call.values[0]), None) if one_line else None
+    call.effect(cache.CACHE_INVALID, place=place)
+
+
+def _reduced_precision(call: Call) -> None:
+    message = "in this mode the chip rounds f32 operands to 11 bits, but ptoasm multiplies them as they are"
+    call.ev.diagnostics.append(Diagnostic("dtype", message, call.ev.span, severity="warning"))
+
+
 def _identity(word: str, call: Call) -> Expr:
     return Identity(word)
 
@@ -162,14 +174,24 @@ def _resize(call: Call) -> None:
     tiles.resize(call.ev, tiles.storage(call.ev, call.values[0]), call.number(1), call.number(2))
 
 
+def _align_depth(call: Call) -> None:
+    tile, is_aligned = call.tile(0), call.constant(1, "the argument of `SetKAligned`")
+    kind = tile_type(tile)
+    if kind.dtype is F32 and call.ev.setting.target.left_boxes_by_row and is_aligned != (kind.depth_step > 1):
+        if type(tile) is not Var or kind.space is not Space.LEFT or tile in call.ev.builder.changing:
+            raise call.ev.unsupported("ptoasm runs `SetKAligned` only on a left tile that it knows while reading")
+        tile.type = kind._replace(depth_step=BOX_ROWS if is_aligned else 1)
+
+
 def _valid_region(call: Call) -> list[Expr]:
     ev = call.ev
-    return [cast(number(ev, load(ev, size)), INDEX) for size in tiles.valid_sizes(ev, call.values[0])]
+    sizes = (number(ev, load(ev, size)) for size in tiles.valid_sizes(ev, call.values[0]))
+    return tiles.valid_region(tile_type(call.tile(0)), *sizes)
 
 
 def _reshape(call: Call) -> None:
     ev, kind, source = call.ev, tile_type(call.tile(0)), call.tile(1)
-    if kind.nbytes != tile_type(source).nbytes:
+    if kind.nbytes > tile_type(source).nbytes:
         raise error(
             "shape", f"`TRESHAPE` gives the same bytes another type, so {source.type} cannot become {kind}", ev.span
         )
@@ -223,7 +245,7 @@ _FUNCTIONS: dict[str, Callable[[Call], Value]] = {
     "get_buf": partial(_buffer_id, flags.GET_BUF),
     "rls_buf": partial(_buffer_id, flags.RLS_BUF),
     "dsb": lambda call: call.effect(cache.FENCE, drains=False),
-    "dcci": lambda call: call.effect(cache.CACHE_INVALID),
+    "dcci": _invalidate,
     "await": lambda call: await_events(call.ev, [call.place(position) for position in range(len(call.values))]),
     "ffts_cross_core_sync": _send_signal,
     "wait_flag_dev": _wait_for_signal,
@@ -239,12 +261,14 @@ _FUNCTIONS: dict[str, Callable[[Call], Value]] = {
     "set_vector_mask": _vector_mask,
     "tassign": _assign,
     "address": _address,
+    "align_depth": _align_depth,
     "resize": _resize,
     "treshape": _reshape,
     "tsubview": _subview,
     "tget_scale_addr": _scale_address,
     "tgetval": lambda call: get_element(call.ev, call.tile(0), call.number(1)),
     "tsetval": lambda call: set_element(call.ev, call.tile(0), call.number(1), call.number(2)),
+    "SetMadTF32Mode": _reduced_precision,
     "fill": _fill,
     "require": lambda call: call.effect(bindings.ASSERT, condition=call.number(0), message=call.text(1)),
     **dict.fromkeys(("trap", "abort"), lambda call: call.effect(bindings.TRAP)),

@@ -62,6 +62,8 @@ def header(files: Files) -> str:
     optional = "".join(_part(name) for name, words in _OPTIONAL.items() if re.search(words, files.code))
     if any(re.search(r"/(custom|kernels)/", name) for name in files.replaced):
         optional += _part("custom.h")
+    if "kernel_operator.h" in files.replaced:
+        optional += _part("toolkit.h")
     fixed = [_part(name) for name in ("standard.h", "compiler.h", "types.h", "tensors.h")]
     return "".join([*fixed, _event_kinds(), _part("events.h"), _instructions(files.code + optional), optional])
 

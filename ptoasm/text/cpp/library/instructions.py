@@ -74,6 +74,8 @@ class Use:
 def await_events(ev: Evaluator, events: list[Place]) -> None:
     for event in events:
         record = first_record(event)
+        if record.type.library_name != "Event":
+            raise error("dtype", f"only an `Event` can be waited for, and this is a `{record.type}`", ev.span)
         wait = record.members[record.type.fields[-1]]
         calls.enter(ev, calls.pointed_function(ev, wait), [event])
 
@@ -165,7 +167,8 @@ def _emit(use: Use) -> None:
     for operand in form.operands:
         value = operands.get(operand.name)
         if value and operand.role is Role.INDEX:
-            operands[operand.name] = cast(value, INDEX)
+            is_halved = first and operand.name == {0: "row", 1: "col", None: ""}[tiles.packed_axis(first)]
+            operands[operand.name] = tiles.in_bytes(cast(value, INDEX)) if is_halved else cast(value, INDEX)
         elif value and first and operand.role is Role.SCALAR and not operand.own_type and _is_number(first.dtype):
             operands[operand.name] = cast(value, first.dtype)
     places = {role: operand.span for role, operand in given.items()}
@@ -234,8 +237,7 @@ def _gather(use: Use) -> None:
         use.attrs.setdefault("maskPattern", "P1111")
     elif len(use.ins) == 5:
         source, threshold, count, scratch, offset = use.ins
-        use.attrs["offset"] = use.constant(offset)
-        use.outs, use.ins = [*use.outs, count], [source, threshold, scratch]
+        use.outs, use.ins = [*use.outs, count], [source, threshold, offset, scratch]
 
 
 def _scatter(use: Use) -> None:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 
 from ptoasm.machine.dtypes import INDEX
-from ptoasm.program.expressions import Expr, MakeView, index
+from ptoasm.program.expressions import Const, Expr, MakeView, index
+from ptoasm.source.diagnostics import Diagnostic
 from ptoasm.text.cpp.clang.tree import CType
 from ptoasm.text.cpp.evaluate.arithmetic import cast, is_constant, number
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
 from ptoasm.text.cpp.evaluate.memory import element_dtype, global_pointer
 from ptoasm.text.cpp.evaluate.places import element, leaves, load, member
+from ptoasm.text.cpp.evaluate.tiles import in_bytes
 from ptoasm.text.cpp.evaluate.values import Array, Place, Record
 
 # An `nz` view has its rows in axes 2 and 3 and its columns in the others. Each layout of MX scales is such a view, with
@@ -63,6 +65,13 @@ def view_of(ev: Evaluator, tensor: Place) -> Expr:
         sizes, strides, layout = [sizes[axis] for axis in axes], [strides[axis] for axis in axes], "NZ"
     if layout not in ("ND", "DN", "NZ"):
         raise ev.unsupported(f"ptoasm does not move data in the layout `{layout}`")
+    if layout == "DN" and is_constant(sizes[-1], 1) and type(strides[-2]) is Const and strides[-2].value != 1:
+        message = f"the chip takes the column `{record.name}` to have no gaps, though its stride is {strides[-2].value}"
+        ev.diagnostics.append(Diagnostic("shape", message, ev.span, severity="warning"))
+        strides[-2] = index(1)
+    if dtype.lanes > 1:
+        inner = -2 if layout == "DN" else -1
+        sizes[inner], strides = in_bytes(sizes[inner]), [in_bytes(stride) for stride in strides]
     while layout != "NZ" and len(sizes) > 2 and is_constant(sizes[0], 1):
         sizes, strides = sizes[1:], strides[1:]
     view = MakeView(global_pointer(ev, load(ev, data), dtype), sizes, strides, layout.lower())

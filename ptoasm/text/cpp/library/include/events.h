@@ -101,6 +101,13 @@ template <Op Source, Op Target, bool Rotates = true, event_t Id = EVENT_ID0> str
     void (*wait_)(Event&) = wait_here;
 };
 
+template <pipe_t Source, pipe_t Target> void PtoSetWaitFlag(event_t set = EVENT_ID0, event_t wait = EVENT_ID0) {
+#ifndef __PTO_AUTO__
+    set_flag(Source, Target, set);
+    wait_flag(Source, Target, wait);
+#endif
+}
+
 template <Op Kind> void TSYNC() {
 #ifndef __PTO_AUTO__
     pipe_barrier(__ptoasm::pipe_of(Kind));

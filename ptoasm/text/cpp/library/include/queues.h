@@ -71,12 +71,14 @@ struct TPipe {
 
     explicit TPipe(void* ring, uint32_t in_vector, uint32_t in_cube) : fifo{ring, in_vector, in_cube} {}
 
-    // Takes the signals for free slots that no push has waited for.
+    // The signals for free slots that none of so many pushes waits for.
+    static constexpr uint32_t countPendingFreeCredits(uint32_t pushes) {
+        const uint32_t unwaited = (Slots + SyncPeriod - 1) / SyncPeriod, begun = (pushes + SyncPeriod - 1) / SyncPeriod;
+        return pushes / SyncPeriod - (max(begun, unwaited) - unwaited);
+    }
     static void finish(TPipe& queue) {
         if constexpr (produces) {
-            constexpr uint32_t unwaited = (Slots + SyncPeriod - 1) / SyncPeriod;
-            const uint32_t begun = (queue.prod.tileIndex + SyncPeriod - 1) / SyncPeriod;
-            for (uint32_t n = max(begun, unwaited) - unwaited; n < queue.prod.tileIndex / SyncPeriod; ++n)
+            for (uint32_t n = 0, pending = countPendingFreeCredits(queue.prod.tileIndex); n < pending; ++n)
                 queue.prod.template allocate<IsNoSplit ? TILE_NO_SPLIT : TILE_UP_DOWN>();
         }
     }
@@ -164,7 +166,9 @@ template <TileSplitAxis Split, class Pipe, class T> void push(Pipe& queue, T& ti
     wait_for_room<Split>(queue);
     if constexpr (Pipe::through_global) {
         auto slot = slot_part<E, Split>(queue, queue.prod, rows, cols, core);
-        TSTORE<Pipe::unit_flag && on_cube ? STPhase::Final : STPhase::Unspecified>(slot, tile);
+        // Unless it is split, both vector cores store the same tile to the same place.
+        if (Split != TILE_NO_SPLIT || on_cube || get_subblockid() == 0)
+            TSTORE<Pipe::unit_flag && on_cube ? STPhase::Final : STPhase::Unspecified>(slot, tile);
     } else if constexpr (on_cube) {
         Tile<TileType::Vec, E, T::Rows / down, T::Cols / across, BLayout::RowMajor, DYNAMIC, DYNAMIC> slot(rows / down, cols / across);
         TASSIGN(slot, queue.fifo.C2V_CONSUMER_BUF + slot_offset<Pipe>(queue.prod) + queue.prod.entryOffset);
@@ -293,7 +297,7 @@ RecordEvent TFREE(Pipe& queue, Tensor&, Events&... events) {
 }
 
 template <class T> RecordEvent SET_QUANT_SCALAR(float scale) {
-    __ptoasm::Quantising::scale = std::bit_cast<uint32_t>(scale) | uint64_t(std::is_same_v<T, int8_t>) << 46;
+    __ptoasm::Quantising::scale = __builtin_bit_cast(uint32_t, scale) | uint64_t(std::is_same_v<T, int8_t>) << 46;
     return {};
 }
 

@@ -71,6 +71,13 @@ constexpr int alignedSize = 32, fixedRowSize = 16, fixedColSize = 16, fixedMxRow
 constexpr int fractalABSize = 512, fractalCSize = 1024, fractalMxSize = 32;
 }
 
+#ifndef PTO_NPU_ARCH_A2A3
+#define PTO_CEIL(value, to) (((value) + (to) - 1) / (to) * (to))
+#define PTO_DIV_ROUNDUP(value, by) (((value) + (by) - 1) / (by))
+template <class T> uint64_t GetScaleAddr(T* data) { return (uint64_t)data / 16; }
+#endif
+constexpr uint32_t BLOCK_SIZE = 32, CCE_VL = 256;
+template <class T> void SetFullVecMaskByDType() { set_vector_mask(-1, -1); }
 constexpr int32_t CeilDivision(int32_t value, int32_t by) { return by ? (value + by - 1) / by : 0; }
 constexpr uint32_t CeilAlignment(uint32_t value, uint32_t to) { return to ? (value + to - 1) / to * to : 0; }
 template <class T, class... Among> constexpr bool isSupportType = (std::is_same_v<T, Among> || ...);
@@ -100,6 +107,7 @@ namespace __ptoasm {
 // The member by which the reader knows a tile. Its type is that of the tile which holds it.
 struct Storage {};
 template <class Tile> uint64_t address(const Tile& tile);
+template <class Tile> void align_depth(Tile& tile, bool aligned);
 template <class Tile> void resize(Tile& tile, int64_t rows, int64_t cols);
 template <class Tile> typename Tile::DType tgetval(const Tile& tile, uint32_t offset);
 template <class Tile> void tsetval(Tile& tile, uint32_t offset, typename Tile::DType value);
@@ -140,11 +148,10 @@ struct Tile {
     void SetValidShape(unsigned rows, unsigned cols) requires(VR == DYNAMIC && VC == DYNAMIC) {
         __ptoasm::resize(*this, rows_ = rows, cols_ = cols);
     }
-    TileDType data() const { return (TileDType)__ptoasm::address(*this); }
+    const TileDType& data() const { return (TileDType)__ptoasm::address(*this); }
     T GetValue(uint32_t offset) const { return __ptoasm::tgetval(*this, offset); }
     void SetValue(uint32_t offset, T value) { __ptoasm::tsetval(*this, offset, value); }
-    bool GetKAligned() const;
-    void SetKAligned(bool aligned);
+    void SetKAligned(bool aligned) { __ptoasm::align_depth(*this, aligned); }
     void SetMadTF32Mode(RoundMode rounding = RoundMode::CAST_ROUND);
     void ResetMadMode() {}
 
@@ -171,6 +178,13 @@ __PTOASM_TILE(TileRightScale, ScaleRight, ColMajor, ColMajor, 32)
 template <class T> constexpr bool is_tile_data_v = requires { T::SFractal; };
 template <class T> constexpr bool is_conv_tile_v = requires { T::bufferSize; };
 template <class T> constexpr bool is_global_data_v = requires { T::staticStride; };
+enum class TileLayoutCustom : uint8_t { ND, DN, NZ, ZN, ZZ, NONE };
+template <class T> constexpr TileLayoutCustom GetTileLayoutCustom() {
+    using enum TileLayoutCustom;
+    if (!T::isBoxedLayout) return T::isRowMajor ? ND : DN;
+    if (T::SFractalSize != 512) return NONE;
+    return T::isRowMajor ? (T::isInnerRowMajor ? ZZ : ZN) : (T::isInnerRowMajor ? NZ : NONE);
+}
 template <class T> struct is_tile : std::bool_constant<is_tile_data_v<T>> {};
 template <class T> struct is_global : std::bool_constant<is_global_data_v<T>> {};
 }  // namespace pto
