@@ -38,7 +38,7 @@ def test_zip_and_unzip(language, dtype):
         assert_holds(odd, b.live)
 
 
-@pytest.mark.parametrize(("arch", "cols", "fault"), [("a5", 75, "error shape"), ("a3", 74, "error dtype")])
+@pytest.mark.parametrize(("arch", "cols", "fault"), [("a5", 75, "warning shape"), ("a3", 74, "error dtype")])
 def test_zip_needs_a5_and_an_even_width(arch, cols, fault):
     tiles = {name: blank("f32", valid=(5, cols)) for name in "abcd"}
     assert faults(arch, "tinterleave", ["a", "b"], ["c", "d"], **tiles) == [fault]
