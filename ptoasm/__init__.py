@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ptoasm.api.kernel import Kernel, load
+    from ptoasm.api.kernel import Kernel, load, loads
     from ptoasm.api.profile import Profile
     from ptoasm.run.results import Report, Result
     from ptoasm.source.diagnostics import Diagnostic, PtoError, UsageError
 
 __version__ = "0.1.0"
-__all__ = ["Diagnostic", "Kernel", "Profile", "PtoError", "Report", "Result", "UsageError", "load"]
+__all__ = ["Diagnostic", "Kernel", "Profile", "PtoError", "Report", "Result", "UsageError", "load", "loads"]
 
 
 def __getattr__(name: str) -> Any:

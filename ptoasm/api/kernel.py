@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from ptoasm.run.inputs import Inputs, bind
 from ptoasm.run.results import Report, Result, in_order, memory_map
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, Findings, PtoError, error, nearest, usage_error
-from ptoasm.source.files import read_source
+from ptoasm.source.files import checked_source, read_source
 from ptoasm.source.text import Source
 from ptoasm.text.reading import Reading
 
@@ -93,6 +94,9 @@ class Kernel:
     def __init__(self, reading: Reading, options: Options, prepare: Callable[[Program], Program] | None = None) -> None:
         """`prepare` is a pass to run before the tiles are placed."""
         self.options = options
+        self._reading = reading
+        # The same kernel, read again for other numbers of blocks.
+        self._for_blocks: dict[int, Kernel] = {}
         program = options.read(reading)
         program = replace(program, cores=options.cores or program.cores, l0_slot=options.l0_slot or program.l0_slot)
         if (program.cores or 1) > limits.CORES:
@@ -113,6 +117,21 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<ptoasm.Kernel {self.name} for {self.program.target}>"
+
+    def __getitem__(self, blocks: int | tuple[int, Any]) -> Callable[..., Result]:
+        """`kernel[blocks](x, y, out, 40)` runs on that many blocks, and writes the results into the arrays.
+
+        PTODSL's `kernel[blocks, stream]` is taken too, and the stream is ignored.
+        """
+        from ptoasm.api.launching import launch
+
+        count = _plain(blocks[0] if isinstance(blocks, tuple) and blocks else blocks)
+        options = replace(self.options, cores=count or 0)
+        if count != self.program.cores and count not in self._for_blocks:
+            self._for_blocks[count] = Kernel(self._reading, options)
+        kernel = self._for_blocks.get(count, self)
+        kernel.demand_whole()
+        return partial(launch, kernel.flow, kernel.run)
 
     @property
     def name(self) -> str:
@@ -225,8 +244,14 @@ def _by_name(arguments: Mapping[str, Any] | None, named: Mapping[str, Any]) -> d
     return {**(arguments or {}), **named}
 
 
+class DslKernel(Protocol):
+    """A kernel of PTODSL, compiled or not."""
+
+    def mlir_text(self) -> str: ...
+
+
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | DslKernel | Source,
     defines: Mapping[str, int | float | str] | None = None,
     *,
     arch: str | None = None,
@@ -236,12 +261,29 @@ def load(
     l0_slot: int | None = None,
     include: Iterable[str | os.PathLike[str]] = (),
 ) -> Kernel:
-    """Reads a kernel in assembly, PTO IR or C++."""
+    """Reads a kernel in assembly, PTO IR or C++ from a file, or takes one from PTODSL."""
     folders = tuple(os.fspath(folder) for folder in ([include] if isinstance(include, str | os.PathLike) else include))
     constants = {name: _plain(value) for name, value in (defines or {}).items()}
-    return open_kernel(
-        read_source(os.fspath(path)), Options(constants, arch, entry, _plain(cores), sync, _plain(l0_slot), folders)
-    )
+    return open_kernel(_source_of(path), Options(constants, arch, entry, _plain(cores), sync, _plain(l0_slot), folders))
+
+
+def loads(
+    text: str, defines: Mapping[str, int | float | str] | None = None, *, name: str = "kernel.pto", **options: Any
+) -> Kernel:
+    """Reads a kernel from its text, as `load` would from a file called `name`."""
+    if not isinstance(text, str):
+        raise usage_error("input", f"`loads` takes a kernel's text, not {type(text).__name__}", "`load` takes a path")
+    return load(checked_source(name, text), defines, **options)
+
+
+def _source_of(given: str | os.PathLike[str] | DslKernel | Source) -> Source:
+    if isinstance(given, str | os.PathLike):
+        return read_source(os.fspath(given))
+    if isinstance(given, Source):
+        return given
+    if not hasattr(given, "mlir_text"):
+        raise usage_error("input", f"`load` takes a path or a PTODSL kernel, not {type(given).__name__}")
+    return checked_source("<PTODSL>", given.mlir_text())
 
 
 def _plain(number: Any) -> Any:

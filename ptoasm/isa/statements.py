@@ -45,7 +45,8 @@ TILES = (
         ".array",
         ".array NAME : TYPE[LENGTH]",
         "declares an array of scalars",
-        "declare_local_array local_array_get local_array_set declare_eventid_array eventid_array_get eventid_array_set",
+        "declare_local_array local_array_get local_array_set declare_eventid_array eventid_array_get eventid_array_set "
+        "declare_struct struct_get struct_set",
     ),
     Statement(
         "block_idx block_num subblock_idx subblock_num",

@@ -13,6 +13,7 @@ from ptoasm.profile.timer import MOST_WAITS_KEPT, Timer, Track, Wait
 from ptoasm.profile.timing import TRACE_ROOM, Timing, size_in_trace
 from ptoasm.program.statements import Stmt
 from ptoasm.source.diagnostics import plural
+from ptoasm.source.origins import origin_of
 
 Event = dict[str, Any]
 _SOURCE_ROOM = 100
@@ -57,6 +58,8 @@ class Trace:
             span = statement.span
             text = span.source.line_text(span.line).strip()[:_SOURCE_ROOM]
             self._places[statement] = {"file": span.source.path, "line": span.line, "source": text}
+            if origin := origin_of(span):
+                self._places[statement]["made from"] = origin.brief[:_SOURCE_ROOM]
         return self._places[statement]
 
     def _block(self, index: int, timer: Timer) -> Iterator[Event]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -97,10 +98,23 @@ def load_file(path: Path, name: str, dtype: DType, count: int | None) -> tuple[A
 
 
 def as_array(given: Any, name: str) -> Array:
+    """What was given as a NumPy array, which shares its memory if it is an array or a torch tensor on the CPU."""
     try:
-        return np.asarray(given)
+        torch = sys.modules.get("torch")
+        return _of_tensor(torch, given) if torch and isinstance(given, torch.Tensor) else np.asarray(given)
     except (ValueError, TypeError, RuntimeError) as failure:
         raise usage_error("input", f"what is given for `{name}` does not make an array: {failure}") from None
+
+
+def _of_tensor(torch: Any, tensor: Any) -> Array:
+    """torch hands NumPy no bf16 or fp8, so those travel as integers of their size."""
+    name = str(tensor.dtype).removeprefix("torch.")
+    if hasattr(np, name):
+        return np.asarray(tensor.detach().numpy())
+    import ml_dtypes
+
+    bits = tensor.detach().view(torch.int16 if tensor.element_size() == 2 else torch.uint8)
+    return np.asarray(bits.numpy()).view(getattr(ml_dtypes, name, np.uint8))
 
 
 def as_elements(given: Any, name: str, dtype: DType, notes: list[Diagnostic]) -> Array:

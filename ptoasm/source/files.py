@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ptoasm.source import limits
-from ptoasm.source.diagnostics import error, size_text, usage_error
+from ptoasm.source.diagnostics import PtoError, error, size_text, usage_error
 from ptoasm.source.text import Source, Span
 
 
@@ -15,13 +15,24 @@ def read_source(path: str) -> Source:
     except (OSError, ValueError) as failure:
         raise usage_error("input", f"cannot read `{path}`: {getattr(failure, 'strerror', failure)}") from None
     if len(data) > limits.FILE_BYTES:
-        raise error("limit", f"`{path}` is larger than {size_text(limits.FILE_BYTES)}, the limit for a source file")
+        raise _too_large(path)
     if data.startswith(b"ML\xefR"):
         raise error("syntax", f"`{path}` is MLIR bytecode, not text", help="have the compiler print the IR as text")
     # Comments may be in any encoding. Elsewhere the parser refuses the replacement character.
-    source = source_from_text(path, data.decode("utf-8-sig", "replace"))
+    return checked_source(path, data.decode("utf-8-sig", "replace"))
+
+
+def checked_source(path: str, text: str) -> Source:
+    """A source for text that comes from a user. Text past a limit is refused."""
+    if len(text) > limits.FILE_BYTES:
+        raise _too_large(path)
+    source = source_from_text(path, text.removeprefix("\ufeff"))
     _require_parsable_size(source)
     return source
+
+
+def _too_large(path: str) -> PtoError:
+    return error("limit", f"`{path}` is larger than {size_text(limits.FILE_BYTES)}, the limit for a source file")
 
 
 def _require_parsable_size(source: Source) -> None:

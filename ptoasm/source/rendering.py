@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+from ptoasm.source.origins import origin_of
 from ptoasm.source.text import Span
 
 if TYPE_CHECKING:
@@ -53,8 +54,11 @@ def lay_out(found: Diagnostic, width: int = 100) -> Iterator[Line]:
         yield [(head, found.severity), (text[len(head) :], "headline")] if not number else [(text, "headline")]
     marks = [_Mark(found.span, found.label, found.severity)] if found.span else []
     marks += [_Mark(label.span, label.message, "related") for label in found.related]
+    origins = dict.fromkeys(filter(None, (origin_of(mark.span) for mark in marks)))
+    notes = [*(f"made from {origin}" for origin in origins if not origin.span), *found.notes]
     calls = [call for mark in marks for call in mark.span.callers()[:_MOST_CALLERS]]
     marks += [_Mark(call, "called from here", "related") for call in dict.fromkeys(calls)]
+    marks += [_Mark(origin.span, "made from this line", "related") for origin in origins if origin.span]
     gutter = max((len(str(mark.span.line + 2)) for mark in marks), default=1)
     bar: Line = [(" " * gutter + " |", "gutter")]
     for source in dict.fromkeys(mark.span.source for mark in marks):
@@ -70,9 +74,9 @@ def lay_out(found: Diagnostic, width: int = 100) -> Iterator[Line]:
                 yield [("...", "gutter")]
             yield from _excerpt(mark, gutter, width, repeats=mark.span.line == previous)
             previous = mark.span.line
-    if marks and (found.notes or found.help):
+    if marks and (notes or found.help):
         yield bar
-    for note in found.notes:
+    for note in notes:
         lead = " " * gutter + " = note: "
         for number, text in enumerate(_wrapped(note, width - len(lead))):
             yield [(" " * len(lead) if number else lead, "gutter"), (text, "")]

@@ -24,6 +24,7 @@ from ptoasm.machine.targets import Space
 from ptoasm.program.expressions import name_of
 from ptoasm.program.statements import Instr, Scope
 from ptoasm.source.diagnostics import plural
+from ptoasm.source.origins import origin_of
 from ptoasm.source.rendering import Line, cells, harmless, lay_out
 from ptoasm.source.text import Source, Span
 from ptoasm.view import state, values
@@ -114,6 +115,8 @@ class DebugView:
         if not (core.stop.is_end or core.ended):
             span = core.stop.span
             yield from self.source(span.source, span.line, context, span.line)
+            if origin := origin_of(span):
+                yield [(clip(f"made from {origin.brief}", self.width), "quiet")]
             for call in span.callers():
                 lead = f"called from {self.line_name(call)}: "
                 yield [(lead, "quiet"), (clip(call.text.partition("\n")[0], self.width - len(lead)), "")]

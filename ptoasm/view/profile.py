@@ -12,6 +12,7 @@ from ptoasm.api.profile import Profile
 from ptoasm.machine.targets import CLOCK_HZ, Pipe
 from ptoasm.profile.summary import LineCost, microseconds
 from ptoasm.source.diagnostics import plural, size_text
+from ptoasm.source.origins import origin_of
 from ptoasm.source.rendering import Line, cells
 from ptoasm.view import records, state, values
 from ptoasm.view.terminal import clip, show, show_diagnostics, table
@@ -104,6 +105,8 @@ def _ranking(profile: Profile, title: str, costs: Sequence[LineCost], width: int
             lines.append([*line, (" " * (start - _length(line)) + clip(text, width - start), "")])
         else:
             lines += [line, [(" " * 6 + clip(text, width - 6), "quiet")]]
+        if origin := origin_of(cost.span):
+            lines.append([(" " * 6 + clip(f"made from {origin.brief}", width - 6), "quiet")])
     return lines if costs else []
 
 
@@ -157,7 +160,7 @@ def show_profile(console: Console, path: str, profile: Profile, closing: Sequenc
 
 
 def _line_record(cost: LineCost) -> records.Record:
-    place = {"file": cost.span.source.path, "line": cost.span.line, "half": cost.pipe.half, "pipe": cost.pipe.pipe.name}
+    place = {**records.place_record(cost.span), "half": cost.pipe.half, "pipe": cost.pipe.pipe.name}
     return place | {"time_us": cost.time_us, "times": cost.times} | ({"waits_for": cost.source} if cost.source else {})
 
 

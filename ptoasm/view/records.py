@@ -10,28 +10,33 @@ from typing import Any
 from ptoasm.machine.dtypes import Array
 from ptoasm.run.results import Report, Result
 from ptoasm.source.diagnostics import Diagnostic
+from ptoasm.source.origins import origin_of
 from ptoasm.source.text import Span
 from ptoasm.view.values import numbers, summarise
 
 Record = dict[str, Any]
 
 
-def _place(span: Span | None) -> Record:
-    return (
-        {"file": span.source.path, "line": span.line, "column": span.column} if span else {"line": None, "column": None}
-    )
+def place_record(span: Span | None) -> Record:
+    """A place in a file, with the `origin` that a `loc(..)` gives it."""
+    if not span:
+        return {"line": None, "column": None}
+    place: Record = {"file": span.source.path, "line": span.line, "column": span.column}
+    if origin := origin_of(span):
+        place["origin"] = {"file": origin.file, "line": origin.line, "column": origin.column}
+    return place
 
 
 def diagnostic_record(found: Diagnostic) -> Record:
-    related = [{**_place(label.span), "message": label.message} for label in found.related]
+    related = [{**place_record(label.span), "message": label.message} for label in found.related]
     related += [
-        {**_place(call), "message": "called from here"} for call in (found.span.callers() if found.span else ())
+        {**place_record(call), "message": "called from here"} for call in (found.span.callers() if found.span else ())
     ]
     record = {
         "severity": found.severity,
         "code": found.code,
         "message": found.message,
-        **_place(found.span),
+        **place_record(found.span),
         "label": found.label,
     }
     record |= {"related": related, "notes": list(found.notes), "help": found.help}
@@ -41,7 +46,7 @@ def diagnostic_record(found: Diagnostic) -> Record:
         record["help"] = (
             f"{found.help}: insert {' and '.join(f'`{line}`' for line in found.fix.lines)} before line {found.fix.before.line}"
         )
-        record["fix"] = {**_place(found.fix.before), "insert": list(found.fix.lines)}
+        record["fix"] = {**place_record(found.fix.before), "insert": list(found.fix.lines)}
     return record
 
 

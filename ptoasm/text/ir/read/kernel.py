@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ptoasm.machine.dtypes import DType
 from ptoasm.machine.registers import ChipPointerType
 from ptoasm.machine.targets import DEFAULT_CHIP, CoreKind, Target
 from ptoasm.program.kernel import Program
 from ptoasm.source.diagnostics import Diagnostic, usage_error
 from ptoasm.text.ir.module import IrFile, entry_name
-from ptoasm.text.ir.read import effects, memory, scalars
+from ptoasm.text.ir.read import dsl_scalars, effects, memory, scalars, structs
 from ptoasm.text.ir.read.instructions import read_instruction, read_micro
 from ptoasm.text.ir.read.reader import Handler, IrReader, Op
 from ptoasm.text.recovery import reporting_only
@@ -27,9 +28,16 @@ def _or_on_chip(handler: Handler) -> Handler:
     return read
 
 
+def _bitcast(op: Op) -> Any:
+    """`pto.bitcast` takes a scalar or a tile."""
+    is_scalar = isinstance(op.operands(object)[0].type, DType)
+    return (scalars.HANDLERS["arith.bitcast"] if is_scalar else memory.HANDLERS[op.name])(op)
+
+
 _ON_POINTERS = ("pto.addptr", "pto.castptr", "pto.load", "pto.load_scalar", "pto.store", "pto.store_scalar")
-_HANDLERS = {**scalars.HANDLERS, **memory.HANDLERS, **effects.HANDLERS}
+_HANDLERS = {**scalars.HANDLERS, **dsl_scalars.HANDLERS, **structs.HANDLERS, **memory.HANDLERS, **effects.HANDLERS}
 _HANDLERS |= {name: _or_on_chip(_HANDLERS[name]) for name in _ON_POINTERS}
+_HANDLERS["pto.bitcast"] = _bitcast
 
 
 def read_ir(

@@ -128,6 +128,8 @@ class IrReader:
         self.core: CoreKind | None = None
         self.manual: set[CoreKind] = set()
         self.queues: dict[Expr, Any] = {}
+        # For each struct, the array that holds the scalar at each path.
+        self.structs: dict[Expr, dict[tuple[int, ...], Var]] = {}
         # The operations that did not parse.
         self.broken: set[Operation] = set()
         self._function_core: CoreKind | None = None

@@ -73,18 +73,23 @@ def _select(op: Op) -> Expr:
     )
 
 
-def _compare(predicates: tuple[str, ...], op: Op) -> Expr:
-    numbered = op.parts.attrs.get("predicate")
-    word = (
-        predicates[numbered % len(predicates)]
-        if isinstance(numbered, int)
-        else next(iter([*op.parts.keywords, *op.parts.literals]), "")
-    )
-    if word not in predicates or word in ("true", "false"):
-        raise error("name", f"`{op.name}` has no predicate `{word}`", op.span, nearest(str(word), predicates))
-    if predicates is INTEGER_PREDICATES:
+def predicate_of(op: Op, predicates: tuple[str, ...]) -> str:
+    """The word for a comparison's predicate. The generic form may give its number among `predicates`."""
+    given = op.parts.attrs.get("predicate")
+    if isinstance(given, int):
+        return predicates[given % len(predicates)]
+    return str(given or next(iter([*op.parts.keywords, *op.parts.literals]), ""))
+
+
+def compare(word: str, is_real: bool, op: Op) -> Expr:
+    """The comparison of an operation's two operands by a predicate of `arith`."""
+    if word not in (predicates := REAL_PREDICATES if is_real else INTEGER_PREDICATES):
+        raise error("name", f"`{op.name}` has no predicate `{word}`", op.span, nearest(word, predicates))
+    if not is_real:
         return _arithmetic(next(name for name, known in OPERATIONS.items() if known.integer == word), False, op)
     a, b = op.operands(DType, DType)
+    if word in ("true", "false"):
+        return Const(int(word == "true"), BOOL)
     ordered = _OPPOSITES.get(word, word)
     if ordered == "one":
         result = apply("or", apply("lt", a, b), apply("gt", a, b))
@@ -106,7 +111,9 @@ def _cast(name: str, op: Op) -> Expr:
     converted = apply(name, value, to=kind)
     # As a signed number, true is -1.
     return (
-        apply("neg", converted) if value.type is BOOL and name == "cast" and op.name.startswith("arith.") else converted
+        apply("neg", converted)
+        if value.type is BOOL and name == "cast" and not op.name.startswith("builtin.")
+        else converted
     )
 
 
@@ -223,8 +230,8 @@ HANDLERS: dict[str, Handler] = {
     "builtin.unrealized_conversion_cast": partial(_cast, "cast"),
     "arith.constant": _constant,
     "arith.select": _select,
-    "arith.cmpi": partial(_compare, INTEGER_PREDICATES),
-    "arith.cmpf": partial(_compare, REAL_PREDICATES),
+    "arith.cmpi": lambda op: compare(predicate_of(op, INTEGER_PREDICATES), False, op),
+    "arith.cmpf": lambda op: compare(predicate_of(op, REAL_PREDICATES), True, op),
     "scf.for": _for,
     "scf.if": _if,
     "scf.while": _while,
