@@ -1,20 +1,33 @@
 """Steps for the queues between a cube and its vector cores: rings of slots, with a ready and a free signal.
 
-The ring's own memory is not modelled: a push takes the tile's values along, and the pop writes them to its slot.
+A push takes the tile's values along, and the pop writes them to its slot. A ring in global memory holds no values, but
+its bytes count as written by the push and read by the pop.
 """
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
-from ptoasm.engine import pipes
+from ptoasm.analysis.queues import QueueFacts
+from ptoasm.engine import pipes, rings
+from ptoasm.engine.rings import Ring
+from ptoasm.isa.effects import slots
+from ptoasm.isa.effects.slots import End
+from ptoasm.isa.entry import Fault
+from ptoasm.isa.rules import quoted
+from ptoasm.machine.dtypes import DType
+from ptoasm.machine.targets import Space
+from ptoasm.machine.tiles import Tile
+from ptoasm.program.expressions import Expr
+from ptoasm.program.validate import describe
 from ptoasm.engine.code import Code, Registers, Step
 from ptoasm.engine.core import STALLED, Core, Halt
 from ptoasm.engine.steps.effects import Operands, lowers
 from ptoasm.engine.steps.instructions import Performer, issue
-from ptoasm.engine.steps.sync import between
+from ptoasm.engine.steps.sync import between, send
 from ptoasm.engine.steps.tiles import fitted, note_address
 from ptoasm.engine.values import Loops, TileRef, View
 from ptoasm.isa.call import Call
@@ -37,21 +50,13 @@ from ptoasm.program.statements import Effect, Instr
 from ptoasm.source.diagnostics import Diagnostic, Label, plural, size_text
 
 
-class Ring:
-    """One core's end of a queue."""
+class Sent:
+    """A filled slot on its way to the consumers. `parcel` holds its values, in a walk that has any."""
 
-    def __init__(self, effect: Effect, base: int, in_global: View | None) -> None:
-        self.effect = effect
-        self.base = base
-        self.in_global = in_global
-        self.slot_size: int = effect.attrs["slot_size"]
-        self.slots: int = effect.attrs["slots"]
-        self.pushed = self.popped = self.freed = 0
-        self.scale: TileRef | float | None = None
-        self.last_push: Effect | None = None
-        self.last_pop: Effect | None = None
-        # The popped tiles that still lie in their slots, oldest first.
-        self.held: deque[TileRef] = deque()
+    def __init__(self, end: End, push: Effect, init: Effect, parcel: parcels.Parcel | None) -> None:
+        self.end, self.push, self.init, self.parcel = end, push, init, parcel
+        # What each vector core has popped of it.
+        self.taken: dict[int, End] = {}
 
 
 def _ring(core: Core, effect: Effect) -> Ring:
@@ -65,11 +70,13 @@ def _ring(core: Core, effect: Effect) -> Ring:
 
 @lowers(INIT_QUEUE)
 def _init(code: Code, effect: Effect, operands: Operands) -> None:
-    then = code.following
+    then, facts_of = code.following, cache(QueueFacts)
 
     def step(core: Core, r: Registers) -> int:
-        base = r[operands[slots_address(core.kind)]]
-        core.rings[effect.attrs["queue"]] = Ring(effect, base, r[operands["ring"]] if "ring" in operands else None)
+        base, in_global = r[operands[slots_address(core.kind)]], r[operands["ring"]] if "ring" in operands else None
+        ring = core.rings[effect.attrs["queue"]] = Ring(core, effect, facts_of(core.launch.flow), base, in_global)
+        if code.target.is_chip:
+            rings.check_set_up(core, ring)
         return then
 
     code.add(step, effect)
@@ -92,9 +99,14 @@ def _pipe(code: Code, pipe: Pipe) -> Pipe:
 
 def _signal(core: Core, effect: Effect, what: str, pipe: Pipe) -> None:
     for other in core.peers:
-        pipes.submit(
-            core, pipe, pipes.post, pipe, between(core, other, f"{what} of queue {effect.attrs['queue']}"), effect
-        )
+        send(core, pipe, between(core, other, f"{what} of queue {effect.attrs['queue']}"), effect)
+
+
+def _give_back(core: Core, effect: Effect, ring: Ring, pipe: Pipe) -> None:
+    """Signals a batch of free slots, if the last pop has completed one."""
+    if ring.popped % ring.batch == 0:
+        ring.credits += 1
+        _signal(core, effect, "a free slot", pipe)
 
 
 def _add_wait(code: Code, effect: Effect, what: str, user: Pipe) -> None:
@@ -103,7 +115,10 @@ def _add_wait(code: Code, effect: Effect, what: str, user: Pipe) -> None:
 
     def step(core: Core, r: Registers) -> int:
         ring = _ring(core, effect)
-        if what == "a free slot" and ring.pushed < ring.slots:
+        if code.target.is_chip:
+            rings.check_direction(core, effect, ring, to_cube=(effect.op is POP) == (core.kind is CoreKind.CUBE))
+        if effect.op is not POP and not ring.must_wait:
+            rings.check_wrap(core, effect, ring)
             return then
         channels = tuple(between(other, core, f"{what} of queue {effect.attrs['queue']}") for other in core.peers)
         return then if pipes.wait(core, pipe, channels, effect, patient=True) else STALLED
@@ -111,43 +126,94 @@ def _add_wait(code: Code, effect: Effect, what: str, user: Pipe) -> None:
     code.add(step, effect)
 
 
-def _inbox(poster: Core, waiter: Core, site: Performer) -> deque[Any]:
-    assert type(site.origin) is Effect
-    return poster.exchange.parcels.setdefault((poster.key, waiter.key, site.origin.attrs["queue"]), deque())
+def _inbox(poster: Core, waiter: Core, effect: Effect) -> deque[Sent]:
+    return poster.exchange.parcels.setdefault((poster.key, waiter.key, effect.attrs["queue"]), deque())
 
 
-def _axis(site: Performer) -> int | None:
-    assert type(site.origin) is Effect
-    return (None, 0, 1)[site.origin.attrs["split"]]
+def _axis(end: End) -> int | None:
+    return (None, 0, 1)[end.split]
 
 
-class _PushSite(Performer):
-    """A push, which hands the tile's values to the inbox of each peer."""
+class _QueueSite(Performer):
+    """A push or a pop of a tile."""
+
+    origin: Effect
+
+    def report_faults(self, core: Core, faults: Iterable[Fault], when: tuple[Loops, int], push: Effect | None = None) -> None:
+        """Reports faults of the slot's bytes. Those of a pop may rest on anything that decided its `push`."""
+        for fault in faults:
+            if core.state.is_news(self.origin, fault.code, fault.note):
+                found = describe(fault._replace(message=quoted(fault.message)), self.statement)
+                found.related = [Label(push.span, "pushed here")] if push else []
+                doubtful = push and core.block.sink.doubts_values_of(push)
+                core.report(push if push and doubtful else self.origin, found, when)
+
+
+class _PushSite(_QueueSite):
+    """A push, which hands the tile to the inbox of each peer."""
 
     def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
-        parcel, axis = super().perform(core, call, values, loops, issued), _axis(self)
-        assert type(self.origin) is Effect
-        for other in core.peers if core.data else ():
-            part = parcel and parcel._replace(relu=_ring(core, self.origin).effect.attrs["relu"])
-            halved = part and axis is not None and core.kind is CoreKind.CUBE
-            _inbox(core, other, self).append(parcels.half(part, axis or 0, other.subblock) if halved else part)
+        effect, ring = self.origin, _ring(core, self.origin)
+        parcel, end = super().perform(core, call, values, loops, issued), End(call.tile("src"), effect.attrs["split"])
+        if self.target.is_chip:
+            faults = slots.push_faults(self.target, end, ring.slot_size, _type_in_slot(ring, end.tile))
+            self.report_faults(core, faults, (loops, issued))
+        sent = Sent(end, effect, ring.effect, parcel and parcel._replace(relu=ring.effect.attrs["relu"]))
+        for other in core.peers:
+            _inbox(core, other, effect).append(sent)
 
 
-class _PopSite(Performer):
-    """A pop, which takes the values that the peers pushed."""
+class _PopSite(_QueueSite):
+    """A pop, which takes what the peers pushed."""
 
     def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
-        inboxes = [_inbox(other, core, self) for other in core.peers]
-        arrived = [parcel for inbox in inboxes if inbox and (parcel := inbox.popleft())]
-        super().perform(
-            core, call, (parcels.together(arrived, _axis(self)) if arrived else None, values[1]), loops, issued
-        )
+        inboxes = (_inbox(other, core, self.origin) for other in core.peers)
+        arrived, end = [inbox.popleft() for inbox in inboxes if inbox], End(call.tile("dst"), self.origin.attrs["split"])
+        if self.target.is_chip and arrived and not core.block.broken:
+            self._compare(core, arrived, end, (loops, issued))
+        parcel = None
+        if parts := [sent.parcel for sent in arrived if sent.parcel]:
+            # In a global ring the vector cores' statements say where the halves lie, and otherwise the push does.
+            is_half = core.kind is CoreKind.VECTOR and len(core.block.cores) > 1
+            axis = _axis(end if is_half and self.target.queue_through_global else arrived[0].end)
+            parcel = parcels.together(parts, axis)
+            parcel = parcels.half(parcel, axis, core.subblock) if is_half and axis is not None else parcel
+        super().perform(core, call, (parcel, *values[1:]), loops, issued)
+
+    def _compare(self, core: Core, arrived: list[Sent], end: End, when: tuple[Loops, int]) -> None:
+        ring, first = _ring(core, self.origin), arrived[0]
+        rings.check_ends_agree(core, self.origin, ring, first.init)
+        for sent in arrived:
+            epilogue = ring.epilogue if sent.end.tile.space is Space.ACC else None
+            self.report_faults(core, slots.pop_faults(self.target, sent.end, end, epilogue), when, sent.push)
+        first.taken[core.subblock] = end
+        halves = [sent.end for sent in arrived]
+        if len(halves) == 1 and self.target.queue_through_global:
+            halves = [first.taken[subblock] for subblock in sorted(first.taken)]
+        if len(halves) > 1 and (fault := slots.uneven_halves(*halves)):
+            self.report_faults(core, [fault], when, first.push)
 
 
-def _too_large(core: Core, effect: Effect, ring: Ring, kind: TileType) -> None:
-    if kind.nbytes > ring.slot_size and core.state.is_news("slot", effect):
-        message = f"this tile takes {size_text(kind.nbytes)}, but a slot of its queue holds {size_text(ring.slot_size)}"
-        core.report(effect, Diagnostic("capacity", message, effect.span, help="raise `slot_size` on both sides"))
+def _type_in_slot(ring: Ring, tile: Tile) -> DType:
+    return (tile.space is Space.ACC and ring.converted_to) or tile.dtype
+
+
+def _ring_view(core: Core, effect: Effect, ring: Ring, tile: Tile) -> View | None:
+    """The bytes of a global ring that a push or pop of this tile touches; None where they are not followed."""
+    pushes, split = effect.op is PUSH, effect.attrs["split"]
+    if not (ring.is_watched and ring.in_global):
+        return None
+    # Without a split both vector cores fill the same bytes, which does no harm if they push the same values.
+    if pushes and core.subblock and not split:
+        if not core.launch.flow.roots(effect.operands["tile"]) & ring.facts.differ_by_subblock:
+            return None
+    start, shape = End(tile, split).in_global_slot(core.subblock, _type_in_slot(ring, tile))
+    slot = ring.slot_start(ring.pushed if pushes else ring.popped, to_cube=tile.space is (Space.VEC if pushes else Space.MAT))
+    return View(ring.in_global.buffer, ring.in_global.offset + slot + start, shape)
+
+
+def _ring_operand(ring: Ring, view: View | None) -> dict[str, Expr]:
+    return {"ring": ring.effect.operands["ring"]} if view else {}
 
 
 @lowers(PUSH)
@@ -157,20 +223,22 @@ def _push(code: Code, effect: Effect, operands: Operands) -> None:
     if is_tile:
         _add_wait(code, effect, "a free slot", pipe)
     then = code.following
-    sites: dict[str | None, Performer] = {}
+    sites: dict[tuple[str | None, bool], Performer] = {}
 
     def step(core: Core, r: Registers) -> int:
         ring = _ring(core, effect)
         ring.last_push = effect
         if is_tile:
-            scale = ring.scale
+            scale, ref = ring.scale, r[operands["tile"]]
+            view = _ring_view(core, effect, ring, ref.shape)
             extra = None if scale is None else "fp" if type(scale) is TileRef else "pre_quant"
-            if extra not in sites:
+            if (site := sites.get((extra, not view))) is None:
                 sources = {"src": pushed, **({extra: getattr(scale, "var", pushed)} if extra else {})}
-                sites[extra] = _PushSite(Instr(effect.span, parcels.PUSH, sources), code.target, effect)
-            values = (r[operands["tile"]], scale, scale)
-            if not sites[extra].unbound(core, values):
-                issue(core, sites[extra], sites[extra].plan(values), values)
+                statement = Instr(effect.span, parcels.PUSH, sources | _ring_operand(ring, view))
+                site = sites[extra, not view] = _PushSite(statement, code.target, effect)
+            values = (ref, scale, scale, view)
+            if not site.unbound(core, values):
+                issue(core, site, site.plan(values), values)
             ring.pushed += 1
         _signal(core, effect, "a filled slot", _pipe(code, pipe))
         return then
@@ -221,13 +289,13 @@ def _pop(code: Code, effect: Effect, operands: Operands) -> None:
         code.add(_slot_view_step(effect, code.slot(effect.var), then), effect)
         return
     target, operand = code.target, effect.operands["tile"]
-    site = _PopSite(Instr(effect.span, parcels.POP, {"parcel": operand, "dst": operand}), target, effect)
+    sites: dict[bool, Performer] = {}
 
     def step(core: Core, r: Registers) -> int:
         ring, ref = _ring(core, effect), r[operands["tile"]]
         kind = ref.shape.type
-        _too_large(core, effect, ring, kind)
         slot = ring.popped % (ring.effect.attrs["local_slots"] if target.queue_through_global else ring.slots)
+        rings.check_room(core, effect, ring, kind, slot)
         given = [r[operands[side]] for side in ("rows", "cols") if side in operands]
         sizes = given or (kind.valid_rows or kind.rows, kind.valid_cols or kind.cols)
         ref.shape = ref.shape.moved(ring.base + slot * ring.slot_size).resized(
@@ -235,13 +303,17 @@ def _pop(code: Code, effect: Effect, operands: Operands) -> None:
         )
         ref.written = {}
         note_address(core, effect, ref.var, ref.shape, check=True)
-        call = site.plan((None, ref))
-        issue(core, site, call, (None, ref))
+        view = _ring_view(core, effect, ring, ref.shape)
+        if (site := sites.get(not view)) is None:
+            statement = Instr(effect.span, parcels.POP, {"parcel": operand, "dst": operand} | _ring_operand(ring, view))
+            site = sites[not view] = _PopSite(statement, target, effect)
+        call = site.plan((None, ref, view))
+        issue(core, site, call, (None, ref, view))
         ring.popped += 1
         ring.last_pop = effect
         if target.queue_through_global:
             ring.freed += 1
-            _signal(core, effect, "a free slot", _pipe(code, consuming_pipe(code.kind, target)))
+            _give_back(core, effect, ring, _pipe(code, consuming_pipe(code.kind, target)))
             return then
         ring.held.append(TileRef(ref.shape, ref.var, ref.origin, ref.written))
         if code.synchronised:
@@ -261,11 +333,11 @@ def _free(code: Code, effect: Effect, operands: Operands) -> None:
         pipe = _pipe(code, consuming_pipe(code.kind, target))
         if ring.held:
             pipes.submit(core, pipe, _release, ring.held.popleft(), effect, core.issued)
+        if not target.queue_through_global or ring.freed < ring.popped:
+            rings.check_free(core, effect, ring)
         if ring.freed < ring.popped:
             ring.freed += 1
-            _signal(core, effect, "a free slot", pipe)
-        elif not target.queue_through_global and core.state.is_news("free", effect):
-            _warn(core, effect, "no slot is held here, so this frees one too many", "free once for each pop")
+            _give_back(core, effect, ring, pipe)
         return then
 
     code.add(step, effect)
@@ -274,31 +346,3 @@ def _free(code: Code, effect: Effect, operands: Operands) -> None:
 def _release(core: Core, ref: TileRef, effect: Effect, issued: int) -> None:
     if core.block.observer:
         core.block.observer.release(core, ref, effect, issued)
-
-
-def _warn(core: Core, effect: Effect, message: str, help: str, *related: Label) -> None:
-    found = Diagnostic("flag", message, effect.span, severity="warning", related=related, help=help)
-    core.report(effect, found)
-
-
-def leftover_slots(core: Core) -> None:
-    """Warns of the slots that were never freed or never popped, when a core ends."""
-    if core.block.broken:
-        return
-    for ring in core.rings.values():
-        if ring.last_pop and ring.freed < ring.popped:
-            message = f"this queue has {plural(ring.popped, 'slot')} popped, but only {ring.freed} freed"
-            help = "`tfree` each slot after its last use"
-            _warn(core, ring.last_pop, message, help, Label(ring.effect.span, "the queue"))
-    if all(other.ended or other is core for other in core.block.cores):
-        for producer in core.block.cores:
-            _leftover_pushes(producer)
-
-
-def _leftover_pushes(producer: Core) -> None:
-    for queue, ring in producer.rings.items():
-        ends = [other.rings[queue] for other in producer.peers if queue in other.rings]
-        if ring.last_push and ends and (left := ring.pushed - max(end.popped for end in ends)) > 0:
-            message = f"this queue still has {plural(left, 'slot')} filled when the kernel ends"
-            pops = [Label(end.last_pop.span, "it is popped here") for end in ends[:1] if end.last_pop]
-            _warn(producer, ring.last_push, message, "pop as often as the other half pushes", *pops)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ptoasm.engine import partners, pipes
+from ptoasm.engine import partners, pipes, rings
 from ptoasm.engine.channels import Channel
 from ptoasm.engine.code import Code, Registers
 from ptoasm.engine.core import STALLED, Core
@@ -13,7 +13,7 @@ from ptoasm.engine.values import loop_suffix
 from ptoasm.isa.effects.entry import bad_id
 from ptoasm.isa.effects.flags import BARRIER, GET_BUF, RLS_BUF, SET_FLAG, WAIT_FLAG
 from ptoasm.isa.effects.signals import SET_SIGNAL, SYNCALL, WAIT_SIGNAL
-from ptoasm.machine.targets import BUFFER_IDS, EVENT_IDS, SIGNAL_IDS, CoreKind, Pipe
+from ptoasm.machine.targets import BUFFER_IDS, EVENT_IDS, MOST_PENDING_SIGNALS, SIGNAL_IDS, CoreKind, Pipe
 from ptoasm.program.statements import Effect, Stmt
 from ptoasm.program.validate import describe_effect
 from ptoasm.source.diagnostics import Diagnostic, Label
@@ -185,6 +185,13 @@ def between(poster: Core, waiter: Core, name: str) -> Channel:
     return channels[key]
 
 
+def send(core: Core, pipe: Pipe, channel: Channel, effect: Effect) -> None:
+    """Signals another core once the pipe has finished its earlier work."""
+    if len(channel.tokens) == MOST_PENDING_SIGNALS and core.code.target.is_chip and not core.block.broken:
+        rings.report_overflow(core, effect, channel.name)
+    pipes.submit(core, pipe, pipes.post, pipe, channel, effect)
+
+
 @lowers(SET_SIGNAL, WAIT_SIGNAL)
 def _signal(code: Code, effect: Effect, operands: Operands) -> None:
     sets, number, then = effect.op is SET_SIGNAL, operands["id"], code.following
@@ -201,8 +208,10 @@ def _signal(code: Code, effect: Effect, operands: Operands) -> None:
         if not sets:
             channels = tuple(between(other, core, f"signal {signal}") for other in others)
             return then if pipes.wait(core, waiting_pipe, channels, effect, patient=True) else STALLED
+        if core.rings and target.is_chip:
+            rings.check_signal(core, effect, signal)
         for other in others:
-            pipes.submit(core, own_pipe, pipes.post, own_pipe, between(core, other, f"signal {signal}"), effect)
+            send(core, own_pipe, between(core, other, f"signal {signal}"), effect)
         return then
 
     code.add(step, effect)

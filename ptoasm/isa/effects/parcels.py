@@ -9,8 +9,8 @@ import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.entry import Fault, Form, Instruction
-from ptoasm.isa.operands import In, Out, Scalar, own
+from ptoasm.isa.entry import Fault, Form, Instruction, Operand, Role
+from ptoasm.isa.operands import GM, In, Out, Scalar, own
 from ptoasm.isa.tiles.moves import out_of_acc
 from ptoasm.isa.tiles.moves.fixpipe import QUANTISATION, leave
 from ptoasm.machine.dtypes import Array, DType
@@ -48,18 +48,13 @@ def together(parcels: list[Parcel], axis: int | None) -> Parcel:
     return parcels[0]._replace(values=values)
 
 
-def _unpack(parcel: Parcel | None, *, call: Call, report: Callable[[Fault], None]) -> Array:
+def _unpack(parcel: Parcel | None, *, call: Call) -> Array:
     tile = call.tile("dst")
     filled = np.zeros((tile.rows, tile.cols), tile.dtype.numpy)
     if parcel is None or not parcel.values.size:
         return filled
     values = leave(parcel.values, parcel.dtype, tile.dtype, parcel.scale, parcel.relu)
     axis, which = parcel.half or (None, 0)
-    width = tile.cols * (2 if axis == 1 else 1)
-    if call.target.queue_through_global and values.shape[1] != width and min(tile.rows, len(values)) > 1:
-        message = f"{call.target} packs a queue's rows with no gaps, so rows pushed {values.shape[1]} wide and popped {width} wide are skewed on the chip"
-        help = "push and pop with valid regions that agree"
-        report(Fault("shape", message, "dst", help, "warning"))
     if axis is not None:
         # In a global ring the vector core finds its half by its own valid size; otherwise the cube halves its own.
         size = filled.shape[axis] if call.target.queue_through_global else values.shape[axis] // 2
@@ -74,11 +69,19 @@ def _pop_pipe(call: Call) -> Pipe:
     )
 
 
+def _reads_ring(call: Call) -> None:
+    for transfer in call.transfers:
+        transfer.writes = False
+
+
+# The tile's bytes in a global ring. The checker follows them, while the values travel as a parcel.
+_RING = Operand("ring", Role.TMP, GM, lambda call, view: view, optional=True, own_type=True)
+
 PUSH = Instruction(
     "tpush",
     _pack,
     "sends a tile to the other half of the block",
-    (In("src", own, TILE_SPACES, form=Form.WIDE, aligned=True), *QUANTISATION),
+    (In("src", own, TILE_SPACES, form=Form.WIDE, aligned=True), *QUANTISATION, _RING),
     lambda call: Pipe.FIX if call.tile("src").space is Space.ACC else Pipe.MTE3,
     chips=out_of_acc.PUSH,
     cost=cost.copy,
@@ -87,7 +90,8 @@ POP = Instruction(
     "tpop",
     _unpack,
     "receives a tile from the other half of the block",
-    (Scalar("parcel", own_type=True), Out(spaces=TILE_SPACES)),
+    (Scalar("parcel", own_type=True), Out(spaces=TILE_SPACES), _RING),
     _pop_pipe,
+    adjust=_reads_ring,
     cost=cost.copy,
 )

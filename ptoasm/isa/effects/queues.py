@@ -19,6 +19,11 @@ def usual_slots(directions: int) -> int:
     return 4 if directions == 3 else 8
 
 
+def batch_size(slots: int, target: Target) -> int:
+    """How many slots are freed together. The consumer signals, and the producer waits, only once for each batch."""
+    return 1 if not target.is_chip else slots if slots <= 2 else slots // 2
+
+
 def slots_address(core: CoreKind) -> str:
     """The operand of `init_queue` that gives the address of the slots from which this kind of core pops."""
     return WAYS[core is CoreKind.CUBE]
@@ -43,7 +48,8 @@ _queue = partial(EffectEntry, reach=Reach.BLOCK)
 
 INIT_QUEUE = _queue(
     "init_queue",
-    "sets up this core's end of a ring of slots, in one direction or both",
+    "sets up this core's end of a ring of slots, in one direction or both; on a3 it needs a `ring` in global memory, "
+    "with `slots` x `slot_size` bytes for each direction and block",
     (
         _QUEUE,
         *(Part(way, Kind.ADDRESS, Written.IN_BRACES, optional=True) for way in WAYS),
@@ -53,10 +59,13 @@ INIT_QUEUE = _queue(
         Part("ring", Kind.GLOBAL, Written.IN_BRACES, optional=True),
         Part("relu", Kind.SWITCH, Written.IN_BRACES, False),
         Part("directions", Kind.COUNT, Written.NOWHERE, least=1, ir_key="dir_mask"),
+        # PTO IR says whether the fixpipe works on pushed accumulators: `given` or `none`. Otherwise the types tell.
+        Part("epilogue", Kind.WORD, Written.NOWHERE, "inferred"),
+        Part("first_signal", Kind.COUNT, Written.NOWHERE, -1, ir_key="flag_base"),
     ),
     ir=_in_ir("aic_initialize_pipe aiv_initialize_pipe initialize_l2l_pipe initialize_l2g2l_pipe"),
     related_ir="reserve_buffer import_reserved_buffer declare_global",
-    usage_line="init_queue {to_vector = ADDRESS, to_cube = ADDRESS, slot_size = BYTES, slots = .., id = ..}",
+    usage_line="init_queue {to_vector = ADDRESS, to_cube = ADDRESS, slot_size = BYTES, slots = .., ring = .., id = ..}",
 )
 PUSH = _queue(
     "tpush",
@@ -68,7 +77,7 @@ PUSH = _queue(
 # From a queue of views a pop takes no tile, and assigns the view of its slot.
 POP = _queue(
     "tpop",
-    "waits for a filled slot and binds the tile to it",
+    "waits for a filled slot and binds the tile to it; on a3 it copies the slot out of global memory, and frees it",
     (
         Part("tile", Kind.TILE, Written.ASSIGNED, optional=True),
         Part("rows", Kind.INTEGER, optional=True),
@@ -80,7 +89,7 @@ POP = _queue(
     binds=True,
     resizes=True,
 )
-FREE = _queue("tfree", "gives the oldest popped slot back", _USE, ir=_in_ir("tfree_from_aic tfree_from_aiv tfree"))
+FREE = _queue("tfree", "gives the popped slot back; on a3 it does nothing for a tile, whose pop has freed the slot", _USE, ir=_in_ir("tfree_from_aic tfree_from_aiv tfree"))
 CLAIM = _queue(
     "talloc",
     "waits for a free slot of a ring in global memory, to be filled and then pushed",

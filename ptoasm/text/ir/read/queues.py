@@ -54,6 +54,8 @@ def _init_queue(op: Op) -> Expr | None:
         "slots": slots,
         "local_slots": _count(op, "local_slot_num", slots, least=1),
         "relu": relu,
+        "epilogue": "given" if "acc_push_epilogue" in attrs else "none",
+        "first_signal": _count(op, "flag_base") if "flag_base" in attrs else -1,
     }
     op.emit(Effect(op.span, INIT_QUEUE, queue=queue, directions=directions, **parts))
     if not op.syntax.results:

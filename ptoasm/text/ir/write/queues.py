@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from ptoasm.analysis.queues import QueueFacts
 from ptoasm.isa.effects.entry import EffectEntry
 from ptoasm.isa.effects.queues import CLAIM, FREE, INIT_QUEUE, POP, PUSH, SET_QUANT, WAYS
+from ptoasm.isa.effects.slots import CONVERSIONS, SCALED_CONVERSIONS
 from ptoasm.machine.dtypes import F32, I32
 from ptoasm.machine.targets import CoreKind, Space
 from ptoasm.machine.tiles import Layout, TileType
@@ -16,20 +18,6 @@ from ptoasm.text.ir.write.variables import FunctionBuilder
 
 # Each direction's name, with the core that receives and the space of its ring, in the order of their bits.
 _WAYS = (("c2v", CoreKind.VECTOR, Space.VEC), ("v2c", CoreKind.CUBE, Space.MAT))
-# The fixpipe's conversions by the accumulator's type and the popped tile's: without a scale, and with one.
-_CONVERSIONS = {"f32 f16": "f32_f16", "f32 bf16": "f32_bf16"}
-_SCALED_CONVERSIONS = {
-    "i32 i8": "req8",
-    "i32 ui8": "req8",
-    "i32 f16": "deqf16",
-    "i32 bf16": "qs322bf16_pre",
-    "f32 i8": "qf322b8_pre",
-    "f32 ui8": "qf322b8_pre",
-    "f32 f16": "qf322f16_pre",
-    "f32 bf16": "qf322bf16_pre",
-    "f32 hif8": "qf322hif8_pre",
-    "f32 f8E4M3FN": "qf322fp8_pre",
-}
 
 
 class Queues:
@@ -62,22 +50,16 @@ class Queues:
         uses = (effect for effect in effects(self.out.flow.statements, entry) if effect.operands)
         return [effect.inputs()[0] for effect in uses if effect.attrs["queue"] == init.attrs["queue"]]
 
-    def _tile_type(self, init: Effect, entry: EffectEntry, space: Space) -> TileType | None:
-        """The type of the first tile in a space that an effect of this kind has on the queue."""
-        kinds = (use.type for use in self._uses(init, entry))
-        return next((kind for kind in kinds if isinstance(kind, TileType) and kind.space is space), None)
-
     def _epilogue(self, init: Effect) -> str:
         """What the fixpipe does to an accumulator on its way into the queue."""
-        pushed, popped = self._tile_type(init, PUSH, Space.ACC), self._tile_type(init, POP, Space.VEC)
-        if pushed is None or popped is None:
+        facts, queue = QueueFacts(self.out.flow), init.attrs["queue"]
+        pushed, popped = facts.tile_in(queue, Space.ACC, pushed=True), facts.tile_in(queue, Space.VEC, pushed=False)
+        if not (pushed and popped and facts.epilogue(init)):
             return ""
         types, scales = f"{pushed.dtype} {popped.dtype}", self._uses(init, SET_QUANT)
-        quant = (_SCALED_CONVERSIONS if scales else _CONVERSIONS).get(types, "no_convert")
+        quant = (SCALED_CONVERSIONS if scales else CONVERSIONS).get(types, "no_convert")
         if quant == "no_convert" and (scales or pushed.dtype is not popped.dtype):
             raise self.out.refusal(f"a queue cannot turn {pushed.dtype} into {popped.dtype} in this way on a chip")
-        if quant == "no_convert" and not init.attrs["relu"]:
-            return ""
         quant += "" if not scales else "_vec" if isinstance(scales[0].type, TileType) else "_scalar"
         layout = popped.layout if popped.layout in (Layout.DN, Layout.NZ) else Layout.ND
         words = f"layout = nz2{layout}, quant = {quant}, relu = {'normal_relu' if init.attrs['relu'] else 'no_relu'}"
