@@ -125,7 +125,8 @@ class Flow(Shared):
 
     @cached_property
     def written_buffers(self) -> set[Var]:
-        return self._buffers(written=True)
+        rings = self.ring_buffers if self.program.target.queue_through_global else set()
+        return self._buffers(written=True) | rings
 
     @cached_property
     def cached_buffers(self) -> list[Var]:

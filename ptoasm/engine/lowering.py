@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ptoasm.analysis.dependence import Flow
+from ptoasm.engine import rings
 from ptoasm.engine.code import Code, Registers, Step
 from ptoasm.engine.core import ENDED, STALLED, Core, Halt
 from ptoasm.engine.steps import cache as cache_steps  # noqa: F401 - importing it enters its steps
-from ptoasm.engine.steps import queues as queue_steps
+from ptoasm.engine.steps import queues as queue_steps  # noqa: F401
 from ptoasm.engine.steps import scalars as scalar_steps
 from ptoasm.engine.steps import sync as sync_steps
 from ptoasm.engine.steps import tiles as tile_steps
@@ -98,7 +99,7 @@ class _Lowering:
             if core.backlog:
                 return STALLED
             sync_steps.leftover_flags(core)
-            queue_steps.leftover_slots(core)
+            rings.leftover_slots(core)
             if core.block.observer:
                 core.block.observer.finish(core)
             return ENDED

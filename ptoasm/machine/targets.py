@@ -17,6 +17,8 @@ L0_SLOT_BYTES = 32 * KIB
 EVENT_IDS = 8
 BUFFER_IDS = 32
 SIGNAL_IDS = 16
+# A signal's counter has four bits.
+MOST_PENDING_SIGNALS = 15
 # An MX scale tile lies at its data tile's address divided by this.
 MX_ADDRESS_RATIO = 16
 
@@ -108,6 +110,8 @@ class Target(Shared):
     signal_waits_on_pipe: bool = False
     # Whether the cube can signal one vector core: ids from SIGNAL_IDS on then mean the second.
     signals_one_vector_core: bool = False
+    # How many cubes the largest chip has; 0 for no limit. Further blocks start only as others end.
+    cubes: int = 0
     # How many ids `get_buf` and `rls_buf` have; 0 if the target lacks them.
     buffer_ids: int = 0
     # Whether the profiler's costs were published for this target.
@@ -144,6 +148,7 @@ A3 = Target(
     ordered_pipes=frozenset({Pipe.S, Pipe.M}),
     queue_through_global=True,
     signals_through_global=True,
+    cubes=25,
     has_sourced_costs=True,
     cpp_macros=(("__NPU_ARCH__", 2201), ("__CCE_AICORE__", 220), ("__DAV_C220__", 1), ("PTO_NPU_ARCH_A2A3", 1)),
 )
@@ -155,6 +160,7 @@ A5 = Target(
     unsplit_queue_has_one_vector_core=True,
     signal_waits_on_pipe=True,
     signals_one_vector_core=True,
+    cubes=36,
     buffer_ids=BUFFER_IDS,
 )
 CPU = Target(
