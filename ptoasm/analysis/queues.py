@@ -7,7 +7,7 @@ from functools import cached_property
 from ptoasm.analysis.dependence import SUBBLOCK, Flow
 from ptoasm.isa.effects.queues import INIT_QUEUE, POP, PUSH, SET_QUANT
 from ptoasm.isa.effects.slots import Epilogue
-from ptoasm.machine.dtypes import DType, Shared
+from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Address, Expr, Var, tile_type
@@ -35,15 +35,15 @@ class QueueFacts(Shared):
         kinds = (use.operands["tile"].type for use in self.uses(queue) if use.operands and (use.op is PUSH) == pushed)
         return next((kind for kind in kinds if isinstance(kind, TileType) and kind.space is space), None)
 
-    def epilogue(self, init: Effect) -> tuple[Epilogue, DType] | None:
-        """What the fixpipe does to pushed accumulators, and the type that it makes; None if it only copies."""
+    def epilogue(self, init: Effect) -> Epilogue | None:
+        """What the fixpipe does to pushed accumulators; None if it only copies."""
         queue, stated = init.attrs["queue"], init.attrs["epilogue"]
         pushed, popped = self.tile_in(queue, Space.ACC, pushed=True), self.tile_in(queue, Space.VEC, pushed=False)
         scaled = any(effect.attrs["queue"] == queue for effect in effects(self.flow.statements, SET_QUANT))
         if not (pushed and popped) or stated == "none":
             return None
         needed = stated == "given" or scaled or init.attrs["relu"] or pushed.dtype is not popped.dtype
-        return (Epilogue(scaled), popped.dtype) if needed else None
+        return Epilogue(popped.dtype, scaled) if needed else None
 
     @cached_property
     def signals(self) -> dict[int, range]:
@@ -52,7 +52,9 @@ class QueueFacts(Shared):
         inits = {init.attrs["queue"]: init for init in effects(self.flow.statements, INIT_QUEUE)}
         for queue, init in sorted(inits.items()):
             first, count = max(init.attrs["first_signal"], 0), signal_count(init)
-            while init.attrs["first_signal"] < 0 and any(first < ids.stop and ids.start < first + count for ids in found.values()):
+            while init.attrs["first_signal"] < 0 and any(
+                first < ids.stop and ids.start < first + count for ids in found.values()
+            ):
                 first += 2
             found[queue] = range(first, first + count)
         return found
@@ -75,7 +77,9 @@ class QueueFacts(Shared):
                     found |= flow.roots(statement.changed)
                 elif type(statement) is Instr:
                     inputs = statement.inputs()
-                    if (flow.origins(inputs) | flow.control(statement)) & SUBBLOCK or any(flow.roots(v) & found for v in inputs):
+                    if (flow.origins(inputs) | flow.control(statement)) & SUBBLOCK or any(
+                        flow.roots(v) & found for v in inputs
+                    ):
                         written = (o.name for o in statement.op.destinations if o.name in statement.operands)
                         found.update(*(flow.roots(statement.operands[name]) for name in written))
             if len(found) == count:

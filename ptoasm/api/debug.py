@@ -60,10 +60,7 @@ class Debugger(Session):
 
     @property
     def outputs(self) -> list[str]:
-        memory = self.global_memory
-        return [
-            n for n, a in memory.arguments.items() if memory.state.buffers[a.var].writable and a.direction != "work"
-        ]
+        return self.global_memory.outputs
 
     def result(self, name: str) -> Stored:
         """What `run` gives under that name: an output rather than the tile that was loaded from it."""

@@ -125,7 +125,10 @@ def _describe(chain: list[tuple[Stall, Stmt | None]]) -> Diagnostic:
     else:
         found.notes = ["it is waited for more often than it is set"]
     if statement.op in (PUSH, CLAIM) and (batch := stall.core.rings[statement.attrs["queue"]].batch) > 1:
-        found.notes = [*found.notes, f"slots come back only in batches of {batch}, so this push needs that many to be free"]
+        found.notes = [
+            *found.notes,
+            f"slots come back only in batches of {batch}, so this push needs that many to be free",
+        ]
         found.help = "give the queue more slots, or let this half run less far ahead" if in_cycle else found.help
     shown = {label.span for label in related}
     found.related = related + [label for label in others if label.span not in shown]

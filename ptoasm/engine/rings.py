@@ -27,7 +27,7 @@ class Ring:
         self.slot_size: int = effect.attrs["slot_size"]
         self.slots: int = effect.attrs["slots"]
         self.batch = batch_size(self.slots, core.code.target)
-        self.epilogue, self.converted_to = facts.epilogue(effect) or (None, None)
+        self.epilogue = facts.epilogue(effect)
         self.holder = facts.holder(effect.operands[slots_address(core.kind)])
         # Whether tiles that pass through the ring count as accesses to global memory.
         self.is_watched = bool(in_global) and core.code.target.queue_through_global and not _is_dealt_out(core, effect)
@@ -63,7 +63,14 @@ def _is_dealt_out(core: Core, init: Effect) -> bool:
 
 
 def report(
-    core: Core, effect: Effect, code: str, message: str, help: str, note: str = "", *related: Label, severity: Severity = "error"
+    core: Core,
+    effect: Effect,
+    code: str,
+    message: str,
+    help: str,
+    note: str = "",
+    *related: Label,
+    severity: Severity = "error",
 ) -> None:
     """Reports a fault of a queue's statement once."""
     if core.state.is_news("queue", effect, help):
@@ -86,7 +93,14 @@ def check_set_up(core: Core, ring: Ring) -> None:
         report(core, init, "flag", message, "use fewer queues: each takes two ids for each direction")
     elif rival := [other for other, ids in signals.items() if other < queue and set(ids) & set(own)]:
         message = f"this queue shares signal ids with queue {rival[0]}"
-        report(core, init, "flag", message, "give each queue a `flag_base` of its own", "each would take the other's signals")
+        report(
+            core,
+            init,
+            "flag",
+            message,
+            "give each queue a `flag_base` of its own",
+            "each would take the other's signals",
+        )
     uses = ring.facts.uses(queue)
     if odd := next((use for use in uses if bool(use.attrs["split"]) != bool(uses[0].attrs["split"])), None):
         note = "a queue is served either by one vector core or by both, and the compiler refuses the mixture"
@@ -107,7 +121,15 @@ def check_wrap(core: Core, effect: Effect, ring: Ring) -> None:
     if ring.pushed == ring.slots and not ring.must_wait:
         message = "this push reuses the first slot without waiting until it is free"
         note = f"the library waits only at every multiple of {ring.batch} pushes, and the queue has {ring.slots} slots"
-        report(core, effect, "core-race", message, "give the queue an even number of slots", note, Label(ring.effect.span, "the queue"))
+        report(
+            core,
+            effect,
+            "core-race",
+            message,
+            "give the queue an even number of slots",
+            note,
+            Label(ring.effect.span, "the queue"),
+        )
 
 
 def check_ends_agree(core: Core, effect: Effect, ring: Ring, pushing: Effect) -> None:
@@ -115,7 +137,15 @@ def check_ends_agree(core: Core, effect: Effect, ring: Ring, pushing: Effect) ->
     if (theirs := (pushing.attrs["slots"], pushing.attrs["slot_size"])) != (ring.slots, ring.slot_size):
         message = f"this end of the queue has {ring.slots} slots of {ring.slot_size} bytes, and the other {theirs[0]} of {theirs[1]}"
         note = "a pop would look for its tile in another place than the push put it"
-        report(core, ring.effect, "shape", message, "give both ends the same slots", note, Label(pushing.span, "the other end"))
+        report(
+            core,
+            ring.effect,
+            "shape",
+            message,
+            "give both ends the same slots",
+            note,
+            Label(pushing.span, "the other end"),
+        )
 
 
 def check_room(core: Core, effect: Effect, ring: Ring, kind: TileType, slot: int) -> None:
@@ -138,7 +168,9 @@ def check_free(core: Core, effect: Effect, ring: Ring) -> None:
     note = "the other half gets a signal too many, and overwrites slots that are still in use" if signals else ""
     if not held:
         message = "no slot is held here, so this frees one too many"
-        report(core, effect, "flag", message, "free once for each pop", note, severity="error" if signals else "warning")
+        report(
+            core, effect, "flag", message, "free once for each pop", note, severity="error" if signals else "warning"
+        )
     elif held > 1 and core.code.target.is_chip and ring.batch > 1:
         message = f"{held} slots of this queue are held here, but the library can free only the last that was popped"
         note = "it signals by the count of pops, so a batch of slots is freed twice, early or never"
@@ -156,7 +188,15 @@ def check_signal(core: Core, effect: Effect, number: int) -> None:
             note = "a wait of the queue's can take this signal and go on too early, or the kernel's wait the queue's"
             used = max(ids.stop for ids in ring.facts.signals.values())
             help = f"use an id from {used} on"
-            report(core, effect, "flag", message, help, note, Label(ring.effect.span, f"it takes ids {ids[0]} to {ids[-1]}"))
+            report(
+                core,
+                effect,
+                "flag",
+                message,
+                help,
+                note,
+                Label(ring.effect.span, f"it takes ids {ids[0]} to {ids[-1]}"),
+            )
 
 
 def report_overflow(core: Core, effect: Effect, name: str) -> None:
@@ -168,6 +208,17 @@ def report_overflow(core: Core, effect: Effect, name: str) -> None:
     report(core, effect, "deadlock", message, help, note)
 
 
+def _leftover_signals(core: Core) -> None:
+    """Warns of the kernel's own signals that nothing took, once all the cores of a block have ended."""
+    for (poster, _, name), channel in core.exchange.channels.items() if core.code.target.is_chip else ():
+        if poster[0] == core.block.index and channel.tokens and channel.unanswered:
+            effect = channel.unanswered[0]
+            assert type(effect) is Effect
+            note = "its wait in the next kernel on these cores would go on too early"
+            message, help = f"{name} is still set when the kernel ends", "wait for it as often as it is set"
+            report(core.exchange.cores[poster], effect, "flag", message, help, note, severity="warning")
+
+
 def leftover_slots(core: Core) -> None:
     """Reports the slots that were never freed or never popped, when a core ends."""
     if core.block.broken:
@@ -176,10 +227,14 @@ def leftover_slots(core: Core) -> None:
         if ring.last_pop and ring.freed < ring.popped:
             message = f"this queue has {plural(ring.popped, 'slot')} popped, but only {ring.freed} freed"
             help = "`tfree` each slot after its last use"
-            report(core, ring.last_pop, "flag", message, help, "", Label(ring.effect.span, "the queue"), severity="warning")
+            report(
+                core, ring.last_pop, "flag", message, help, "", Label(ring.effect.span, "the queue"), severity="warning"
+            )
     if all(other.ended or other is core for other in core.block.cores):
         for producer in core.block.cores:
             _leftover_pushes(producer)
+        if len(core.block.cores) > 1:
+            _leftover_signals(core)
 
 
 def _leftover_pushes(producer: Core) -> None:
@@ -192,10 +247,21 @@ def _leftover_pushes(producer: Core) -> None:
         pops = [Label(last.last_pop.span, "it is popped here")] if last.last_pop else []
         help = "pop as often as the other half pushes"
         if target.queue_through_global and last.credits < ring.pushed // ring.batch:
-            message = f"this core never ends: it has pushed {plural(ring.pushed, 'slot')}, and only {last.freed} come back"
+            message = (
+                f"this core never ends: it has pushed {plural(ring.pushed, 'slot')}, and only {last.freed} come back"
+            )
             note = f"on {target} the pushing end waits for each batch of {plural(ring.batch, 'slot')} before the kernel ends"
             report(producer, ring.last_push, "deadlock", message, help, note, *pops)
         elif (left := ring.pushed - last.popped) > 0:
             message = f"this queue still has {plural(left, 'slot')} filled when the kernel ends"
             note = "the signal stays set, so a pop in the next kernel on these cores would not wait for its push"
-            report(producer, ring.last_push, "flag", message, help, note, *pops, severity="error" if target.is_chip else "warning")
+            report(
+                producer,
+                ring.last_push,
+                "flag",
+                message,
+                help,
+                note,
+                *pops,
+                severity="error" if target.is_chip else "warning",
+            )

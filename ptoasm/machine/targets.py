@@ -99,6 +99,8 @@ class Target(Shared):
     left_boxes_by_row: bool = False
     # The pipes that finish one instruction before they start the next.
     ordered_pipes: frozenset[Pipe] = frozenset({Pipe.S, Pipe.M, Pipe.V})
+    # Whether a flag from V to V hangs the core, and one that names a cube's pipe does not compile for a vector core.
+    strict_vector_flags: bool = False
     # Whether a queue's ring lies in global memory, so that a pop copies its slot out. If not, it lies in the
     # consumer's memory, and a popped tile is the slot itself.
     queue_through_global: bool = False
@@ -148,7 +150,7 @@ A3 = Target(
     ordered_pipes=frozenset({Pipe.S, Pipe.M}),
     queue_through_global=True,
     signals_through_global=True,
-    cubes=25,
+    cubes=24,
     has_sourced_costs=True,
     cpp_macros=(("__NPU_ARCH__", 2201), ("__CCE_AICORE__", 220), ("__DAV_C220__", 1), ("PTO_NPU_ARCH_A2A3", 1)),
 )
@@ -160,6 +162,7 @@ A5 = Target(
     unsplit_queue_has_one_vector_core=True,
     signal_waits_on_pipe=True,
     signals_one_vector_core=True,
+    strict_vector_flags=True,
     cubes=36,
     buffer_ids=BUFFER_IDS,
 )

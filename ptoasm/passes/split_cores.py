@@ -13,7 +13,7 @@ from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Identity, apply, index
 from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Effect, For, If, Instr, Micro, Scope, Stmt, While
-from ptoasm.program.traversal import is_effect, walk
+from ptoasm.program.traversal import effects, is_effect, walk
 from ptoasm.source.diagnostics import Diagnostic, error
 
 # For the hand-over to each core: the signal, the giver's pipe that sets it, and the taker's pipe that waits.
@@ -45,15 +45,26 @@ def lone_core(flow: Flow) -> CoreKind | None:
 def split_cores(program: Program) -> Program:
     """Deals a kernel that needs both out to a cube and the first vector core, which take turns in program order.
 
-    Its pipes are left unordered. A kernel that has sections, or needs only one core, stays as it is.
+    Its pipes are left unordered. A kernel that has sections, or needs only one core, keeps them.
     """
-    if CoreKind.UNIFIED not in program.core_kinds or lone_core(flow := Flow(program)):
+    if program.topology.is_mixed:
         return program
+    if core := lone_core(flow := Flow(program)):
+        return _meeting_alone(flow, core)
     message = f"`{program.name}` needs the cube and a vector core, which now take turns under new flags and signals"
     note = Diagnostic(
         "flag", message, severity="note", help="to have them work at the same time, start from `--emit asm`"
     )
     return replace(program, body=_Dealer(flow).body(program.body), manual=frozenset()).reporting([note])
+
+
+def _meeting_alone(flow: Flow, core: CoreKind) -> Program:
+    """Narrows each `syncall` of an assembly kernel to its one kind of core. A chip would wait for the other kind too."""
+    program, own = flow.program, "aic_only" if core is CoreKind.CUBE else "aiv_only"
+    wide = [
+        s for s in effects(flow.statements, SYNCALL) if s.attrs["cores"] == "mix" and program.language == "assembly"
+    ]
+    return program.replacing({s: [Effect(s.span, SYNCALL, cores=own)] for s in wide}) if wide else program
 
 
 class _Dealer:

@@ -125,6 +125,16 @@ class GlobalMemory:
         if buffer.prepare and end:
             buffer.prepare(0, end)
 
+    @property
+    def outputs(self) -> list[str]:
+        """The names of the tensors that hold results: those that are written, but for scratch and the rings of queues."""
+        rings = self.launch.flow.ring_buffers
+        return [
+            name
+            for name, a in self.arguments.items()
+            if self.state.buffers[a.var].writable and a.direction != "work" and (a.direction or a.var not in rings)
+        ]
+
     def settle_writable(self) -> None:
         """Fills all buffers that the kernel may overwrite now, before workers or checkpoints could do so twice."""
         for buffer in self.state.buffers.values():

@@ -176,12 +176,7 @@ class Result(Report):
         # The arguments that nobody gave, and in words what they were given instead.
         self.made_up = made_up
         self.tensors: Mapping[str, Array] = _Tensors(memory, memory.arguments)
-        written = (
-            name
-            for name, a in memory.arguments.items()
-            if memory.state.buffers[a.var].writable and a.direction != "work"
-        )
-        self.outputs: Mapping[str, Array] = _Tensors(memory, written)
+        self.outputs: Mapping[str, Array] = _Tensors(memory, memory.outputs)
         self._cores = first_cores
 
     @cached_property

@@ -86,7 +86,7 @@ LINES = [
     *("{0} = tload x[0, 0]", "{0} = tload x[8, 0]", "{0} = tload y[0, 0]"),
     *("tstore {0}, y[0, 0]", "tstore {0}, z[0, 0]"),
     *("{0} = texp {1}", "{0} = tadd {1}, {0}", "column = trowsum {0}, scratch", "scratch = tmov {0}"),
-    *("{0} = tsetval 0, 1.0", "value = tgetval {0}, 0", "store_scalar y[0, 0], 1.0"),
+    *("{0} = tsetval 0, 1.0", "value = tgetval {0}, 0", "cacheinvalid; store_scalar y[0, 0], 1.0; cacheinvalid; fence"),
     *("let p = 1 - p", "let q = (q + 1) % 3", "let count = count + 1"),
     *("tassign moving, 4096 + 2048 * p", "tassign moving, 2048 * (count % 7)", "tassign moving, 2048 * min(count, 9)"),
     *("part = subview big[8 * p, 0] : vec f32[8, 64]", "part = subview big[8, 0] : vec f32[8, 64]"),

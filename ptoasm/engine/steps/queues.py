@@ -13,25 +13,16 @@ from typing import Any
 
 from ptoasm.analysis.queues import QueueFacts
 from ptoasm.engine import pipes, rings
-from ptoasm.engine.rings import Ring
-from ptoasm.isa.effects import slots
-from ptoasm.isa.effects.slots import End
-from ptoasm.isa.entry import Fault
-from ptoasm.isa.rules import quoted
-from ptoasm.machine.dtypes import DType
-from ptoasm.machine.targets import Space
-from ptoasm.machine.tiles import Tile
-from ptoasm.program.expressions import Expr
-from ptoasm.program.validate import describe
 from ptoasm.engine.code import Code, Registers, Step
 from ptoasm.engine.core import STALLED, Core, Halt
+from ptoasm.engine.rings import Ring
 from ptoasm.engine.steps.effects import Operands, lowers
 from ptoasm.engine.steps.instructions import Performer, issue
 from ptoasm.engine.steps.sync import between, send
 from ptoasm.engine.steps.tiles import fitted, note_address
 from ptoasm.engine.values import Loops, TileRef, View
 from ptoasm.isa.call import Call
-from ptoasm.isa.effects import parcels
+from ptoasm.isa.effects import parcels, slots
 from ptoasm.isa.effects.queues import (
     CLAIM,
     FREE,
@@ -43,11 +34,17 @@ from ptoasm.isa.effects.queues import (
     producing_pipe,
     slots_address,
 )
+from ptoasm.isa.effects.slots import End
+from ptoasm.isa.entry import Fault
+from ptoasm.isa.rules import quoted
+from ptoasm.machine.dtypes import DType
 from ptoasm.machine.extents import extent
-from ptoasm.machine.targets import CoreKind, Pipe
-from ptoasm.machine.tiles import TileType
+from ptoasm.machine.targets import CoreKind, Pipe, Space
+from ptoasm.machine.tiles import Tile, TileType
+from ptoasm.program.expressions import Expr
 from ptoasm.program.statements import Effect, Instr
-from ptoasm.source.diagnostics import Diagnostic, Label, plural, size_text
+from ptoasm.program.validate import describe
+from ptoasm.source.diagnostics import Diagnostic, Label
 
 
 class Sent:
@@ -139,7 +136,9 @@ class _QueueSite(Performer):
 
     origin: Effect
 
-    def report_faults(self, core: Core, faults: Iterable[Fault], when: tuple[Loops, int], push: Effect | None = None) -> None:
+    def report_faults(
+        self, core: Core, faults: Iterable[Fault], when: tuple[Loops, int], push: Effect | None = None
+    ) -> None:
         """Reports faults of the slot's bytes. Those of a pop may rest on anything that decided its `push`."""
         for fault in faults:
             if core.state.is_news(self.origin, fault.code, fault.note):
@@ -168,7 +167,10 @@ class _PopSite(_QueueSite):
 
     def perform(self, core: Core, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
         inboxes = (_inbox(other, core, self.origin) for other in core.peers)
-        arrived, end = [inbox.popleft() for inbox in inboxes if inbox], End(call.tile("dst"), self.origin.attrs["split"])
+        arrived, end = (
+            [inbox.popleft() for inbox in inboxes if inbox],
+            End(call.tile("dst"), self.origin.attrs["split"]),
+        )
         if self.target.is_chip and arrived and not core.block.broken:
             self._compare(core, arrived, end, (loops, issued))
         parcel = None
@@ -195,7 +197,7 @@ class _PopSite(_QueueSite):
 
 
 def _type_in_slot(ring: Ring, tile: Tile) -> DType:
-    return (tile.space is Space.ACC and ring.converted_to) or tile.dtype
+    return ring.epilogue.dtype if ring.epilogue and tile.space is Space.ACC else tile.dtype
 
 
 def _ring_view(core: Core, effect: Effect, ring: Ring, tile: Tile) -> View | None:
@@ -204,11 +206,13 @@ def _ring_view(core: Core, effect: Effect, ring: Ring, tile: Tile) -> View | Non
     if not (ring.is_watched and ring.in_global):
         return None
     # Without a split both vector cores fill the same bytes, which does no harm if they push the same values.
-    if pushes and core.subblock and not split:
-        if not core.launch.flow.roots(effect.operands["tile"]) & ring.facts.differ_by_subblock:
-            return None
+    repeats = pushes and core.subblock and not split
+    if repeats and not core.launch.flow.roots(effect.operands["tile"]) & ring.facts.differ_by_subblock:
+        return None
     start, shape = End(tile, split).in_global_slot(core.subblock, _type_in_slot(ring, tile))
-    slot = ring.slot_start(ring.pushed if pushes else ring.popped, to_cube=tile.space is (Space.VEC if pushes else Space.MAT))
+    slot = ring.slot_start(
+        ring.pushed if pushes else ring.popped, to_cube=tile.space is (Space.VEC if pushes else Space.MAT)
+    )
     return View(ring.in_global.buffer, ring.in_global.offset + slot + start, shape)
 
 

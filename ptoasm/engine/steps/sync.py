@@ -5,18 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from ptoasm.engine import partners, pipes, rings
-from ptoasm.engine.channels import Channel
+from ptoasm.engine.channels import Channel, Wait
 from ptoasm.engine.code import Code, Registers
 from ptoasm.engine.core import STALLED, Core
 from ptoasm.engine.steps.effects import Operands, lowers
 from ptoasm.engine.values import loop_suffix
 from ptoasm.isa.effects.entry import bad_id
 from ptoasm.isa.effects.flags import BARRIER, GET_BUF, RLS_BUF, SET_FLAG, WAIT_FLAG
-from ptoasm.isa.effects.signals import SET_SIGNAL, SYNCALL, WAIT_SIGNAL
+from ptoasm.isa.effects.signals import SET_SIGNAL, SYNCALL, SYNCALL_SIGNALS, WAIT_SIGNAL
 from ptoasm.machine.targets import BUFFER_IDS, EVENT_IDS, MOST_PENDING_SIGNALS, SIGNAL_IDS, CoreKind, Pipe
+from ptoasm.machine.topology import VECTOR_CORES_PER_CUBE
 from ptoasm.program.statements import Effect, Stmt
 from ptoasm.program.validate import describe_effect
-from ptoasm.source.diagnostics import Diagnostic, Label
+from ptoasm.source.diagnostics import Diagnostic, Label, Severity
 
 
 def _bad_id(core: Core, effect: Effect, what: str, number: int, count: int) -> None:
@@ -53,8 +54,22 @@ def _set_flag(code: Code, effect: Effect, operands: Operands) -> None:
     code.add(step, effect)
 
 
+def _hang(core: Core) -> Severity:
+    """How grave it is to do what hangs a chip."""
+    return "error" if core.code.target.is_chip else "warning"
+
+
+def _sets_ahead(core: Core, channel: Channel) -> int:
+    """By how many the sets of a flag that have been issued outnumber its waits."""
+    count = len(channel.tokens)
+    for item in (item for queue in core.backlog.values() for item in queue):
+        count += -(channel in item.channels) if type(item) is Wait else item[0] is pipes.post and item[1][1] is channel
+    return count
+
+
 def _set_twice(core: Core, effect: Effect, channel: Channel) -> None:
-    if channel.unanswered and core.state.is_news("twice", effect):
+    is_lost = not core.block.broken and _sets_ahead(core, channel) > 0
+    if channel.unanswered and is_lost and core.state.is_news("twice", effect):
         earlier, loops = channel.unanswered
         label = Label(earlier.span, f"set here{loop_suffix(loops)}")
         found = Diagnostic(
@@ -62,9 +77,9 @@ def _set_twice(core: Core, effect: Effect, channel: Channel) -> None:
             f"{channel.name} is set again before anything waits for it",
             effect.span,
             "set again",
-            "warning",
+            _hang(core),
             [label],
-            ["a flag may be a single bit, and then one of the two signals is lost"],
+            ["on a chip one of the two signals can be lost, and its wait then never ends"],
             "wait in between, or use another id",
         )
         core.report(effect, found, of_sync=True)
@@ -91,7 +106,7 @@ def _wait_flag(code: Code, effect: Effect, operands: Operands) -> None:
 
 
 def leftover_flags(core: Core) -> None:
-    """Warns of the flags that are still set, and the buffer ids still held, when a core ends."""
+    """Reports the flags that are still set, and the buffer ids still held, when a core ends."""
     if core.block.broken:
         return
     for flag, channel in core.flags.items():
@@ -103,16 +118,19 @@ def leftover_flags(core: Core) -> None:
                 f"{channel.name} is still set when the kernel ends",
                 last.span,
                 "nothing waits for this set",
-                "warning",
+                _hang(core),
                 partners.labels([other for other in sets if other is not last], "it is also set here"),
-                ["the next kernel on this core would find it set"],
+                [
+                    "the next kernel on this core would find it set: a wait there ends too early, or a second set hangs it"
+                ],
                 f"wait for it before the end: {flag[0].name}, {flag[1].name}, id {flag[2]}",
             )
             core.report(last, found, (loops, core.issued), of_sync=True)
     for number, (holders, _) in core.buffer_ids.items():
         for pipe, get in holders.items():
             message = f"{pipe.name} still holds buffer id {number} when the kernel ends"
-            found = Diagnostic("flag", message, get.span, severity="warning", help="release it with `rls_buf`")
+            found = Diagnostic("flag", message, get.span, severity=_hang(core), help="release it with `rls_buf`")
+            found.notes = ["the next `get_buf` of that id on this core would wait for ever"]
             core.report(get, found, of_sync=True)
 
 
@@ -211,10 +229,42 @@ def _signal(code: Code, effect: Effect, operands: Operands) -> None:
         if core.rings and target.is_chip:
             rings.check_signal(core, effect, signal)
         for other in others:
-            send(core, own_pipe, between(core, other, f"signal {signal}"), effect)
+            channel = between(core, other, f"signal {signal}")
+            channel.unanswered = (effect, None)
+            send(core, own_pipe, channel, effect)
         return then
 
     code.add(step, effect)
+
+
+def _check_room_to_meet(core: Core, effect: Effect) -> None:
+    """Reports a `syncall` of more blocks than a chip runs at once."""
+    has_cube = core.block.cores[0].kind is CoreKind.CUBE
+    most = core.code.target.cubes * (1 if has_cube else VECTOR_CORES_PER_CUBE)
+    if 0 < most < core.launch.blocks and core.state.is_news("crowd", effect):
+        message = f"{core.launch.blocks} blocks never meet here, since {core.code.target} runs at most {most} at once"
+        note, help = (
+            "further blocks start only as others end",
+            f"launch at most {most} blocks, and let each loop over its work",
+        )
+        core.report(effect, Diagnostic("deadlock", message, effect.span, notes=[note], help=help))
+
+
+def _check_own_signals(core: Core, effect: Effect) -> None:
+    """Reports a signal of the kernel's that is set for this core while a `syncall` waits for the same id."""
+    for number in SYNCALL_SIGNALS.get((effect.attrs["cores"], core.kind), ()):
+        for other in core.peers:
+            channel = core.exchange.channels.get((other.key, core.key, f"signal {number}"))
+            if channel and channel.tokens and channel.unanswered and core.state.is_news("own signal", effect):
+                found = Diagnostic(
+                    "flag",
+                    f"`syncall` itself waits for signal {number}, which the kernel has set",
+                    effect.span,
+                    related=[Label(channel.unanswered[0].span, "set here, and not waited for yet")],
+                    notes=["on the chip it takes the kernel's signal, and goes on before the other cores have come"],
+                    help="give the kernel's signal an id below 11",
+                )
+                core.report(effect, found, of_sync=True)
 
 
 @lowers(SYNCALL)
@@ -236,6 +286,9 @@ def _syncall(code: Code, effect: Effect, operands: Operands) -> None:
         tokens = meeting(core)
         if len(tokens) < core.launch.blocks * sum(effect.runs_on(other.kind) for other in core.block.cores):
             return STALLED
+        if code.target.is_chip:
+            _check_room_to_meet(core, effect)
+            _check_own_signals(core, effect)
         core.meetings[cores] = core.meetings.get(cores, 0) + 1
         if core.block.observer:
             core.block.observer.meet(core, tokens, effect)

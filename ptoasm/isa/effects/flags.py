@@ -9,7 +9,7 @@ from ptoasm.isa.effects.entry import EffectEntry, Kind, Part, Reach, Spelling, U
 from ptoasm.isa.entry import Fault
 from ptoasm.isa.rules import either
 from ptoasm.machine.pipe_order import keeps_order
-from ptoasm.machine.targets import CHIPS, CORE_PIPES, EVENT_IDS, Pipe
+from ptoasm.machine.targets import CHIPS, CORE_PIPES, EVENT_IDS, CoreKind, Pipe
 
 _PIPE = Part("pipe", Kind.PIPE)
 _FLAG = (
@@ -26,11 +26,17 @@ def _flag_rules(use: Use) -> Iterator[Fault]:
         yield bad_id("event id", number, EVENT_IDS)
     elif Pipe.ALL in (source, target):
         yield Fault("flag", "a flag joins two pipes, and ALL is not a pipe", help="name one pipe, or use a barrier")
+    elif source is target is Pipe.V and use.target.strict_vector_flags:
+        help = f"delete the set and the wait: {use.target} orders vector instructions itself"
+        yield Fault("flag", f"on {use.target} a flag from V to V can hang the core", help=help)
     elif source is target:
         help = f"a barrier on {source.name} orders one pipe"
         yield Fault("flag", f"this flag goes from {source.name} to itself", help=help, severity="warning")
     elif lacking := [pipe for pipe in (source, target) if pipe not in CORE_PIPES[use.core]]:
-        yield Fault("flag", f"a {use.core} core has no pipe {lacking[0].name}", severity="warning")
+        is_refused = use.target.strict_vector_flags and use.core is CoreKind.VECTOR
+        message = f"a {use.core} core has no pipe {lacking[0].name}"
+        help = "flags never cross cores: order the halves with a signal or a queue"
+        yield Fault("flag", message, help=help, severity="error" if is_refused else "warning")
 
 
 def _barrier_rules(use: Use) -> Iterator[Fault]:

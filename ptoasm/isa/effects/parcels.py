@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
-from ptoasm.isa.entry import Fault, Form, Instruction, Operand, Role
+from ptoasm.isa.entry import Form, Instruction, Operand, Role
 from ptoasm.isa.operands import GM, In, Out, Scalar, own
 from ptoasm.isa.tiles.moves import out_of_acc
 from ptoasm.isa.tiles.moves.fixpipe import QUANTISATION, leave

@@ -89,7 +89,12 @@ POP = _queue(
     binds=True,
     resizes=True,
 )
-FREE = _queue("tfree", "gives the popped slot back; on a3 it does nothing for a tile, whose pop has freed the slot", _USE, ir=_in_ir("tfree_from_aic tfree_from_aiv tfree"))
+FREE = _queue(
+    "tfree",
+    "gives the popped slot back; on a3 it does nothing for a tile, whose pop has freed the slot",
+    _USE,
+    ir=_in_ir("tfree_from_aic tfree_from_aiv tfree"),
+)
 CLAIM = _queue(
     "talloc",
     "waits for a free slot of a ring in global memory, to be filled and then pushed",

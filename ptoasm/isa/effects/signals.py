@@ -18,6 +18,13 @@ _SIGNAL = (
 _INTRA = {"intra": True}
 # The kind of core that stays away from each kind of `syncall`.
 _ABSENT = {"aiv_only": CoreKind.CUBE, "aic_only": CoreKind.VECTOR}
+# The signal ids for which each kind of `syncall` waits on each kind of core.
+SYNCALL_SIGNALS = {
+    ("aic_only", CoreKind.CUBE): (11,),
+    ("mix", CoreKind.CUBE): (11, 12),
+    ("mix", CoreKind.VECTOR): (13,),
+    ("aiv_only", CoreKind.VECTOR): (14,),
+}
 
 
 def _signal_refusal(attrs: Settings) -> Fault | None:

@@ -56,8 +56,9 @@ class End(NamedTuple):
 
 
 class Epilogue(NamedTuple):
-    """That the fixpipe works on an accumulator on its way into a queue; `scaled` if it has been given a scale."""
+    """That the fixpipe works on an accumulator on its way into a queue: the type it makes, and if it scales."""
 
+    dtype: DType
     scaled: bool
 
 
@@ -109,7 +110,9 @@ def _local_push_faults(target: Target, push: End) -> Iterator[Fault]:
 
     if tile.space is Space.VEC:
         if kind.layout not in (Layout.NZ, Layout.ND):
-            yield asserted("layout nz or nd", f"layout {kind.layout}", "`tmov` a row-major tile into layout nz, and push that")
+            yield asserted(
+                "layout nz or nd", f"layout {kind.layout}", "`tmov` a row-major tile into layout nz, and push that"
+            )
         elif push.split == BY_COLUMNS and tile.cols % kind.block_elements:
             help = "split by rows, or widen the valid region"
             yield asserted(f"valid rows of whole {BLOCK_BYTES}-byte blocks", f"{tile.cols} valid columns", help)
@@ -158,7 +161,9 @@ def _global_mismatch(target: Target, push: End, pop: End, epilogue: Epilogue | N
     )
     if pushed == popped or (popped_rows == 1 and popped < pushed) or pushed_rows == popped_rows == 1:
         return None
-    message = f"{target} packs a queue's rows with no gaps, so rows pushed {pushed} wide and popped {popped} wide are skewed"
+    message = (
+        f"{target} packs a queue's rows with no gaps, so rows pushed {pushed} wide and popped {popped} wide are skewed"
+    )
     note = "on the chip only the first row comes out right"
     help = "push and pop with the same valid width, and narrow the popped tile afterwards with `set_validshape`"
     return Fault("shape", message, "dst", help, note=note)
@@ -170,7 +175,9 @@ def _local_mismatch(target: Target, push: End, pop: End, epilogue: Epilogue | No
     layout = sent.layout if not from_cube else taken.layout if epilogue else Layout.ND
     if layout is not taken.layout:
         message = f"on {target} a push converts no layout: the slot is in layout {layout}, but {{dst}} reads it as {taken.layout}"
-        help = "pop a row-major tile" if from_cube else "`tmov` the vec tile into layout nz, push that, and pop it as nz"
+        help = (
+            "pop a row-major tile" if from_cube else "`tmov` the vec tile into layout nz, push that, and pop it as nz"
+        )
         return Fault("shape", message, "dst", help, note="on the chip the elements would be scrambled")
     rows, cols = sent.rows * down, sent.cols * across
     if from_cube:
@@ -184,7 +191,9 @@ def _local_mismatch(target: Target, push: End, pop: End, epilogue: Epilogue | No
         return None
     message = f"the push fills the slot at a pitch of {written} {unit}, but {{dst}} reads it at a pitch of {read}"
     note = f"on {target} the pitch follows from the pushed tile's whole shape, whatever is valid"
-    return Fault("shape", message, "dst", f"pop a tile of {rows} x {cols}, and give it a smaller valid region", note=note)
+    return Fault(
+        "shape", message, "dst", f"pop a tile of {rows} x {cols}, and give it a smaller valid region", note=note
+    )
 
 
 def uneven_halves(first: End, second: End) -> Fault | None:
