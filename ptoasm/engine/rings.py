@@ -210,13 +210,17 @@ def report_overflow(core: Core, effect: Effect, name: str) -> None:
 
 def _leftover_signals(core: Core) -> None:
     """Warns of the kernel's own signals that nothing took, once all the cores of a block have ended."""
-    for (poster, _, name), channel in core.exchange.channels.items() if core.code.target.is_chip else ():
-        if poster[0] == core.block.index and channel.tokens and channel.unanswered:
-            effect = channel.unanswered[0]
-            assert type(effect) is Effect
-            note = "its wait in the next kernel on these cores would go on too early"
-            message, help = f"{name} is still set when the kernel ends", "wait for it as often as it is set"
-            report(core.exchange.cores[poster], effect, "flag", message, help, note, severity="warning")
+    for poster in core.block.cores:
+        # It is usual for only one of the vector cores to wait for the cube.
+        first, *others = poster.peers
+        for (source, waiter, name), channel in core.exchange.channels.items():
+            if (source, waiter) != (poster.key, first.key) or not (channel.tokens and channel.unanswered):
+                continue
+            twins = (core.exchange.channels.get((source, other.key, name)) for other in others)
+            if all(twin is None or twin.tokens for twin in twins) and type(effect := channel.unanswered[0]) is Effect:
+                note = "its wait in the next kernel on these cores would go on too early"
+                message, help = f"{name} is still set when the kernel ends", "wait for it as often as it is set"
+                report(poster, effect, "flag", message, help, note, severity="warning")
 
 
 def leftover_slots(core: Core) -> None:
@@ -233,7 +237,7 @@ def leftover_slots(core: Core) -> None:
     if all(other.ended or other is core for other in core.block.cores):
         for producer in core.block.cores:
             _leftover_pushes(producer)
-        if len(core.block.cores) > 1:
+        if len(core.block.cores) > 1 and core.code.target.is_chip:
             _leftover_signals(core)
 
 

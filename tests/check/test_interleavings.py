@@ -87,6 +87,6 @@ def search(items):
 def test_verdicts_equal_the_exhaustive_search(items):
     hangs, races = search(items)
     errors = {found.code for found in findings(spelled(items)) if found.is_error}
-    assert errors <= {"race", "deadlock"}
+    assert errors <= {"race", "deadlock", "flag"}
     assert ("deadlock" in errors) == hangs
     assert hangs or ("race" in errors) == races

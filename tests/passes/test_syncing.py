@@ -282,7 +282,8 @@ QUEUED = """
 .tile popped : vec f32[8, 64]
 .arg w : in f16[16, 64]
 .arg note : work f32[16, 64]
-init_queue {{to_vector = address(ring), slot_size = 2KiB, slots = 2, local_slots = 2}}
+.arg slots : work f32[2, 1024]
+init_queue {{to_vector = address(ring), slot_size = 4KiB, slots = 2, local_slots = 2, ring = slots}}
 for trip in 0 .. 5 {{
     section cube {{
         l1 = tload w[0, 0]

@@ -15,6 +15,7 @@ CACHE_INVALID = EffectEntry(
     "writes back and drops the scalar cache, or with a PLACE in global memory only the 64-byte line where that starts",
     (Part("place", Kind.GLOBAL, optional=True),),
     ir=(Spelling("cmo.cacheinvalid", " all #pto.address_space<gm>"),),
+    related_ir="dcci",
     touches_global=True,
 )
 FENCE = EffectEntry(
@@ -24,6 +25,7 @@ FENCE = EffectEntry(
     (Part("drains", Kind.SWITCH, Written.NOWHERE, True),),
     aliases=(Spelling("dsb", implies=_BARE),),
     ir=tuple(Spelling("fence.barrier_all", " #pto.fence_scope<gm>", implies) for implies in (_BARE, {})),
+    related_ir="dsb",
     touches_global=True,
 )
 

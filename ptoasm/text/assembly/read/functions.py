@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from lark import Token
 
-from ptoasm.machine.dtypes import DTYPES, F32, F64, INDEX, DType
+from ptoasm.machine.dtypes import BOOL, DTYPES, F32, F64, INDEX, DType
+from ptoasm.machine.targets import TARGETS
 from ptoasm.program.expressions import (
     Address,
     Const,
@@ -111,6 +112,13 @@ def _of_tensor(reader: Expressions, use: FunctionCall) -> Expr:
     return ViewSide(use.name, tensor.view, axis)
 
 
+def _is_target(reader: Expressions, use: FunctionCall) -> Expr:
+    node, frame = unwrap(use.nodes[0], use.frame)
+    if (word := (reader.word(node, frame) or frame.span(node).text).lower()) not in TARGETS:
+        raise error("name", f"there is no target `{word}`", frame.span(node), f"they are {', '.join(TARGETS)}")
+    return Const(int(TARGETS[word] is reader.target), BOOL)
+
+
 # Each function's number of arguments, and its reader.
 _FUNCTIONS: dict[str, tuple[int, Callable[[Expressions, FunctionCall], Expr]]] = {
     **{name: (arity, _operation_of) for name, arity in ARITIES.items()},
@@ -119,6 +127,7 @@ _FUNCTIONS: dict[str, tuple[int, Callable[[Expressions, FunctionCall], Expr]]] =
     **dict.fromkeys(BUILT_IN, (0, lambda reader, use: BUILT_IN[use.name])),
     **dict.fromkeys(("valid_rows", "valid_cols", "address"), (1, _of_tile)),
     **dict.fromkeys(("dim", "stride"), (2, _of_tensor)),
+    "arch": (1, _is_target),
     "len": (1, _of_tensor),
     "sizeof": (1, _sizeof),
     "align_up": (2, _align_up),

@@ -6,6 +6,7 @@ import re
 from functools import partial
 from typing import Any
 
+from ptoasm.isa.effects.cache import CACHE_INVALID, FENCE
 from ptoasm.isa.effects.entry import EffectEntry, Kind, Part, Spelling, Written
 from ptoasm.isa.effects.table import EFFECTS
 from ptoasm.machine.dtypes import DType
@@ -86,9 +87,20 @@ def _read_effect(entry: EffectEntry, spelling: Spelling, op: Op) -> Expr | None:
     return effect.changed if op.syntax.results else None
 
 
+def _dcci(op: Op) -> None:
+    """Reads the chip's own form of `cacheinvalid`. For a pointer into a tile memory there is nothing to model."""
+    (place,) = op.operands(object)
+    if any("ENTIRE" in str(word) for word in (*op.parts.literals, *op.parts.attrs.values())):
+        op.emit(Effect(op.span, CACHE_INVALID))
+    elif isinstance(place.type, PointerType | ViewType):
+        op.emit(Effect(op.span, CACHE_INVALID, place=place))
+
+
 HANDLERS: dict[str, Handler] = {
     **{f"pto.{each.name}": partial(_read_effect, entry, each) for entry in EFFECTS.values() for each in entry.ir},
     **queues.HANDLERS,
+    "pto.dcci": _dcci,
+    "pto.dsb": lambda op: op.emit(Effect(op.span, FENCE, drains=False)),
     # It tells the hardware where its signal counters are, and ours need no memory.
     "pto.set_ffts": lambda op: op.operands(object) and None,
 }
