@@ -129,7 +129,11 @@ def _describe(chain: list[tuple[Stall, Stmt | None]]) -> Diagnostic:
             *found.notes,
             f"slots come back only in batches of {batch}, so this push needs that many to be free",
         ]
-        found.help = "`tfree` each slot after its last use, give the queue more slots, or run less far ahead" if in_cycle else found.help
+        found.help = (
+            "`tfree` each slot after its last use, give the queue more slots, or run less far ahead"
+            if in_cycle
+            else found.help
+        )
     shown = {label.span for label in related}
     found.related = related + [label for label in others if label.span not in shown]
     return found
