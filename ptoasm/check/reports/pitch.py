@@ -92,4 +92,5 @@ def _remedy(reader: Side, read: Access, writer: Side, write: Access) -> str:
     honours_compact = mine.space is Space.ACC and all(fact.walk is pitch.packed for fact in _facts(reader, read))
     if honours_compact and not mine.type.is_packed:
         return f"declare `{name}` with `compact = 1`, and with the valid rows of the product"
-    return f"make `{name}` {rows} x {cols}, which is as large as what is written needs, or write all of it"
+    otherwise = "make all rows of the left factor valid" if mine.space is Space.ACC else "write all of it"
+    return f"make `{name}` {rows} x {cols}, just large enough for what is written, or {otherwise}"
