@@ -9,7 +9,7 @@ import numpy as np
 from ptoasm.debug.changes import read_window
 from ptoasm.debug.expressions import Expression, plain
 from ptoasm.debug.names import Names, Stored
-from ptoasm.debug.registers import Lanes, as_content
+from ptoasm.debug.registers import Lanes, with_lanes
 from ptoasm.debug.stepping import SteppedCore
 from ptoasm.debug.timeline import Timeline
 from ptoasm.debug.tracking import Write, tracker_of
@@ -103,7 +103,8 @@ def _set_micro(timeline: Timeline, stored: Stored, values: Array) -> None:
     if isinstance(kind := var.type, Lanes):
         lanes = stored.whole.copy()
         lanes[stored.slices] = values
-        core.registers[core.code.slots[var]] = as_content(lanes, kind)
+        slot = core.code.slots[var]
+        core.registers[slot] = with_lanes(core.registers[slot], lanes, kind)
         return
     assert isinstance(kind, ChipPointerType)
     owner, start = core.owner_of(kind.space), stored.address + stored.positions[0].start * kind.dtype.size

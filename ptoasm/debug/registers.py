@@ -30,13 +30,13 @@ def lanes_of(content: Any, kind: Lanes) -> Array | None:
     return lanes[:: len(lanes) // kind.lanes]
 
 
-def as_content(lanes: Array, kind: Lanes) -> bytes:
-    """What a core holds for a register or mask with these lanes."""
-    if isinstance(kind, RegisterType):
-        return lanes.tobytes()
-    bits = np.zeros(kind.bits, bool)
-    bits[:: kind.bits // kind.lanes] = lanes != 0
-    return bits.tobytes()
+def with_lanes(content: Any, lanes: Array, kind: Lanes) -> Any:
+    """What a core holds in place of `content`, for a register or mask with other lanes."""
+    if isinstance(kind, MaskType):
+        bits = np.zeros(kind.bits, bool)
+        bits[:: kind.bits // kind.lanes] = lanes != 0
+        lanes = bits
+    return lanes.tobytes() if type(content) is bytes else type(content)(lanes[None])
 
 
 def elements_from(owner: Core, kind: ChipPointerType, start: int, end: int) -> Array:

@@ -10,12 +10,13 @@ from ptoasm.isa.call import nominal, type_faults
 from ptoasm.isa.effects.entry import Use
 from ptoasm.isa.entry import Fault
 from ptoasm.isa.facts import LeavesMask, ScalarNeeds
+from ptoasm.machine.registers import AlignType
 from ptoasm.machine.targets import CORE_PIPES, CoreKind, Pipe
 from ptoasm.program import addresses
 from ptoasm.program.expressions import Const, name_of, tile_type
 from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Micro, Scope, Stmt
-from ptoasm.program.traversal import walk
+from ptoasm.program.traversal import variables, walk
 from ptoasm.source.diagnostics import Diagnostic, Label, PtoError
 from ptoasm.source.text import Span
 
@@ -36,6 +37,7 @@ def validate(
     program: Program, body: list[Stmt] | None = None, core: CoreKind = CoreKind.UNIFIED
 ) -> Iterator[Diagnostic]:
     yield from _masks_left_set(program, program.body if body is None else body)
+    yield from _unflushed_streams(program) if body is None else ()
     for statement in program.body if body is None else body:
         if type(statement) is Instr:
             if not statement.implicit:
@@ -70,6 +72,21 @@ def _foreign_pipe(statement: Instr | Micro, pipe: Pipe, program: Program, core: 
         yield Diagnostic(
             "space", message, statement.span.find(statement.op.name), help=f"move it to the {other} half of the kernel"
         )
+
+
+def _unflushed_streams(program: Program) -> Iterator[Diagnostic]:
+    """The unaligned stores whose state no way through the kernel brings to an operation that flushes it."""
+    micro = [s for s in walk(program.body) if type(s) is Micro and any(v.type == AlignType() for v in s.inputs())]
+    if not micro:
+        return
+    links = [s for s in walk(program.body) if any(var.type == AlignType() for var in s.results)]
+    flushed = {*variables(value for s in micro if s not in links for value in s.inputs())}
+    while more := {*variables(v for s in links if flushed.intersection(s.results) for v in s.inputs())} - flushed:
+        flushed |= more
+    for store in (s for s in micro if s.op.store and s in links and s.results[0] not in flushed):
+        message = f"nothing flushes the stream of this `{store.op.name}`, so its last bytes may never be written"
+        help = "pass its state to `vstas`, or after `vstur` to `vstar`"
+        yield Diagnostic("uninit", message, store.span.find(store.op.name), severity="warning", help=help)
 
 
 def _masks_left_set(program: Program, body: list[Stmt]) -> Iterator[Diagnostic]:

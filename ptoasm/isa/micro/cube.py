@@ -97,18 +97,36 @@ def _multiply(s: Signature, lhs: int, rhs: int, how: _Product) -> Work:
     return Work(list(areas.values()), run_product, faults, (m, k, n), how.unit_flag)
 
 
-def _by_clauses(s: Signature, lhs: int, rhs: int, m: int, n: int, k: int, ctrl: int) -> Work:
+def _starts(from_zero: int, with_bias: int) -> tuple[bool, bool]:
+    return not (from_zero or with_bias), bool(with_bias and not from_zero)
+
+
+def _by_clauses(
+    s: Signature,
+    lhs: int,
+    rhs: int,
+    m: int,
+    n: int,
+    k: int,
+    ctrl: int,
+    unit_flag_bits: int | None,
+    from_zero: int | None,
+    no_gemv: int | None,
+    from_bias: int | None,
+) -> Work:
+    def given(value: int | None, otherwise: Any) -> int:
+        return bool(otherwise) if value is None else value & 1
+
     saturates = s["sat_mode"] == "sat" if s["sat_mode"] else not ctrl & NO_SATURATION
     name = s.op.name
-    starts = (name.endswith("_acc"), name.endswith("_bias"))
-    how = _Product(m, n, k, *starts, not s["disable_gemv"], saturates, s["tf32_mode"], bool(s["unit_flag_mode"]))
-    return _multiply(s, lhs, rhs, how)
+    starts = _starts(given(from_zero, not name.endswith(("_acc", "_bias"))), given(from_bias, name.endswith("_bias")))
+    gemv, unit_flag = not given(no_gemv, s["disable_gemv"]), bool(unit_flag_bits or s["unit_flag_mode"])
+    return _multiply(s, lhs, rhs, _Product(m, n, k, *starts, gemv, saturates, s["tf32_mode"], unit_flag))
 
 
 def _by_word(s: Signature, lhs: int, rhs: int, word: int, ctrl: int) -> Work:
     m, k, n = (bits(word, first, 12) for first in (0, 12, 24))
-    from_zero, with_bias = bits(word, 63, 1), bits(word, 62, 1)
-    starts = (not (from_zero or with_bias), bool(with_bias and not from_zero))
+    starts = _starts(bits(word, 63, 1), bits(word, 62, 1))
     tf32 = (None, "round_even", None, "round_away")[bits(ctrl, 46, 2)]
     how = _Product(m, n, k, *starts, not bits(word, 61, 1), not ctrl & NO_SATURATION, tf32, bool(bits(word, 55, 2)))
     return _multiply(s, lhs, rhs, how)
@@ -124,7 +142,10 @@ def _types_agree(s: Signature) -> Iterator[Fault]:
         yield Fault("dtype", f"a product of {left} is {wanted}, but `{{dst}}` points to {result}", "dst")
 
 
-_CLAUSES = "unit_flag(<unit_flag_mode>)? <disable_gemv> <sat_mode> tf32_mode(<tf32_mode>)? <n_dir>"
+_CLAUSES = (
+    "unit_flag(<unit_flag_mode>)? <disable_gemv> <sat_mode> tf32_mode(<tf32_mode>)? <n_dir> "
+    "unit_flag_value(unit_flag_bits:i32)? acc_init(from_zero:i1)? disable_gemv_value(no_gemv:i1)? bias_init(from_bias:i1)?"
+)
 _ATTRS = (
     choice("unit_flag_mode", ("check_only", "check_and_set")),
     Attr("disable_gemv", False),

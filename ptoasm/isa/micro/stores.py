@@ -137,7 +137,7 @@ for _name, _unit, _units in (("psts", lambda s: 1, "bytes"), ("psti", _mask_byte
     )
 
 # The chip keeps the last bytes of an unaligned store back until the stream is flushed. Here they are stored at once,
-# and a stream that is never flushed is an error.
+# and a stream that is never flushed gets a warning.
 define("init_align", "", "starts a stream of unaligned stores", ALIGN)
 define(
     "vstus",

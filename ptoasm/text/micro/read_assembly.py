@@ -44,19 +44,18 @@ class _Operands:
         is_tile = isinstance(value.expression.type, TileType) and not self.takes_tile
         return self._made_by("tile_buf_addr", value) if is_tile else value
 
-    def _in_tensor(self, tensor: Tensor, indices: list[Expr], span: Span) -> Value:
-        if tensor.pointer is None:
+    def _in_tensor(self, tensor: Tensor, indices: list[Expr], span: Span) -> Iterator[Value]:
+        if (pointer := tensor.pointer) is None:
             raise error("dtype", "a pointer is needed here, and a slice has none", span, "name its first element")
-        pointer = tensor.pointer
-        if indices:
-            count: Expr = index(0)
-            for axis, position in enumerate(indices):
-                stride = index(1) if tensor.is_open else ViewSide("stride", tensor.view, index(axis))
-                count = apply("add", count, apply("mul", position, stride))
-            pointer = Var(f"{tensor.view.name}_at", pointer.type)
-            self.reader.emit(Let(self.line.span, pointer, AddPointer(tensor.pointer, count, tensor.dtype)))
+        count: Expr = index(0)
+        for axis, position in enumerate(indices):
+            stride = index(1) if tensor.is_open else ViewSide("stride", tensor.view, index(axis))
+            count = apply("add", count, apply("mul", position, stride))
+        if indices and not self.takes_offset:
+            moved, pointer = AddPointer(pointer, count, tensor.dtype), Var(f"{tensor.view.name}_at", pointer.type)
+            self.reader.emit(Let(self.line.span, pointer, moved))
         self.tensors[pointer] = tensor
-        return Value(pointer, span)
+        yield from [Value(pointer, span), Value(count, span)][: 1 + self.takes_offset]
 
     def read(self, node: Any, frame: Frame) -> Iterator[Value]:
         reader, span = self.reader, frame.span(node)
@@ -65,7 +64,7 @@ class _Operands:
             token, *indices = node.children
             base = reader.lookup(token, frame)
             if isinstance(base, Tensor):
-                yield self._in_tensor(base, reader.indices(token, indices, len(base.sizes), span, frame), span)
+                yield from self._in_tensor(base, reader.indices(token, indices, len(base.sizes), span, frame), span)
                 return
             if isinstance(base, TileArray) and indices[1:]:
                 base, indices = reader.tile(Tree("element", [token, indices[0]], node.meta), frame), indices[1:]
@@ -74,9 +73,11 @@ class _Operands:
                 return
         found = reader.value(node, frame)
         if isinstance(found, Tensor):
-            yield self._in_tensor(found, [], span)
-        else:
-            yield self._pointer(Value(reader.tile(node, frame) if isinstance(found, TileArray) else found, span))
+            yield from self._in_tensor(found, [], span)
+            return
+        yield (value := self._pointer(Value(reader.tile(node, frame) if isinstance(found, TileArray) else found, span)))
+        if self.takes_offset and isinstance(value.expression.type, ChipPointerType):
+            yield Value(index(0), span)
 
     def _offset_from(self, base: Expr, indices: list[Any], span: Span, frame: Frame) -> Iterator[Value]:
         """`p[n]` is n elements past a pointer or a tile's start, and `T[r, c]` is the place of that element."""

@@ -6,9 +6,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from ptoasm.isa.effects.cache import CACHE_INVALID, FENCE
 from ptoasm.isa.micro.table import MICRO
+from ptoasm.machine.registers import ChipPointerType
 from ptoasm.machine.targets import Pipe
 from ptoasm.program.expressions import Expr
+from ptoasm.program.statements import Effect
+from ptoasm.program.types import PointerType
 from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
 from ptoasm.text.ir.read.reader import Op
@@ -65,10 +69,28 @@ def _listed(op: Op) -> tuple[Any, ...] | None:
 
 
 def is_micro(name: str) -> bool:
-    return name.startswith("pto.") and name[4:] in MICRO
+    return name in _ON_CACHE or (name.startswith("pto.") and name[4:] in MICRO)
+
+
+def _write_back(op: Op) -> None:
+    """`dcci` is `cacheinvalid`. On UB, which has no cache here, it does nothing."""
+    (pointer,) = op.operands(PointerType | ChipPointerType)
+    if isinstance(pointer.type, PointerType):
+        op.emit(Effect(op.span, CACHE_INVALID, place=None if "ENTIRE_DATA_CACHE" in op.span.text else pointer))
+
+
+def _wait_for_write_backs(op: Op) -> None:
+    if re.search(r"\b(ALL|DDR)\b", op.span.text):
+        op.emit(Effect(op.span, FENCE, drains=False))
+
+
+_ON_CACHE = {"pto.dcci": _write_back, "pto.dsb": _wait_for_write_backs}
 
 
 def read_micro(op: Op) -> list[Expr]:
+    if op.name in _ON_CACHE:
+        _ON_CACHE[op.name](op)
+        return []
     name, parts = op.name.removeprefix("pto."), op.parts
     line = Written(name, op.span, op.syntax.result_names())
     if op.syntax.is_generic and any(operand.clause for operand in MICRO[name][0].operands):

@@ -107,9 +107,8 @@ def _help_for_unknown(word: str, line: Line) -> str | None:
             else "a scalar is set with `let`"
         )
     macros = [name for name in frame.visible() if isinstance(frame.find(name), Macro)]
-    return (
-        declared_below(word, line.span) or nearest(word, [*TABLE, *HANDLERS, *macros]) or nearest(word, _micro().MICRO)
-    )
+    micro = [name for name in _micro().MICRO if name[0] == word[0]]
+    return declared_below(word, line.span) or nearest(word, [*TABLE, *HANDLERS, *macros, *micro])
 
 
 # By the grammar's rule.

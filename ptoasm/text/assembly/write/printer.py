@@ -239,7 +239,9 @@ class _Printer:
         from ptoasm.text.micro.write_assembly import micro_text
 
         targets = [self.names[var] for var in statement.results]
-        self.emit(micro_text(statement, targets, lambda value: self.text(self.inlining.resolve(value)), self.text))
+        # An offset counts along a pointer, whatever the shape of its argument.
+        value = self.value if "offset" in statement.operands else self.inlining.resolve
+        self.emit(micro_text(statement, targets, lambda operand: self.text(value(operand)), self.text))
 
     def _instr(self, statement: Instr) -> None:
         op, result = statement.op, statement.var and self.inlining.loaded_into.get(statement.var, statement.var)
