@@ -10,6 +10,8 @@ from ptoasm.program.kernel import Program
 from ptoasm.source.diagnostics import Diagnostic, Severity, size_text
 from ptoasm.source.text import Span
 
+FRACTAL_BYTES = (32, 512, 1024)
+
 
 def name_in(declaration: Span, name: str) -> Span:
     """Where a statement names a tile. A tile of an array is declared under the array's name."""
@@ -36,7 +38,10 @@ def _type_faults(name: str, kind: TileType, program: Program, span: Span) -> Ite
             f"`{name}` takes {size}, but all of {space.buffer} holds {size_text(target.capacity[space])} on {target}"
         )
         yield Diagnostic("capacity", message, span, str(kind), help="work in smaller blocks")
-    if problem := shape_problem(kind):
+    if kind.fractal not in FRACTAL_BYTES:
+        sizes = ", ".join(map(str, FRACTAL_BYTES))
+        yield Diagnostic("shape", f"the fractal size of `{name}` is {kind.fractal}, but must be one of {sizes}", span)
+    elif problem := shape_problem(kind):
         yield Diagnostic(
             "shape",
             f"`{name}` cannot be {kind.rows} x {kind.cols} in layout {kind.layout}: {problem[0]}",

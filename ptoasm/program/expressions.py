@@ -320,3 +320,15 @@ def name_of(expression: Expr) -> str:
     while expression.args:
         expression = expression.args[0]
     return expression.name if type(expression) is Var else "the scalar"
+
+
+def usual_strides(sizes: list[Expr], transposed: bool) -> list[Expr]:
+    """The strides of a dense tensor, in which `transposed` swaps the last two axes."""
+    order = list(range(len(sizes)))
+    if transposed:
+        order[-2:] = order[:-3:-1]
+    strides: list[Expr] = [index(1)] * len(sizes)
+    running: Expr = index(1)
+    for axis in reversed(order):
+        strides[axis], running = running, apply("mul", running, sizes[axis])
+    return strides

@@ -6,7 +6,7 @@ import math
 
 from ptoasm.machine.dtypes import BOOL, F64
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.expressions import CORE_IDENTITY, Const, Expr, Identity, apply, index
+from ptoasm.program.expressions import CORE_IDENTITY, Const, Expr, Identity, index
 from ptoasm.program.statements import Binding
 
 BINDINGS = {"auto": Binding.AUTOMATIC, "pinned": Binding.PINNED, "later": Binding.LATER}
@@ -26,15 +26,3 @@ def valid_sizes(kind: TileType, rows: Expr | None = None, cols: Expr | None = No
         rows or index(kind.rows if kind.valid_rows is None else kind.valid_rows),
         cols or index(kind.cols if kind.valid_cols is None else kind.valid_cols),
     )
-
-
-def usual_strides(sizes: list[Expr], transposed: bool) -> list[Expr]:
-    """The strides of a dense tensor, in which `transposed` swaps the last two axes."""
-    order = list(range(len(sizes)))
-    if transposed:
-        order[-2:] = order[:-3:-1]
-    strides: list[Expr] = [index(1)] * len(sizes)
-    running: Expr = index(1)
-    for axis in reversed(order):
-        strides[axis], running = running, apply("mul", running, sizes[axis])
-    return strides

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from lark import Token, Tree
 
 from ptoasm.machine.tiles import Layout, Pad, TileType
+from ptoasm.program.addresses import FRACTAL_BYTES
 from ptoasm.program.expressions import Const, Expr, MakeArray, Var, apply, index
 from ptoasm.program.statements import Alloc, Binding, Let
 from ptoasm.program.types import ArrayType
@@ -22,7 +23,7 @@ from ptoasm.text.assembly.syntax import Node, plain_name
 
 TILE_OPTIONS = ("layout", "pad", "valid", "fractal", "compact", "alias")
 _WORDS: dict[str, Any] = {"layout": Layout, "pad": Pad}
-_NUMBERS = {"fractal": (32, 512, 1024), "compact": (0, 1, 2)}
+_NUMBERS = {"fractal": FRACTAL_BYTES, "compact": (0, 1, 2)}
 
 
 class Declared(NamedTuple):

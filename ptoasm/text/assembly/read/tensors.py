@@ -11,7 +11,7 @@ from ptoasm.isa.scalars import as_type
 from ptoasm.machine.dtypes import INDEX, DType
 from ptoasm.machine.extents import MAX_RANK, extent, row_major
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.expressions import AddPointer, Const, Expr, Length, MakeView, Var, apply, index
+from ptoasm.program.expressions import AddPointer, Const, Expr, Length, MakeView, Var, apply, index, usual_strides
 from ptoasm.program.kernel import Argument
 from ptoasm.program.statements import Let
 from ptoasm.program.symbols import SymbolKind
@@ -23,7 +23,6 @@ from ptoasm.text.assembly.read.arithmetic import widened
 from ptoasm.text.assembly.read.reader import Reader
 from ptoasm.text.assembly.read.scopes import Frame, Tensor, choice
 from ptoasm.text.assembly.read.slices import size_along
-from ptoasm.text.assembly.spelling import usual_strides
 from ptoasm.text.assembly.syntax import Node, plain_name
 from ptoasm.text.mlir_types import dimensions, read_type
 

@@ -6,10 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.machine.tiles import Layout, TileType
-from ptoasm.program.expressions import AddPointer, At, Const, Expr, Length, MakeView, Var, index
+from ptoasm.program.expressions import AddPointer, At, Const, Expr, Length, MakeView, Var, index, usual_strides
 from ptoasm.program.kernel import Argument
 from ptoasm.program.statements import Instr, Let
-from ptoasm.text.assembly.spelling import usual_strides
 from ptoasm.text.assembly.write.expressions import ExpressionPrinter
 from ptoasm.text.assembly.write.inlining import Inlining
 

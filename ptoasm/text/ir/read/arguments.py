@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ptoasm.isa.scalars import as_type
-from ptoasm.machine.dtypes import DType
-from ptoasm.machine.extents import row_major
+from ptoasm.machine.dtypes import INDEX, DType
 from ptoasm.machine.targets import Target
-from ptoasm.program.expressions import CORE_IDENTITY, Expr, Length, MakeView, Var, ViewSide, index
+from ptoasm.machine.tiles import TileType
+from ptoasm.program.expressions import CORE_IDENTITY, Expr, Length, MakeView, Var, ViewSide, index, usual_strides
 from ptoasm.program.kernel import Argument
-from ptoasm.program.statements import Let, Stmt
+from ptoasm.program.statements import Alloc, Binding, Let, Stmt
 from ptoasm.program.types import OpaqueType, PointerType, ViewType
 from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
@@ -30,6 +31,8 @@ class Parameters:
         self.target = target
         self.body = body
         self.arguments: list[Argument] = []
+        # Each parameter that is a tile, with the view of the buffer that fills it.
+        self.tiles: dict[Var, Expr] = {}
 
     def read(self, parameter: Parameter) -> Expr:
         kind, attrs, span = read_type(parameter.type, self.target, parameter.span), parameter.attrs, parameter.span
@@ -40,17 +43,37 @@ class Parameters:
             if buffer.is_buffer and buffer.name == attrs.get("ptoasm.length_of"):
                 whole = MakeView(buffer.var, [Length(buffer.var)], [index(1)])
                 return self._made(parameter, ViewSide("dim", whole, index(0)))
-        if not isinstance(kind, DType | PointerType | ViewType):
-            message = f"a kernel's arguments are pointers and scalars, and `{parameter.name}` is neither"
+        if not isinstance(kind, DType | PointerType | ViewType | TileType):
+            message = (
+                f"a kernel's arguments are pointers, views, tiles and scalars, and `{parameter.name}` is none of them"
+            )
             raise error("unsupported", message, span)
         name = f"%{attrs['ptoasm.name']}" if "ptoasm.name" in attrs else parameter.name
-        argument = Argument(Var(name, PointerType(kind.dtype) if isinstance(kind, ViewType) else kind), span)
+        argument = Argument(Var(name, PointerType(kind.dtype) if isinstance(kind, ViewType | TileType) else kind), span)
         self.arguments.append(argument)
+        if isinstance(kind, TileType):
+            return self._tile(parameter, argument, kind)
         if isinstance(kind, ViewType):
-            argument.shape = sizes = _sizes_of_view(parameter)
-            return self._made(parameter, MakeView(argument.var, [*map(index, sizes)], [*map(index, row_major(sizes))]))
+            return self._view(parameter, argument, _sizes_of_view(parameter))
         (_describe_scalar if isinstance(kind, DType) else _describe_buffer)(argument, parameter)
         return argument.var
+
+    def _tile(self, parameter: Parameter, argument: Argument, kind: TileType) -> Var:
+        """A tile that the caller has filled. Its bytes stay the caller's, so no other tile is placed there."""
+        tile, sizes = Var(parameter.name, kind), (kind.valid_rows or kind.rows, kind.valid_cols or kind.cols)
+        argument.direction = "in"
+        self.tiles[tile] = self._view(parameter, argument, sizes)
+        self.body.append(Alloc(parameter.span, tile, Binding.PINNED))
+        return tile
+
+    def _view(self, parameter: Parameter, argument: Argument, stated: Sequence[int | None]) -> Var:
+        """A dense view of an argument. Each size that is left open becomes a scalar argument, such as `x_dim0`."""
+        sizes: list[Expr] = [
+            index(size) if size else Var(f"{parameter.name}_dim{axis}", INDEX) for axis, size in enumerate(stated)
+        ]
+        self.arguments += [Argument(size, parameter.span) for size in sizes if type(size) is Var]
+        argument.shape = tuple(size or 0 for size in stated) if all(stated) else None
+        return self._made(parameter, MakeView(argument.var, sizes, usual_strides(sizes, False)))
 
     def _made(self, parameter: Parameter, value: Expr) -> Var:
         var = Var(parameter.name, value.type)
@@ -58,12 +81,10 @@ class Parameters:
         return var
 
 
-def _sizes_of_view(parameter: Parameter) -> tuple[int, ...]:
-    sizes = tuple(
-        size or 0 for size in dimensions(parameter.type.partition("<")[2].partition(",")[0].removesuffix(">"))[0]
-    )
-    if not sizes or 0 in sizes:
-        message = f"the view `{parameter.name}` is an argument, so its type must give its sizes"
+def _sizes_of_view(parameter: Parameter) -> Sequence[int | None]:
+    sizes = dimensions(parameter.type.partition("<")[2].partition(",")[0].removesuffix(">"))[0]
+    if not sizes:
+        message = f"the view `{parameter.name}` is an argument, so its type must give its rank"
         raise error("unsupported", message, parameter.span)
     return sizes
 

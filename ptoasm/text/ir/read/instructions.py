@@ -14,13 +14,16 @@ from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Expr
 from ptoasm.program.statements import Instr
 from ptoasm.program.types import ViewType
-from ptoasm.source.diagnostics import PtoError, error, nearest
+from ptoasm.source.diagnostics import Diagnostic, PtoError, error, nearest
 from ptoasm.source.text import Span
 from ptoasm.text.ir.read.arguments import VECTOR_REGISTER
 from ptoasm.text.ir.read.reader import Op
 from ptoasm.text.ir.syntax import name_spans
 
-_BOOKKEEPING = ("operandSegmentSizes", "candidates")
+# Attributes that change no value: the compiler's own notes, and hints for the caches.
+_BOOKKEEPING = ("operandSegmentSizes", "candidates", "cache_policy", "l2_hint")
+# Attributes that the official compiler obeys, on some instructions whose entries lack them.
+_NOT_MODELLED = ("tf32_mode", "stPhase")
 # The official compiler reads these options of a load, and then ignores them.
 _IGNORED = (
     "pad_mode",
@@ -32,7 +35,7 @@ _IGNORED = (
     "true",
     "false",
 )
-_KEYWORDS = ("ins", "outs", "fp", "no_tmp", "preQuantScalar", *_IGNORED)
+_KEYWORDS = ("ins", "outs", "fp", "no_tmp", "preQuantScalar", "pre_quant", *_IGNORED)
 _OTHER_DIALECTS = ("cf", "memref", "llvm", "vector", "tensor", "affine", "emitc", "math", "index", "ub", "scf")
 
 
@@ -69,6 +72,28 @@ def read_micro(op: Op) -> list[Expr] | None:
     return read_ir.read_micro(op) if read_ir.is_micro(op.name) else None
 
 
+def _attributes(op: Op, mnemonic: str) -> dict[str, Any]:
+    """The attributes that some form of the instruction has. The official compiler ignores any that it does not know."""
+    given = {key: value for key, value in op.parts.attrs.items() if "." not in key and key not in _BOOKKEEPING}
+    known = (
+        {
+            name.lower(): attr.name
+            for form in TABLE[mnemonic]
+            for attr in form.attrs
+            for name in (attr.name, *attr.aliases)
+        }
+        if given
+        else {}
+    )
+    for key in [key for key in given if key.lower() not in known and key not in _IGNORED]:
+        if key in _NOT_MODELLED:
+            raise error("unsupported", f"ptoasm does not run `{op.name}` with `{key}`", op.span.find(key))
+        message = f"`{op.name}` has no attribute `{key}`, so `ptoas` ignores it"
+        help = nearest(key, known.values()) if known else None
+        op.reader.diagnostics.append(Diagnostic("name", message, op.span.find(key), severity="warning", help=help))
+    return {key: value for key, value in given.items() if key.lower() in known}
+
+
 def read_instruction(op: Op) -> list[Expr] | Expr | None:
     mnemonic = op.name.removeprefix("pto.")
     if not op.name.startswith("pto.") or not any(form.in_ir for form in TABLE.get(mnemonic, ())):
@@ -76,7 +101,7 @@ def read_instruction(op: Op) -> list[Expr] | Expr | None:
             raise _unknown(op, mnemonic)
         return results
     parts = op.parts
-    attrs = {key: value for key, value in parts.attrs.items() if "." not in key and key not in _BOOKKEEPING}
+    attrs = _attributes(op, mnemonic)
     if extra := next((word for word in parts.keywords if word not in _KEYWORDS), None):
         raise error("unsupported", f"ptoasm does not run `{op.name}` with `{extra}`", op.span.find(extra))
     if parts.literals and parts.literals[0] in parts.keywords.get("ins", ()):

@@ -8,6 +8,7 @@ from typing import Any
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.registers import ChipPointerType
 from ptoasm.machine.targets import DEFAULT_CHIP, CoreKind, Target
+from ptoasm.passes.tile_arguments import load_before_first_use
 from ptoasm.program.kernel import Program
 from ptoasm.source.diagnostics import Diagnostic, usage_error
 from ptoasm.text.ir.module import IrFile, entry_name
@@ -70,4 +71,4 @@ def read_ir(
         )
     if sync:
         program.manual = frozenset(CoreKind if sync == "manual" else ())
-    return program
+    return load_before_first_use(program, reader.tile_arguments)

@@ -132,6 +132,11 @@ def _subview(op: Op) -> Expr:
     rows, cols = valid or (
         index(size if fixed is None else fixed) for size, fixed in zip(sizes, (kind.valid_rows, kind.valid_cols))
     )
+    for given, fixed in zip(valid, (kind.valid_rows, kind.valid_cols)):
+        if type(given) is Const and fixed not in (None, given.value):
+            raise error(
+                "shape", f"this subview is given a valid size of {given.value}, but its type says {fixed}", op.span
+            )
     return Subview(parent, (row, col), (rows, cols), kind)
 
 

@@ -128,6 +128,7 @@ class IrReader:
         self.core: CoreKind | None = None
         self.manual: set[CoreKind] = set()
         self.queues: dict[Expr, Any] = {}
+        self.tile_arguments: dict[Var, Expr] = {}
         # For each struct, the array that holds the scalar at each path.
         self.structs: dict[Expr, dict[tuple[int, ...], Var]] = {}
         # The operations that did not parse.
@@ -143,6 +144,7 @@ class IrReader:
         widest = max(entry, key=lambda function: len(function.parameters))
         parameters = Parameters(self.target, self.body)
         values = [parameters.read(parameter) for parameter in widest.parameters]
+        self.tile_arguments = parameters.tiles
         for function in entry:
             with suppress(Skipped):
                 self.inline(function, values[: len(function.parameters)], function.span)

@@ -135,6 +135,9 @@ def _for(op: Op) -> list[Var]:
     if len(names) < 4 - generic or (not generic and len(names) % 2):
         raise op.malformed("`%i = %from to %to step %step`")
     start, stop, step = map(op.integer, names[:3] if generic else names[1:4])
+    if type(step) is Const and step.value < 0:
+        message = "`scf.for` only counts up, so `ptoas` refuses a negative step"
+        raise error("value", message, op.span, "count the trips upwards, and compute the index from them")
     initial = [op.value(name) for name in (names[3:] if generic else names[5::2])]
     carried = _carried(op, ["%_"] * len(initial) if generic else names[4::2], initial)
     counter = Var(names[0], start.type)
