@@ -61,16 +61,19 @@ def _given(call: Call, names: tuple[str, ...]) -> list[TileType]:
     return [call.tile(name).type for name in names if name in call.args]
 
 
-def other_types(*refused: DType, operand: str | None = None, when: Test = always) -> Demands:
+def other_types(
+    *refused: DType, operand: str | None = None, help: str = "use another element type", when: Test = always
+) -> Demands:
     """Element types that the chip takes and `ptoas` does not: the instruction's, or those of one operand."""
 
     def holds(call: Call) -> bool:
         return (call.args[operand].dtype if operand in call.args else None if operand else call.dtype) not in refused
 
     text = f"{f'{{{operand}}} of ' if operand else ''}another type than {either(refused)}"
-    return Demands(text, holds, operand, "use another element type", when=when, code="dtype")
+    return Demands(text, holds, operand, help, when=when, code="dtype")
 
 
+AS_OTHER_BITS = "it only copies bits, so `bitcast` the tiles to another type of that size"
 NO_INT64 = other_types(I64, UI64)
 
 
@@ -132,6 +135,13 @@ class ValidSizes(Fact):
     def __init__(self, *, static: bool, when: Test = always) -> None:
         super().__init__("", when)
         self.are_static = static
+
+
+class SeparateHandles(Fact):
+    """No two operands may be one value in the IR, so `asm` gives a tile that is used twice a second `alloc_tile`."""
+
+    def __init__(self) -> None:
+        super().__init__("")
 
 
 class OpenIfPartial(Fact):

@@ -156,7 +156,11 @@ class _Adapter:
             return altered(statement, operands=operands), False
         if given:
             kept = altered(statement, operands={**operands, "tmp": _retyped(given, kind.dtype if kind else call.dtype)})
-            if not wants or wants.suits(self._nominal(kept)):
+            # Scratch that was sized for a subview may be too small for the shape that the compiler gives that.
+            has_grown = (
+                kind and tile_type(given).nbytes < kind.nbytes and lowered_types(self.flow, kept) != kept.types()
+            )
+            if not has_grown and (not wants or wants.suits(self._nominal(kept))):
                 return kept, False
         assert kind
         tmp = Var(f"{statement.op.name}.tmp", kind)

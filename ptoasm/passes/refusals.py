@@ -10,6 +10,7 @@ from ptoasm.isa.compiler import COMPILER, RING_ALIGNMENT, Demands, refusal
 from ptoasm.isa.effects.queues import INIT_QUEUE, WAYS
 from ptoasm.isa.entry import Fault, Role
 from ptoasm.isa.rules import either
+from ptoasm.machine.dtypes import I4X2
 from ptoasm.machine.extents import extent
 from ptoasm.machine.targets import BLOCK_BYTES
 from ptoasm.machine.tiles import BOX_ROWS, Layout
@@ -43,6 +44,9 @@ def _faults(flow: Flow, statement: Instr) -> Iterator[Fault]:
             known = either(f"`{choice}`" for choice in attr.choices if choice not in attr.not_in_ir)
             message = f"it has no `{attr.name} = {given[attr.name]}` here"
             yield refusal(f"`{op.name}`", message, None, f"it takes {known}", "value")
+    for name, value in statement.operands.items():
+        if op.operand(name).is_memory and element_type(value) is I4X2:
+            yield refusal(f"`{op.name}`", f"it has no type {I4X2}", name, "move the bytes as i8", "dtype")
     if not op.ptoas:
         return
     # The compiler checks an operation before it lowers its subviews, and again afterwards.

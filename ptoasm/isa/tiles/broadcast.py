@@ -348,9 +348,16 @@ _COLUMN_FACTS = chips(
 )
 
 
+def _has_shape_of_dst(call: Call) -> bool:
+    """The compiler takes a source whose valid region is open for the full one."""
+    a = call.tile("a").type
+    full = "b" if _column_vector(call) == "a" and a.valid_rows is not None else "a"
+    return call.tile(full).type[2:4] == call.tile("dst").type[2:4]
+
+
 _FULL_SOURCE_LIKE_DST = Demands(
     "the full source in the shape of {dst}",
-    lambda call: call.tile("b" if _column_vector(call) == "a" else "a").type[2:4] == call.tile("dst").type[2:4],
+    _has_shape_of_dst,
     "dst",
     "declare the two alike, and let their valid regions differ",
 )

@@ -32,6 +32,7 @@ from ptoasm.isa.facts import (
 from ptoasm.isa.operands import (
     FLOATS,
     INT64S,
+    LOW_PRECISION,
     WIDE_SET,
     In,
     Out,
@@ -132,7 +133,9 @@ def _comparison(name: str, second: Operand, a3_types: tuple[DType, ...], routine
         rules=ROW_MAJOR,
         chips=routines,
         cost=cost.COMPARE,
-        ptoas=chips(NO_INT64, a5=[one_shape("a", "b")] if second.is_memory else []),
+        ptoas=chips(
+            NO_INT64, a5=[one_shape("a", "b"), other_types(UI16, UI32, I32, operand="dst")] if second.is_memory else []
+        ),
     )
 
 
@@ -187,7 +190,12 @@ define(
         ],
     ),
     cost=cost.SELECT,
-    ptoas=chips(NO_INT64, _MASK_OF_BYTES, a3=[Wants(lambda call: usual_tile(Space.VEC, UI32, 1, 8, call.target))]),
+    ptoas=chips(
+        NO_INT64,
+        other_types(*LOW_PRECISION),
+        _MASK_OF_BYTES,
+        a3=[Wants(lambda call: usual_tile(Space.VEC, UI32, 1, 8, call.target))],
+    ),
     **_SELECT,
 )
 define(
@@ -205,6 +213,10 @@ define(
         ],
     ),
     cost=cost.SELECT,
-    ptoas=chips(NO_INT64, a3=[wants_at_least(one_row(lambda call: call.tile("a").type.cols * call.dtype.size))]),
+    ptoas=chips(
+        NO_INT64,
+        other_types(*LOW_PRECISION),
+        a3=[wants_at_least(one_row(lambda call: call.tile("a").type.cols * call.dtype.size))],
+    ),
     **_SELECT,
 )

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
+    Demands,
     OnSubviews,
     ValidSizes,
     Wants,
@@ -127,6 +128,14 @@ def _is_cut(call: Call) -> bool:
     return any(call.tile(name).type.valid_rows is None for name in ("src", "dst")) and not has_scratch(call)
 
 
+def _has_pairs(call: Call) -> bool:
+    return any(dtype.lanes > 1 for dtype in _pair(call))
+
+
+def _same_count(call: Call) -> bool:
+    return len({(tile.type.rows, tile.type.cols * tile.dtype.lanes) for tile in map(call.tile, ("src", "dst"))}) == 1
+
+
 def _wanted_scratch(call: Call) -> TileType:
     return shaped_like("src")(call) if call.dtype is F32 else one_row(lambda call: REPEAT_BYTES)(call)
 
@@ -206,7 +215,12 @@ _FP8_TO_NEAREST = Note("to fp8, every mode rounds to nearest", when=lambda call:
     ),
     cost=cost.CONVERT,
     ptoas=chips(
-        OnSubviews(), ValidSizes(static=False, when=_is_cut), a3=[Wants(_wanted_scratch, when=_wraps_by_wider_routine)]
+        OnSubviews(),
+        Demands(
+            "{src} and {dst} with as many values each, where one has two in a byte", _same_count, None, when=_has_pairs
+        ),
+        ValidSizes(static=False, when=_is_cut),
+        a3=[Wants(_wanted_scratch, when=_wraps_by_wider_routine)],
     ),
     follows=Result.like("src"),
     example="""\

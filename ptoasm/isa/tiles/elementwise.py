@@ -11,6 +11,7 @@ from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
     NO_INT64,
+    SeparateHandles,
     Spelled,
     ThenRelu,
     Wants,
@@ -175,7 +176,7 @@ def _bitwise(name: str, combine: np.ufunc, formula: str, a3_floats: tuple[DType,
         formula,
         TILE_AND_SCALAR,
         chips=chips(a3=_BITS_WITH_SCALAR_ON_A3),
-        ptoas=chips(a3=[_NO_WORDS]),
+        ptoas=chips(SeparateHandles(), a3=[_NO_WORDS]),
         **_BITWISE,
     )
 
@@ -207,7 +208,7 @@ for _name, _sources, _on_a3, _demands in (
         (*_sources, Tmp(supply=shaped_like("dst"))),
         dtypes=everywhere(INTEGERS),
         chips=chips(a3=(*_XOR_SCRATCH, *_on_a3)),
-        ptoas=chips(a3=[*_demands, *wants_like("dst")]),
+        ptoas=chips(SeparateHandles(), a3=[*_demands, *wants_like("dst")]),
     )
 
 _COUNT_WRAPS = Note("64-bit integers shift by {b} modulo 64", when=lambda call: call.dtype in INT64S)
@@ -259,7 +260,9 @@ elementwise(
     leaky_relu,
     "a if a > 0, else a * b",
     (*TWO_TILES, Tmp(supply=_mask_tile)),
-    ptoas=chips(one_shape("a", "b", "dst"), a3=[*fixed_valid("dst"), one_valid_region("dst", "a", "b")]),
+    ptoas=chips(
+        one_shape("a", "b", "dst"), a3=[SeparateHandles(), *fixed_valid("dst"), one_valid_region("dst", "a", "b")]
+    ),
     dtypes=everywhere(FLOATS),
     chips=chips(
         a3=[

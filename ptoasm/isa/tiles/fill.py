@@ -387,6 +387,12 @@ def _padded(call: Call, dst: Tile) -> Window:
     rules=(_can_pad,),
     chips=_PADDING_ROUTINES,
     ptoas=chips(
+        Demands(
+            "{dst} with a pad",
+            lambda call: call.tile("dst").type.pad is not Pad.NONE,
+            "dst",
+            "declare it with `pad = zero`",
+        ),
         without("padValue", unless=_in_mat, where="for `vec` tiles"),
         Demands(
             "{dst} at least as large as the tile that {src} is a part of",

@@ -8,9 +8,11 @@ import numpy as np
 
 from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
+    AS_OTHER_BITS,
     NO_INT64,
     Demands,
     Spelled,
+    Wants,
     other_types,
     wants_like,
 )
@@ -52,7 +54,7 @@ from ptoasm.isa.operands import (
 from ptoasm.isa.rules import ROW_MAJOR, pitch, ref, row_major
 from ptoasm.isa.tiles.compare import COMPARISONS
 from ptoasm.isa.tiles.storage import Report, runs_fit, same_size, stray_indices, unstrided
-from ptoasm.machine.dtypes import ELEMENT_TYPES, I32, UI32, Array
+from ptoasm.machine.dtypes import BF16, ELEMENT_TYPES, I32, UI32, Array
 from ptoasm.machine.targets import BLOCK_BYTES, REPEAT_BYTES, Pipe, Space
 from ptoasm.machine.tiles import Tile, TileType, Window, align_up, ceil_div, usual_tile
 
@@ -194,7 +196,7 @@ def _wrong_index_width(call: Call) -> Iterator[Fault]:
     In("indices", own_type=INDEX_TYPES),
     Tmp(supply=_index_scratch),
     Out(),
-    ptoas=chips(*wants_like("indices", supply=_index_scratch)),
+    ptoas=chips(*wants_like("indices", supply=_index_scratch), NO_INT64, a3=[other_types(BF16, help=AS_OTHER_BITS)]),
     dtypes=GATHERED,
     rules=ROW_MAJOR,
     chips=chips(
@@ -280,7 +282,9 @@ def _comparison_scratch(call: Call) -> TileType:
         Attr("offset", 0, spelling="{} : i32"),
     ),
     rules=(row_major("src", "dst"),),
-    ptoas=chips(_FEW_ROWS, a5=[other_types(I32, operand="dst"), other_types(I32, operand="count")]),
+    ptoas=chips(
+        _FEW_ROWS, Wants(_comparison_scratch), a5=[other_types(I32, operand="dst"), other_types(I32, operand="count")]
+    ),
     chips=chips(
         a3=[
             Asserts(
@@ -449,6 +453,7 @@ def _index_width(call: Call) -> Iterator[Fault]:
         unstrided("dst", _ZEROES_WHOLE_TILE),
         a3=[RunsOn(Pipe.S), through_scalar_unit()],
     ),
+    ptoas=chips(NO_INT64),
     generic=("src", "dst", "indices"),
     example="""\
 .arg %row : !pto.tile<1x64xf32>

@@ -12,6 +12,7 @@ from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
     NO_INT64,
     Demands,
+    ValidSizes,
     one_shape,
     other_types,
 )
@@ -236,7 +237,9 @@ def _partial_with_index(name: str, beats: Callable[[Array, Array], Array]) -> No
         checks=(_one_covers,),
         chips=_WITH_INDEX,
         ptoas=chips(
-            one_shape("a", "b", "a_index", "b_index", "dst", "dst_index"), other_types(I16, UI16, operand="dst_index")
+            one_shape("a", "b", "a_index", "b_index", "dst", "dst_index"),
+            other_types(I16, UI16, operand="dst_index"),
+            ValidSizes(static=False, when=lambda call: len({tile.type[4:6] for _, tile in call.tiles}) > 1),
         ),
         example=f"""\
 .arg %a : !pto.tile<8x32xf32>

@@ -111,7 +111,9 @@ def _positions(extreme: str, find: Callable[..., Array], what: str) -> None:
         index=True,
         dtypes=on(NUMBERS, (*NUMBERS, BF16, UI16, UI32)),
         chips=_ROW_POSITIONS,
-        ptoas=chips(a3=[Wants(shaped_like("src"), lambda call: call.tile("tmp").rows >= call.tile("src").rows)]),
+        ptoas=chips(
+            a3=[Wants(shaped_like("src"), lambda call: call.tile("tmp").type.rows == call.tile("src").type.rows)]
+        ),
     )
     reduction(
         f"tcolarg{extreme}",

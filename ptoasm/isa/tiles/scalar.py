@@ -15,7 +15,7 @@ from ptoasm.isa.entry import Attr, Fault, Operand, Role, define
 from ptoasm.isa.facts import chips
 from ptoasm.isa.operands import ANY_AND_64, GM, INT64S, LOW_PRECISION, In, Index, Out, Scalar, own
 from ptoasm.isa.rules import either, ref
-from ptoasm.machine.dtypes import BF16, I4X2, Array
+from ptoasm.machine.dtypes import BF16, Array
 from ptoasm.machine.targets import TILE_SPACES, Pipe, Space
 from ptoasm.machine.tiles import Tile, Window
 
@@ -52,7 +52,7 @@ define(
     returns_scalar=True,
     example='.arg src : !pto.tile<4x8xf32>\nvalue = tgetval src, 10\nprint "%f", value',
     checks=(_inside,),
-    ptoas=chips(other_types(*LOW_PRECISION, I4X2)),
+    ptoas=chips(other_types(*LOW_PRECISION)),
     **ON_S,
 )
 define(
@@ -62,7 +62,6 @@ define(
     (Index("offset"), Scalar(), Out(window=_element)),
     checks=(_inside,),
     keeps_rest=True,
-    ptoas=chips(other_types(I4X2)),
     example=".arg dst : !pto.tile<4x8xf32>\ndst = tsetval 10, 1.5",
     generic=("dst", "offset", "scalar"),
     **ON_S,
@@ -91,7 +90,7 @@ PRINT_FORMAT = Attr(
     ("width8_precision4", "width8_precision2", "width10_precision6"),
     "#pto<print_format {}>",
 )
-_PRINTABLE = other_types(BF16, *INT64S, *LOW_PRECISION, I4X2)
+_PRINTABLE = other_types(BF16, *INT64S, *LOW_PRECISION)
 
 
 def _printed_from(*spaces: Space) -> Demands:
@@ -102,8 +101,8 @@ def _printed_from(*spaces: Space) -> Demands:
 
 
 _STAGED_ALIKE = Demands(
-    "{tmp} of the element type of {src}",
-    lambda call: call.args["tmp"].dtype is call.dtype,
+    "{tmp} in layout nd, and of the element type of {src}",
+    lambda call: call.args["tmp"].dtype is call.dtype and call.args["tmp"].layout in (None, "nd"),
     None,
     when=lambda call: "tmp" in call.args,
     code="dtype",
@@ -124,7 +123,6 @@ define(
     "prints a view of global memory as rows of its last dimension, after a barrier on all pipes",
     (In("src", lambda call, view: view, GM),),
     attrs=(PRINT_FORMAT,),
-    ptoas=chips(other_types(I4X2)),
     example=".arg src : in f32[4, 8]\ntprint src",
     **ON_S,
 )

@@ -9,6 +9,7 @@ import numpy as np
 
 from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
+    in_rows,
     other_types,
 )
 from ptoasm.isa.entry import Fault, Form, Result, instruction
@@ -67,7 +68,9 @@ def _rest_is_not_read(call: Call) -> None:
         ],
     ),
     adjust=_rest_is_not_read,
-    ptoas=chips(other_types(UI8, UI16, UI32)),
+    ptoas=chips(
+        other_types(UI8, UI16, UI32), other_types(UI8, UI16, UI32, operand="a_length"), in_rows("a_length", "b_length")
+    ),
     example="""\
 .arg %a : !pto.tile<8x16xf32>
 .arg %b : !pto.tile<8x16xf32>

@@ -10,14 +10,16 @@ import numpy as np
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
+    AS_OTHER_BITS,
     Demands,
     in_rows,
     one_shape,
+    other_types,
     without,
 )
 from ptoasm.isa.entry import Attr, Fault, Form, Result, define
 from ptoasm.isa.facts import Asserts, chips
-from ptoasm.isa.operands import ANY_AND_64, In, Index, Out
+from ptoasm.isa.operands import ANY_AND_64, INT64S, In, Index, Out
 from ptoasm.isa.rules import ref
 from ptoasm.isa.tiles.moves import into_cube, out_of_acc, out_of_vec
 from ptoasm.isa.tiles.moves.fixpipe import (
@@ -33,7 +35,7 @@ from ptoasm.isa.tiles.moves.fixpipe import (
     split_axis,
 )
 from ptoasm.isa.tiles.moves.routes import along, legal_route, move_pipe, route_of, together
-from ptoasm.machine.dtypes import Array
+from ptoasm.machine.dtypes import F8E8M0, I16, I32, UI16, UI32, Array, DType
 from ptoasm.machine.targets import TILE_SPACES, Space
 from ptoasm.machine.tiles import Tile, TileType, Window
 
@@ -101,6 +103,10 @@ def _from_mat(call: Call) -> bool:
 
 def _within_vec(call: Call) -> bool:
     return route_of(call) == (Space.VEC, Space.VEC)
+
+
+def _unmoved(*dtypes: DType) -> Demands:
+    return other_types(*dtypes, help=AS_OTHER_BITS, when=_within_vec)
 
 
 def _window_inside(window: str, whole: str, size_of: Callable[[TileType], tuple[int | None, int | None]]) -> Demands:
@@ -179,6 +185,7 @@ define(
         fixpipe_spelling(fp=" fp "),
         _window_inside("dst", "src", lambda kind: (kind.rows, kind.cols)),
         out_of_vec.static_window("dst"),
+        _unmoved(I16, UI16, I32, UI32, *INT64S, F8E8M0),
         a5=[in_rows("src", "dst", when=_within_vec)],
     ),
     example="""
@@ -200,6 +207,8 @@ define(
         without(
             "tinsertMode", unless=lambda call: route_of(call) == (Space.VEC, Space.MAT), where="except from vec to mat"
         ),
+        _unmoved(I16, UI16, *INT64S, F8E8M0),
+        a3=[_unmoved(I32, UI32)],
     ),
     example="""
 .arg src : !pto.tile<4x8xf32>

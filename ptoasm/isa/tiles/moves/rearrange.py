@@ -6,12 +6,15 @@ import numpy as np
 
 from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
+    AS_OTHER_BITS,
     Demands,
+    other_types,
 )
 from ptoasm.isa.entry import Form, Result, instruction
 from ptoasm.isa.facts import Area, Asserts, Field, Flags, MayShare, Needs, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
     ANY,
+    LOW_PRECISION,
     WIDE_SET,
     In,
     Out,
@@ -73,13 +76,14 @@ _BY_ELEMENT = "where a row of {dst} is no multiple of 16 elements, or of 32 byte
     dtypes=ANY,
     rules=(*ROW_MAJOR, same_size),
     ptoas=chips(
+        other_types(*LOW_PRECISION, help=AS_OTHER_BITS),
         Demands(
             "{src} and {dst} of one element type",
             lambda call: call.tile("dst").dtype is call.dtype,
             "dst",
             "`bitcast` the result",
             code="dtype",
-        )
+        ),
     ),
     chips=chips(
         a3=[

@@ -37,6 +37,8 @@ def _operand(out: FunctionBuilder, statement: Instr, operand: Operand, call: Cal
     if operand.is_global:
         return out.partition(out.evaluate(expression), name_of(expression))
     if operand.is_memory:
+        if statement in out.usage.separated:
+            out.recent.clear()
         static = out.usage.sizes_for.get(statement)
         if operand.role is Role.TMP and static is StaticSizes.NONE and out.evaluate(expression).parent:
             static = None

@@ -11,7 +11,7 @@ from typing import Any
 from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.ranges import Ranges
 from ptoasm.isa.call import Attrs, nominal
-from ptoasm.isa.compiler import OpenIfPartial, ValidSizes
+from ptoasm.isa.compiler import OpenIfPartial, SeparateHandles, ValidSizes
 from ptoasm.isa.effects.bindings import SET_VALIDSHAPE, TGET_SCALE_ADDR
 from ptoasm.isa.entry import Instruction, Role
 from ptoasm.isa.tiles.microscaling import SCALES_OF
@@ -40,11 +40,6 @@ def _sizes_wanted(op: Instruction, target: Target, attrs: Attrs, types: tuple[An
     call = nominal(op, target, attrs, types)
     for demand in op.demands(ValidSizes, call):
         return StaticSizes.KNOWN if demand.are_static else StaticSizes.NONE
-    if op.name == "tquant.mx":
-        return StaticSizes.KNOWN
-    if op.name.startswith(("tmatmul", "tgemv")):
-        a, b, dst = (call.tile(name).type for name in ("a", "b", "dst"))
-        return StaticSizes.KNOWN if (a.rows, a.cols, b.cols) != (dst.rows, b.rows, dst.cols) else None
     if any(tile.space is not Space.VEC for _, tile in call.tiles) or any(o.is_global for o in op.operands):
         return None
     for operand, tile in call.tiles:
@@ -88,8 +83,12 @@ class TileUsage:
         self._assigned: dict[Stmt, dict[Var, bool]] = {}
         # The instructions that are particular about their operands' types. Where two disagree, the tile is shared.
         self.sizes_for: dict[Stmt, StaticSizes] = {}
+        # The instructions whose operands each get a handle of their own.
+        self.separated: set[Stmt] = set()
         self._static: dict[Var, StaticSizes] = {}
-        self._note_sizes([statement for statement in flow.statements if type(statement) is Instr])
+        instructions = [statement for statement in flow.statements if type(statement) is Instr]
+        self._note_sizes(instructions)
+        self._note_repeated_operands(instructions)
         for statement in flow.statements:
             for expression in subexpressions(statement.inputs()):
                 self._note(expression)
@@ -166,6 +165,16 @@ class TileUsage:
                 may_be_partial = self.static(tile) is StaticSizes.KNOWN or (roots != {tile} and roots & self._viewed)
                 if may_be_partial and statement.op.demands(OpenIfPartial, call):
                     self._want(statement, StaticSizes.NONE)
+
+    def _note_repeated_operands(self, instructions: list[Instr]) -> None:
+        target = self.flow.program.target
+        for statement in instructions:
+            if any(isinstance(demand, SeparateHandles) for demand in statement.op.ptoas.get(target, ())):
+                tiles = (value for value in statement.operands.values() if isinstance(value.type, TileType))
+                uses = Counter(root for tile in tiles for root in self.flow.roots(tile))
+                if repeated := {root for root, count in uses.items() if count > 1}:
+                    self.shared |= repeated
+                    self.separated.add(statement)
 
     def _want(self, statement: Instr, wanted: StaticSizes) -> None:
         self.sizes_for[statement] = wanted
