@@ -9,8 +9,10 @@ import numpy as np
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.entry import Form, Instruction, Operand, Role
+from ptoasm.isa.facts import chips
 from ptoasm.isa.operands import GM, In, Out, Scalar, own
-from ptoasm.isa.tiles.moves import out_of_acc
+from ptoasm.isa.pitch import Pitch, full
+from ptoasm.isa.tiles.moves import out_of_acc, routes
 from ptoasm.isa.tiles.moves.fixpipe import QUANTISATION, leave
 from ptoasm.machine.dtypes import Array, DType
 from ptoasm.machine.targets import TILE_SPACES, Pipe, Space
@@ -76,13 +78,20 @@ def _reads_ring(call: Call) -> None:
 # The tile's bytes in a global ring. The checker follows them, while the values travel as a parcel.
 _RING = Operand("ring", Role.TMP, GM, lambda call, view: view, optional=True, own_type=True)
 
+_BOXES_AT_FULL_HEIGHT = Pitch(
+    "a boxed vec tile is read at its full height, even if it is `compact`",
+    full,
+    "src",
+    when=lambda call: call.tile("src").space is Space.VEC,
+)
+
 PUSH = Instruction(
     "tpush",
     _pack,
     "sends a tile to the other half of the block",
     (In("src", own, TILE_SPACES, form=Form.WIDE, aligned=True), *QUANTISATION, _RING),
     lambda call: Pipe.FIX if call.tile("src").space is Space.ACC else Pipe.MTE3,
-    chips=out_of_acc.PUSH,
+    chips=routes.together(out_of_acc.PUSH, chips(a5=[_BOXES_AT_FULL_HEIGHT])),
     cost=cost.copy,
 )
 POP = Instruction(
