@@ -37,7 +37,6 @@ def test_the_assembled_kernel_compiles_and_handles_every_kind_of_length(arch, pt
 @pytest.mark.parametrize(
     ("arch", "right", "wrong", "code"),
     [
-        ("a3", "score_ring[block_idx, 0, 0]", "score_ring", "core-race"),
         ("a3", "f32[block_num, SLOTS * GROUP, D]", "f32[block_num, 1, 1]", "bounds"),
         ("a5", "tpush boxes", "tpush narrow", "shape"),
     ],

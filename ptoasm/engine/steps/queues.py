@@ -139,13 +139,16 @@ class _QueueSite(Performer):
     def report_faults(
         self, core: Core, faults: Iterable[Fault], when: tuple[Loops, int], push: Effect | None = None
     ) -> None:
-        """Reports faults of the slot's bytes. Those of a pop may rest on anything that decided its `push`."""
+        """Reports faults of the slot's bytes. Those of a pop may rest on anything that decided its `push`.
+
+        Only one that `needs_constants` rests on valid sizes. The others follow from types, whatever led to the line.
+        """
         for fault in faults:
             if core.state.is_news(self.origin, fault.code, fault.note):
                 found = describe(fault._replace(message=quoted(fault.message)), self.statement)
                 found.related = [Label(push.span, "pushed here")] if push else []
-                doubtful = push and core.block.sink.doubts_values_of(push)
-                core.report(push if push and doubtful else self.origin, found, when)
+                doubtful = push and fault.needs_constants and core.block.sink.doubts_values_of(push)
+                core.report(push if push and doubtful else self.origin, found, when, of_sync=not fault.needs_constants)
 
 
 class _PushSite(_QueueSite):

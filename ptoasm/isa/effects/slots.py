@@ -82,7 +82,9 @@ def push_faults(target: Target, push: End, slot_size: int, dtype: DType) -> tupl
         both = " of both vector cores" if down * across > 1 else ""
         message = f"this push{both} takes {size_text(needed)}, but a slot of its queue holds {size_text(slot_size)}"
         note = "on the chip the rest lands in the next slot"
-        faults.append(Fault("capacity", message, "src", "raise `slot_size` on both sides", note=note))
+        faults.append(
+            Fault("capacity", message, "src", "raise `slot_size` on both sides", note=note, needs_constants=True)
+        )
     return tuple(faults)
 
 
@@ -98,7 +100,7 @@ def _global_push_faults(target: Target, push: End) -> Iterator[Fault]:
         message = f"each vector core pushes {width} bytes of every row, so both write into the same {BLOCK_BYTES}-byte blocks of the slot"
         note = "on the chip two such writes at the same time spoil each other"
         help = f"split by rows, or give each half rows of whole {BLOCK_BYTES}-byte blocks"
-        yield Fault("core-race", message, "src", help, note=note)
+        yield Fault("core-race", message, "src", help, note=note, needs_constants=True)
 
 
 def _local_push_faults(target: Target, push: End) -> Iterator[Fault]:
@@ -106,7 +108,14 @@ def _local_push_faults(target: Target, push: End) -> Iterator[Fault]:
 
     def asserted(need: str, has: object, help: str) -> Fault:
         note = "the library asserts this, as the hardware cannot do otherwise"
-        return Fault("shape", f"on {target} this push needs {need}, but {{src}} has {has}", "src", help, note=note)
+        return Fault(
+            "shape",
+            f"on {target} this push needs {need}, but {{src}} has {has}",
+            "src",
+            help,
+            note=note,
+            needs_constants=True,
+        )
 
     if tile.space is Space.VEC:
         if kind.layout not in (Layout.NZ, Layout.ND):
@@ -166,7 +175,7 @@ def _global_mismatch(target: Target, push: End, pop: End, epilogue: Epilogue | N
     )
     note = "on the chip only the first row comes out right"
     help = "push and pop with the same valid width, and narrow the popped tile afterwards with `set_validshape`"
-    return Fault("shape", message, "dst", help, note=note)
+    return Fault("shape", message, "dst", help, note=note, needs_constants=True)
 
 
 def _local_mismatch(target: Target, push: End, pop: End, epilogue: Epilogue | None) -> Fault | None:
@@ -205,4 +214,11 @@ def uneven_halves(first: End, second: End) -> Fault | None:
     unit = "rows" if second.split == BY_ROWS else "columns"
     message = f"the vector cores have {sizes[0]} and {sizes[1]} valid {unit} in their halves of this slot"
     note = f"the second starts as far in as its own half is long: after {sizes[1]} {unit}, and not {sizes[0]}"
-    return Fault("shape", message, None, "give both halves one valid size as they pass the queue", note=note)
+    return Fault(
+        "shape",
+        message,
+        None,
+        "give both halves one valid size as they pass the queue",
+        note=note,
+        needs_constants=True,
+    )
