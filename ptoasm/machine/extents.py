@@ -17,6 +17,11 @@ _TILE_AXES = {
     "nz": ((2, 3), (0, 1, 4)),
     "mx_a_zz": ((0, 1, 3), (2, 4)),
     "mx_b_nn": ((2, 4), (0, 1, 3)),
+    # Pairs of MX scales that are not in boxes. Only C++ has these.
+    "mx_a_nd": ((0, 1, 2), (3, 4)),
+    "mx_a_dn": ((3,), (0, 1, 2, 4)),
+    "mx_b_nd": ((0, 1, 2, 4), (3,)),
+    "mx_b_dn": ((3, 4), (0, 1, 2)),
 }
 
 

@@ -216,6 +216,15 @@ def _by_blocks(s: Signature, length: int, count: int, src_gap: int, dst_gap: int
     return Work([source, target], _copy, list(faults))
 
 
+def _to_vector_core(
+    s: Signature, sid: int, length: int, count: int, src_gap: int, dst_gap: int, loops: list[int] | None
+) -> Work:
+    """From L1 to UB, `sid` chooses the vector core."""
+    work = _by_blocks(s, length, count, src_gap, dst_gap, loops)
+    source, target = work.areas
+    return work._replace(areas=[source, target._replace(vector_core=sid & 1)])
+
+
 _BLOCKS = "copies `count` bursts of `length` 32-byte blocks from {} to {}, with gaps of so many blocks between them"
 for _source, _target, _raw, _pipe in (
     ("ub", "ub", "ubuf_to_ubuf", Pipe.V),
@@ -225,7 +234,8 @@ for _source, _target, _raw, _pipe in (
     _pointers, _summary = f"src:{_source}, dst:{_target}", _BLOCKS.format(_source.upper(), _target.upper())
     _syntax = f"{_pointers}, length nburst(count, src_gap, dst_gap){' loop(loops*)?' if _source == 'l1' else ''}"
     define(f"mte_{_source}_{_target}", _syntax, _summary, work=_by_blocks, pipe=_pipe, types_text=_grouped_types)
-    define(f"copy_{_raw}", f"{_pointers}, sid, count, length, src_gap, dst_gap", _summary, work=_by_blocks, pipe=_pipe)
+    _work = _to_vector_core if _source == "l1" else _by_blocks
+    define(f"copy_{_raw}", f"{_pointers}, sid, count, length, src_gap, dst_gap", _summary, work=_work, pipe=_pipe)
 
 
 def _fill(s: Signature, offset: int | None, word: int, count: int, length: int, gap: int) -> Work:

@@ -57,7 +57,10 @@ def _gather_by_row(src: Array, k: Array, offset: int, *, cmpMode: str, call: Cal
         src, k = src.view(f"u{src.itemsize}"), k.view(f"u{k.itemsize}")
     else:
         k = k.view(f"i{k.itemsize}").astype(src.dtype)
-    return _by_comparison.body(src, k.reshape(-1, 1), cmpMode=cmpMode, offset=UI32.wrap(int(offset)), call=call)
+    found: tuple[Array, Array] = _by_comparison.body(
+        src, k.reshape(-1, 1), cmpMode=cmpMode, offset=UI32.wrap(int(offset)), call=call
+    )
+    return found
 
 
 _by_comparison = next(form for form in TABLE["tgather"] if any(operand.name == "k" for operand in form.operands))

@@ -17,7 +17,7 @@ from ptoasm.isa.compiler import (
     other_types,
 )
 from ptoasm.isa.entry import Attr, Fault, Form, Operand, WindowRule, define, instruction
-from ptoasm.isa.facts import Area, Asserts, Checked, Clobbers, Scratch, chips
+from ptoasm.isa.facts import Area, Asserts, Checked, Clobbers, MayShare, Scratch, chips
 from ptoasm.isa.operands import FLOATS, In, Out, Tmp, on, one_row, own
 from ptoasm.isa.pitch import Pitch, packed_window
 from ptoasm.isa.rules import either, ref, row_major
@@ -215,6 +215,12 @@ _QUANTISING_DEMANDS = chips(
     checks=(_whole_groups, runs_fit("exp", "max", "scaling", "boxes")),
     chips=chips(
         a5=[
+            MayShare(
+                "dst",
+                "src",
+                when=lambda call: call.tile("dst").address == call.tile("src").address,
+                where="if they start together",
+            ),
             Asserts(
                 "f16 or bf16 to make MXFP4_E2M1",
                 lambda call: call.dtype is not F32,
@@ -222,7 +228,7 @@ _QUANTISING_DEMANDS = chips(
                 "convert it with `tcvt` first",
                 when=lambda call: call.attrs["quant_type"] == "MXFP4_E2M1",
                 code="dtype",
-            )
+            ),
         ]
     ),
     example="""\

@@ -19,7 +19,7 @@ from ptoasm.isa.compiler import (
     wants_at_least,
     wants_no_scratch,
 )
-from ptoasm.isa.entry import Attr, Fault, Form, Operand, define, instruction
+from ptoasm.isa.entry import Attr, Fact, Fault, Form, Operand, define, instruction
 from ptoasm.isa.facts import (
     Area,
     Asserts,
@@ -47,6 +47,7 @@ from ptoasm.isa.operands import (
 )
 from ptoasm.isa.rules import ROW_MAJOR, ref, row_major
 from ptoasm.isa.tiles.storage import listed_types
+from ptoasm.isa.vector_unit import running_scratch
 from ptoasm.machine.dtypes import I16, I32, UI8, UI16, UI32, Array
 from ptoasm.machine.targets import Pipe, Space
 from ptoasm.machine.tiles import Layout, Tile, TileType, Window, align_up, usual_tile
@@ -79,17 +80,17 @@ def _has_short_run(call: Call) -> bool:
     return call.tile("src").cols % RUN > 0
 
 
-def _staging(longest: str, size_of: Callable[[Call], int]) -> Scratch:
+def _staging(longest: str, size_of: Callable[[Call], int]) -> tuple[Fact, ...]:
     """A short last run is padded in scratch. A row of more than 8,160 units goes there with that run only."""
 
-    def area(call: Call) -> Area:
+    def nbytes(call: Call) -> int:
         cols = call.tile("src").cols
-        return Area((align_up(cols, RUN) if cols * size_of(call) <= LONGEST_STAGED_ROW else RUN) * call.dtype.size)
+        return (align_up(cols, RUN) if cols * size_of(call) <= LONGEST_STAGED_ROW else RUN) * call.dtype.size
 
     text = (
         f"one row in whole runs if the last is short, or that run alone of a row over {LONGEST_STAGED_ROW:,} {longest}"
     )
-    return Scratch(text, area, when=_has_short_run)
+    return running_scratch(text, nbytes, _has_short_run)
 
 
 _STAGED_ROW = one_row(lambda call: align_up(call.tile("src").type.cols, RUN) * call.dtype.size)
@@ -159,8 +160,8 @@ def _past_last_record(call: Call, dst: Tile) -> Window:
             "make {dst} wide enough for whole runs",
             when=_has_short_run,
         ),
-        a3=[_staging("elements", lambda call: 1)],
-        a5=[_staging("bytes", lambda call: call.dtype.size)],
+        a3=_staging("elements", lambda call: 1),
+        a5=_staging("bytes", lambda call: call.dtype.size),
     ),
     example="""\
 .arg %scores : !pto.tile<1x64xf32>

@@ -17,7 +17,7 @@ from ptoasm.machine.targets import DEFAULT_CHIP, CoreKind, Space, Target
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Const, Identity, Var, index
 from ptoasm.program.kernel import Argument, Program
-from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Scope, Stmt
+from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Micro, Scope, Stmt
 from ptoasm.program.traversal import effects, subexpressions, walk
 from ptoasm.program.types import PointerType
 from ptoasm.source.diagnostics import Diagnostic, PtoError, error, nearest, usage_error
@@ -246,9 +246,9 @@ def _has_work(core: CoreKind, body: list[Stmt]) -> bool:
     """Whether the code is meant for this kind of core. If all its tiles are the other kind's, it is not."""
     listed = list(walk(body))
     tiles = [value.type for s in listed if type(s) is Instr for value in s.inputs() if isinstance(value.type, TileType)]
-    if tiles:
+    if tiles and not any(type(s) is Micro for s in listed):
         return any((kind.space is Space.VEC) == (core is CoreKind.VECTOR) for kind in tiles)
-    return any(type(s) is Instr or (type(s) is Effect and s.op.reach > Reach.PIPES) for s in listed)
+    return any(type(s) in (Instr, Micro) or (type(s) is Effect and s.op.reach > Reach.PIPES) for s in listed)
 
 
 def _join(name: str, span: Span, parts: dict[CoreKind, Part]) -> list[Stmt]:

@@ -10,7 +10,7 @@ from ptoasm.isa.entry import Role
 from ptoasm.machine.targets import Target
 from ptoasm.machine.tiles import TileType, align_up
 from ptoasm.program.expressions import Choose, Const, Element, Expr, MakeArray, Var, tile_type
-from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Scope, Stmt
+from ptoasm.program.statements import Alloc, Binding, Effect, For, If, Instr, Let, Scope, Stmt
 from ptoasm.program.traversal import effects, rewrite, variables, walk
 from ptoasm.program.types import ArrayType
 
@@ -72,6 +72,7 @@ def fit_declarations(body: list[Stmt], target: Target) -> None:
     addresses: dict[Expr, list[Expr]] = defaultdict(list)
     for effect in effects(statements, TASSIGN):
         addresses[effect.operands["tile"]].append(effect.operands["address"])
+    placed = set(addresses)
     used = set(variables(value for statement in statements for value in _uses_but_as_scratch(statement)))
     for alloc in (statement for statement in statements if type(statement) is Alloc):
         kind = tile_type(alloc.var)
@@ -79,6 +80,8 @@ def fit_declarations(body: list[Stmt], target: Target) -> None:
         room = target.capacity.get(kind.memory, 0) - max(starts, default=0)
         if alloc.var not in used:
             alloc.rows = alloc.cols = None
+            if alloc.var not in placed and placed and not target.uses_scratch_operands:
+                alloc.binding = Binding.AUTOMATIC
             rows = min(kind.rows, max(room * kind.rows // kind.nbytes, 1)) if not kind.is_boxed else kind.rows
             cols = min(kind.cols, room // kind.dtype.size) if rows == 1 and room > 0 else kind.cols
             valid_rows, valid_cols = min(kind.valid_rows or rows, rows), min(kind.valid_cols or cols, cols)

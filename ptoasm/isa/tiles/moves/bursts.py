@@ -68,7 +68,7 @@ def _layouts(*conversions: tuple[str, Layout]) -> Checked:
         if tile.space is Space.ACC:
             return layout in ("nd", "nz")
         if loads_scale_boxes(call):
-            return layout == ("mx_a_zz" if tile.layout is Layout.ZZ else "mx_b_nn")
+            return layout.startswith("mx_a" if tile.layout is Layout.ZZ else "mx_b")
         if layout == tile.layout or 1 in (tile.type.rows, tile.type.cols):
             return True
         return tile.space is Space.MAT and (layout, tile.layout) in conversions

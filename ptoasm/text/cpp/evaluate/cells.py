@@ -20,6 +20,7 @@ def new_cell(ev: Evaluator, key: Key, name: str, dtype: DType, value: Rvalue, *,
     if ev.facts.get(Fact.VARIES, key):
         _give_variable(ev, cell, value)
     write_cell(ev, cell, value)
+    cell.is_new = False
     return cell
 
 
@@ -36,13 +37,17 @@ def write_cell(ev: Evaluator, cell: Cell, value: Rvalue) -> None:
     if cell.var is None and builder.region is not cell.region:
         ev.facts.learn(Fact.VARIES, cell.key)
         _give_variable(ev, cell, value)
-    if cell.var is None:
+    if cell.var is None or (isinstance(value, Unknown) and cell.is_new):
+        cell.known_in = builder.region
         cell.value = kept(ev, cell.name, value, hidden=cell.is_hidden)
         return
     if isinstance(value, Pointer) or any(ev.facts.get(Fact.POINTS_INTO, cell.key)):
         _write_pointer(ev, cell, value)
     else:
-        builder.emit(Let(ev.span, cell.var, number(ev, value)))
+        held = number(ev, value)
+        if not isinstance(held.type, DType) and isinstance(cell.var.type, DType):
+            cell.var.type = held.type  # A register gets its type when it is first written.
+        builder.emit(Let(ev.span, cell.var, held))
     is_known = type(value.units if isinstance(value, Pointer) else value) is Const
     is_known &= not (isinstance(value, Pointer) and isinstance(value.root, Either))
     cell.value, cell.known_in = (value, builder.region) if is_known else (None, None)

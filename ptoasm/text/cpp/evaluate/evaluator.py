@@ -16,7 +16,7 @@ from ptoasm.source.text import Span
 from ptoasm.text.cpp.clang.parsing import Parsed
 from ptoasm.text.cpp.clang.tree import Node
 from ptoasm.text.cpp.evaluate.builder import Builder, Facts
-from ptoasm.text.cpp.evaluate.values import Key, Place, Region, Root, Value
+from ptoasm.text.cpp.evaluate.values import Cell, Key, Place, Region, Root, Value
 
 # What the nodes are called that have no handler, by libclang's numbers.
 _REFUSED = {
@@ -92,6 +92,8 @@ class Evaluator:
         # The node being evaluated, for the statements that come of it.
         self.node = kernel
         self.statics: dict[Node, Place] = {}
+        # The state of the core that intrinsics have changed.
+        self.registers: dict[str, Cell] = {}
         # The jumps that some branch of the last statement has taken.
         self.pending: list[Jump] = []
         # The last `if`, where its first branch always jumps and it has no other.

@@ -16,7 +16,7 @@ from ptoasm.text.cpp.evaluate.builder import Fact
 from ptoasm.text.cpp.evaluate.cells import kept, new_cell
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
 from ptoasm.text.cpp.evaluate.places import PLACES, element, leaves, load, member, retyped, store, typed_pointer
-from ptoasm.text.cpp.evaluate.values import Array, Closure, Key, Memory, Place, Record, Slot, Value
+from ptoasm.text.cpp.evaluate.values import Array, Closure, Key, Memory, Place, Record, Slot, Unknown, Value
 
 _TRANSPARENT = (
     Kind.IMPLICIT,
@@ -26,6 +26,8 @@ _TRANSPARENT = (
     Kind.STATIC_CAST,
     Kind.COMPOUND_LITERAL,
 )
+# The type of the member that stands for a vector register, which is held as a scalar is.
+LANES = "Lanes"
 # Makes an element of an array, from its type, name and key.
 Maker = Callable[[CType, str, Key], Place]
 
@@ -83,6 +85,8 @@ def initialise(ev: Evaluator, kind: CType, node: Node | None, name: str, key: Ke
         return reference(ev, ev.value(node), kind.target, name, key)
     if node and node.kind == Kind.LIST and kind.is_scalar:
         node = node.operands[0] if node.operands else None
+    if kind.library_name == LANES:
+        return new_cell(ev, key, name, kind.dtype, Unknown(f"what the register `{name}` holds before it is written"))
     if kind.is_scalar:
         value = convert(ev, load(ev, ev.value(node)), kind) if node else zero(kind.dtype)
         return new_cell(ev, key, name, kind.dtype, value)
@@ -247,7 +251,7 @@ def _require_aggregate(ev: Evaluator, kind: CType, rest: deque[Node]) -> None:
 
 
 def copy(ev: Evaluator, source: Value, kind: CType, name: str, key: Key) -> Place:
-    if kind.is_scalar:
+    if kind.is_scalar or kind.library_name == LANES:
         return new_cell(ev, key, name, kind.dtype, load(ev, source))
     if not isinstance(source, PLACES):
         raise ev.unsupported(f"ptoasm cannot make a `{kind}` from this")
@@ -283,7 +287,7 @@ def _fields(ev: Evaluator, source: Place, kind: CType) -> list[Node]:
 
 def assign(ev: Evaluator, target: Place, source: Value, kind: CType) -> None:
     """Copies an object's value to another of its type."""
-    if kind.is_scalar:
+    if kind.is_scalar or kind.library_name == LANES:
         store(ev, target, load(ev, source))
     elif not isinstance(source, PLACES) or isinstance(source, Closure):
         raise ev.unsupported(f"ptoasm cannot assign this to a `{kind}`")
@@ -301,7 +305,7 @@ def blank(ev: Evaluator, kind: CType, name: str, key: Key) -> Place:
     """An object that is about to be assigned to. No constructor runs."""
     if kind.category is Category.ARRAY:
         return new_array(ev, kind, name, key, lambda *part: blank(ev, *part))
-    if kind.category is not Category.RECORD or is_union(kind) or tiles.is_tile(kind):
+    if kind.category is not Category.RECORD or is_union(kind) or tiles.is_tile(kind) or kind.library_name == LANES:
         return initialise(ev, kind, None, name, key)
     record = Record(key, name, kind.plain)
     for base in bases(ev, kind.plain):

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 
 from ptoasm.program.expressions import Const, Expr, apply, index, scalar_type
+from ptoasm.program.statements import Scope
 from ptoasm.text.cpp.clang.tree import Category, Kind, Node
 from ptoasm.text.cpp.evaluate import calls, loops
 from ptoasm.text.cpp.evaluate.arithmetic import any_of, cast, number, zero
@@ -83,8 +84,16 @@ def _ends_with_semicolon(node: Node) -> bool:
 
 def _if(ev: Evaluator, node: Node) -> None:
     test, then, *otherwise = _after_preamble(ev, node)
+    if test.kind == Kind.CALL and test.name == "vector_scope" and test.referenced and test.referenced.in_header:
+        scope = Scope(ev.span, "vecscope", [])
+        scope.is_vector_scope = True
+        ev.builder.emit(scope)
+        with ev.builder.into(scope.body):
+            return run_block(ev, [then])
     holds = condition(ev, test)
-    branch(ev, ev.span, holds, lambda: run_block(ev, [then]), (lambda: run_block(ev, otherwise)) if otherwise else None)
+    return branch(
+        ev, ev.span, holds, lambda: run_block(ev, [then]), (lambda: run_block(ev, otherwise)) if otherwise else None
+    )
 
 
 def _switch(ev: Evaluator, node: Node) -> None:

@@ -73,6 +73,7 @@ class Cell:
     # Its name is the library's, and of no use to the author.
     is_hidden: bool
     value: Rvalue | None = None
+    is_new: bool = True
     known_in: Region | None = None
     var: Var | None = None
     # For a pointer with a `var`: which of its roots it points into.

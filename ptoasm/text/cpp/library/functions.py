@@ -26,7 +26,7 @@ from ptoasm.program.expressions import (
     index,
     tile_type,
 )
-from ptoasm.program.statements import Effect
+from ptoasm.program.statements import Alloc, Binding, Effect
 from ptoasm.source.diagnostics import Diagnostic, error
 from ptoasm.text.cpp.clang.tree import Node
 from ptoasm.text.cpp.evaluate import tiles
@@ -35,6 +35,7 @@ from ptoasm.text.cpp.evaluate.evaluator import Evaluator
 from ptoasm.text.cpp.evaluate.memory import get_element, global_pointer, set_element
 from ptoasm.text.cpp.evaluate.places import as_place, element, load, store
 from ptoasm.text.cpp.evaluate.values import Array, Place, Pointer, Value
+from ptoasm.text.cpp.library import vector_mask
 from ptoasm.text.cpp.library.header import INSTRUCTIONS, PIPES
 from ptoasm.text.cpp.library.instructions import await_events, call_instruction
 
@@ -92,6 +93,13 @@ def call_library(ev: Evaluator, node: Node, function: Node) -> Value:
     if name in INSTRUCTIONS:
         return call_instruction(ev, node, INSTRUCTIONS[name])
     span = ev.span.find(name)
+    if name not in ev.parsed.undeclared and function.pattern:
+        from ptoasm.text.cpp.library import micro
+
+        if name == "micro":
+            return micro.call_by_name(ev, node)
+        if micro.is_on_registers(name):
+            return micro.call_on_registers(ev, node, name)
     if name not in ev.parsed.undeclared:
         raise error("unsupported", f"ptoasm does not run `{name}`", span)
     if "did you mean" in ev.parsed.undeclared[name] or not _INTRINSIC.fullmatch(name):
@@ -154,9 +162,16 @@ def _identity(word: str, call: Call) -> Expr:
     return Identity(word)
 
 
-def _vector_mask(call: Call) -> None:
-    if not all(is_constant(call.integer(position), -1) for position in (0, 1)):
-        raise call.ev.unsupported("ptoasm runs tile instructions under a full vector mask only")
+def _view_at(call: Call) -> None:
+    ev, holder = call.ev, tiles.storage(call.ev, call.values[0])
+    var = Var(ev.span.text.partition("(")[0][:40], tile_type(call.tile(0)))
+    ev.builder.emit(Alloc(ev.span, var, Binding.SUBVIEW, call.integer(1), None, _valid_region(call)[1]))
+    store(ev, holder, var)
+
+
+def _assert(call: Call) -> None:
+    if not is_constant(holds := call.number(0), 1):
+        call.effect(bindings.ASSERT, condition=holds, message=call.text(1))
 
 
 def _assign(call: Call) -> None:
@@ -258,7 +273,11 @@ _FUNCTIONS: dict[str, Callable[[Call], Value]] = {
     "get_block_num": partial(_identity, "block_num"),
     "get_subblockid": partial(_identity, "subblock_idx"),
     "get_subblockdim": partial(_identity, "subblock_num"),
-    "set_vector_mask": _vector_mask,
+    "set_vector_mask": lambda call: vector_mask.set_bits(call.ev, call.integer(0), call.integer(1)),
+    "set_mask_norm": lambda call: vector_mask.set_counting(call.ev, False),
+    "set_mask_count": lambda call: vector_mask.set_counting(call.ev, True),
+    "counted_elements": lambda call: vector_mask.counted_elements(call.ev),
+    "view_at": _view_at,
     "tassign": _assign,
     "address": _address,
     "align_depth": _align_depth,
@@ -270,7 +289,7 @@ _FUNCTIONS: dict[str, Callable[[Call], Value]] = {
     "tsetval": lambda call: set_element(call.ev, call.tile(0), call.number(1), call.number(2)),
     "SetMadTF32Mode": _reduced_precision,
     "fill": _fill,
-    "require": lambda call: call.effect(bindings.ASSERT, condition=call.number(0), message=call.text(1)),
+    "require": _assert,
     **dict.fromkeys(("trap", "abort"), lambda call: call.effect(bindings.TRAP)),
     "printf": _print,
     "abs": partial(_maths, "abs"),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ptoasm.isa import TABLE
 from ptoasm.isa.match import MNEMONICS
-from ptoasm.machine.targets import CoreKind, Pipe, Target
+from ptoasm.machine.targets import CoreKind, Pipe, Space, Target
 from ptoasm.text.cpp.clang.files import Files
 
 # The numbers that the chip's compiler gives the pipes.
@@ -38,7 +38,11 @@ _ORDERS = (
     "VTTTTTV",
 )
 # The parts of the header that are left out unless the code has one of these words.
-_OPTIONAL = {"queues.h": r"TPipe|TileSplitAxis|Direction|Fixpipe|SET_QUANT|LayoutMode_t"}
+_OPTIONAL = {
+    "queues.h": r"TPipe|TileSplitAxis|Direction|Fixpipe|SET_QUANT|LayoutMode_t",
+    "transfers.h": r"\b(copy_\w+_to_|create_cbuf|load_cbuf|(ld|st)_dev|[gs]et_ctrl|set_padding|set_mask_count|vector_dup)",
+}
+_REGISTER_WORDS = r"__VEC_SCOPE__|RegTensor|MaskReg|\bvector_(bool|b?[fsu]\d+)\b"
 
 
 @cache
@@ -49,6 +53,9 @@ def _part(name: str) -> str:
 def compiler_macros(target: Target, core: CoreKind) -> dict[str, object]:
     """What the compiler defines for one kind of core."""
     macros: dict[str, object] = dict(target.cpp_macros)
+    for space in (Space.VEC, Space.MAT, Space.LEFT, Space.RIGHT, Space.ACC):
+        buffer = {"UB": "UBUF", "L1": "CBUF"}.get(space.buffer, space.buffer)
+        macros |= {f"PTO_{buffer}_SIZE_BYTES": f"{target.capacity[space]}u", f"PTO_{buffer}_ALIGN_BYTES": "32u"}
     kinds = {CoreKind.CUBE: ["CUBE"], CoreKind.VECTOR: ["VEC"]}.get(core, [] if target.is_chip else ["CUBE", "VEC"])
     for kind in kinds:
         macros[f"__DAV_{kind}__"] = 1
@@ -64,6 +71,10 @@ def header(files: Files) -> str:
         optional += _part("custom.h")
     if "kernel_operator.h" in files.replaced:
         optional += _part("toolkit.h")
+    if re.search(_REGISTER_WORDS, files.code):
+        from ptoasm.text.cpp.library.micro import declarations
+
+        optional += _part("registers.h") + declarations(files.code)
     fixed = [_part(name) for name in ("standard.h", "compiler.h", "types.h", "tensors.h")]
     return "".join([*fixed, _event_kinds(), _part("events.h"), _instructions(files.code + optional), optional])
 

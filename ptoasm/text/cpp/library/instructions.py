@@ -11,7 +11,7 @@ from ptoasm.isa import TABLE
 from ptoasm.isa.entry import Role
 from ptoasm.isa.match import SCALAR, VIEW, find_form, resolve_attrs, tile_in
 from ptoasm.machine.dtypes import INDEX, DType
-from ptoasm.machine.targets import Space
+from ptoasm.machine.targets import Pipe, Space
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Const, Expr, index, tile_type
 from ptoasm.program.statements import Instr
@@ -24,6 +24,7 @@ from ptoasm.text.cpp.evaluate.arithmetic import cast, is_constant, number
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
 from ptoasm.text.cpp.evaluate.places import as_place, dereference, element, leaves, load, member
 from ptoasm.text.cpp.evaluate.values import Cell, Place, Record, Unknown, Value
+from ptoasm.text.cpp.library import vector_mask
 from ptoasm.text.cpp.library.views import first_record, is_tensor, view_of
 
 # The attribute that each of the library's enumerations sets.
@@ -158,6 +159,8 @@ def _emit(use: Use) -> None:
     ev, span = use.ev, use.ev.span
     if use.attrs.get("stPhase") == "Unspecified":
         del use.attrs["stPhase"]
+    if use.name in ("tmov", "textract") and len({*map(tiles.packed_axis, _tile_types(use))} - {None}) > 1:
+        raise ev.unsupported("ptoasm does not transpose 4-bit elements")
     form, roles = find_form(use.name, [*map(_kind, use.ins)], [*map(_kind, use.outs)], use.attrs, span)
     given = dict(zip(roles, [*use.ins, *use.outs]))
     operands = {role: operand.value for role, operand in given.items()}
@@ -171,8 +174,14 @@ def _emit(use: Use) -> None:
             operands[operand.name] = tiles.in_bytes(cast(value, INDEX)) if is_halved else cast(value, INDEX)
         elif value and first and operand.role is Role.SCALAR and not operand.own_type and _is_number(first.dtype):
             operands[operand.name] = cast(value, first.dtype)
+    if ev.registers and form.pipe is Pipe.V and not ev.in_library:
+        vector_mask.require_full(ev)
     places = {role: operand.span for role, operand in given.items()}
     ev.builder.emit(Instr(span, form, operands, resolve_attrs(form, use.attrs, span), places=places.get))
+
+
+def _tile_types(use: Use) -> list[TileType]:
+    return [tile_type(given.value) for given in (*use.outs, *use.ins) if given.is_tile]
 
 
 def _is_number(dtype: DType) -> bool:

@@ -15,17 +15,6 @@ from ptoasm.text.cpp.evaluate.places import element, leaves, load, member
 from ptoasm.text.cpp.evaluate.tiles import in_bytes
 from ptoasm.text.cpp.evaluate.values import Array, Place, Record
 
-# An `nz` view has its rows in axes 2 and 3 and its columns in the others. Each layout of MX scales is such a view, with
-# its axes in this order.
-_SCALE_AXES = {
-    "MX_A_ND": (0, 3, 1, 2, 4),
-    "MX_A_DN": (0, 2, 1, 3, 4),
-    "MX_A_ZZ": (0, 2, 1, 3, 4),
-    "MX_B_ND": (0, 1, 2, 4, 3),
-    "MX_B_DN": (0, 1, 3, 4, 2),
-    "MX_B_NN": (0, 1, 2, 4, 3),
-}
-
 
 def is_tensor(kind: CType) -> bool:
     return kind.library_name == "GlobalTensor"
@@ -61,9 +50,7 @@ def view_of(ev: Evaluator, tensor: Place) -> Expr:
     if dtype is None:
         raise ev.unsupported(f"ptoasm has no views of `{kind.type_argument(0)}`")
     sizes, strides = sides(ev, shape), sides(ev, stride)
-    if axes := _SCALE_AXES.get(layout):
-        sizes, strides, layout = [sizes[axis] for axis in axes], [strides[axis] for axis in axes], "NZ"
-    if layout not in ("ND", "DN", "NZ"):
+    if layout not in ("ND", "DN", "NZ") and not layout.startswith("MX_"):
         raise ev.unsupported(f"ptoasm does not move data in the layout `{layout}`")
     if layout == "DN" and is_constant(sizes[-1], 1) and type(strides[-2]) is Const and strides[-2].value != 1:
         message = f"the chip takes the column `{record.name}` to have no gaps, though its stride is {strides[-2].value}"
@@ -72,7 +59,7 @@ def view_of(ev: Evaluator, tensor: Place) -> Expr:
     if dtype.lanes > 1:
         inner = -2 if layout == "DN" else -1
         sizes[inner], strides = in_bytes(sizes[inner]), [in_bytes(stride) for stride in strides]
-    while layout != "NZ" and len(sizes) > 2 and is_constant(sizes[0], 1):
+    while layout in ("ND", "DN") and len(sizes) > 2 and is_constant(sizes[0], 1):
         sizes, strides = sizes[1:], strides[1:]
     view = MakeView(global_pointer(ev, load(ev, data), dtype), sizes, strides, layout.lower())
     return ev.builder.variable(record.name, view, ev.span, hidden=True)

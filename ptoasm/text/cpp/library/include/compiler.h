@@ -64,9 +64,9 @@ int64_t get_subblockid();
 int64_t get_subblockdim();
 extern const int64_t block_idx, block_num;
 
-// These put the vector unit in the state in which every tile instruction leaves it.
 void set_vector_mask(uint64_t high, uint64_t low);
-inline void set_mask_norm() {}
+void set_mask_norm();
+// Every tile instruction leaves it so.
 inline void set_atomic_none() {}
 
 // There is no clock and no instruction cache here.
