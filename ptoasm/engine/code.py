@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.targets import CoreKind, Target
 from ptoasm.program.expressions import Var
-from ptoasm.program.statements import Stmt
+from ptoasm.program.statements import For, Stmt
 
 if TYPE_CHECKING:
     from ptoasm.engine.core import Core
@@ -16,6 +16,16 @@ if TYPE_CHECKING:
 Registers = list[Any]
 # A step does one thing to a core and its registers, and returns the number of the next step, STALLED or ENDED.
 Step = Callable[["Core", Registers], int]
+
+
+class LoopRegisters(NamedTuple):
+    """The registers of a running `for`. Its counter goes from `first` by `stride` until it is exactly `stop`."""
+
+    first: int
+    stride: int
+    stop: int
+    # The counter at which the block's skipper is asked; otherwise the same as `stop`.
+    pause: int
 
 
 class Code(Shared):
@@ -31,6 +41,7 @@ class Code(Shared):
         self.statements: list[Stmt] = []
         # The first step of each statement and the one after its last, those of its bodies included.
         self.ranges: dict[Stmt, tuple[int, int]] = {}
+        self.loops: dict[For, LoopRegisters] = {}
         # What the registers hold at the start, and each variable's register.
         self.registers: Registers = []
         self.slots: dict[Var, int] = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ptoasm.engine.channels import Channel, CoreKey, Wait, Waiter
 from ptoasm.engine.datapath import Datapath
@@ -14,7 +14,7 @@ from ptoasm.engine.state import RunState
 from ptoasm.engine.values import Loops, View, loop_text
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import Pipe, Space
-from ptoasm.program.statements import Stmt
+from ptoasm.program.statements import For, Stmt
 from ptoasm.source.diagnostics import Diagnostic, Moment
 
 if TYPE_CHECKING:
@@ -30,6 +30,19 @@ SomeObserver = TypeVar("SomeObserver", bound=Observer)
 
 class Halt(Exception):
     """The block cannot go on; the reason has been reported."""
+
+
+class Skipper(Protocol):
+    """Watches the loops of a block, and may move a core past trips. `check/trips` has the one that does."""
+
+    def waives_limit(self, core: Core) -> bool:
+        """Whether a loop may start although its trips would pass the step limit, because few may be walked."""
+
+    def enter(self, core: Core, loop: For) -> None:
+        """A loop of several trips has started. To hear more of it, set its `pause` register."""
+
+    def pause(self, core: Core, loop: For, counter: int) -> int:
+        """The trip of that counter is about to start. Returns the counter to go on with, and sets `pause` again."""
 
 
 class Core:
@@ -98,6 +111,16 @@ class Core:
     def statement(self) -> Stmt:
         return self.code.statements[self.pc]
 
+    def trips(self) -> list[tuple[For, int, int]]:
+        """Each `for` that the core is in, outermost first, with the number of its present trip and how many it makes."""
+        found, loops, r = [], self.loops, self.registers
+        while loops:
+            loop, counter, loops = loops
+            if type(loop) is For:
+                first, stride, stop, _ = self.code.loops[loop]
+                found.append((loop, (counter - r[first]) // r[stride], (r[stop] - r[first]) // r[stride]))
+        return found[::-1]
+
     def report(
         self,
         statement: Stmt,
@@ -157,6 +180,7 @@ class Block:
         self.observers: Sequence[Observer] = ()
         # What steps call: all of `observers` as one, or None if there are none.
         self.observer: Observer | None = None
+        self.skipper: Skipper | None = None
         self.steps = 0
         # Whether some pipe ran its instructions later than program order.
         self.reordered = False

@@ -7,7 +7,7 @@ from typing import Any
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.engine import rings
-from ptoasm.engine.code import Code, Registers, Step
+from ptoasm.engine.code import Code, LoopRegisters, Registers, Step
 from ptoasm.engine.core import ENDED, STALLED, Core, Halt
 from ptoasm.engine.steps import cache as cache_steps  # noqa: F401 - importing it enters its steps
 from ptoasm.engine.steps import queues as queue_steps  # noqa: F401
@@ -34,6 +34,7 @@ MAKERS = scalar_steps.MAKERS | view_steps.MAKERS | tile_steps.MAKERS
 STAND_IN_TRIPS = 256
 # A `while` cannot be refused on entry, so each trip counts as this many steps: an endless one then ends in seconds.
 STEPS_PER_WHILE_TRIP = 200
+FEWEST_TRIPS_TO_SKIP = 4
 RAISE_STEP_LIMIT = "raise the limit with `--max-steps`"
 
 Noted = Mapping[Stmt, Sequence[Expr]]
@@ -227,7 +228,8 @@ class _Lowering:
     def loop(self, statement: For) -> None:
         code = self.code
         bounds = [self.value(part, statement) for part in statement.inputs()]
-        counter, stop, stride = self.define(statement.var), code.register(), code.register()
+        counter = self.define(statement.var)
+        start, stride, stop, pause = code.loops[statement] = LoopRegisters(*(code.register() for _ in range(4)))
         entry = code.add(_unfinished, statement)
         self.maybe(statement.body)
         top, after, weight = entry + 1, code.following, 1 + _least_steps(statement.body)
@@ -235,21 +237,29 @@ class _Lowering:
         def enter(core: Core, r: Registers) -> int:
             first, last, step = r[bounds[0]], r[bounds[1]], r[bounds[2]]
             trips = -((first - last) // step) if step else -1
-            if not step or trips * weight > core.launch.step_limit:
+            skipper = core.block.skipper
+            if not step or (trips * weight > core.launch.step_limit and not (skipper and skipper.waives_limit(core))):
                 _refuse_loop(core, statement, trips)
             if trips <= 0:
                 return after
-            r[counter], r[stop], r[stride] = first, first + trips * step, step
+            r[counter] = r[start] = first
+            r[stride] = step
+            r[stop] = r[pause] = first + trips * step
             core.loops = (statement, first, core.loops)
             core.state.taken.add((statement, True))
+            if skipper and trips >= FEWEST_TRIPS_TO_SKIP:
+                skipper.enter(core, statement)
             return top
 
         def again(core: Core, r: Registers) -> int:
             outer = core.loops[2]  # type: ignore[index]
             following = core.loops[1] + r[stride]  # type: ignore[index]
-            if following == r[stop]:
-                core.loops = outer
-                return after
+            if following == r[pause]:
+                if following != r[stop]:
+                    following = core.block.skipper.pause(core, statement, following)  # type: ignore[union-attr]
+                if following == r[stop]:
+                    core.loops = outer
+                    return after
             r[counter] = following
             core.loops = (statement, following, outer)
             return top

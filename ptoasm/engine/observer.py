@@ -2,17 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ptoasm.engine.site import Site
 from ptoasm.engine.values import Loops, TileRef
 from ptoasm.isa.call import Call
+from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.targets import Pipe
 from ptoasm.program.statements import Stmt
 
 if TYPE_CHECKING:
     from ptoasm.engine.core import Core
+
+
+class Leap(NamedTuple):
+    """A stretch of a walk that is taken to happen `times` more, without being walked."""
+
+    times: int
+    # How many instructions each core issued in the stretch.
+    issued: Sequence[int]
+    # Whether an operand, as one core runs it on one buffer, touches the same bytes each time.
+    is_steady: Callable[[tuple[int, Stmt, int, Buffer]], bool]
+
+
+class Standing(ABC):
+    """What an observer knows at one moment, for comparison with a later one."""
+
+    # About how many steps it took to make.
+    cost = 0
+
+    @abstractmethod
+    def repeats(self, earlier: Self) -> bool:
+        """Whether the same events would lead from here to the same verdicts, and back here, as they did from there."""
+
+    @abstractmethod
+    def leap(self, earlier: Self, leap: Leap) -> list[Any]:
+        """Moves the observer on as if all since `earlier` had happened again. Returns the tokens, moved on too."""
 
 
 class Observer:
@@ -41,6 +68,14 @@ class Observer:
 
     def finish(self, core: Core) -> None:
         """The core has ended and its pipes are empty."""
+
+    def standing(self, tokens: list[Any], identify: Callable[[Any], int]) -> Standing | None:
+        """Lets a walk skip trips. None forbids that, so by default an observer sees every trip.
+
+        `tokens` are those of its own that no wait has taken yet. `identify` numbers a `TileRef.written` in a way that
+        does not depend on the trip.
+        """
+        return None
 
 
 class _Several(Observer):

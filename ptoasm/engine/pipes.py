@@ -83,10 +83,10 @@ def take(core: Core, pipe: Pipe, channels: tuple[Channel, ...], statement: Stmt)
 def pass_on(core: Core, token: Any, statement: Stmt) -> None:
     """Passes a token of S on to the other pipes, whose later instructions S has yet to issue."""
     for other in PIPES[1:]:
-        submit(core, other, _inherit, other, token, statement)
+        submit(core, other, inherit, other, token, statement)
 
 
-def _inherit(core: Core, pipe: Pipe, token: Any, statement: Stmt) -> None:
+def inherit(core: Core, pipe: Pipe, token: Any, statement: Stmt) -> None:
     assert core.block.observer
     core.block.observer.join(core, pipe, token, statement)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from math import lcm
 
 from ptoasm.analysis.dependence import BLOCK
 from ptoasm.analysis.queues import QueueFacts
@@ -18,6 +19,8 @@ from ptoasm.source.diagnostics import Diagnostic, Label, Severity, plural, size_
 
 class Ring:
     """One core's end of a queue. `effect` is its `init_queue`."""
+
+    COUNTERS = ("pushed", "popped", "freed", "credits")
 
     def __init__(self, core: Core, effect: Effect, facts: QueueFacts, base: int, in_global: View | None) -> None:
         self.effect = effect
@@ -44,6 +47,12 @@ class Ring:
     def must_wait(self) -> bool:
         """Whether the next push waits for a batch of free slots."""
         return self.pushed >= self.slots and self.pushed % self.batch == 0
+
+    @property
+    def phase(self) -> tuple[int, ...]:
+        """All that the counters decide before the kernel ends. It is the same after each whole round of the ring."""
+        round_ = lcm(self.slots, self.batch, self.effect.attrs["local_slots"] or 1)
+        return self.pushed % round_, self.popped % round_, min(self.pushed, self.slots + 1), self.popped - self.freed
 
     def slot_start(self, count: int, *, to_cube: bool) -> int:
         """Where a tile's slot starts in a global ring. With both directions, those to the cube come second."""
@@ -72,10 +81,10 @@ def report(
     *related: Label,
     severity: Severity = "error",
 ) -> None:
-    """Reports a fault of a queue's statement once."""
+    """Reports a fault of a queue's statement once. Like one of flags, it stands even if stand-ins led to it."""
     if core.state.is_news("queue", effect, help):
         notes = [note] if note else []
-        core.report(effect, Diagnostic(code, message, effect.span, "", severity, related, notes, help))
+        core.report(effect, Diagnostic(code, message, effect.span, "", severity, related, notes, help), of_sync=True)
 
 
 def check_set_up(core: Core, ring: Ring) -> None:
