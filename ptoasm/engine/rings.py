@@ -162,7 +162,11 @@ def check_room(core: Core, effect: Effect, ring: Ring, kind: TileType, slot: int
     if kind.nbytes > ring.slot_size:
         message = f"this tile takes {size_text(kind.nbytes)}, but a slot of its queue holds {size_text(ring.slot_size)}"
         report(core, effect, "capacity", message, "raise `slot_size` on both sides")
-    elif ring.holder and slot * ring.slot_size + kind.nbytes > (room := tile_type(ring.holder).nbytes):
+    elif (
+        core.code.target.is_chip
+        and ring.holder
+        and slot * ring.slot_size + kind.nbytes > (room := tile_type(ring.holder).nbytes)
+    ):
         name = name_of(ring.holder)
         message = f"slot {slot} of this queue lies past the end of `{name}`, which has {size_text(room)}"
         count = ring.effect.attrs["local_slots" if core.code.target.queue_through_global else "slots"]
@@ -180,9 +184,9 @@ def check_free(core: Core, effect: Effect, ring: Ring) -> None:
         report(
             core, effect, "flag", message, "free once for each pop", note, severity="error" if signals else "warning"
         )
-    elif held > 1 and core.code.target.is_chip and ring.batch > 1:
-        message = f"{held} slots of this queue are held here, but the library can free only the last that was popped"
-        note = "it signals by the count of pops, so a batch of slots is freed twice, early or never"
+    elif held > 1 and signals and ring.batch > 1:
+        message = f"{held} slots of this queue are held here, but this frees all of them"
+        note = "the library signals a batch by the count of pops, and would do so again for the next `tfree`"
         report(core, effect, "flag", message, "`tfree` each slot before the next pop", note)
 
 

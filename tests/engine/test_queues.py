@@ -77,15 +77,12 @@ def test_pops_take_the_slots_in_turn():
 
 
 def test_each_direction_has_slots_of_its_own_in_a_global_ring():
-    assert (
-        codes(
-            round_trip("a3", 1)
-            .replace("[2, 4, ", "[2, 2, ")
-            .replace(".cores 2", ".cores 1")
-            .replace("slots[block_idx,", "slots[1,")
-        )
-        == ["bounds"] * 2
-    )
+    assert codes(
+        round_trip("a3", 1)
+        .replace("[2, 4, ", "[2, 2, ")
+        .replace(".cores 2", ".cores 1")
+        .replace("slots[block_idx,", "slots[1,")
+    ) == ["bounds"]
 
 
 def test_vector_cores_that_push_different_tiles_without_a_split_race():

@@ -134,8 +134,21 @@ def _between(write: _Write, record: Record, mask: int, stay: Stay | None) -> Ite
             yield Hazard(Harm.OVERWRITTEN, record, stay, earlier)
 
 
+def _are_private(records: Sequence[Record]) -> bool:
+    """Whether there are only scalar accesses, and each line is one core's alone."""
+    owners: dict[int, object] = {}
+    for record in records:
+        if (op := record.stamp[CALL].op) not in MARKS:
+            core = record.core
+            if (op is not LOAD and op is not STORE) or owners.setdefault(record.offset // LINE, core) != core:
+                return False
+    return True
+
+
 def hazards(records: Sequence[Record]) -> Iterator[Hazard]:
     """The hazards among one buffer's accesses and marks, which come in an order that a run could take."""
+    if _are_private(records):
+        return
     stays = _stays(records)
     lines = sorted({records[position].offset // LINE for position in stays})
     masks: dict[Footprint, dict[int, int]] = {}

@@ -21,7 +21,7 @@ from ptoasm.engine.steps.instructions import Performer, issue
 from ptoasm.engine.steps.sync import between, send
 from ptoasm.engine.steps.tiles import fitted, note_address
 from ptoasm.engine.values import Loops, TileRef, View
-from ptoasm.isa.call import Call
+from ptoasm.isa.call import Call, Transfer
 from ptoasm.isa.effects import parcels, slots
 from ptoasm.isa.effects.queues import (
     CLAIM,
@@ -44,7 +44,7 @@ from ptoasm.machine.tiles import Tile, TileType
 from ptoasm.program.expressions import Expr
 from ptoasm.program.statements import Effect, Instr
 from ptoasm.program.validate import describe
-from ptoasm.source.diagnostics import Diagnostic, Label
+from ptoasm.source.diagnostics import Diagnostic, Label, size_text
 
 
 class Sent:
@@ -135,6 +135,23 @@ class _QueueSite(Performer):
     """A push or a pop of a tile."""
 
     origin: Effect
+
+    def _check_bounds(self, core: Core, transfer: Transfer, view: View, when: tuple[Loops, int]) -> bool:
+        buffer, ring = view.buffer, _ring(core, self.origin)
+        end = view.offset + transfer.extent.pattern.high
+        is_new = buffer.size is not None and end > buffer.size and core.state.is_news("bounds", self)
+        if is_new and core.state.is_news("ring size", self.origin.attrs["queue"]):
+            size = ring.slots * ring.slot_size * ring.effect.attrs["directions"].bit_count()
+            found = Diagnostic(
+                "bounds",
+                f"this slot of the queue's ring ends at byte {end:,} of `{buffer.name}`, which has {buffer.size:,}",
+                self.origin.span,
+                related=[Label(ring.effect.span, "the queue")],
+                notes=[f"on {self.target} the ring is real global memory, so the chip would use what lies after it"],
+                help=f"give each block {size_text(size)} for this ring",
+            )
+            core.report(self.origin, found, when)
+        return super()._check_bounds(core, transfer, view, when)
 
     def report_faults(
         self, core: Core, faults: Iterable[Fault], when: tuple[Loops, int], push: Effect | None = None
