@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from ptoasm.isa.entry import Attr, Operand, Role, Test, WindowRule
+from ptoasm.isa.entry import Attr, Operand, Role, WindowRule
 from ptoasm.isa.facts import Scratch
 from ptoasm.machine.dtypes import (
     BF16,
@@ -112,37 +112,24 @@ def Index(name: str) -> Operand:
     return Operand(name, Role.INDEX)
 
 
-def Tmp(used: Test | None = None, supply: Callable[[Call], TileType] | None = None, **facts: Any) -> Operand:
+def Tmp(supply: Callable[[Call], TileType] | None = None, **facts: Any) -> Operand:
     """Scratch, written where a `Scratch` fact of the entry says so. With `supply`, assembly may leave it to ptoasm."""
 
     def window(call: Call, tile: Tile) -> Window | None:
-        if used:
-            return tile.whole if used(call) else None
-        if not any(call.op.facts(Scratch, chip) for chip in call.op.chips):
-            return tile.whole if call.target.uses_scratch_operands else None
         holding = (fact for fact in call.op.facts(Scratch, call.target) if fact.when(call))
         return next((fact.window(call, tile) for fact in holding), None)
 
-    def wanted(call: Call) -> TileType | None:
-        """The valid region may be smaller than the type says, so any chip that has a use for scratch gets it."""
-        may_use = call.target.uses_scratch_operands or (used(call) if used else call.op.facts(Scratch, call.target))
-        return supply(call) if supply and may_use else None
+    def supplied(call: Call) -> TileType | None:
+        # Whether a fact holds may depend on valid regions that are not known yet, so any fact is enough.
+        return supply(call) if supply and call.op.facts(Scratch, call.target) else None
 
-    return Operand("tmp", Role.TMP, VEC, window, optional=True, own_type=True, supply=wanted, **facts)
+    return Operand("tmp", Role.TMP, VEC, window, optional=True, own_type=True, supply=supplied, **facts)
 
 
 def ignores_scratch(call: Call) -> bool:
     """Whether the call has a `tmp` tile that this chip never touches, whatever the valid regions."""
-    tile, target = call.args.get("tmp"), call.target
-    if (
-        not isinstance(tile, Tile)
-        or not target.is_chip
-        or target.uses_scratch_operands
-        or call.op.facts(Scratch, target)
-    ):
-        return False
-    window = call.op.operand("tmp").window
-    return window is None or window(call, tile) is None
+    has_scratch = isinstance(call.args.get("tmp"), Tile)
+    return has_scratch and call.target.is_chip and not call.op.facts(Scratch, call.target)
 
 
 def shaped_like(name: str) -> Callable[[Call], TileType]:

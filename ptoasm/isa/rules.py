@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +12,7 @@ from ptoasm.isa.entry import Fault, Role, Rule
 from ptoasm.machine.regions import byte_range
 from ptoasm.machine.targets import BLOCK_BYTES, CPU, Pipe, Space
 from ptoasm.machine.tiles import Layout, Tile, Window, ceil_div
-from ptoasm.source.diagnostics import Severity, plural, size_text
+from ptoasm.source.diagnostics import Severity, plural
 
 if TYPE_CHECKING:
     from ptoasm.isa.call import Access, Call
@@ -115,17 +115,6 @@ def row_major(*names: str) -> Rule:
 
 
 ROW_MAJOR = (row_major(),)
-
-
-def scratch_holds(need: Callable[[Call], int]) -> Rule:
-    """Scratch that is used has at least `need` bytes."""
-
-    def check(call: Call) -> Iterator[Fault]:
-        if "tmp" in call.windows and (has := call.tile("tmp").type.nbytes) < need(call):
-            message = f"the scratch {ref('tmp')} has {size_text(has)}, but this `{call.op.name}` needs {size_text(need(call))}"
-            yield Fault("shape", message, "tmp", "make it larger, or the instruction writes past its end")
-
-    return check
 
 
 def leaves_tile(window: Window) -> bool:

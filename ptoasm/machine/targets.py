@@ -91,8 +91,6 @@ class Target(Shared):
     # The bytes of each on-chip memory, and those of UB that the official planner uses.
     capacity: dict[Space, int]
     planned_vec_bytes: int
-    # Whether library routines use the top of UB, from HIDDEN_SCRATCH_START on, without being told to.
-    hidden_scratch: bool = False
     # Whether library routines use the scratch operands that they are given.
     uses_scratch_operands: bool = False
     # Whether a `left` tile holds its boxes row by row (layout ZZ) rather than column by column (NZ).
@@ -144,7 +142,6 @@ A3 = Target(
     name="a3",
     capacity=_tile_memories(192, 512, 64, 64, 128, 1, 2),
     planned_vec_bytes=HIDDEN_SCRATCH_START,
-    hidden_scratch=True,
     uses_scratch_operands=True,
     left_boxes_by_row=True,
     ordered_pipes=frozenset({Pipe.S, Pipe.M}),

@@ -29,12 +29,20 @@ def refusals(flow: Flow) -> Iterator[Diagnostic]:
             yield describe(fault, statement)
         elif type(statement) is Let and type(statement.value) is Subview:
             yield from _subview_faults(statement)
+        elif type(statement) is Let and _is_boxed_scale_view(statement.value):
+            message = f"{COMPILER} will refuse this view: it takes MX scales only in two dimensions"
+            help = "give the view the rows and columns of the scales"
+            yield Diagnostic("shape", message, statement.span, severity="warning", help=help)
     for effect in effects(flow.statements, INIT_QUEUE):
         for address in (effect.operands.get(way) for way in WAYS):
             if type(address) is Const and address.value % RING_ALIGNMENT:
                 message = f"{COMPILER} will refuse this queue: its slots start at {address.value:#x}"
                 help = f"start them on a multiple of {RING_ALIGNMENT} bytes"
                 yield Diagnostic("misaligned", message, effect.span, severity="warning", help=help)
+
+
+def _is_boxed_scale_view(view: Expr) -> bool:
+    return type(view) is MakeView and (view.layout or "").startswith("mx_") and view.type.rank != 2
 
 
 def _faults(flow: Flow, statement: Instr) -> Iterator[Fault]:

@@ -167,7 +167,18 @@ def _boxes_fit(call: Call) -> bool:
     )
 
 
+def _has_no_gaps(call: Call) -> bool:
+    src = call.tile("src")
+    return src.cols == src.type.cols or (src.rows == 1 and _along_rows(call))
+
+
+def _is_not_spread(call: Call) -> bool:
+    return all(tile.type.compact != 2 for _, tile in call.tiles)
+
+
+_NOT_SPREAD = Demands("no tile with `compact = 2`", _is_not_spread, None)
 _QUANTISING_DEMANDS = chips(
+    _NOT_SPREAD,
     *fixed_valid("src", "dst", "exp", "max", "scaling", "boxes"),
     Demands(
         "{dst} with the shape of {src}, and exactly one valid element for each group in the others", _results_fit, None
@@ -189,6 +200,12 @@ _QUANTISING_DEMANDS = chips(
         "{boxes} together with `storeMode = nz`, as one byte for each group of a plain MXFP8 call", _boxes_fit, None
     ),
     other_types(F8E8M0, HIF8, operand="exp"),
+    other_types(F8E4M3, operand="dst", help="declare it as i8, and `bitcast` it afterwards"),
+    Demands(
+        "results without boxes",
+        lambda call: not any(call.tile(name).type.is_boxed for name in ("exp", "max", "scaling")),
+        None,
+    ),
 )
 
 
@@ -324,6 +341,8 @@ def _missing_rows(call: Call, tile: Tile) -> Window:
         Spelled(joints={"tmp": ", "}),
         Wants(one_row(_index_bytes)),
         *fixed_valid("src", "dst"),
+        _NOT_SPREAD,
+        Demands("{src} valid in all its columns, or one row along `axis1`", _has_no_gaps, "src"),
         Demands(
             "as many valid elements in {dst} as in {src}",
             lambda call: call.tile("src").rows * call.tile("src").cols == call.tile("dst").rows * call.tile("dst").cols,
