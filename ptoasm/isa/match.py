@@ -31,7 +31,7 @@ _OUT_OF_SCOPE = {
     ),
     "the micro level of a2 and a3": r"ub\..*",
     "the micro operations whose meaning is not published": (
-        r"vselrv2|vaddreluconv|vmulconv|set_store_atomic_cfg|vmi\.(shuffle|channel_\w+|pack|unpack)"
+        r"vselrv2|vaddreluconv|vmulconv|set_store_atomic_cfg|vmi\.(un)?pack"
     ),
 }
 

@@ -43,6 +43,7 @@ def validate(
             if not statement.implicit:
                 yield from _instruction(statement, program, core)
         elif type(statement) is Micro:
+            yield from (describe(fault, statement) for fault in statement.signature.warnings)
             yield from _foreign_pipe(statement, statement.op.pipe, program, core)
         elif type(statement) is Alloc:
             yield from _allocation(statement, program)

@@ -69,6 +69,11 @@ def run_on(kind, body):
         ("f32", "s = vldas t[3]; r, s = vldus t[3], s", lambda a, b: np.concatenate([a, b])[3:67]),
         ("f32", "n = vci 0; n = vmuls n, 2, all; r = vgather2 t, n, all", lambda a, b: np.concatenate([a, b])[::2]),
         ("f32", "m = vcmps a, 0, all, gt; r = vsqz a, m", lambda a, b: first(a[a > 0])),
+        (
+            "f32",
+            "h = vcvt a, all {part = ODD} : f16; m, rest = plt_b16 81; r = vcvt h, m {part = ODD} : f32",
+            lambda a, b: a * ON,
+        ),
         ("i32", "r = vshrs a, 2, all", lambda a, b: a >> 2),
         ("i32", "r = vxor a, b, all", lambda a, b: a ^ b),
         ("i32", "r = vci 70 {order = DESC}", lambda a, b: 70 - LANE),

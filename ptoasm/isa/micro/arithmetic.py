@@ -28,7 +28,7 @@ from ptoasm.isa.micro.lanes import (
 )
 from ptoasm.isa.micro.syntax import parse
 from ptoasm.isa.tiles.division import divide
-from ptoasm.machine.dtypes import F16, F32, I16, I32, Array, DType
+from ptoasm.machine.dtypes import F16, F32, I16, I32, UI16, UI32, Array, DType
 from ptoasm.machine.registers import RegisterType, register_of
 
 PMODE = choice("pmode", ("zero", "merge"))
@@ -133,7 +133,7 @@ _entry("vnot", _ONE, np.invert, "the bits of a, inverted", (), on_bits=True)
 _entry("vadd", _TWO, np.add, "a + b")
 _entry("vsub", _TWO, np.subtract, "a - b")
 _entry("vmul", _TWO, np.multiply, "a * b", _PRODUCTS, 8)
-_entry("vdiv", _TWO, divide, "a / b; integers round toward zero", (I16, I32, F16, F32), 17)
+_entry("vdiv", _TWO, divide, "a / b; integers round toward zero", (I16, I32, UI16, UI32, F16, F32), 17, by_sign=True)
 _entry("vmax", _TWO, np.maximum, "the larger of a and b", by_sign=True)
 _entry("vmin", _TWO, np.minimum, "the smaller of a and b", by_sign=True)
 _entry("vand", _TWO, np.bitwise_and, "the bits of a and b", (), on_bits=True)
@@ -206,6 +206,8 @@ def vexpdif(s: Signature, a: Array, b: Array, mask: Array) -> Array:
     """e to the power of a - b, as f32. Of a real f16 register it takes the even or the odd lanes"""
     every = a.shape[1] // s.result.lanes
     first = int(every > 1 and s["part"] == "ODD")
+    if s.types["mask"].lanes == a.shape[1]:
+        mask = active(mask, a.shape[1])[:, first::every]
     a, b = (values[:, first::every].astype(np.float32, copy=False) for values in (a, b))
     return masked(np.exp(a - b), mask)
 

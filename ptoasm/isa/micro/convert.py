@@ -10,7 +10,17 @@ import numpy as np
 from ptoasm.isa.entry import Fault
 from ptoasm.isa.micro.arithmetic import PMODE, operand_values, reads_as_unsigned
 from ptoasm.isa.micro.entry import STATED, Signature, always, choice, define, like, operation
-from ptoasm.isa.micro.lanes import FLOATS, as_unsigned, computable, interleaved, mask_fits, masked, retyped, spaced
+from ptoasm.isa.micro.lanes import (
+    FLOATS,
+    active,
+    as_unsigned,
+    computable,
+    interleaved,
+    mask_fits,
+    masked,
+    retyped,
+    spaced,
+)
 from ptoasm.machine.dtypes import BF16, DTYPES, F16, F32, Array, DType
 from ptoasm.machine.registers import BF16X2, RegisterType, register_of
 from ptoasm.machine.rounding import TO_WHOLE, convert
@@ -39,10 +49,12 @@ def _changes_type(s: Signature) -> Iterator[Fault]:
 
 
 def _in_part(s: Signature, values: Array, source: DType, mask: Array | None, saturation: str | None) -> Array:
-    """A conversion between real registers. The mask goes by the lanes of the wider type."""
+    """A conversion between real registers. A mask made for the source's lanes goes by those, and else by the wider."""
     target, part = s.result.dtype, _PARTS[s.attrs.get("part") or "EVEN"]
     count = min(values.shape[1] * source.lanes, s.result.lanes * target.lanes)
     if (every := values.shape[1] * source.lanes // count) > 1:
+        if mask is not None and s.types["mask"].lanes == values.shape[1] * source.lanes:
+            mask = active(mask, values.shape[1])[:, part::every]
         values = values[:, part::every]
     if target.lanes == 2:
         result = converted(masked(values, mask), source, target, s.attrs.get("rnd"), saturation)

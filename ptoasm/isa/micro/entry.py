@@ -188,6 +188,8 @@ class Signature(Shared):
         self.types = types
         self.attrs = {**{attr.name: attr.default for attr in op.attrs}, **attrs}
         self.results = tuple(results)
+        # What is doubtful about these types. A statement is made only if nothing is wrong with them.
+        self.warnings: list[Fault] = []
 
     def __getitem__(self, name: str) -> Any:
         return self.attrs[name]

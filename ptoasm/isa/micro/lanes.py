@@ -11,6 +11,7 @@ from ptoasm.isa.entry import Fault
 from ptoasm.isa.micro.entry import Rule, Signature
 from ptoasm.machine.dtypes import BF16, F16, F32, I8, I16, I32, I64, UI8, UI16, UI32, UI64, Array, DType, widen
 from ptoasm.machine.registers import MaskType, RegisterType, mask_of
+from ptoasm.source.diagnostics import Severity
 
 FLOATS = (F16, BF16, F32)
 WIDE_INTEGERS = (I16, I32, I64, UI16, UI32, UI64)
@@ -114,7 +115,9 @@ def mask_fits(register: str | None, mask: str = "mask") -> Rule:
         governed = s.types[register] if register else s.result
         if mask in s.types and s.types[mask] != (wanted := mask_of(governed)):
             message = f"`{{{mask}}}` is {s.types[mask]}, but {governed} needs {wanted}"
-            yield Fault("dtype", message, mask, "make the mask for lanes of that width")
+            # A real mask has a bit for each byte, so the chip takes one of any width.
+            severity: Severity = "error" if wanted.virtual else "warning"
+            yield Fault("dtype", message, mask, "make the mask for lanes of that width", severity)
 
     return rule
 

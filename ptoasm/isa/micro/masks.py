@@ -74,7 +74,7 @@ def _logic(word: str, combine: Callable[[Array, Array], Array], summary: str) ->
     def body(s: Signature, a: Array, b: Array, mask: Array | None) -> Array:
         return combine(a, b) if mask is None else combine(a, b) & mask
 
-    facts: dict[str, Any] = {"body": body, "rules": (same_type("a", "b", "mask"),)}
+    facts: dict[str, Any] = {"body": body, "rules": (lambda s: same_type("a", "b")(s) if s.op.is_virtual else (),)}
     define(f"p{word}", "a:mask, b:mask, mask:mask", f"{summary}, where the mask is on", like("a"), **facts)
     define(f"vmi.v{word}", "a:mask, b:mask", summary, like("a"), attrs=(PMODE,), **facts)
     define(f"vmi.mask_{word}", "a:mask, b:mask", summary, like("a"), **facts)
@@ -87,13 +87,13 @@ _logic("xor", np.logical_xor, "a or b, but not both")
 
 @operation("a:mask", like("a"), name="vmi.mask_not")
 @operation("a:mask", like("a"), name="vmi.vnot", attrs=(PMODE,))
-@operation("a:mask, mask:mask", like("a"), rules=(same_type("a", "mask"),))
+@operation("a:mask, mask:mask", like("a"))
 def pnot(s: Signature, a: Array, mask: Array | None) -> Array:
     """not a, where any mask is on"""
     return ~a if mask is None else ~a & mask
 
 
-@operation("a:mask, b:mask, mask:mask", like("a"), rules=(same_type("a", "b", "mask"),))
+@operation("a:mask, b:mask, mask:mask", like("a"))
 def psel(s: Signature, a: Array, b: Array, mask: Array) -> Array:
     """a where the mask is on, else b"""
     return np.where(mask, a, b)

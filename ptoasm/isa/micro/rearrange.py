@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ptoasm.isa.entry import Attr
 from ptoasm.isa.micro.arithmetic import PMODE
-from ptoasm.isa.micro.entry import STATED, Inference, Signature, choice, define, like, operation
+from ptoasm.isa.micro.entry import STATED, Inference, Signature, choice, define, like, operation, taking
 from ptoasm.isa.micro.lanes import (
     INTEGERS,
     active,
@@ -98,22 +99,23 @@ _PAIR: dict[str, Any] = {"rules": (same_type("a", "b"), keeps_type("a")), "sprea
 
 @operation("a:reg, b:reg, mask:mask", like("a"), like("a"), name="vmi.vintlv", attrs=(PMODE,), **_PAIR)
 @operation("a:reg, b:reg", like("a"), like("a"), **_PAIR)
-def vintlv(s: Signature, a: Array, b: Array) -> tuple[Array, Array]:
+def vintlv(s: Signature, a: Array, b: Array, mask: Array | None) -> tuple[Array, Array]:
     """the lanes of a and b in turn, as two registers"""
-    return halves(interleaved(a, b))
+    low, high = halves(interleaved(a, b))
+    return masked(low, mask), masked(high, mask)
 
 
 @operation("a:reg, b:reg, mask:mask", like("a"), like("a"), name="vmi.vdintlv", attrs=(PMODE,), **_PAIR)
 @operation("a:reg, b:reg", like("a"), like("a"), **_PAIR)
-def vdintlv(s: Signature, a: Array, b: Array) -> tuple[Array, Array]:
+def vdintlv(s: Signature, a: Array, b: Array, mask: Array | None) -> tuple[Array, Array]:
     """the even lanes of a and then of b, and their odd lanes"""
     both = np.concatenate((a, b), 1)
-    return both[:, ::2], both[:, 1::2]
+    return masked(both[:, ::2], mask), masked(both[:, 1::2], mask)
 
 
 def _one_half(whole: Any) -> None:
     def body(s: Signature, a: Array, b: Array) -> Any:
-        return whole(s, a, b)[s["part"] == "HIGHER"]
+        return whole(s, a, b, None)[s["part"] == "HIGHER"]
 
     summary = f"one of the two results of `{whole.__name__}`"
     define(f"{whole.__name__}v2", 'a:reg, b:reg, "part"', summary, like("a"), body=body, attrs=(HALF,), **_PAIR)
@@ -121,6 +123,43 @@ def _one_half(whole: Any) -> None:
 
 _one_half(vintlv)
 _one_half(vdintlv)
+
+
+def _channels(count: int) -> None:
+    names = "abcd"[:count]
+    define(
+        "vmi.channel_split",
+        "a:reg",
+        f"the lanes of a, dealt out in turn to {count} registers",
+        *[lambda s: replace(s.types["a"], lanes=s.types["a"].lanes // count)] * count,
+        body=lambda s, a: tuple(a[:, first::count] for first in range(count)),
+        spreads="moves",
+    )
+    define(
+        "vmi.channel_merge",
+        ", ".join(f"{name}:reg" for name in names),
+        f"the lanes of {count} registers in turn",
+        lambda s: replace(s.types["a"], lanes=s.types["a"].lanes * count),
+        body=taking(names, lambda s, *parts: interleaved(*parts)),
+        rules=(same_type(*names),),
+        spreads="moves",
+    )
+
+
+_channels(2)
+_channels(4)
+
+
+@operation(
+    "a:reg",
+    lambda s: replace(s.types["a"], lanes=len(s["indices"])),
+    name="vmi.shuffle",
+    attrs=(Attr("indices", (), required=True),),
+    spreads="moves",
+)
+def _shuffle(s: Signature, a: Array) -> Array:
+    """the lanes of a that `indices` lists"""
+    return a[:, list(s["indices"])]
 
 
 @operation("a:reg, lanes:reg", like("a"), name="vmi.vselr")

@@ -88,7 +88,11 @@ def _groups(word: str) -> None:
     combine, what = _FOLDS[word]
 
     def by_block(s: Signature, a: Array, mask: Array) -> Array:
-        return _folded(s, a, mask, combine, REGISTER_BYTES // BLOCK_BYTES)
+        blocks = REGISTER_BYTES // BLOCK_BYTES
+        if word == "add" and s.result.dtype in (I16, UI16):
+            sums = _participants(s, a, mask, combine).reshape(len(a), blocks, -1).sum(2)
+            return in_low_lanes(sums.astype(np.int32), s.result.lanes // 2)
+        return _folded(s, a, mask, combine, blocks)
 
     def by_group(s: Signature, a: Array, mask: Array) -> Array:
         return _folded(s, a, mask, combine, count(s))
@@ -101,6 +105,7 @@ def _groups(word: str) -> None:
 
     operands = "a:reg, mask:mask"
     summary = f"the {what} of the lanes that are on in each 32-byte block, in lanes 0 to 7"
+    summary += ". Sums of 16-bit integers have 32 bits, and take two lanes each" * (word == "add")
     define(
         f"vcg{word}",
         operands,

@@ -17,7 +17,7 @@ from ptoasm.machine.targets import Target
 
 
 def signature_faults(s: Signature, target: Target) -> Iterator[Fault]:
-    """Only the first fault is sure to make sense, since each rule takes those before it for granted."""
+    """Only the first error is sure to make sense, since each rule takes those before it for granted."""
     op = s.op
     if target.is_chip and target not in op.targets:
         yield Fault("unsupported", f"{target} has no `{op.name}`", help=f"it exists on {either(op.targets)}")
@@ -38,7 +38,10 @@ def signature_faults(s: Signature, target: Target) -> Iterator[Fault]:
     ):
         yield Fault("dtype", f"`{op.name}` cannot give {s.result}")
     for rule in op.rules:
-        yield from rule(s)
+        try:
+            yield from rule(s)
+        except AttributeError:  # A rule takes for granted that a result is a register and no mask, or the reverse.
+            yield Fault("dtype", f"`{op.name}` cannot give {s.result}")
     if op.body and not _makes_sense(op, tuple(s.types.items()), tuple(s.attrs.items()), s.results):
         given = ", ".join(
             str(kind) for kind in s.types.values() if isinstance(kind, RegisterType | MaskType | ChipPointerType)

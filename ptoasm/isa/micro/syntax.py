@@ -26,7 +26,15 @@ KINDS = {
     "tile": "a tile",
 }
 # The operations that `ptoas` reads only in MLIR's generic form, and the attributes that it takes without a value.
-GENERIC_ONLY = ("vmi.vlrelu", "vmi.vaxpy", "vmi.constant", "vmi.constant_mask")
+GENERIC_ONLY = (
+    "vmi.vlrelu",
+    "vmi.vaxpy",
+    "vmi.constant",
+    "vmi.constant_mask",
+    "vmi.shuffle",
+    "vmi.channel_split",
+    "vmi.channel_merge",
+)
 UNIT_ATTRIBUTES = ("reassoc", "has_pad")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ptoasm.isa.entry import Attr, Fault
+from ptoasm.isa.entry import Attr
 from ptoasm.isa.micro.entry import MicroOp, Signature
 from ptoasm.isa.micro.reference import usage
 from ptoasm.isa.micro.rules import signature_faults
@@ -239,9 +239,10 @@ def bind(line: Written, target: Target) -> Micro:
             [Var(name, kind) for name, kind in zip(names, results)],
             {name: value.span for name, value in values.items()},
         )
-        fault: Fault | None = next(signature_faults(statement.signature, target), None)
-        if fault:
-            raise PtoError(describe(fault, statement))
+        for fault in signature_faults(statement.signature, target):
+            if fault.severity == "error":
+                raise PtoError(describe(fault, statement))
+            statement.signature.warnings.append(fault)
         return statement
     assert best
     raise best.failure

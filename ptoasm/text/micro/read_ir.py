@@ -99,6 +99,9 @@ def read_micro(op: Op) -> list[Expr]:
     line.attrs = {key: value for key, value in parts.attrs.items() if "." not in key and key not in _BOOKKEEPING}
     if "value" in line.attrs:
         line.attrs["value"] = _listed(op) or line.attrs["value"]
+    if any(attr.name == "indices" for attr in MICRO[name][0].attrs):
+        listed = re.search(r"(?:\[|array<i64:)([\d,\s]*)", op.span.text)
+        line.attrs["indices"] = tuple(map(int, re.findall(r"\d{1,9}", listed[1]) if listed else ()))
     # Without an arrow, the types are those of the results only where there are no operands.
     texts = parts.yields or (parts.types if not line.values and not op.syntax.is_generic else [])
     line.result_types = [op.reader.type(text, op.span) for text in texts]

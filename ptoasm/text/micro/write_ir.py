@@ -50,6 +50,8 @@ def _pieces(items: Sequence[Item], s: Signature, values: dict[str, Value]) -> It
 
 
 def _attribute(key: str, value: Any, s: Signature) -> str:
+    if key == "indices":
+        return f"{key} = array<i64: {', '.join(map(str, value))}>"
     if type(value) is tuple:
         dtype = getattr(s.result, "dtype", DTYPES["i1"])
         lanes = ", ".join(number_text(lane, dtype).partition(" :")[0] for lane in value)
@@ -72,7 +74,7 @@ def write_micro(out: FunctionBuilder, statement: Micro) -> list[Value]:
     gives = ", ".join(kind if isinstance(kind, str) else kind.ir for kind in results)
     pieces: list[Piece]
     if op.name in GENERIC_ONLY:
-        pieces = [f'"pto.{op.name}"(', list(values.values()), f"){braces} : ({takes}) -> {gives}"]
+        pieces = [f'"pto.{op.name}"(', list(values.values()), f"){braces} : ({takes}) -> ({gives})"]
     else:
         listed = [piece for part in _pieces(op.items, s, values) for piece in part][1:]
         signature = f" : {' -> '.join(filter(None, (takes, gives)))}" if takes or gives else ""
