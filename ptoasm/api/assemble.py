@@ -92,7 +92,7 @@ def assemble(
 ) -> Assembled:
     """Every kernel of the file, or the one that `options` names. Any error raises `PtoError`."""
     reading, findings, programs = Reading(source), Findings(), []
-    for entry in [options.entry] if options.entry else reading.entries():
+    for entry in options.entries(reading):
         kernel = _for_a_chip(reading, replace(options, entry=entry), findings)
         findings.extend(kernel.check(max_steps=max_steps, progress=progress).diagnostics)
         if not findings.has_errors:

@@ -74,7 +74,7 @@ def patch(
             if path not in texts:
                 originals[path] = _lines(_as_saved(fix.before.source))
                 texts[path] = list(originals[path])
-            _insert(texts[path], fix, " " if reports[0].program.language == "ir" else "; ")
+            _insert(texts[path], fix, "; " if reports[0].program.language == "assembly" else " ")
     return "".join(_diff(path, originals[path], lines) for path, lines in texts.items()), left
 
 

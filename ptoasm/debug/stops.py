@@ -14,6 +14,7 @@ from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Var
 from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Alloc, Effect, For, Instr, Let, Micro, Scope, Stmt, While
+from ptoasm.program.types import ArrayType
 from ptoasm.source.text import Span
 
 
@@ -115,8 +116,10 @@ class Stops(Shared):
 
     def _is_declaration(self, statement: Stmt) -> bool:
         """Whether a statement only declares something, and so gets no stop of its own."""
-        if self.program.language != "assembly":
+        if self.program.language == "ir":
             return type(statement) is Let and any(statement.span == a.span for a in self.program.arguments)
+        if self.program.language == "cpp":
+            return type(statement) is Alloc or (type(statement) is Let and isinstance(statement.var.type, ArrayType))
         if type(statement) is Let:
             return not isinstance(statement.var.type, DType | TileType | MicroType)
         return type(statement) is Alloc or (type(statement) is Instr and statement.implicit)

@@ -96,6 +96,16 @@ class Symbols:
         self.all: list[Symbol] = []
         self._statements: list[tuple[Span, Viewpoint]] = []
 
+    def copy(self) -> Symbols:
+        """A table with the same entries, to which a reader can add more and which it may then throw away."""
+        twin = Symbols()
+        twin.root.parent, twin.root.names = (
+            self.root.parent,
+            {name: [*found] for name, found in self.root.names.items()},
+        )
+        twin.all, twin._statements = [*self.all], [*self._statements]
+        return twin
+
     def declare(self, namespace: Namespace, symbol: Symbol) -> None:
         symbol.order = len(self.all)
         self.all.append(symbol)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from ptoasm.analysis.dependence import Flow
 from ptoasm.isa.effects.flags import SET_FLAG, WAIT_FLAG
 from ptoasm.machine.targets import EVENT_IDS, Pipe
@@ -21,21 +23,33 @@ def free_id(flow: Flow, source: Pipe, target: Pipe, seen: set[int], pending: set
     return next((number for taken in (used, pending) for number in order if number not in taken), None)
 
 
+# How each language spells a barrier, and the set or the wait of a flag.
+_SPELLINGS = {
+    "assembly": ("barrier {target}", "{verb} {source}, {target}, {number}"),
+    "ir": ("pto.barrier <PIPE_{target}>", "pto.{verb}[<PIPE_{source}>, <PIPE_{target}>, <EVENT_ID{number}>]"),
+    "cpp": ("pipe_barrier(PIPE_{target})", "{verb}(PIPE_{source}, PIPE_{target}, EVENT_ID{number})"),
+}
+_CPP_TRIVIA = re.compile(r"//.*|/\*(?s:.*?)\*/|^[ \t]*#.*", re.MULTILINE)
+
+
+def _cpp_ending(before: Span) -> str:
+    """A comma keeps new calls inside a condition, or inside the one statement that an `if` or a loop has."""
+    start = before.source.line_starts[max(before.line - 20, 0)]
+    lead = _CPP_TRIVIA.sub("", before.source.text[start : before.start]).rstrip()
+    return "," if re.search(r"([(),]|\belse|\bdo)\Z", lead) else ";"
+
+
 def suggest_fix(
     language: str, source: Pipe, target: Pipe, number: int | None, before: Span
 ) -> tuple[str, Insertion | None]:
     """The advice, and the lines to insert, that make `target` wait for `source` on flag `number`."""
-    in_ir = language == "ir"
+    ending = _cpp_ending(before) if language == "cpp" else ""
+    barrier, flag = (spelling + ending for spelling in _SPELLINGS[language])
     if source is target:
-        line = f"pto.barrier <PIPE_{target.name}>" if in_ir else f"barrier {target.name}"
+        line = barrier.format(target=target.name)
         return f"make {target.name} finish its earlier work first", Insertion(before, (line,))
     if number is None:
         return f"make {target.name} wait for {source.name}; all {EVENT_IDS} ids are taken here", None
-    operands = (
-        f"[<PIPE_{source.name}>, <PIPE_{target.name}>, <EVENT_ID{number}>]"
-        if in_ir
-        else f" {source.name}, {target.name}, {number}"
-    )
-    prefix = "pto." if in_ir else ""
-    lines = tuple(f"{prefix}{verb}{operands}" for verb in ("set_flag", "wait_flag"))
+    parts = {"source": source.name, "target": target.name, "number": number}
+    lines = tuple(flag.format(verb=verb, **parts) for verb in ("set_flag", "wait_flag"))
     return f"make {target.name} wait for {source.name} (id {number} is free here)", Insertion(before, lines)

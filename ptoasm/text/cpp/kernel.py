@@ -18,18 +18,20 @@ from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Const, Identity, Var, index
 from ptoasm.program.kernel import Argument, Program
 from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Micro, Scope, Stmt
+from ptoasm.program.symbols import Symbol, SymbolKind
 from ptoasm.program.traversal import effects, subexpressions, walk
 from ptoasm.program.types import PointerType
 from ptoasm.source.diagnostics import Diagnostic, PtoError, error, nearest, usage_error
 from ptoasm.source.text import Source, Span
 from ptoasm.text.cpp.clang.files import Files
 from ptoasm.text.cpp.clang.parsing import Parsed, parse
-from ptoasm.text.cpp.clang.tree import Category, CType, Kind
+from ptoasm.text.cpp.clang.tree import Category, CType, Kind, Node
 from ptoasm.text.cpp.evaluate import calls, expressions, statements
 from ptoasm.text.cpp.evaluate.builder import Facts
 from ptoasm.text.cpp.evaluate.cells import new_cell
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator, Handlers, Setting
 from ptoasm.text.cpp.evaluate.memory import element_dtype
+from ptoasm.text.cpp.evaluate.names import name_parameters
 from ptoasm.text.cpp.evaluate.objects import new_array
 from ptoasm.text.cpp.evaluate.values import Buffer, Key, Place, Pointer, Record, Rvalue
 from ptoasm.text.cpp.launches import INSTANCE, Launch, find_launches, named_function
@@ -128,9 +130,15 @@ class CppFile:
         launch = next(iter(chosen.values()))[1]
         assert launch.kernel.span
         setting = Setting(self.target, _HANDLERS, [], "__PTO_AUTO__" in self.defines)
+        setting.symbols.root.parent = setting.file_names
         parameters = _Parameters(setting)
         with _deep_recursion(launch.kernel.span):
-            parts = {core: _evaluate(setting, parameters, *found) for core, found in chosen.items()}
+            parts = {core: _evaluate(setting, parameters, core, *found) for core, found in chosen.items()}
+        constants = {variable: value for parsed, _ in chosen.values() for variable, value in _file_constants(parsed)}
+        for variable, value in constants.items():
+            symbol = Symbol(variable.name, SymbolKind.CONSTANT, variable.name_span or launch.kernel.span, value)
+            setting.symbols.declare(setting.file_names, symbol)
+            symbol.order = -1
         body = _join(name, launch.kernel.name_span or launch.kernel.span, parts)
         diagnostics = [found for part in parts.values() for found in part.evaluator.diagnostics]
         fit_declarations(body, self.target)
@@ -148,7 +156,7 @@ class CppFile:
             setting.arguments,
             body,
             cores=launch.blocks,
-            constants={key: value for part in parts.values() for key, value in part.evaluator.constants.items()},
+            make_symbols=lambda: setting.symbols,
             manual=frozenset(CoreKind if is_manual else ()),
             includes=[Path(file.source.path) for file in self.files.all[1:]],
             diagnostics=[*self.notes, *self._unread_host_code(), *diagnostics],
@@ -216,11 +224,14 @@ class _Parameters:
         return Pointer(Buffer(argument), index(0))
 
 
-def _evaluate(setting: Setting, parameters: _Parameters, parsed: Parsed, launch: Launch) -> Part:
+def _evaluate(setting: Setting, parameters: _Parameters, core: CoreKind, parsed: Parsed, launch: Launch) -> Part:
     facts, kernel, constants = Facts(), launch.kernel, dict(launch.constants)
     paths: dict[Key, int] = {}
     parsed.demand_sound(kernel)
+    setting.core = None if core is CoreKind.UNIFIED else core
+    earlier = setting.symbols
     for _ in range(_MOST_PASSES):
+        setting.symbols = earlier.copy()
         facts.have_changed = False
         ev = Evaluator(setting, parsed, facts, paths, kernel)
         try:
@@ -231,6 +242,7 @@ def _evaluate(setting: Setting, parameters: _Parameters, parsed: Parsed, launch:
                 ev.frame.variables[parameter] = parameters.place(
                     ev, parameter.type, name, parameter, constants.get(position)
                 )
+            name_parameters(ev, list(ev.frame.variables.values()), SymbolKind.ARGUMENT)
             ev.node = kernel
             calls.run_function(ev, ev.frame)
         except PtoError as failure:
@@ -240,6 +252,16 @@ def _evaluate(setting: Setting, parameters: _Parameters, parsed: Parsed, launch:
         if not facts.have_changed:
             return Part(prune([*ev.builder.prologue, *ev.builder.body], ev.builder.named), ev)
     raise error("limit", f"the variables of this kernel do not settle in {_MOST_PASSES} readings", kernel.name_span)
+
+
+def _file_constants(parsed: Parsed) -> Iterator[tuple[Node, Const]]:
+    for declaration in parsed.tree.declarations:
+        if (
+            declaration.kind == Kind.VARIABLE
+            and declaration.type.is_const
+            and (value := expressions.folded(declaration))
+        ):
+            yield declaration, value
 
 
 def _has_work(core: CoreKind, body: list[Stmt]) -> bool:

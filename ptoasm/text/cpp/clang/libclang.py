@@ -98,6 +98,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "getTypeDeclaration": (Cursor, Type),
     "Cursor_getArgument": (Cursor, Cursor, c_uint),
     **dict.fromkeys(("Cursor_getOffsetOfField", "getEnumConstantDeclValue"), (c_longlong, Cursor)),
+    "Cursor_getTemplateArgumentKind": (c_int, Cursor, c_uint),
     "Cursor_getTemplateArgumentType": (Type, Cursor, c_uint),
     "Cursor_getTemplateArgumentValue": (c_longlong, Cursor, c_uint),
     "Cursor_Evaluate": (c_void_p, Cursor),

@@ -90,6 +90,7 @@ class Kind(IntEnum):
 
 
 FUNCTIONS = (Kind.FUNCTION, Kind.METHOD, Kind.CONSTRUCTOR, Kind.DESTRUCTOR, Kind.CONVERSION)
+_TEMPLATE_PARAMETERS, _INTEGRAL = range(27, 30), 4
 _INVALID = range(70, 74)
 # In libclang's order.
 _BINARY = [
@@ -384,6 +385,17 @@ class Node:
                 break
         name = re.sub(r"\b(\d+)[UL]+\b|pto::", r"\1", printed[found.start() :][: mark.end()])
         return re.sub("|".join(_USUAL_NAMES), lambda match: _USUAL_NAMES[match[0].strip()], name)
+
+    @cached_property
+    def template_numbers(self) -> list[tuple[Node, int]]:
+        """The integer parameters of the template that a function is made from, with their values."""
+        template = self.pattern if self.pattern and self.pattern.kind == Kind.FUNCTION_TEMPLATE else None
+        parameters = [child for child in (template.children if template else ()) if child.kind in _TEMPLATE_PARAMETERS]
+        return [
+            (parameter, int(clang.Cursor_getTemplateArgumentValue(self.cursor, position)))
+            for position, parameter in enumerate(parameters)
+            if clang.Cursor_getTemplateArgumentKind(self.cursor, position) == _INTEGRAL
+        ]
 
     @cached_property
     def in_header(self) -> bool:

@@ -61,6 +61,8 @@ class Builder:
         self.named: set[Var] = set()
         # The value of each other variable.
         self.definitions: dict[Var, Expr] = {}
+        # The variable of each `For`, by the expression that gives it its C++ type.
+        self.counters: dict[Expr, Var] = {}
         self._depth = 0
 
     def emit(self, statement: Stmt) -> None:
@@ -105,7 +107,9 @@ class Builder:
 
     def keep(self, name: str, value: Expr, span: Span, *, hidden: bool = True) -> Expr:
         """An expression that has from now on the value which this one has now."""
-        if type(value) is Const or ((hidden or type(value) is Var) and self._is_small_and_stable(value)):
+        if type(value) is Const or value in self.counters:
+            return value
+        if (hidden or type(value) is Var) and self._is_small_and_stable(value):
             return value
         return self.variable(name, value, span, hidden=hidden)
 

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from ptoasm.machine.dtypes import INDEX
 from ptoasm.program.expressions import index
 from ptoasm.program.statements import Scope
+from ptoasm.program.symbols import SymbolKind
 from ptoasm.text.cpp.clang.tree import FUNCTIONS, Category, CType, Kind, Node
 from ptoasm.text.cpp.evaluate import objects, tiles
 from ptoasm.text.cpp.evaluate.arithmetic import convert, number
@@ -16,6 +17,7 @@ from ptoasm.text.cpp.evaluate.builder import Fact
 from ptoasm.text.cpp.evaluate.cells import kept, new_cell
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator, Frame
 from ptoasm.text.cpp.evaluate.jumps import landing, new_jump, run_block, take
+from ptoasm.text.cpp.evaluate.names import name_parameters
 from ptoasm.text.cpp.evaluate.objects import initialise, peeled
 from ptoasm.text.cpp.evaluate.places import as_place, dereference, leaves, load, rvalue, store
 from ptoasm.text.cpp.evaluate.values import Array, Cell, Choice, Closure, Key, Place, Pointer, Record, Value
@@ -122,6 +124,7 @@ def enter(ev: Evaluator, function: Node, places: Sequence[Place], this: Place | 
             if isinstance(this, Closure):
                 frame.variables, frame.this = dict(this.variables), this.this
             frame.variables.update(zip(function.arguments, places))
+            name_parameters(ev, places, SymbolKind.PARAMETER)
             if function.kind == Kind.CONSTRUCTOR:
                 assert isinstance(this, Record)
                 objects.run_initialisers(ev, function, this)
@@ -139,7 +142,7 @@ def run_function(ev: Evaluator, frame: Frame) -> Value:
     if frame.returns.flag:
         _make_result(ev, frame)
     with landing(ev, frame.returns):
-        run_block(ev, frame.function.body.children)
+        run_block(ev, frame.function.body.children, is_inner=False)
     if frame.returned:
         position = ev.builder.keep("result", number(ev, load(ev, frame.result)), ev.span)
         return Choice(position, frame.returned)

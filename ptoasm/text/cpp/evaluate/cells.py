@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import cast as typed
 
 from ptoasm.machine.dtypes import INDEX, DType
@@ -12,7 +13,7 @@ from ptoasm.program.statements import Let
 from ptoasm.text.cpp.evaluate.arithmetic import cast, count_in, is_constant, number, pick
 from ptoasm.text.cpp.evaluate.builder import Fact
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
-from ptoasm.text.cpp.evaluate.values import Array, Buffer, Cell, Either, Key, Pointer, Root, Rvalue, Unknown
+from ptoasm.text.cpp.evaluate.values import Array, Buffer, Cell, Either, Key, Named, Pointer, Root, Rvalue, Unknown
 
 
 def new_cell(ev: Evaluator, key: Key, name: str, dtype: DType, value: Rvalue, *, hidden: bool = False) -> Cell:
@@ -40,6 +41,7 @@ def write_cell(ev: Evaluator, cell: Cell, value: Rvalue) -> None:
     if cell.var is None or (isinstance(value, Unknown) and cell.is_new):
         cell.known_in = builder.region
         cell.value = kept(ev, cell.name, value, hidden=cell.is_hidden)
+        rename(ev, cell.names, shown(ev, cell))
         return
     if isinstance(value, Pointer) or any(ev.facts.get(Fact.POINTS_INTO, cell.key)):
         _write_pointer(ev, cell, value)
@@ -51,6 +53,20 @@ def write_cell(ev: Evaluator, cell: Cell, value: Rvalue) -> None:
     is_known = type(value.units if isinstance(value, Pointer) else value) is Const
     is_known &= not (isinstance(value, Pointer) and isinstance(value.root, Either))
     cell.value, cell.known_in = (value, builder.region) if is_known else (None, None)
+
+
+def shown(ev: Evaluator, cell: Cell) -> Expr | None:
+    """What the debugger shows for a cell. For a pointer that is its buffer, or else how far into it it points."""
+    if isinstance(value := cell.var or cell.value, Pointer):
+        is_start = isinstance(value.root, Buffer) and is_constant(value.units, 0)
+        value = value.root.argument.var if is_start and isinstance(value.root, Buffer) else value.units
+    return None if value is None or isinstance(value, Unknown) else ev.builder.counters.get(value, value)
+
+
+def rename(ev: Evaluator, names: list[Named], value: Expr | None) -> None:
+    """Has an object's names mean another value from here on."""
+    for symbol, namespace in names:
+        ev.symbols.declare(namespace, replace(symbol, value=value))
 
 
 def read_cell(ev: Evaluator, cell: Cell) -> Rvalue:

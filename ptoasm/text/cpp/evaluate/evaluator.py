@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from ptoasm.machine.targets import Target
+from ptoasm.machine.targets import CoreKind, Target
 from ptoasm.program.expressions import Expr, Var
 from ptoasm.program.kernel import Argument
 from ptoasm.program.statements import If
+from ptoasm.program.symbols import Namespace, Symbol, SymbolKind, Symbols
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, PtoError, error
 from ptoasm.source.text import Span
 from ptoasm.text.cpp.clang.parsing import Parsed
-from ptoasm.text.cpp.clang.tree import Node
+from ptoasm.text.cpp.clang.tree import Kind, Node
 from ptoasm.text.cpp.evaluate.builder import Builder, Facts
 from ptoasm.text.cpp.evaluate.values import Cell, Key, Place, Region, Root, Value
 
@@ -58,6 +59,9 @@ class Frame:
     returns: Jump | None = None
     breaks: Jump | None = None
     continues: Jump | None = None
+    # The statement or the condition that is being evaluated.
+    whole: Node | None = None
+    namespace: Namespace = field(default_factory=Namespace)
     result: Value = None
     # The objects that `return` statements in branches refer to.
     returned: list[Place] = field(default_factory=list)
@@ -82,13 +86,18 @@ class Setting:
     arguments: list[Argument]
     # Whether the compiler places the tiles, so that `TASSIGN` does nothing.
     is_automatic: bool
+    # The table and the kind of core of the current pass.
+    symbols: Symbols = field(default_factory=Symbols)
+    core: CoreKind | None = None
+    file_names: Namespace = field(default_factory=Namespace)
 
 
 class Evaluator:
     def __init__(self, setting: Setting, parsed: Parsed, facts: Facts, paths: dict[Key, int], kernel: Node) -> None:
         self.setting, self.parsed, self.facts = setting, parsed, facts
         self.builder = Builder(facts)
-        self.frame = Frame(kernel, 0, None)
+        self.symbols, self.core = setting.symbols, setting.core
+        self.frame = Frame(kernel, 0, None, namespace=self.symbols.root)
         # The node being evaluated, for the statements that come of it.
         self.node = kernel
         self.statics: dict[Node, Place] = {}
@@ -106,7 +115,6 @@ class Evaluator:
         self.roots: dict[Key, Root] = {}
         # The array variable that holds each run of tiles.
         self.tile_arrays: dict[tuple[Expr, ...], Var] = {}
-        self.constants: dict[str, int | float] = {}
         self.diagnostics: list[Diagnostic] = []
         self.steps = 0
         self.is_hiding = False
@@ -116,17 +124,23 @@ class Evaluator:
     def value(self, node: Node) -> Value:
         handler = self._expressions.get(node.kind)
         outer, self.node = self.node, node
+        frame, whole = self.frame, self.frame.whole
+        frame.whole = whole or node
         try:
             if handler is None:
                 raise self.unsupported(f"ptoasm does not run {_REFUSED.get(node.kind, 'this kind of expression')}")
             return handler(self, node)
         finally:
-            self.node = outer
+            self.node, frame.whole = outer, whole
 
     def run(self, node: Node) -> None:
         self.steps += 1
         outer, self.node = self.node, node
+        frame, whole = self.frame, self.frame.whole
+        frame.whole = node if node.is_expression or node.kind in (Kind.DECLARATIONS, Kind.RETURN) else None
         try:
+            if not self.in_library:
+                self.symbols.begin_statement(self.span, frame.namespace, self.core)
             if self.steps > limits.STATEMENTS:
                 message = f"the kernel has more than {limits.STATEMENTS:,} statements once its calls are expanded"
                 raise error("limit", message, self.span)
@@ -137,7 +151,7 @@ class Evaluator:
             else:
                 raise self.unsupported(f"ptoasm does not run {_REFUSED.get(node.kind, 'this kind of statement')}")
         finally:
-            self.node = outer
+            self.node, frame.whole = outer, whole
 
     def _run_expression(self, node: Node) -> None:
         """No later statement needs the value of this one, so reading goes on after an error."""
@@ -170,6 +184,7 @@ class Evaluator:
             raise error("limit", f"calls nest more than {limits.NESTING} deep", self.span)
         path = self.path((key or self.key(), declaration))
         self.frame, self.is_hiding = Frame(declaration, path, self.span, self.frame.depth + 1, this=this), False
+        self.frame.namespace = Namespace(self.setting.file_names)
         try:
             yield self.frame
         finally:
@@ -187,7 +202,14 @@ class Evaluator:
 
     @property
     def span(self) -> Span:
-        return self.span_of(self.node)
+        """The place of the statements that are made now."""
+        return self.span_of(self.frame.whole or self.node)
+
+    def declare(self, declaration: Node, kind: SymbolKind, value: Expr | None) -> Symbol:
+        """Enters a name in the symbol table. A later entry for the same declaration holds from there on."""
+        symbol = Symbol(declaration.name, kind, self.span_of(declaration, name_only=True), value, core=self.core)
+        self.symbols.declare(self.frame.namespace, symbol)
+        return symbol
 
     def key(self, node: Node | None = None) -> Key:
         return self.frame.path, node or self.node
@@ -196,4 +218,4 @@ class Evaluator:
         return self._paths.setdefault(key, len(self._paths) + 1)
 
     def unsupported(self, message: str, help: str | None = None) -> PtoError:
-        return error("unsupported", message, self.span, help)
+        return error("unsupported", message, self.span_of(self.node), help)

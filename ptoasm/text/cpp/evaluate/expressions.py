@@ -11,7 +11,7 @@ from ptoasm.program.expressions import CORE_IDENTITY, Apply, Const, Expr, Identi
 from ptoasm.program.statements import If, Stmt
 from ptoasm.program.traversal import risky_operands, subexpressions
 from ptoasm.text.cpp.clang.tree import FUNCTIONS, Category, CType, Kind, Node
-from ptoasm.text.cpp.evaluate import calls, objects
+from ptoasm.text.cpp.evaluate import calls, objects, tiles
 from ptoasm.text.cpp.evaluate.arithmetic import (
     FALSE,
     TRUE,
@@ -67,8 +67,6 @@ def _name(ev: Evaluator, node: Node) -> Value:
     if declaration.kind in FUNCTIONS:
         return Pointer(declaration, index(0))
     if found := folded(node):
-        if declaration.kind == Kind.VARIABLE and not declaration.in_header:
-            ev.constants[declaration.name] = found.value
         return found
     if declaration.in_header and declaration.name in CORE_IDENTITY:
         return cast(Identity(declaration.name), node.type.dtype)
@@ -206,6 +204,8 @@ def _binary(ev: Evaluator, node: Node) -> Value:
         if objects.peeled(left).kind != Kind.NAME:
             value = kept(ev, "value", value)
         store(ev, place := ev.value(left), value)
+        if left.kind == Kind.MEMBER and left.name.endswith("MaskInternal") and not ev.in_library:
+            tiles.set_open_sizes(ev, calls.object_of(ev, left), ())
         return value if isinstance(place, Memory) else place
     if symbol in ("&&", "||"):
         sides = [lambda: condition(ev, right), lambda: TRUE if symbol == "||" else FALSE]

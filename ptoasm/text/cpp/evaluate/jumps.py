@@ -7,11 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NoReturn
 
 from ptoasm.machine.dtypes import BOOL
 from ptoasm.program.expressions import Const, Expr, Var
 from ptoasm.program.statements import If, Let, Stmt
+from ptoasm.program.symbols import Namespace
 from ptoasm.source.text import Span
 from ptoasm.text.cpp.clang.tree import Node
 from ptoasm.text.cpp.evaluate.arithmetic import FALSE, TRUE, any_of, negation
@@ -109,14 +111,18 @@ def unless_jumped(ev: Evaluator, span: Span, action: Action) -> None:
         raise Jumped(None)
 
 
-def run_block(ev: Evaluator, statements: Sequence[Node]) -> None:
+def run_block(ev: Evaluator, statements: Sequence[Node], *, is_inner: bool = True) -> None:
     """Runs statements in order, and then ends the lives of the objects that they declare."""
     outer, ev.mortal = ev.mortal, []
+    frame, names = ev.frame, ev.frame.namespace
+    frame.namespace = Namespace(names) if is_inner else names
     try:
         try:
             for position, statement in enumerate(statements):
                 if ev.pending:
-                    unless_jumped(ev, ev.span_of(statement), lambda: run_block(ev, statements[position:]))  # noqa: B023
+                    unless_jumped(
+                        ev, ev.span_of(statement), partial(run_block, ev, statements[position:], is_inner=False)
+                    )
                     break
                 ev.run(statement)
         except Jumped:
@@ -124,7 +130,7 @@ def run_block(ev: Evaluator, statements: Sequence[Node]) -> None:
             raise
         _end_lives(ev)
     finally:
-        ev.mortal = outer
+        ev.mortal, frame.namespace = outer, names
 
 
 def _end_lives(ev: Evaluator) -> None:

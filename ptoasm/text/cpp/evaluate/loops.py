@@ -12,7 +12,7 @@ from ptoasm.program.traversal import variables, walk
 from ptoasm.text.cpp.clang.tree import Category, Kind, Node
 from ptoasm.text.cpp.evaluate.arithmetic import FALSE, TRUE, cast, compute, convert, is_constant, number
 from ptoasm.text.cpp.evaluate.builder import Fact
-from ptoasm.text.cpp.evaluate.cells import new_cell, read_cell, write_cell
+from ptoasm.text.cpp.evaluate.cells import new_cell, read_cell, rename, write_cell
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator, Jump
 from ptoasm.text.cpp.evaluate.jumps import Action, landing, new_jump, no_jump, run_block, run_in, unless_jumped
 from ptoasm.text.cpp.evaluate.objects import copy
@@ -107,6 +107,8 @@ def _count(ev: Evaluator, loop: Loop, counter: Counter) -> bool:
     first, var = cast(cast(number(ev, start), bound.type), INDEX), Var(cell.name, INDEX)  # type: ignore[arg-type]
     with builder.nested(span, loop=True) as body:
         cell.region, cell.var, cell.value = builder.region, None, (value := cast(var, cell.dtype))
+        builder.counters[value] = var
+        rename(ev, cell.names, var)
         run_in(ev, lambda: _trip(ev, loop, lambda: run_block(ev, counter.rest)))
     read = set(variables([bound, step, *(value for statement in walk(before) for value in statement.inputs())]))
     changes_bound = any(s.var in read or (type(s) is Effect and s.changed in read) for s in walk(body))

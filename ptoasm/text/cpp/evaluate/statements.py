@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from ptoasm.program.expressions import Const, Expr, apply, index, scalar_type
 from ptoasm.program.statements import Scope
+from ptoasm.program.symbols import SymbolKind
 from ptoasm.text.cpp.clang.tree import Category, Kind, Node
 from ptoasm.text.cpp.evaluate import calls, loops
 from ptoasm.text.cpp.evaluate.arithmetic import any_of, cast, number, zero
@@ -14,6 +15,7 @@ from ptoasm.text.cpp.evaluate.cells import new_cell
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
 from ptoasm.text.cpp.evaluate.expressions import folded
 from ptoasm.text.cpp.evaluate.jumps import branch, landing, new_jump, run_block, take
+from ptoasm.text.cpp.evaluate.names import name_object
 from ptoasm.text.cpp.evaluate.objects import initialise
 from ptoasm.text.cpp.evaluate.places import condition, element, member, rvalue, store
 
@@ -35,11 +37,11 @@ def _declare(ev: Evaluator, variable: Node) -> None:
     ev.node, ev.declared_at = variable, ev.span_of(variable)
     try:
         if kind.is_const and variable.is_constexpr and (value := folded(variable)):
-            if not ev.in_library:
-                ev.constants[name] = value.value
-            ev.frame.variables[variable] = new_cell(ev, key, name, kind.dtype, value)
+            ev.frame.variables[variable] = cell = new_cell(ev, key, name, kind.dtype, value)
+            name_object(ev, variable, cell, SymbolKind.CONSTANT)
             return
         place = ev.frame.variables[variable] = initialise(ev, kind, variable.initialiser, name, key)
+        name_object(ev, variable, place)
         if kind.category in (Category.RECORD, Category.ARRAY):
             calls.schedule_end(ev, place, variable)
     finally:

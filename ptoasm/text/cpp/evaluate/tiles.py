@@ -164,13 +164,13 @@ def resize(ev: Evaluator, holder: Place, rows: Expr, cols: Expr) -> None:
         ev.builder.emit(Effect(ev.span, SET_VALIDSHAPE, tile=tile, rows=rows, cols=cols))
 
 
-def set_open_sizes(ev: Evaluator, tile: Record, sizes: Sequence[Expr]) -> None:
-    """Does what a tile's constructor does, for braces that hide the call."""
+def set_open_sizes(ev: Evaluator, tile: Place, sizes: Sequence[Expr]) -> None:
+    """Gives a tile the valid sizes in its members, after setting those that its type leaves open to `sizes`."""
     kind, members = tile_type(tile_of(ev, tile)), valid_sizes(ev, tile)
     open_members = [place for place, fixed in zip(members, (kind.valid_rows, kind.valid_cols)) if fixed is None]
     for place, size in zip(open_members, sizes):
         store(ev, place, cast(size, UI32))
-    if sizes:
+    if open_members:
         resize(ev, storage(ev, tile), *(number(ev, load(ev, place)) for place in members))
 
 

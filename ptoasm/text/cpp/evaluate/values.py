@@ -13,10 +13,13 @@ from typing import NamedTuple
 from ptoasm.machine.dtypes import DType
 from ptoasm.program.expressions import Expr, Var
 from ptoasm.program.kernel import Argument
+from ptoasm.program.symbols import Namespace, Symbol
 from ptoasm.text.cpp.clang.tree import CType, Node
 
 # Identifies a declaration within one chain of calls. It is the same in each pass over the kernel.
 Key = Hashable
+# An entry of the symbol table for an object, which must be made again when the object gets another variable.
+Named = tuple[Symbol, Namespace]
 
 
 @dataclass(eq=False)
@@ -81,6 +84,7 @@ class Cell:
     # For a tile: its address if that is a constant, and the parameters that stand for copies of it.
     address: Cell | None = None
     borrowers: list[Key] = field(default_factory=list)
+    names: list[Named] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -93,6 +97,7 @@ class Record:
     members: dict[Node, Place] = field(default_factory=dict)
     # The bases that have been made.
     parts: list[CType] = field(default_factory=list)
+    names: list[Named] = field(default_factory=list)
 
 
 @dataclass(eq=False)

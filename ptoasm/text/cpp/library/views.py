@@ -9,6 +9,7 @@ from ptoasm.program.expressions import Const, Expr, MakeView, index
 from ptoasm.source.diagnostics import Diagnostic
 from ptoasm.text.cpp.clang.tree import CType
 from ptoasm.text.cpp.evaluate.arithmetic import cast, is_constant, number
+from ptoasm.text.cpp.evaluate.cells import rename
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
 from ptoasm.text.cpp.evaluate.memory import element_dtype, global_pointer
 from ptoasm.text.cpp.evaluate.places import element, leaves, load, member
@@ -62,4 +63,6 @@ def view_of(ev: Evaluator, tensor: Place) -> Expr:
     while layout in ("ND", "DN") and len(sizes) > 2 and is_constant(sizes[0], 1):
         sizes, strides = sizes[1:], strides[1:]
     view = MakeView(global_pointer(ev, load(ev, data), dtype), sizes, strides, layout.lower())
-    return ev.builder.variable(record.name, view, ev.span, hidden=True)
+    var = ev.builder.variable(record.name, view, ev.span, hidden=True)
+    rename(ev, record.names, var)
+    return var

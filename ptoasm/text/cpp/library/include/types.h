@@ -141,12 +141,12 @@ struct Tile {
 
     template <int N = VR> static constexpr unsigned GetValidRow() requires(N != DYNAMIC) { return N; }
     template <int N = VC> static constexpr unsigned GetValidCol() requires(N != DYNAMIC) { return N; }
-    template <int N = VR> unsigned GetValidRow() const requires(N == DYNAMIC) { return rows_; }
-    template <int N = VC> unsigned GetValidCol() const requires(N == DYNAMIC) { return cols_; }
-    void SetValidRow(unsigned rows) requires(VR == DYNAMIC) { __ptoasm::resize(*this, rows_ = rows, cols_); }
-    void SetValidCol(unsigned cols) requires(VC == DYNAMIC) { __ptoasm::resize(*this, rows_, cols_ = cols); }
+    template <int N = VR> unsigned GetValidRow() const requires(N == DYNAMIC) { return RowMaskInternal; }
+    template <int N = VC> unsigned GetValidCol() const requires(N == DYNAMIC) { return ColMaskInternal; }
+    void SetValidRow(unsigned rows) requires(VR == DYNAMIC) { __ptoasm::resize(*this, RowMaskInternal = rows, ColMaskInternal); }
+    void SetValidCol(unsigned cols) requires(VC == DYNAMIC) { __ptoasm::resize(*this, RowMaskInternal, ColMaskInternal = cols); }
     void SetValidShape(unsigned rows, unsigned cols) requires(VR == DYNAMIC && VC == DYNAMIC) {
-        __ptoasm::resize(*this, rows_ = rows, cols_ = cols);
+        __ptoasm::resize(*this, RowMaskInternal = rows, ColMaskInternal = cols);
     }
     const TileDType& data() const { return (TileDType)__ptoasm::address(*this); }
     T GetValue(uint32_t offset) const { return __ptoasm::tgetval(*this, offset); }
@@ -156,7 +156,7 @@ struct Tile {
     void ResetMadMode() {}
 
     __ptoasm::Storage storage_;
-    unsigned rows_ = VR == DYNAMIC ? R : VR, cols_ = VC == DYNAMIC ? C : VC;
+    unsigned RowMaskInternal = VR == DYNAMIC ? R : VR, ColMaskInternal = VC == DYNAMIC ? C : VC;
 };
 
 #define __PTOASM_TILE(name, space, outer, inner, bytes) \
