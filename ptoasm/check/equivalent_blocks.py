@@ -8,7 +8,8 @@ to make those decisions, tells it from any block that is not alike.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +17,9 @@ import numpy as np
 from ptoasm.analysis.dependence import BLOCK, Flow
 from ptoasm.analysis.needed import needed_by
 from ptoasm.check.global_memory.accesses import Placing
-from ptoasm.check.global_memory.journal import Place
+from ptoasm.check.global_memory.journal import Journal, Place
 from ptoasm.check.judge import Judge
+from ptoasm.check.trips.foresight import Foresight, Skeletons
 from ptoasm.engine.core import Core
 from ptoasm.engine.lowering import Lowered
 from ptoasm.engine.observer import Observer
@@ -36,6 +38,8 @@ from ptoasm.program.traversal import effects, risky_operands, subexpressions
 
 # Where no two of the first few blocks are alike, outlines only add to the work.
 MISSES_TO_GIVE_UP = 4
+# About so many outlines take as long as one walk.
+OUTLINES_IN_A_WALK = 3
 
 
 def _shaping(expression: Expr) -> Iterator[Expr]:
@@ -105,44 +109,53 @@ class _Offsets(Observer, Placing):
 
 
 class Match(NamedTuple):
-    """What a block's outline showed."""
+    """The first block that decides as some block does, and what places that block's accesses, given the first's."""
 
-    # The first block with the same decisions; this block itself if there is none.
     model: int
-    placing: Placing
+    placing: Callable[[Journal], Placing | None]
 
 
 class BlockMatcher:
-    """Matches each block with an earlier one that is equivalent. Ask for the blocks in order."""
+    """Matches each block with an earlier one that is equivalent: by the forecast where one pays, or else by outlines."""
 
-    def __init__(self, code: Lowered | None, state: RunState) -> None:
-        self.code = code if state.launch.blocks > 1 else None
+    def __init__(self, outline: Callable[[], Lowered | None], foresight: Foresight) -> None:
+        self.outline, self.foresight, state = outline, foresight, foresight.state
         # A fault in an outline is left for the block's own walk to report, which knows its exact moment.
         self.judge = Judge(RunState(state.launch, state.buffers))
         self._models: dict[object, int] = {}
         self._hits = 0
 
-    def match(self, number: int) -> Match:
-        judge, alone = self.judge, Match(number, Placing())
-        if self.code is None or len(self._models) >= MISSES_TO_GIVE_UP + self._hits:
-            return alone
-        if not (number or self.code.notes_decisions):
-            self._models[((),) * len(self.code.codes)] = 0
-            return alone
+    def match(self, number: int, steps: int) -> Match | None:
+        """Ask for the blocks in order, from the second on. `steps` is what a block has taken to walk."""
+        foresight = self.foresight
+        if forecast := foresight.of(number, steps * foresight.state.launch.blocks // OUTLINES_IN_A_WALK):
+            model = forecast.models[number]
+            return Match(model, partial(forecast.placing, number, model))
+        if (code := self.outline()) is None or len(self._models) >= MISSES_TO_GIVE_UP + self._hits:
+            return None
+        if not self._models and code.notes_decisions:
+            self._by_outline(code, 0)
+        elif not self._models:
+            self._models[((),) * len(code.codes)] = 0
+        return self._by_outline(code, number)
+
+    def _by_outline(self, code: Lowered, number: int) -> Match | None:
+        judge, offsets = self.judge, _Offsets()
         faults = len(judge.findings) + len(judge.doubts)
-        scheduler = Scheduler(judge.state, judge, self.code, [number], lambda block: [_Offsets()])
+        scheduler = Scheduler(judge.state, judge, code, [number], lambda block: [offsets])
         (block,) = scheduler.blocks
         scheduler.run()
         if block.halted:
-            return alone
+            return None
         model = self._models.setdefault(tuple(tuple(core.decisions) for core in block.cores), number)
         self._hits += model != number
-        return Match(model, block.observer_of(_Offsets)) if faults == len(judge.findings) + len(judge.doubts) else alone
+        return Match(model, lambda journal: offsets) if faults == len(judge.findings) + len(judge.doubts) else None
 
 
 def models_of_blocks(code: Lowered | None, state: RunState) -> list[int]:
     """For each block, the first that is like it."""
     if code and not code.notes_decisions:
         return [0] * state.launch.blocks
-    matcher = BlockMatcher(code, state)
-    return [matcher.match(number).model for number in range(state.launch.blocks)]
+    matcher = BlockMatcher(lambda: code, Foresight(Skeletons(state.launch.flow), state))
+    matches = (matcher.match(number, 0) for number in range(1, state.launch.blocks))
+    return [0, *(match.model if match else number for number, match in enumerate(matches, 1))]

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable
+from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,6 +15,8 @@ from ptoasm.check.global_memory.journal import Journal
 from ptoasm.check.global_memory.log import GlobalLog
 from ptoasm.check.judge import Judge
 from ptoasm.check.on_chip.observer import OnChipChecker
+from ptoasm.check.on_chip.standing import JournalingChecker
+from ptoasm.check.trips.foresight import Foresight, Skeletons
 from ptoasm.engine.core import Block
 from ptoasm.engine.lowering import Lowered
 from ptoasm.engine.scheduler import SLICE, Scheduler
@@ -30,6 +32,7 @@ class Plans:
 
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
+        self.skeletons = Skeletons(flow)
         # The last rehearsal, and what it was given.
         self.rehearsed: tuple[object, Walk] | None = None
 
@@ -79,7 +82,11 @@ class _Model(NamedTuple):
 
 
 class Walk:
-    """One checked pass through a launch. `progress` hears of each slice of steps and each finished block."""
+    """One checked pass through a launch. `progress` hears of each slice of steps and each finished block.
+
+    In a walk `for_run`, the steps that are skipped count towards the limit, since the run will take them. One that is
+    `plain` takes no shortcut at all.
+    """
 
     def __init__(
         self,
@@ -88,16 +95,23 @@ class Walk:
         fresh: set[Buffer],
         *,
         fixing: bool = False,
+        for_run: bool = False,
+        plain: bool = False,
         progress: Callable[[float], None] = lambda done: None,
     ) -> None:
         self.plans = plans
         self.judge = judge
         self.state = judge.state
         self.launch = judge.state.launch
-        self.log = GlobalLog(judge, fresh)
-        self.journals: dict[int, Journal] = defaultdict(Journal)
+        self.fresh = fresh
         self.fixing = fixing
+        self.plain = plain or self.launch.computes
         self.progress = progress
+        self.foresight = Foresight(plans.skeletons, self.state, counts_skipped=for_run)
+        self._reset()
+
+    def _reset(self) -> None:
+        self.log = GlobalLog(self.judge, self.fresh)
         self.first: Block | None = None
         self.printed: list[Any] = []
         self.steps = 0
@@ -108,40 +122,47 @@ class Walk:
         self._done = 0
 
     def watch(self, block: Block) -> list[OnChipChecker]:
-        return [OnChipChecker(block, self.judge, racing=self.plans.racing, fixing=self.fixing)]
+        if not self.plain:
+            self.foresight.watch(block)
+        return [JournalingChecker(block, self.judge, racing=self.plans.racing, fixing=self.fixing)]
 
     def run(self) -> None:
-        launch, plans = self.launch, self.plans
-        if plans.full.meets or launch.computes or launch.blocks == 1:
-            self._drive(Scheduler(self.state, self.judge, plans.full, None, self.watch, self.collect))
-        else:
-            self._walk_each_kind_of_block_once()
+        judge, before = deepcopy(vars(self.judge)), self.state.snapshot()
+        self._walk_blocks()
+        if self.foresight.may_mislabel(self.judge):
+            vars(self.judge).update(judge)
+            self.state.restore(before)
+            self.foresight.careful = True
+            self._reset()
+            self._walk_blocks()
         self.log.find_faults()
 
-    def _walk_each_kind_of_block_once(self) -> None:
-        launch = self.launch
-        matcher = BlockMatcher(self.plans.outline, self.state)
+    def _walk_blocks(self) -> None:
+        launch, plans = self.launch, self.plans
+        if plans.full.meets or self.plain or launch.blocks == 1:
+            self._drive(Scheduler(self.state, self.judge, plans.full, None, self.watch, self.collect))
+            return
         models: dict[int, _Model] = {}
+        matcher = BlockMatcher(lambda: plans.outline, self.foresight)
         for number in range(launch.blocks):
-            match = matcher.match(number)
-            if match.model in models:
-                self._collect_like(models[match.model], number, match.placing)
-                self.progress(self._done / launch.blocks)
-                continue
-            scheduler = Scheduler(self.state, self.judge, self.plans.full, [number], self.watch, self.collect)
+            if models and (like := matcher.match(number, models[min(models)].steps)) and like.model in models:
+                model = models[like.model]
+                if placing := like.placing(model.journal):
+                    self._collect_like(model, number, placing)
+                    continue
+            scheduler = Scheduler(self.state, self.judge, plans.full, [number], self.watch, self.collect)
             (block,) = scheduler.blocks
             self._drive(scheduler)
             if block.halted and any(found.code == "limit" for found in (*self.judge.findings, *self.judge.doubts)):
                 return
-            if not (block.reordered or block.halted or block.broken):
-                models[number] = _Model(block.steps, self.journals[number])
+            if not (block.halted or block.broken):
+                models[number] = _Model(block.steps, block.observer_of(JournalingChecker).journal)
 
     def _drive(self, scheduler: Scheduler) -> None:
         while not scheduler.ended:
             scheduler.advance(SLICE)
             for block in scheduler.blocks:
-                self.journals[block.index].extend(noted := block.observer_of(OnChipChecker).global_accesses)
-                noted.clear()
+                block.observer_of(JournalingChecker).file_accesses()
             self.progress(self._done / self.launch.blocks)
 
     def collect(self, block: Block) -> None:
@@ -153,15 +174,17 @@ class Walk:
         self.halted |= block.halted
         if block.broken:
             self.log.broken.add(block.index)
-        journal = self.journals[block.index]
-        journal.extend(block.observer_of(OnChipChecker).global_accesses)
-        self._log(Share(block.index, journal, Placing()))
+        checker = block.observer_of(OnChipChecker)
+        journal = checker.journal if isinstance(checker, JournalingChecker) else Journal()
+        journal.extend(checker.global_accesses)
+        self._log(Share(block.index, journal, self.foresight.own_placing(block.index, journal)))
 
     def _collect_like(self, model: _Model, number: int, placing: Placing) -> None:
         """Logs a block's global accesses without a walk: each is ordered as the model's access of the same number."""
         self.shared += 1
         self.steps += model.steps
         self._log(Share(number, model.journal, placing))
+        self.progress(self._done / self.launch.blocks)
 
     def _log(self, share: Share) -> None:
         self._done += 1

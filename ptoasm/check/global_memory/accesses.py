@@ -160,7 +160,8 @@ class Accesses:
         first, second = self.row[earlier], self.row[later]
         lane, tick = lane_of[self.kind[earlier]], ticks[first]
         within = (tick > clocks[lane, second]) & ((lane != lane_of[self.kind[later]]) | (tick != ticks[second]))
-        return np.where(self.share[earlier] == self.share[later], within, self._epochs[first] == self._epochs[second])
+        between: Array = self._epochs[first] == self._epochs[second]
+        return np.where(self.share[earlier] == self.share[later], within, between)
 
     def record(self, number: int) -> Record:
         """One access with all that a report needs."""

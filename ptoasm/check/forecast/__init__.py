@@ -1,0 +1,1 @@
+"""Works out what every trip of every block decides, and where its global accesses go, without walking them."""

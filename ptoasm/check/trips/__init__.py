@@ -1,0 +1,1 @@
+"""Skips the trips of a loop that provably do again what earlier ones did."""
