@@ -9,21 +9,19 @@ from ptoasm.isa.tiles import (
     division,
     elementwise,
     fill,
-    gather,
-    indexed,
     library,
     library_forms,
     microscaling,
+    padding,
     partial,
     philox,
     positions,
     quantise,
     reduce,
     scalar,
-    shuffle,
-    sort,
 )
 from ptoasm.isa.tiles.moves import global_memory, on_chip, rearrange
+from ptoasm.isa.tiles.reorder import gather, indexed, merge, scatter, shuffle, sort
 
 FAMILIES = (
     elementwise,
@@ -31,6 +29,7 @@ FAMILIES = (
     partial,
     convert,
     fill,
+    padding,
     compare,
     reduce,
     positions,
@@ -42,8 +41,10 @@ FAMILIES = (
     scalar,
     shuffle,
     gather,
+    scatter,
     indexed,
     sort,
+    merge,
     quantise,
     microscaling,
     philox,

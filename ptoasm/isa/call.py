@@ -174,7 +174,7 @@ class Call(Shared):
             self.parts = self._split_by_pipe()
 
     def _split_by_pipe(self) -> tuple[Call, ...]:
-        """S reads its operands before the call's own pipe starts, and writes them afterwards."""
+        """The call in parts, one for each pipe: what S reads, the call's own work, then what S writes."""
 
         def part(pipe: Pipe, reads: list[Access], writes: list[Access]) -> Call:
             twin = copy(self)
@@ -188,7 +188,7 @@ class Call(Shared):
         return (*([part(Pipe.S, early, [])] if early else ()), main, *([part(Pipe.S, [], late)] if late else ()))
 
     def _moves_onto_itself(self) -> bool:
-        """Compilers leave such moves in; they change nothing, so the source is neither clobbered nor raced for."""
+        """Whether the call copies bytes onto themselves. Compilers leave such moves in, and they change nothing."""
         if not (self.op.copies and len(self.reads) == len(self.writes) == 1 and self.op.copies(self)):
             return False
         source, target = self.reads[0], self.writes[0]

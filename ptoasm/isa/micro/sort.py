@@ -7,7 +7,8 @@ import numpy as np
 from ptoasm.isa.micro.entry import Area, Signature, Work, always, define, operation
 from ptoasm.isa.micro.pointers import SCALAR_UNIT, bits
 from ptoasm.isa.micro.transfers import field_faults
-from ptoasm.isa.tiles.sort import RECORD_BYTES, RUN, WAYS
+from ptoasm.isa.tiles.reorder.merge import WAYS
+from ptoasm.isa.tiles.reorder.sort import RECORD_BYTES, RUN
 from ptoasm.machine.dtypes import F16, F32, I16, Array
 
 

@@ -11,7 +11,8 @@ from ptoasm.isa.call import Call
 from ptoasm.isa.entry import TABLE, Form
 from ptoasm.isa.facts import Note, chips
 from ptoasm.isa.operands import INTEGERS, In, Out, Scalar, per_row
-from ptoasm.isa.tiles import compare, gather, shuffle  # noqa: F401 - their forms are extended here
+from ptoasm.isa.tiles import compare  # noqa: F401 - its forms are extended here
+from ptoasm.isa.tiles.reorder import gather, shuffle  # noqa: F401 - and so are theirs
 from ptoasm.machine.dtypes import UI32, Array
 from ptoasm.machine.targets import CHIPS
 

@@ -53,7 +53,7 @@ def _mode_agrees(call: Call) -> Iterator[Fault]:
 
 
 def _is_column(name: str) -> Fact:
-    """a3 spreads it with `trowexpandmul`, and a5 reads the values for the rows as one run."""
+    """The fact that an operand must be one column: a3 spreads it with `trowexpandmul`, and a5 reads it as one run."""
 
     def rule(call: Call) -> Iterator[Fault]:
         if name in call.args and (layout := call.tile(name).layout) is not Layout.DN:
@@ -66,7 +66,7 @@ def _is_column(name: str) -> Fact:
 
 
 def _whole_numbers(call: Call) -> Area:
-    """The scratch also holds the spread scales: 256 bytes for each 8 rows."""
+    """The scratch for the rounded values. It also holds the spread scales: 256 bytes for each 8 rows."""
     src = call.tile("src")
     rounded = Area(src.cols * I32.size, src.rows, src.type.cols * I32.size)
     return Area(max(rounded.nbytes, min(ceil_div(src.rows, 8), 30) * REPEAT_BYTES))

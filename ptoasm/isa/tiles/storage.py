@@ -16,7 +16,7 @@ Report = Callable[[Fault], None]
 
 
 def runs_fit(*names: str) -> Rule:
-    """What is touched of each of these operands, as a run from its first element, ends inside it."""
+    """The rule that a run from the first element of each of these operands ends inside it."""
 
     def check(call: Call) -> Iterator[Fault]:
         for name in names:
@@ -30,7 +30,7 @@ def runs_fit(*names: str) -> Rule:
 
 
 def unstrided(name: str, otherwise: str, *, when: Test = always) -> Needs:
-    """The routine covers an operand's whole type. For some columns of a tile, `ptoas` makes that the whole tile's."""
+    """The fact that an operand must not be some columns of a tile, since `ptoas` gives those the whole tile's type."""
 
     def holds(call: Call) -> bool:
         tile = call.tile(name)
@@ -50,7 +50,7 @@ def stray_indices(name: str, indices: Array, stray: Array, allowed: str, severit
 
 
 def listed_types(call: Call) -> Iterator[Fault]:
-    """For instructions that have no meaning for other types, so that not even `cpu` takes them."""
+    """Refuses types that no chip lists, even on `cpu`, for instructions that have no meaning for them."""
     known = tuple(dict.fromkeys(dtype for dtypes in call.op.dtypes.values() for dtype in dtypes))
     if call.dtype not in known:
         yield Fault("dtype", f"`{call.op.name}` takes {either(known)}, not {call.dtype}", call.tiles[0][0].name)

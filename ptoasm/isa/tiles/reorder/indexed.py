@@ -38,7 +38,7 @@ from ptoasm.isa.operands import (
     own,
 )
 from ptoasm.isa.rules import either, ref
-from ptoasm.isa.tiles.gather import WORDS
+from ptoasm.isa.tiles.reorder.patterns import WORDS
 from ptoasm.isa.tiles.storage import Report, runs_fit, stray_indices
 from ptoasm.machine.dtypes import (
     BF16,
@@ -71,7 +71,7 @@ def _data(call: Call) -> Tile:
 
 
 def by_row(call: Call) -> bool:
-    """Whether an index picks a row. Unless `coalesce` says, it does not where there is one for each element."""
+    """Whether an index picks a row. Without `coalesce`, it does unless there is an index for each element."""
     if call.attrs["coalesce"]:
         return bool(call.attrs["coalesce"] == "row")
     data, indices = _data(call), call.args["indices"]
@@ -153,7 +153,7 @@ def _load(src: Array, indices: Array, *, gatherOob: str, call: Call, report: Rep
 
 
 def _elements_line_up(call: Call) -> None:
-    """With one index for each element, the result may take the indices' place."""
+    """Lets the result take the place of the indices where there is one index for each element."""
     for access in call.reads:
         access.operand = replace(access.operand, aligned=not by_row(call))
 
@@ -168,7 +168,7 @@ def _by_element(call: Call) -> bool:
 
 
 def _index_shape_agrees(call: Call) -> bool:
-    """Only valid sizes that are part of the types are compared."""
+    """Whether the indices match the data, as far as the valid sizes in their types tell."""
     data, indices = _data(call).type, call.tile("indices").type
     has = (indices.valid_rows, indices.valid_cols)
     if call.attrs["coalesce"] != "row":
@@ -187,7 +187,7 @@ def _rows_are_packed(call: Call) -> bool:
 
 
 def _rows_are_even(call: Call) -> bool:
-    """The table's elements are contiguous in each row, and its rows one stride apart."""
+    """Whether the table's elements are contiguous in each row, and its rows one stride apart."""
     table = _in_rows(call)[0]
     outer = zip(table.strides[:-2], table.sizes[1:-1], table.strides[1:-1])
     return (table.sizes[-1] == 1 or table.strides[-1] == 1) and all(
@@ -370,7 +370,7 @@ def _updatable(call: Call) -> Iterator[Fault]:
 
 
 def _may_share_table(call: Call) -> None:
-    """Only the data says which elements are stored, so two scatters into one table are not held to race."""
+    """Lets two scatters store into one table without a race, since only the data says which elements they store."""
     for transfer in call.transfers:
         transfer.atomic = not call.has(_ADDS_ON_S)
 

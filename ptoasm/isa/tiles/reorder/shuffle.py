@@ -43,7 +43,7 @@ def _available(call: Call, tile: Tile) -> Window:
 
 
 def _rest_is_not_read(call: Call) -> None:
-    """The body gets dst only to leave the end of each row alone, so it need not have been written."""
+    """Drops the read of dst, which the body gets only to leave the end of each row alone."""
     call.reads = [access for access in call.reads if not access.operand.is_destination]
 
 

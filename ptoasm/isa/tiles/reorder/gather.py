@@ -1,4 +1,4 @@
-"""Gathers and scatters within UB."""
+"""Gathers within UB."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ from ptoasm.isa.compiler import (
     AS_OTHER_BITS,
     NO_INT64,
     Demands,
-    Spelled,
     Wants,
     other_types,
     wants_like,
@@ -22,20 +21,16 @@ from ptoasm.isa.facts import (
     Asserts,
     Checked,
     Clobbers,
-    Field,
     Flags,
     Needs,
-    RunsOn,
     ScalarOperands,
     Scratch,
     chips,
     past_end,
-    through_scalar_unit,
 )
 from ptoasm.isa.operands import (
     ANY,
     FLOATS,
-    INT64S,
     INTEGERS,
     LOW_PRECISION,
     WIDE_SET,
@@ -45,92 +40,53 @@ from ptoasm.isa.operands import (
     Tmp,
     flat,
     on,
-    over,
     own,
     per_repeat,
     sized,
-    whole,
 )
 from ptoasm.isa.rules import ROW_MAJOR, pitch, ref, row_major
 from ptoasm.isa.tiles.compare import COMPARISONS
-from ptoasm.isa.tiles.storage import Report, runs_fit, same_size, stray_indices, unstrided
-from ptoasm.machine.dtypes import BF16, ELEMENT_TYPES, I32, UI32, Array
+from ptoasm.isa.tiles.reorder.patterns import (
+    BY_PATTERN,
+    INDEX_TYPES,
+    WITH_AXIS,
+    WORDS,
+    picked_slices,
+    picks_rows,
+    row_offset_field,
+    unsigned,
+)
+from ptoasm.isa.tiles.storage import Report, runs_fit, same_size, stray_indices
+from ptoasm.machine.dtypes import BF16, ELEMENT_TYPES, I32, Array
 from ptoasm.machine.targets import BLOCK_BYTES, REPEAT_BYTES, Pipe, Space
 from ptoasm.machine.tiles import Tile, TileType, Window, align_up, ceil_div, usual_tile
 
 GATHERED = on(sized(WIDE_SET, 2, 4), ELEMENT_TYPES)
-SCATTERED = on(WIDE_SET, (*WIDE_SET, *INT64S))
-INDEX_TYPES = sized(INTEGERS, 2, 4)
-WORDS = (I32, UI32)
-
-# A pattern reads from the right, and repeats.
-PATTERNS = {
-    "P0101": slice(0, None, 2),
-    "P1010": slice(1, None, 2),
-    "P0001": slice(0, None, 4),
-    "P0010": slice(1, None, 4),
-    "P0100": slice(2, None, 4),
-    "P1000": slice(3, None, 4),
-    "P1111": slice(0, None, 1),
-}
-BY_PATTERN = (
-    Attr("maskPattern", None, tuple(PATTERNS), "#pto.mask_pattern<{}>", True, ("pattern", "mask_pattern"), True),
-    Attr("axis", "row", ("row", "col"), '"{}"'),
-)
 
 
-_WITH_AXIS = Spelled(always_written=("axis",))
-
-
-def _unsigned(indices: Array) -> Array:
-    return indices.view(f"u{indices.itemsize}")
-
-
-def _chosen(call: Call) -> tuple[slice, slice]:
-    pattern = PATTERNS[call.attrs["maskPattern"]]
-    return (slice(None), pattern) if call.attrs["axis"] == "row" else (pattern, slice(None))
-
-
-def _kept(call: Call, tile: Tile) -> Window:
-    """The chosen columns of all rows follow each other without a gap, whatever the destination's width."""
-    src, (down, across) = call.tile("src"), _chosen(call)
+def _packed_result(call: Call, tile: Tile) -> Window:
+    """The window of the result: the picked columns of all rows without a gap, whatever the width of the tile."""
+    src, (down, across) = call.tile("src"), picked_slices(call)
     rows, cols = len(range(src.rows)[down]), len(range(src.cols)[across])
     if call.attrs["axis"] == "col" or cols == tile.type.cols or (rows == 1 and cols < tile.type.cols):
         return tile.window(rows, cols)
     return tile.flat(rows * cols) if rows * cols else tile.window(0, 0)
 
 
-def _picks_rows(call: Call) -> bool:
-    return bool(call.attrs["axis"] == "col")
-
-
-def _step(call: Call) -> int:
-    return PATTERNS[call.attrs["maskPattern"]].step or 1
-
-
 def _rows_land_in_rows(call: Call) -> bool:
-    """A destination with another valid region takes the packed run on purpose."""
+    """Whether each packed row starts a row of dst. With another valid region, the packed run is taken as intended."""
     src, dst = call.tile("src"), call.tile("dst")
-    kept = len(range(src.cols)[_chosen(call)[1]])
+    kept = len(range(src.cols)[picked_slices(call)[1]])
     return src.rows == 1 or (dst.rows, dst.cols) != (src.rows, kept) or pitch(dst) == kept
-
-
-def _row_offsets(name: str) -> Field:
-    def last(call: Call) -> int:
-        tile = call.tile(name)
-        return (min(call.tile("src").rows * _step(call), tile.type.rows) - 1) * pitch(tile)
-
-    what = f"the offset in elements of a row of {{{name}}} (`axis = col`)"
-    return Field(what, 16, last, name, "work on fewer rows at a time", when=_picks_rows)
 
 
 @instruction(
     In("src", own, form=Form.RAW, aligned=True),
-    Out(window=_kept, own_type=True),
+    Out(window=_packed_result, own_type=True),
     name="tgather",
     dtypes=GATHERED,
     attrs=BY_PATTERN,
-    ptoas=chips(_WITH_AXIS, NO_INT64),
+    ptoas=chips(WITH_AXIS, NO_INT64),
     rules=(*ROW_MAJOR, same_size),
     checks=(runs_fit("dst"),),
     chips=chips(
@@ -140,20 +96,20 @@ def _row_offsets(name: str) -> Field:
             "dst",
             "the chip packs the rows without gaps, so from the second on they land in the wrong place",
             "make {dst} that wide, or gather from a source that is valid in all its columns",
-            when=lambda call: not _picks_rows(call) and call.dtype.size < 8,
+            when=lambda call: not picks_rows(call) and call.dtype.size < 8,
         ),
-        _row_offsets("src"),
+        row_offset_field("src"),
         Clobbers(
             "as many rows of {dst} as {src} has, with `axis = col`",
             "dst",
             lambda call, dst: past_end(dst, call.tile("src").rows, call.tile("src").cols),
             "give {dst} as many rows as {src}",
-            when=_picks_rows,
+            when=picks_rows,
         ),
         a5=[
             Asserts(
                 "`axis = row` for 64-bit elements",
-                lambda call: not _picks_rows(call),
+                lambda call: not picks_rows(call),
                 "src",
                 when=lambda call: call.dtype.size == 8,
             )
@@ -168,7 +124,7 @@ def _row_offsets(name: str) -> Field:
 def _gather_by_pattern(src: Array, *, call: Call) -> Array:
     """dst = the columns of src that the pattern picks, packed without gaps; with `axis = col`, the rows"""
     window = call.window("dst")
-    return src[_chosen(call)].copy().view(window.tile.dtype.numpy).reshape(window.rows, window.cols)
+    return src[picked_slices(call)].copy().view(window.tile.dtype.numpy).reshape(window.rows, window.cols)
 
 
 def _byte_offsets(call: Call) -> Area:
@@ -177,7 +133,7 @@ def _byte_offsets(call: Call) -> Area:
 
 
 def _index_scratch(call: Call) -> TileType:
-    """It is shaped like the indices, and no narrower than the result, whose pitch the routine uses."""
+    """A scratch tile shaped like the indices, and no narrower than the result, whose pitch the routine uses."""
     kind, dst = call.tile("indices").type, call.tile("dst").type
     return usual_tile(
         Space.VEC, kind.dtype, kind.rows, align_up(max(kind.cols, dst.cols), kind.block_elements), call.target
@@ -233,7 +189,7 @@ def _wrong_index_width(call: Call) -> Iterator[Fault]:
 )
 def tgather(src: Array, indices: Array, *, report: Report) -> Array:
     """dst[i, j] = the element of src at storage position indices[i, j]"""
-    positions = _unsigned(indices)
+    positions = unsigned(indices)
     picked = np.take(src, positions, mode="clip")
     if positions.max() >= src.size:
         stray = positions >= src.size
@@ -251,7 +207,7 @@ _FEW_ROWS = Demands(
 
 
 def _comparison_bytes(call: Call) -> int:
-    """A mask of one byte for each element of the scratch, then a position for each element of the source, then `k`."""
+    """The bytes that the routine uses: one for each element of the scratch, the positions of the source, then `k`."""
     src, tmp = call.tile("src").type, call.tile("tmp").type
     return tmp.rows * tmp.cols + src.rows * src.cols * I32.size + align_up(src.rows * I32.size, REPEAT_BYTES)
 
@@ -262,7 +218,7 @@ def _past_scratch(call: Call, tmp: Tile) -> Window:
 
 
 def _comparison_scratch(call: Call) -> TileType:
-    """Of 4-byte elements, so that the positions fit in the three quarters that the mask leaves."""
+    """A scratch tile of 4-byte elements, so that the positions fit in the three quarters that the mask leaves."""
     src = call.tile("src").type
     return usual_tile(
         Space.VEC, I32, src.rows, align_up(ceil_div(4 * src.cols + REPEAT_BYTES, 3), BLOCK_BYTES), call.target
@@ -369,110 +325,10 @@ def _one_for_each_block(call: Call, tile: Tile) -> Window:
 )
 def tgatherb(src: Array, offsets: Array, *, call: Call, report: Report) -> Array:
     """32-byte block n of row i of dst = the 32 bytes that start offsets[i, n] bytes into src"""
-    starts = _unsigned(offsets).astype(np.int64)
+    starts = unsigned(offsets).astype(np.int64)
     blocks = np.take(src.view(np.uint8), starts[..., None] + np.arange(BLOCK_BYTES), mode="clip")
     if (stray := starts + BLOCK_BYTES > src.nbytes).any():
         allowed = f"0..{src.nbytes - BLOCK_BYTES}, where a block of {ref('src')} can start"
         report(stray_indices("offsets", offsets, stray, allowed, "warning"))
         blocks[stray] = 0
     return blocks.reshape(len(offsets), -1).view(call.dtype.numpy)[:, : call.tile("dst").cols]
-
-
-_ZEROES_WHOLE_TILE = "the chip first zeroes as many bytes as that tile has"
-
-
-def _spread_fits(call: Call) -> Iterator[Fault]:
-    src, dst = call.tile("src"), call.tile("dst")
-    down, across = (part.step or 1 for part in _chosen(call))
-    if (wanted := (src.rows * down, src.cols * across)) != (dst.rows, dst.cols):
-        message = f"`tscatter` spreads {ref('src')} over {wanted[0]} x {wanted[1]} elements, but {ref('dst')} has {dst.rows} x {dst.cols} valid"
-        fits = wanted[0] <= dst.type.rows and wanted[1] <= dst.type.cols
-        yield Fault("shape", message, "dst", severity="warning" if fits else "error")
-
-
-@instruction(
-    In("src", own, form=Form.RAW),
-    Out(window=lambda call, tile: tile.valid if call.attrs["maskPattern"] == "P1111" else tile.whole),
-    name="tscatter",
-    dtypes=SCATTERED,
-    attrs=BY_PATTERN,
-    ptoas=chips(_WITH_AXIS, NO_INT64),
-    rules=ROW_MAJOR,
-    checks=(_spread_fits,),
-    chips=chips(
-        _row_offsets("dst"),
-        unstrided("dst", _ZEROES_WHOLE_TILE, when=lambda call: _step(call) > 1),
-        a3=[
-            Asserts(
-                "{src} and {dst} of one shape for P1111",
-                lambda call: call.tile("src").type[2:4] == call.tile("dst").type[2:4],
-                "dst",
-                when=lambda call: _step(call) == 1,
-            ),
-            Needs(
-                "elements of 16 or 32 bits with `axis = col`",
-                lambda call: call.dtype.size > 1,
-                "src",
-                "the chip copies two bytes for each, and so fills rows that should be zero",
-                "`bitcast` both tiles to 16-bit elements",
-                when=lambda call: _picks_rows(call) and _step(call) > 1,
-                code="dtype",
-            ),
-            through_scalar_unit("except for P1111", lambda call: _step(call) > 1),
-        ],
-    ),
-    generic=("src", "dst"),
-    example="""\
-.arg %values : !pto.tile<8x16xf32>
-%spaced = tscatter %values {maskPattern = P0101} : vec f32[8, 32]
-""",
-)
-def _scatter_by_pattern(src: Array, *, call: Call) -> Array:
-    """the columns of dst that the pattern picks = src, and all the rest = 0; with `axis = col`, the rows"""
-    window = call.window("dst")
-    spread = np.zeros((window.rows, window.cols), src.dtype)
-    spread[_chosen(call)][: src.shape[0], : src.shape[1]] = src
-    return spread
-
-
-def _index_width(call: Call) -> Iterator[Fault]:
-    dtype, wanted = call.tile("indices").dtype, 4 if call.dtype.size >= 4 else 2
-    if dtype.size != wanted:
-        message = f"`tscatter` of {call.dtype} takes {8 * wanted}-bit indices, but {ref('indices')} is {dtype}"
-        yield Fault("dtype", message, "indices")
-
-
-@instruction(
-    In("src", over("indices"), form=Form.RAW),
-    In("indices", own, own_type=INDEX_TYPES),
-    Out(window=whole),
-    dtypes=SCATTERED,
-    rules=ROW_MAJOR,
-    chips=chips(
-        Checked("32-bit {indices} for elements of 32 or 64 bits, and else 16-bit ones", _index_width, static=True),
-        unstrided("dst", _ZEROES_WHOLE_TILE),
-        a3=[RunsOn(Pipe.S), through_scalar_unit()],
-    ),
-    ptoas=chips(NO_INT64),
-    generic=("src", "dst", "indices"),
-    example="""\
-.arg %row : !pto.tile<1x64xf32>
-.tile %backwards : vec i32[1, 64]
-%backwards = tci 63 {descending}
-%reversed = tscatter %row, %backwards : vec f32[1, 64]
-""",
-)
-def tscatter(src: Array, indices: Array, *, call: Call, report: Report) -> Array:
-    """the element of dst at storage position indices[i, j] = src[i, j], and all the rest = 0; the last of equal indices wins"""
-    dst = call.tile("dst")
-    rows, cols = np.divmod(_unsigned(indices).astype(np.int64), dst.grid.cell_down)
-    inside = (rows < dst.type.rows) & (cols < dst.type.cols)
-    if not inside.all():
-        report(
-            stray_indices(
-                "indices", indices, ~inside, f"the {dst.type.rows} x {dst.type.cols} elements of {ref('dst')}"
-            )
-        )
-    spread = np.zeros((dst.type.rows, dst.type.cols), src.dtype)
-    spread[rows[inside], cols[inside]] = src[inside]
-    return spread
