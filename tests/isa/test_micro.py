@@ -117,6 +117,26 @@ def test_a_product_from_global_memory_and_back(compiler):
     assert np.array_equal(kernel(compiler(ir)).run(arg0=inputs["a"], arg1=inputs["b"], jobs=1)["arg2"], expected)
 
 
+def test_a_tile_product_among_micro_moves_goes_by_addresses_and_valid_sizes():
+    text = assembled("""
+    .arch a5
+    .arg a : in i8[32, 32]
+    .arg c : out i32[32, 32]
+    .tile both : mat i8[32, 32]
+    .tile left : left i8[32, 32]
+    .tile right : right i8[32, 32]
+    .tile sum : acc i32[32, 32]
+    both = tload a
+    mte_l1_l0a both, left, 32, 32, 0, 0
+    mte_l1_l0b both, right, 32, 32, 0, 0
+    sum = tmatmul left, right
+    mte_l0c_gm sum, c, 32, 32, 32, 32, 0, 0 {mode = nz2nd}
+    """)
+    a = np.random.default_rng(0).integers(-9, 9, (32, 32))
+    assert "fractal=1024" in text
+    assert np.array_equal(kernel(text.replace("fractal=1024", "fractal=512")).run(a=a, jobs=1)["c"], a @ a.T)
+
+
 REGISTERS, PLACES = st.sampled_from("abr"), st.sampled_from(["0", "64", "8", "64 * i", "8 * i"])
 MASKS = st.sampled_from(["all", "on"])
 LINES = st.one_of(

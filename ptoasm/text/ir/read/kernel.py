@@ -10,6 +10,8 @@ from ptoasm.machine.registers import ChipPointerType
 from ptoasm.machine.targets import DEFAULT_CHIP, CoreKind, Target
 from ptoasm.passes.tile_arguments import load_before_first_use
 from ptoasm.program.kernel import Program
+from ptoasm.program.statements import Micro
+from ptoasm.program.traversal import walk
 from ptoasm.source.diagnostics import Diagnostic, usage_error
 from ptoasm.text.ir.module import IrFile, entry_name
 from ptoasm.text.ir.read import dsl_scalars, effects, memory, scalars, structs
@@ -71,4 +73,8 @@ def read_ir(
         )
     if sync:
         program.manual = frozenset(CoreKind if sync == "manual" else ())
+    if any(type(statement) is Micro for statement in walk(program.body)):
+        from ptoasm.text.micro.products import with_micro_products
+
+        program = with_micro_products(program)
     return load_before_first_use(program, reader.tile_arguments)
