@@ -13,7 +13,10 @@ from ptoasm.check.judge import Judge
 from ptoasm.engine.core import Block, Core
 from ptoasm.engine.faults import FaultSink
 from ptoasm.engine.state import RunState
+from ptoasm.isa.effects.entry import Reach
+from ptoasm.machine.targets import CoreKind
 from ptoasm.program.statements import For
+from ptoasm.program.traversal import all_run_by, effects
 
 if TYPE_CHECKING:
     from ptoasm.check.forecast.forecast import Forecast
@@ -65,6 +68,7 @@ class Foresight:
         self._hopeless = any(
             b.writable and b.known and flow.bits[var] & flow.deciding for var, b in state.buffers.items()
         )
+        self._in_step: dict[tuple[CoreKind, For], bool] = {}
         self._by_block = False
         self._forecasts: dict[int, Forecast | None] = {}
 
@@ -102,6 +106,13 @@ class Foresight:
     def watch(self, block: Block) -> None:
         """Lets a block skip trips."""
         block.skipper = _Waiting(self, block)
+
+    def keeps_in_step(self, core: Core, loop: For) -> bool:
+        """Whether a loop signals another core, or waits for one."""
+        if (core.kind, loop) not in self._in_step:
+            inside = effects(all_run_by(core.kind, loop.body))
+            self._in_step[core.kind, loop] = any(effect.op.reach >= Reach.BLOCK for effect in inside)
+        return self._in_step[core.kind, loop]
 
     def own_placing(self, block: int, journal: Journal) -> Placing:
         """What places the accesses of a block that was walked."""

@@ -75,8 +75,6 @@ class Watch:
     size: int
     first: int
     issued: int
-    # Where the cores before this one stood at the last pause.
-    others: list[object]
     marks: deque[Mark] = field(default_factory=lambda: deque(maxlen=MOST_MARKS))
     # Since the last skip: the pauses, those that might have made a mark, and the comparisons.
     pauses: int = 0
@@ -121,16 +119,24 @@ class TripSkipper:
         first, end = core.code.ranges[loop]
         if count * (end - first) < 3 * WORTH * self._price and not self.forecast.has_inner_loop(core.index, loop):
             return
+        # Where cores keep in step, it is enough that the first of them leads.
+        if core.index and not self.block.cores[0].ended and self.foresight.keeps_in_step(core, loop):
+            return
         signatures = self._signatures(core, nest)
-        watch = Watch(self._position(nest), signatures, end - first, trip, self._issued(), self._others(core))
+        watch = Watch(self._position(nest), signatures, end - first, trip, self._issued())
         self._watches[core.index, loop] = watch
         self._pause_at(core, loop, max(trip + 1, self.foresight.settled.get(loop, 0)))
 
     def _issued(self) -> int:
         return sum(core.issued for core in self.block.cores)
 
-    def _others(self, core: Core) -> list[object]:
-        return [(other.issued, other.pc, other.loops) for other in self.block.cores[: core.index]]
+    def _due_trips(self, core: Core) -> Nest:
+        """The core's trips, with one that is about to jump counted as the last of those that it skips."""
+        jumps = self._jumps
+        return [
+            (loop, jumps[core.index, loop].trip - 1 if (core.index, loop) in jumps else trip, count)
+            for loop, trip, count in core.trips()
+        ]
 
     def _pause_at(self, core: Core, loop: For, trip: int) -> None:
         first, stride, stop, pause = core.code.loops[loop]
@@ -144,11 +150,8 @@ class TripSkipper:
         if watch and watch.position != self._position(core.trips()):
             watch = None
         if watch and key not in self._jumps:
-            others, watch.others = watch.others, self._others(core)
             watch.pauses += 1
-            # Where cores keep in step, it is enough that the first of them leads.
-            if others == watch.others:
-                self._look(core, loop, watch, trip)
+            self._look(core, loop, watch, trip)
         if jump := self._jumps.pop(key, None):
             trip = jump.trip
             for var, value in jump.carried.items():
@@ -174,13 +177,13 @@ class TripSkipper:
         is_awaited = any(mark.period == period_ahead and trip < mark.trip + (period_ahead or 0) for mark in watch.marks)
         if not gains and (period_ahead is None or is_awaited):
             return
-        facts = (outward(self.block, core), *self._jumps)
+        facts = outward(self.block, core)
         hopeful = [mark for mark in watch.marks if mark.trip in gains and mark.outward == facts]
         watch.chances += 1
         # Where the cheap facts keep changing, as on the way round a ring, marks are made ever more seldom.
         if not hopeful and (period_ahead is None or is_awaited or (watch.chances - 1) & (watch.chances - 2) > 0):
             return
-        now = Mark(trip, period_ahead, facts, [other.trips() for other in self.block.cores], BlockStanding(self.block))
+        now = Mark(trip, period_ahead, facts, [*map(self._due_trips, self.block.cores)], BlockStanding(self.block))
         self._price = now.standing.cost
         hopeful.sort(key=lambda mark: (-gains[mark.trip] * (trip - mark.trip), -mark.trip))
         for mark in hopeful:
@@ -200,11 +203,9 @@ class TripSkipper:
                 continue
             depth = next(depth for depth, (then, at) in enumerate(zip(before, nest)) if then != at)
             loop, trip, _ = nest[depth]
-            if before[depth + 1 :] != nest[depth + 1 :] or any(
-                (core.index, own) in self._jumps for own, _, _ in nest[depth:]
-            ):
+            if before[depth + 1 :] != nest[depth + 1 :]:
                 return None
-            period, own = trip - before[depth][1], nest[: depth + 1]
+            period, own = trip - before[depth][1], core.trips()[: depth + 1]
             # The trip in which it ends up is under way too, so that must be like the present one.
             times = (self._signatures(core, own).alike(trip - period, period) - 1) // period - self.spare
             advances.append(Advance(core, loop, self._position(own), period, times, trip + 1))
@@ -231,7 +232,7 @@ class TripSkipper:
         issued = [mine - theirs for mine, theirs in zip(now.standing.issued, earlier.standing.issued)]
         now.standing.leap(earlier.standing, Leap(times, issued, is_steady))
         self._jumps |= jumps
-        for follower in followers:
-            self._pause_at(follower.core, follower.loop, follower.following)
+        for core, loop, position, *_ in followers:
+            self._pause_at(core, loop, core.trips()[len(position) - 1][1] + 1)
         self.foresight.note_skip(self.block, lead.period * times, (sum(issued) + lead.period) * times)
         return True
