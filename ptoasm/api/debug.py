@@ -33,7 +33,7 @@ class Debugger(Session):
         progress: Progress | None = None,
     ) -> None:
         inputs = bind(kernel.program, arguments or {})
-        setup = kernel.setup(inputs, max_steps, progress)
+        setup = kernel.setup(inputs, max_steps, progress, seed)
         prepared = Prepared(setup, inputs, seed, max_memory)
         state = prepared.state
         # The run finds a fault of a computed address only if it takes the address for new.

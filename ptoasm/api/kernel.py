@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from ptoasm.analysis.dependence import TILE_DATA, Flow
+from ptoasm.analysis.dependence import BLOCK_COUNT, Flow
 from ptoasm.check import checker
-from ptoasm.check.checker import Setup
-from ptoasm.check.walk import Plans
+from ptoasm.check.setup import Setup
+from ptoasm.check.walk import Plans, Walk
 from ptoasm.machine.memory import ARENA_BYTES
 from ptoasm.machine.targets import TARGETS
 from ptoasm.passes import pipeline
@@ -22,6 +22,7 @@ from ptoasm.program.kernel import Argument, Program
 from ptoasm.program.statements import Alloc
 from ptoasm.program.traversal import walk
 from ptoasm.program.validate import validate
+from ptoasm.run import fill
 from ptoasm.run.inputs import Inputs, bind
 from ptoasm.run.results import Report, Result, in_order, memory_map
 from ptoasm.source import limits
@@ -150,10 +151,18 @@ class Kernel:
         if not self.is_whole:
             raise PtoError(*self.diagnostics)
 
-    def setup(self, inputs: Inputs, max_steps: int = limits.STEPS, progress: Progress | None = None) -> Setup:
+    def setup(
+        self, inputs: Inputs, max_steps: int = limits.STEPS, progress: Progress | None = None, seed: int = 0
+    ) -> Setup:
         """What a walk of this kernel needs, for the given inputs."""
         given = frozenset([*inputs.data, *inputs.recipes])
-        return Setup(self.plans, inputs.scalars, inputs.data, given, max_steps, progress or (lambda done: None))
+        recipes = {
+            a.var: fill.reader(fill.named(inputs.recipes[a.var], seed, a.name, a.dtype), a.dtype)
+            for a in self.program.arguments
+            if a.var in inputs.recipes
+        }
+        tell, cores_given = progress or (lambda done: None), self.options.cores is not None
+        return Setup(self.plans, inputs.scalars, inputs.data, given, max_steps, tell, recipes, cores_given)
 
     def check(
         self,
@@ -171,16 +180,17 @@ class Kernel:
         if not self.is_whole:
             return Report(self.program, self.diagnostics, setup.blocks)
         found = checker.check(setup, fixing=fixing)
-        launches = [walk.launch for walk in found.walks]
-        tried: dict[str, list[int | float]] = {
-            a.name: sorted({launch.scalars[a.var] for launch in launches}) for a in setup.unknown
-        }
-        loads = launches[0].stand_ins & (TILE_DATA | sum(self.flow.bits[var] for var in found.walks[0].state.buffers))
-        if self.flow.loads_scalars and loads & self.flow.deciding:
-            tried["loaded values"] = sorted({launch.loaded for launch in launches})
         diagnostics = in_order(Findings([*inputs.notes, *self.diagnostics, *found.findings]))
+        first, walked_with = (found.named or found.walks)[0], _named_values(found.named)
         return Report(
-            self.program, diagnostics, setup.blocks, memory_map(self.flow, found.walks[0].state.addresses), tried
+            self.program,
+            diagnostics,
+            first.launch.blocks,
+            memory_map(self.flow, first.state.addresses),
+            _by_unknown(walked_with, {argument.name for argument in setup.unknown}),
+            walked_with=walked_with,
+            reached=found.coverage.reached,
+            unreached=found.coverage.unreached,
         )
 
     def run(
@@ -207,7 +217,7 @@ class Kernel:
         if not keep_going:
             self.demand_whole()
         inputs = bind(self.program, _by_name(arguments, named))
-        setup = self.setup(inputs, max_steps, progress)
+        setup = self.setup(inputs, max_steps, progress, seed)
         return running.run(
             setup,
             inputs,
@@ -236,6 +246,21 @@ class Kernel:
         if not report.ok:
             raise PtoError(*report.diagnostics)
         return profile_of(report, self.setup(bind(self.program, given), max_steps, lambda done: tell((1 + done) / 2)))
+
+
+def _named_values(walks: list[Walk]) -> list[dict[str, int | float]]:
+    """The stand-ins of each walk. They include the number of cores only if some walk had more than one."""
+    mask = -1 if any(walk.launch.blocks > 1 for walk in walks) else ~BLOCK_COUNT
+    distinct = {repr(values := walk.judge.values(mask)): values for walk in walks}
+    return [values for values in distinct.values() if values]
+
+
+def _by_unknown(walked_with: list[dict[str, int | float]], scalars: set[str]) -> dict[str, list[int | float]]:
+    tried: dict[str, set[int | float]] = {}
+    for values in walked_with:
+        for name, value in values.items():
+            tried.setdefault(name if name in scalars or name == "cores" else "loaded values", set()).add(value)
+    return {name: sorted(values) for name, values in tried.items()}
 
 
 def _by_name(arguments: Mapping[str, Any] | None, named: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from ptoasm.analysis.dependence import TILE_DATA
-from ptoasm.check.checker import Setup
+from ptoasm.check.setup import Setup
 from ptoasm.machine.targets import PIPES
 from ptoasm.profile.summary import BlockSummary, LineCost, PipeUse, microseconds
 from ptoasm.profile.timing import Timing, time_kernel

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import lru_cache
 from math import prod
@@ -29,6 +29,8 @@ class _Verdict(NamedTuple):
     stand_ins: Mapping[str, list[Number]] = {}
     # The kinds of core whose flags were checked. Constants can switch all of a kernel's flags off.
     manual: frozenset[CoreKind] = frozenset()
+    reached: Set[int] = frozenset()
+    unreached: Sequence[int] = ()
 
 
 def check_ranges(
@@ -64,14 +66,18 @@ def check_ranges(
         except PtoError as failure:
             return _Verdict(failure.diagnostics)
         kept.setdefault(entry, (number, report))
-        return _Verdict(report.diagnostics, report.cores, report.stand_ins, report.program.manual)
+        return _Verdict(
+            report.diagnostics, report.cores, report.stand_ins, report.program.manual, report.reached, report.unreached
+        )
 
     count = len(combinations)
     verdicts = in_parallel(work, [(entry, number) for entry in entries for number in range(count)], jobs, progress)
     reports, findings = [], Findings()
     for position, entry in enumerate(entries):
         own = verdicts[position * count : (position + 1) * count]
-        diagnostics = _merged(own, combinations)
+        reached = set[int]().union(*(verdict.reached for verdict in own))
+        unreached = sorted({line for verdict in own for line in verdict.unreached} - reached)
+        diagnostics = [found for found in _merged(own, combinations) if unreached or found.code != "unreached"]
         findings.extend(diagnostics)
         if (first := next((number for number, verdict in enumerate(own) if verdict.cores), None)) is None:
             raise PtoError(*in_order(findings))
@@ -85,6 +91,9 @@ def check_ranges(
                 report,
                 program=replace(report.program, manual=frozenset.intersection(*(v.manual for v in own if v.cores))),
                 diagnostics=diagnostics,
+                walked_with=[],
+                reached=reached,
+                unreached=unreached,
                 cores=max(verdict.cores for verdict in own),
                 stand_ins={name: sorted(values) for name, values in tried.items()},
                 ranges={name: list(values) for name, values in sweep.choices.items()},

@@ -1,136 +1,79 @@
-"""Checks a program without tile data: chooses the walks, and says what they covered."""
+"""Checks a program without tile data, and rehearses a run."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from ptoasm.analysis.dependence import BLOCK_COUNT, TILE_DATA
 from ptoasm.check import stand_ins
-from ptoasm.check.judge import Judge
-from ptoasm.check.stand_ins import StandIns
-from ptoasm.check.walk import Plans, Walk
-from ptoasm.engine.launch import Launch
-from ptoasm.engine.state import RunState
-from ptoasm.machine.buffers import Buffer
-from ptoasm.machine.dtypes import Array
-from ptoasm.program.expressions import Var
-from ptoasm.program.kernel import Argument
-from ptoasm.source import limits
+from ptoasm.check.search.coverage import Coverage, coverage
+from ptoasm.check.search.explorer import Explorer
+from ptoasm.check.search.trials import Trial
+from ptoasm.check.search.weighing import weigh
+from ptoasm.check.setup import Setup
+from ptoasm.check.walk import Walk
 from ptoasm.source.diagnostics import Findings
-
-# How long to look for better stand-ins.
-SEARCH_STEPS = 1_000_000
-STEPS_TO_START_A_WALK = 10_000
-
-
-@dataclass(eq=False)
-class Setup:
-    """What the caller gives a walk. `data` holds the bytes of buffers."""
-
-    plans: Plans
-    scalars: Mapping[Var, int | float] = field(default_factory=dict)
-    data: Mapping[Var, Array] = field(default_factory=dict)
-    # The buffers that were given, if only as a recipe such as `zeros`.
-    given: frozenset[Var] = frozenset()
-    step_limit: int = limits.STEPS
-    progress: Callable[[float], None] = lambda done: None
-
-    @property
-    def blocks(self) -> int:
-        return self.plans.flow.program.cores or 1
-
-    @property
-    def unknown(self) -> list[Argument]:
-        """The scalar arguments that have no value."""
-        arguments = self.plans.flow.program.arguments
-        return [
-            a for a in arguments if not (a.is_buffer or a.var in self.scalars or a.default is not None or a.launcher)
-        ]
-
-    def start(self, choice: StandIns) -> RunState:
-        """The state at the start of a walk that computes nothing, with these stand-ins for what nobody gave."""
-        flow = self.plans.flow
-        program = flow.program
-        defaults = {a.var: a.default for a in program.arguments if a.default is not None}
-        unknown = TILE_DATA | sum(flow.bits[argument.var] for argument in self.unknown)
-        if not (program.cores or any(a.launcher == "block_num" and a.var in self.scalars for a in program.arguments)):
-            unknown |= BLOCK_COUNT
-        buffers = {argument.var: self._buffer(argument) for argument in program.arguments if argument.is_buffer}
-        unknown |= sum(flow.bits[var] for var, buffer in buffers.items() if buffer.data is None)
-        scalars = {**choice.scalars, **defaults, **self.scalars}
-        launch = Launch(flow, self.blocks, scalars, stand_ins=unknown, loaded=choice.loaded, step_limit=self.step_limit)
-        return RunState(launch, buffers)
-
-    def _buffer(self, argument: Argument) -> Buffer:
-        data = self.data.get(argument.var)
-        writable = argument.var in self.plans.flow.written_buffers or argument.direction in ("out", "work")
-        buffer = Buffer(
-            argument.name, argument.dtype, argument.nbytes if data is None else data.size, writable=writable
-        )
-        buffer.data = None if writable else data
-        return buffer
-
-    def fresh(self, state: RunState) -> set[Buffer]:
-        """The buffers that have no contents until the kernel writes them."""
-        arguments = self.plans.flow.program.arguments
-        return {state.buffers[a.var] for a in arguments if a.direction in ("out", "work") and a.var not in self.given}
-
-    def walk(self, choice: StandIns, *, fixing: bool = False) -> Walk:
-        state = self.start(choice)
-        walk = Walk(self.plans, Judge(state), self.fresh(state), fixing=fixing, progress=self.progress)
-        walk.run()
-        return walk
 
 
 @dataclass(eq=False)
 class Verdict:
-    """The findings of a check, and the walks that made them."""
+    """The findings of a check, the walks that made them, and what those covered."""
 
     findings: Findings
     walks: list[Walk]
+    # The walks whose values the verdict may name: unless it has errors, only those with which the kernel passes.
+    named: list[Walk]
+    coverage: Coverage
 
 
 def check(setup: Setup, *, fixing: bool = False) -> Verdict:
-    """Walks the kernel with harmless stand-ins, and with telling ones too if it has flags that they could affect."""
-    flow = setup.plans.flow
-    base = next(stand_ins.harmless(flow, setup.unknown))
-    walks = [setup.walk(base, fixing=fixing)]
-    launch = walks[0].launch
-    if any(code.synchronised for code in setup.plans.full.codes) and launch.stand_ins & ~BLOCK_COUNT & flow.deciding:
-        walks += [setup.walk(choice, fixing=fixing) for choice in stand_ins.telling(flow, setup.unknown, base)]
-    return Verdict(Findings(found for walk in walks for found in walk.judge.findings), walks)
+    """Walks the kernel with as many choices of stand-ins as it takes to reach all of it."""
+    explorer = Explorer(setup, fixing=fixing)
+    explorer.explore()
+    findings, covered = weigh(explorer), coverage(explorer)
+    if not findings.has_errors:
+        findings.extend(covered.warnings)
+    named = [trial.walk for trial in explorer.trials if (not trial.excluded if findings.has_errors else trial.passes)]
+    return Verdict(findings, [trial.walk for trial in explorer.trials], named, covered)
 
 
 def rehearse(setup: Setup) -> Walk:
     """The walk that a run will take. The last one is reused if nothing that it can depend on has changed."""
     plans = setup.plans
-    if any(plans.flow.bits[var] & plans.flow.deciding for var in setup.data):
-        return _best_walk(setup)
+    if any(plans.flow.bits[var] & plans.flow.deciding for var in setup.given):
+        return best_trial(setup).walk
     key = (dict(setup.scalars), {var: data.size for var, data in setup.data.items()}, setup.given, setup.step_limit)
     last = plans.rehearsed
     if last and last[0] == key:
         return last[1]
-    walk = _best_walk(setup)
+    walk = best_trial(setup).walk
     for buffer in walk.state.buffers.values():
         buffer.data = None  # The caller's arrays are not kept alive.
     plans.rehearsed = (key, walk)
     return walk
 
 
-def _best_walk(setup: Setup) -> Walk:
-    """The walk with the best made-up values: nothing goes wrong with them, and the kernel gets to store something."""
+def best_trial(setup: Setup) -> Trial:
+    """The trial with the best made-up values: nothing goes wrong with them, and the kernel gets to store something."""
+    flow, explorer = setup.plans.flow, Explorer(setup, fixed_cores=True)
 
-    def merit(walk: Walk) -> tuple[bool, bool]:
-        flow = setup.plans.flow
-        return not walk.judge.doubts.has_errors, bool(walk.log.accesses) or not flow.written_buffers
+    def merit(trial: Trial) -> tuple[bool, ...]:
+        stores = bool(trial.walk.log.accesses) or not flow.written_buffers
+        return trial.passes, not trial.excluded, trial.is_sound, stores
 
-    best, steps = None, 0
-    for choice in stand_ins.harmless(setup.plans.flow, setup.unknown):
-        walk = setup.walk(choice)
-        best = walk if best is None or merit(walk) > merit(best) else best
-        steps += walk.steps + STEPS_TO_START_A_WALK
-        if all(merit(best)) or steps > SEARCH_STEPS or walk.judge.findings.has_errors:
+    def searches() -> Iterator[object]:
+        choices = stand_ins.harmless(flow, setup.unknown)
+        yield explorer.attempt(base := next(choices))
+        if explorer.unknown:
+            explorer.reach_everything()
+            yield None
+            yield from (explorer.attempt(choice, repairs=0) for choice in choices)
+            yield from map(explorer.attempt, stand_ins.telling(flow, setup.unknown, base))
+            explorer.avoid_faults()
+
+    for _ in searches():
+        judge = explorer.trials[-1].judge
+        hopeless = any(found.is_error and not judge.behind[found.identity] for found in judge.findings)
+        if hopeless or explorer.is_spent or any(all(merit(trial)) for trial in explorer.trials):
             break
-    assert best
-    return best
+    return max(explorer.trials, key=merit)

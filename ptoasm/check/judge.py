@@ -7,10 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ptoasm.analysis.dependence import BLOCK_COUNT, TILE_DATA, Flow, is_early
+from ptoasm.analysis.dependence import BLOCK, BLOCK_COUNT, TILE_DATA, Flow, is_early
 from ptoasm.engine.faults import FaultSink, RunFault
+from ptoasm.engine.loads import FILL, RISE
 from ptoasm.engine.state import RunState
 from ptoasm.engine.values import Loops
+from ptoasm.machine.buffers import Buffer
 from ptoasm.program.statements import Stmt
 from ptoasm.source.diagnostics import Diagnostic, Findings
 
@@ -24,15 +26,34 @@ class Judge(FaultSink):
 
     A fault that rests on a stand-in gets a note that names it. While `doubting`, such a fault goes to `doubts` and not
     to `findings`, because the real value may avoid it. A run on data does not doubt: its values are the real ones.
+
+    A `patient` judge lets a `while` on stand-ins run up to the step limit. `own_limit` says that this limit is lower
+    than the caller's, so that to meet it is no fault.
     """
 
-    def __init__(self, state: RunState, *, doubting: bool = True, findings: Findings | None = None) -> None:
+    def __init__(
+        self,
+        state: RunState,
+        *,
+        doubting: bool = True,
+        findings: Findings | None = None,
+        patient: bool = False,
+        own_limit: bool = False,
+    ) -> None:
         self.state = state
         self.flow = state.launch.flow
         self.stand_ins = state.launch.stand_ins
         self.doubting = doubting
         self.findings = Findings() if findings is None else findings
         self.doubts = Findings()
+        # The stand-ins behind each finding and doubt, by its identity.
+        self.behind: dict[object, int] = {}
+        # The last statement that a core did not get past.
+        self.stopper: Stmt | None = None
+        # Whether we cut the walk short, after which nothing that it shows counts; and the ways taken until then.
+        self.cut = False
+        self.taken_until_cut: set[tuple[Stmt, bool]] = set()
+        self._patient, self._own_limit = patient, own_limit
         self._races: dict[object, Diagnostic] = {}
 
     def receive(self, fault: RunFault) -> None:
@@ -44,16 +65,35 @@ class Judge(FaultSink):
             behind |= sum(flow.bits[var] for var, buffer in self.state.buffers.items() if buffer.dtype.is_integer)
         if self.stand_ins and (fault.of_sync or found.code in _BY_BEING_REACHED):
             behind |= flow.branching if fault.of_sync else flow.control(statement)
-        self.report(found, behind & self.stand_ins, despite_stand_ins=fault.of_sync)
+        behind &= self.stand_ins
+        if found.code == "limit" and found.is_error and self.doubting and (behind or self._own_limit):
+            self.report(found, behind or self.stand_ins)
+            self._cut_at(fault.loops[0] if fault.loops and not statement.bodies() else statement)
+        elif found.code in ("assert", "limit") and found.is_error and not self.cut:
+            self.stopper = statement
+        self.report(found, behind, despite_stand_ins=fault.of_sync)
+
+    def _cut_at(self, loop: Stmt) -> None:
+        if not self.cut:
+            self.cut, self.stopper, self.taken_until_cut = True, loop, set(self.state.taken)
 
     def doubts_values_of(self, statement: Stmt) -> bool:
-        return self.doubting and bool(self.stand_ins_behind([statement]))
+        if cuts := self.doubting and not self._patient and bool(self.stand_ins_behind([statement])):
+            self._cut_at(statement)
+        return cuts
+
+    def contents_lost(self, buffer: Buffer) -> None:
+        self.stand_ins |= sum(self.flow.bits[var] for var, other in self.state.buffers.items() if other is buffer)
 
     def report(self, found: Diagnostic, behind: int = 0, *, despite_stand_ins: bool = False) -> None:
         """Files a diagnostic that rests on the stand-ins in `behind`. With `despite_stand_ins` it is never doubted."""
+        if self.cut:
+            return
         if behind:
             found.notes = [*found.notes, self._explain(behind)]
-        (self.doubts if behind and self.doubting and not despite_stand_ins else self.findings).add(found)
+        doubted = behind and self.doubting and not despite_stand_ins
+        (self.doubts if doubted else self.findings).add(found)
+        self.behind[found.identity] = behind and self.behind.get(found.identity, behind)
 
     def report_race(self, found: Diagnostic, behind: int) -> None:
         """Files a race. An instruction that races with several others gets one report, which shows them all."""
@@ -84,18 +124,54 @@ class Judge(FaultSink):
                     return self.flow
         return self.flow.without_counts if self.stand_ins else self.flow
 
+    def values(self, mask: int = -1) -> dict[str, int | float]:
+        """The stand-ins of a mask by name. `x[*]` stands for all elements of `x` that are not named themselves."""
+        launch, mask = self.state.launch, mask & self.stand_ins
+        values: dict[str, int | float] = {}
+        for argument in self.flow.arguments_in(mask):
+            if not argument.is_buffer:
+                values[argument.name] = launch.scalars[argument.var]
+            elif self.flow.bits[argument.var] & self.flow.deciding:
+                values |= {f"{argument.name}[*]": launch.loaded} | self._cells(argument.name)
+        if mask & TILE_DATA & self.flow.deciding:
+            values |= {"values in tiles": launch.loaded} | self._cells(None)
+        return values | ({"cores": launch.blocks} if mask & BLOCK_COUNT else {})
+
+    def _cells(self, buffer: str | None) -> dict[str, int | float]:
+        """The values of a buffer's cells that have their own, or for None those of the tiles' cells."""
+        names = {FILL: "{}[*]", RISE: "the rise from one element of {} to the next"}
+        return {
+            names.get(str(cell.position), "{}[{}]").format(cell.source, cell.position): value
+            for cell, value in self.state.launch.cells.items()
+            if (None if cell.in_tile else cell.source) == buffer
+        }
+
     def _explain(self, behind: int) -> str:
         launch, parts = self.state.launch, []
+
+        def loaded(buffer: str | None) -> str:
+            return ", ".join(f"{name} = {value}" for name, value in self._cells(buffer).items())
+
         for argument in self.flow.arguments_in(behind):
             name = argument.name
             if not argument.is_buffer:
                 parts.append(f"{name} = {launch.scalars[argument.var]} (give it with `--arg {name}=VALUE`)")
+            elif self.state.buffers[argument.var].known:
+                parts.append(f"{launch.loaded} loaded from a part of {name} that the kernel has overwritten")
             elif self.state.buffers[argument.var].data is None:
-                parts.append(f"{launch.loaded} loaded from {name} (give it with `--in {name}=FILE`)")
+                parts.append(
+                    f"{loaded(name) or f'{launch.loaded} loaded from {name}'} (give it with `--in {name}=FILE`)"
+                )
             else:
                 parts.append(f"the contents of {name} (give them with `--in {name}=FILE`)")
         if behind & TILE_DATA:
-            parts.append("values read from tiles" if launch.computes else f"{launch.loaded} read from a tile")
-        if behind & BLOCK_COUNT:
-            parts.append("one core (give more with `--cores N`)")
+            parts.append(
+                "values read from tiles" if launch.computes else loaded(None) or f"{launch.loaded} read from a tile"
+            )
+        if behind & (BLOCK | BLOCK_COUNT):
+            parts.append(
+                "one core (give more with `--cores N`)"
+                if launch.blocks == 1
+                else f"{launch.blocks} cores (give their number with `--cores N`)"
+            )
         return "this shows with made-up values: " + "; ".join(parts)

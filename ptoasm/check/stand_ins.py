@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
-from ptoasm.analysis.dependence import TILE_DATA, Flow, sizes_in
+from ptoasm.analysis.dependence import BLOCK, BLOCK_COUNT, TILE_DATA, Flow, sizes_in
+from ptoasm.engine.loads import FILL, RISE, Cell
 from ptoasm.isa.effects.bindings import SET_VALIDSHAPE
+from ptoasm.isa.effects.queues import INIT_QUEUE, usual_slots
 from ptoasm.isa.scalars import as_type
 from ptoasm.machine.targets import EVENT_IDS
+from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Apply, Const, Expr, MakeView, Partition, Var
 from ptoasm.program.kernel import Argument
-from ptoasm.program.statements import Alloc, For
+from ptoasm.program.statements import Alloc, For, Stmt, While
 from ptoasm.program.traversal import is_effect, subexpressions
 
 TENSOR_SIZES = (128, 16, 1)
@@ -21,6 +25,7 @@ AMPLE_SIZE = 1 << 16
 LOADED_VALUES = (1, 0, 127, -1)
 MOST_TRIALS = 24
 LONGEST_TRIAL = 1 << 14
+GUESSED_CORES = (2, 3, 4, 8, 16, 24, 48)
 
 
 class StandIns(NamedTuple):
@@ -29,6 +34,10 @@ class StandIns(NamedTuple):
     scalars: dict[Var, int | float]
     # What a load gives where there is no data.
     loaded: int
+    # The elements that give something else.
+    cells: Mapping[Cell, int | float] = {}
+    # The number of cores, where nobody gave one and it is to be more than one.
+    blocks: int | None = None
 
 
 def _stand_ins(unknown: list[Argument], values: Iterable[int], loaded: int) -> StandIns:
@@ -53,11 +62,8 @@ def _loads_decide(flow: Flow) -> bool:
     )
 
 
-def harmless(flow: Flow, unknown: list[Argument]) -> Iterator[StandIns]:
-    """Stand-ins that are unlikely to cause a fault, the most promising first.
-
-    A tensor's size is ample, a count or divisor is 1, and an index is 0.
-    """
+def _roles(flow: Flow, unknown: list[Argument]) -> tuple[int, int]:
+    """The origins of the sizes of tensors, and those of counts and divisors."""
     tensor_sizes: list[Expr] = []
     counts: list[Expr] = []
     starts: list[Expr] = []
@@ -76,7 +82,15 @@ def harmless(flow: Flow, unknown: list[Argument]) -> Iterator[StandIns]:
                 counts += sizes_in([node])
             elif type(node) is Apply and node.op.divides:
                 counts.append(node.args[1])
-    sizing, counting = (flow.origins(tensor_sizes), flow.origins(counts) & ~flow.origins(starts)) if unknown else (0, 0)
+    return (flow.origins(tensor_sizes), flow.origins(counts) & ~flow.origins(starts)) if unknown else (0, 0)
+
+
+def harmless(flow: Flow, unknown: list[Argument]) -> Iterator[StandIns]:
+    """Stand-ins that are unlikely to cause a fault, the most promising first.
+
+    A tensor's size is ample, a count or divisor is 1, and an index is 0.
+    """
+    sizing, counting = _roles(flow, unknown)
     bits = [flow.bits[argument.var] for argument in unknown]
 
     def by_role(size: int, count: int, position: int = 0) -> list[int]:
@@ -101,6 +115,105 @@ def harmless(flow: Flow, unknown: list[Argument]) -> Iterator[StandIns]:
     return _distinct(candidates())
 
 
+class _Landmarks:
+    """The constants of a kernel that tell which values of its unknowns matter. Each comes with the origins that it meets."""
+
+    def __init__(self, flow: Flow) -> None:
+        self.scales: list[tuple[int, int]] = []
+        self.thresholds: list[tuple[int, int]] = []
+        # The lengths of rings of slots or ids, which show their faults only once they come round.
+        self.turns: list[int] = []
+        for statement in flow.statements:
+            if type(statement) is For and type(statement.step) is Const:
+                self.scales.append((flow.origins((statement.start, statement.stop)), abs(statement.step.value)))
+            elif is_effect(statement, INIT_QUEUE):
+                self.turns.append(statement.attrs["slots"] or usual_slots(statement.attrs["directions"]))
+            for node in subexpressions(statement.inputs()):
+                if type(node) is Apply and type(last := node.args[-1]) is Const and last.type.is_integer:
+                    self._note(node, last.value, flow)
+
+    def _note(self, node: Apply, constant: int, flow: Flow) -> None:
+        if node.op.is_remainder and constant <= EVENT_IDS:
+            self.turns.append(constant)
+        elif node.op.is_quotient and 3 < constant <= LONGEST_TRIAL:
+            self.scales.append((flow.origins(node.args), constant))
+        elif node.op.compares and 3 < constant <= LONGEST_TRIAL:
+            self.thresholds.append((flow.origins(node.args), constant))
+
+    def unit(self, mask: int) -> int:
+        """How much of a value with these origins makes one trip."""
+        return min(max((scale for origins, scale in self.scales if origins & mask), default=1), LONGEST_TRIAL) or 1
+
+
+class Counts:
+    """Ordinary values for the unknowns that count the trips of loops.
+
+    `jurors` are choices of up to three trips, most of them with a short last one. `pinned` are the counts themselves.
+    """
+
+    def __init__(self, flow: Flow, unknown: list[Argument], buffers: list[Argument]) -> None:
+        loops = [statement for statement in flow.statements if isinstance(statement, For | While)]
+        stops = flow.origins(loop.stop if type(loop) is For else loop.inputs()[0] for loop in loops)
+        stops &= ~flow.origins(part for loop in loops if type(loop) is For for part in (loop.start, loop.step))
+        counts = [a for a in (*unknown, *buffers) if flow.bits[a.var] & stops and a.dtype.is_integer]
+        sizing, counting = _roles(flow, unknown)
+        roles = ((flow.bits[a.var] & sizing, flow.bits[a.var] & counting) for a in unknown)
+        values = ((TENSOR_SIZES[0] if count else AMPLE_SIZE) if size else int(bool(count)) for size, count in roles)
+        self.base = _stand_ins(unknown, values, 1)
+        self.pinned = [Cell(a.name, FILL) if a.is_buffer else a.var for a in counts]
+        self.jurors = [self.base]
+        if counts:
+            unit = _Landmarks(flow).unit
+            columns = [_ordinary_counts(unit(flow.bits[argument.var])) for argument in counts]
+            self.jurors = list(_distinct(_changed(self.base, zip(counts, row)) for row in zip(*columns)))
+
+
+def _ordinary_counts(unit: int) -> tuple[int, ...]:
+    return (2 * unit - 1, unit, 2 * unit, unit + unit // 2, unit // 2) if unit > 1 else (2, 1, 3, 2, 1)
+
+
+def _changed(choice: StandIns, values: Iterable[tuple[Argument, int]]) -> StandIns:
+    """The choice with other values for some scalars, and for all the elements of some buffers."""
+    scalars, cells = dict(choice.scalars), dict(choice.cells)
+    for argument, value in values:
+        fitted = as_type(min(value, argument.dtype.high) if argument.dtype.is_integer else value, argument.dtype)
+        if argument.is_buffer:
+            cells = {cell: old for cell, old in cells.items() if cell.source != argument.name}
+            cells[Cell(argument.name, FILL)] = fitted
+        else:
+            scalars[argument.var] = fitted
+    return choice._replace(scalars=scalars, cells=cells)
+
+
+def guesses(flow: Flow, choice: StandIns, mask: int, statements: Sequence[Stmt], *, signed: bool) -> Iterator[StandIns]:
+    """Other values for the stand-ins in `mask`, for where nothing tells which are needed.
+
+    The sizes of the tiles of `statements` come first. Only `signed` brings values below 1.
+    """
+    arguments = [a for a in flow.arguments_in(mask) if a.var in choice.scalars or (a.is_buffer and a.dtype.kind != "x")]
+    if mask & (BLOCK | BLOCK_COUNT) and not (arguments or mask & TILE_DATA):
+        yield from (choice._replace(blocks=blocks) for blocks in GUESSED_CORES)
+        return
+    tiles = [v.type for s in statements for v in subexpressions(s.inputs()) if isinstance(v.type, TileType)]
+    sides = [side for tile in tiles for side in (tile.valid_rows or tile.rows, tile.valid_cols or tile.cols)]
+
+    def candidates() -> Iterator[StandIns]:
+        yield choice
+        for rise in (1, 64) if any(a.is_buffer for a in arguments) else ():
+            zeroed = _changed(choice, ((a, 0) for a in arguments if a.is_buffer))
+            yield zeroed._replace(
+                cells={**zeroed.cells, **{Cell(a.name, RISE): rise for a in arguments if a.is_buffer}}
+            )
+        if len(sides) > 1 and len(arguments) == 2:
+            yield from (_changed(choice, zip(arguments, pair)) for pair in (sides[:2], sides[1::-1]))
+        for value in (*sides, *((0, -1, 3, 17, 130, 1025) if signed else (1, 16, 2, 64, 3, 128))):
+            changed = _changed(choice, ((argument, value) for argument in arguments))
+            yield changed._replace(loaded=value) if mask & TILE_DATA else changed
+        yield from (choice._replace(blocks=blocks) for blocks in GUESSED_CORES if mask & BLOCK_COUNT)
+
+    yield from islice(_distinct(candidates()), 1, None)
+
+
 def telling(flow: Flow, unknown: list[Argument], base: StandIns) -> list[StandIns]:
     """Values that give each loop no trips, one, an even and an odd number, and that take both sides of comparisons."""
     steering = [
@@ -108,31 +221,8 @@ def telling(flow: Flow, unknown: list[Argument], base: StandIns) -> list[StandIn
     ]
     if not steering and not _loads_decide(flow):
         return []
-    scales: list[tuple[int, int]] = []
-    thresholds: list[tuple[int, int]] = []
-    # The lengths of rings of slots or ids, which show their faults only once they come round.
-    turns: list[int] = []
-    for statement in flow.statements:
-        if type(statement) is For and type(statement.step) is Const:
-            scales.append((flow.origins((statement.start, statement.stop)), abs(statement.step.value)))
-        for node in subexpressions(statement.inputs()):
-            if type(node) is not Apply:
-                continue
-            if node.op.is_remainder and type(turn := node.args[-1]) is Const and turn.value <= EVENT_IDS:
-                turns.append(int(turn.value))
-            if (
-                type(constant := node.args[-1]) is Const
-                and constant.type.is_integer
-                and 3 < constant.value <= LONGEST_TRIAL
-            ):
-                if node.op.is_quotient:
-                    scales.append((flow.origins(node.args), constant.value))
-                elif node.op.compares:
-                    thresholds.append((flow.origins(node.args), constant.value))
-
-    def unit(mask: int) -> int:
-        return min(max((scale for origins, scale in scales if origins & mask), default=1), LONGEST_TRIAL)
-
+    marks = _Landmarks(flow)
+    unit, turns, thresholds = marks.unit, marks.turns, marks.thresholds
     units = [unit(flow.bits[argument.var]) for argument in steering]
     load_unit = unit(~sum(flow.bits[argument.var] for argument in flow.program.arguments if not argument.is_buffer))
     loads = _loads_decide(flow)
@@ -143,7 +233,7 @@ def telling(flow: Flow, unknown: list[Argument], base: StandIns) -> list[StandIn
     trials = [trial([trips * each for each in units], trips * load_unit) for trips in (1, 0, 2, 3)]
     trials += [trial([trips] * len(units), trips) for trips in (1, 2, 3)]
     if (longest := max(turns, default=0)) > 2:
-        trials.append(trial([(longest + 1) * each for each in units], (longest + 1) * load_unit))
+        trials.append(trial([(longest + 2) * each for each in units], (longest + 2) * load_unit))
     for position, argument in enumerate(steering):
         bit = flow.bits[argument.var]
         own = [trips * units[position] for trips in (0, 2, 3)] + [

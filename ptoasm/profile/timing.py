@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 
 import numpy as np
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.check import stand_ins
-from ptoasm.check.checker import Setup
+from ptoasm.check.checker import best_trial
 from ptoasm.check.equivalent_blocks import models_of_blocks
 from ptoasm.check.judge import Judge
+from ptoasm.check.setup import Setup
 from ptoasm.check.walk import Plans
 from ptoasm.engine.core import Block
 from ptoasm.engine.launch import Launch
@@ -90,7 +92,8 @@ class Timing:
 def time_kernel(setup: Setup) -> Timing:
     """Times a kernel that has passed its check, with the first stand-ins that bring no fault."""
     flow, unsynced = setup.plans.flow, setup
-    tries = stand_ins.harmless(flow, setup.unknown)
+    # Where the usual values bring a fault, the checker's search finds others.
+    tries = chain(islice(stand_ins.harmless(flow, setup.unknown), 1), (best_trial(s).choice for s in [unsynced]))
     if not flow.program.manual.issuperset(flow.program.core_kinds):
         setup = replace(
             setup, plans=Plans(Flow(with_flags(flow.program))), step_limit=setup.step_limit * STEPS_WITH_FLAGS

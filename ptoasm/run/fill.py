@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -30,6 +30,41 @@ def constant(value: int) -> Recipe:
 def iota(out: Array, start: int) -> None:
     with np.errstate(all="ignore"):
         out[...] = np.arange(start, start + out.size).astype(out.dtype)
+
+
+def ramp(first: int, rise: int, others: Mapping[int, int]) -> Recipe:
+    """Integers that rise evenly, but for those at the positions in `others`."""
+
+    def fill(out: Array, start: int) -> None:
+        out[...] = (first + rise * np.arange(start, start + out.size)).astype(out.dtype)
+        for position, value in others.items():
+            if 0 <= position - start < out.size:
+                out[position - start] = value
+
+    return fill
+
+
+def named(word: str, seed: int, name: str, dtype: DType) -> Recipe | None:
+    """One of `RECIPES` for a tensor; None for `zeros`, which leaves nothing to do."""
+    return {"random": seeded(seed, name, dtype), "iota": iota, "ones": constant(1)}.get(word)
+
+
+def reader(recipe: Recipe | None, dtype: DType) -> Callable[[int], Array]:
+    """A function that gives a recipe's bytes from an offset on, as many as any scalar takes, without the whole tensor."""
+
+    @lru_cache(maxsize=4)
+    def period(number: int) -> Array:
+        elements = np.zeros(PERIOD, dtype.numpy)
+        if recipe:
+            recipe(elements, number * PERIOD)
+        return elements.view(np.uint8)
+
+    def read(offset: int) -> Array:
+        number, within = divmod(offset, PERIOD * dtype.size)
+        own = period(number)[within : within + 8]
+        return own if own.size == 8 else np.concatenate((own, period(number + 1)[:8]))
+
+    return read
 
 
 def seeded(seed: int, name: str, dtype: DType, integers_below: int = SMALL_INTEGERS) -> Recipe:

@@ -6,6 +6,7 @@ from math import prod
 
 import numpy as np
 
+from ptoasm.engine.loads import FILL, RISE
 from ptoasm.engine.state import RunState
 from ptoasm.machine.buffers import UNWRITTEN, Buffer, zeroed_bytes
 from ptoasm.machine.dtypes import Array
@@ -111,14 +112,26 @@ class GlobalMemory:
             ):
                 return None
             if argument.dtype.is_integer and flow.bits[argument.var] & flow.deciding:
-                value = argument.dtype.wrap(self.launch.loaded)
-                self.made_up[argument.name] = f"all {value}"
-                return fill.constant(value)
+                return self._stand_ins(argument)
             self.made_up[argument.name] = "random"
-        if word in (None, "random"):
-            indexes = word is None and any(type(s) is Instr and "report" in s.op.keywords for s in flow.statements)
+            indexes = any(type(s) is Instr and "report" in s.op.keywords for s in flow.statements)
             return fill.seeded(seed, argument.name, argument.dtype, 2 if indexes else fill.SMALL_INTEGERS)
-        return fill.iota if word == "iota" else fill.constant(1) if word == "ones" else None
+        return fill.named(word, seed, argument.name, argument.dtype)
+
+    def _stand_ins(self, argument: Argument) -> fill.Recipe:
+        """The recipe for the very values that the rehearsal loaded."""
+        wrap, cells = argument.dtype.wrap, self.launch.cells.items()
+        own = {
+            cell.position: int(value) for cell, value in cells if (cell.source, cell.in_tile) == (argument.name, False)
+        }
+        value, rise = wrap(own.pop(FILL, self.launch.loaded)), own.pop(RISE, 0)
+        others = {int(position): wrap(other) for position, other in own.items()}
+        words = [
+            f"{value} and up by {rise}" if rise else f"all {value}",
+            *(f"[{at}] = {v}" for at, v in others.items()),
+        ]
+        self.made_up[argument.name] = " but ".join(words[:2]) + "".join(f", {word}" for word in words[2:])
+        return fill.ramp(value, rise, others) if rise or others else fill.constant(value)
 
     @staticmethod
     def _finish(buffer: Buffer, end: int) -> None:

@@ -83,6 +83,11 @@ class Report:
     stand_ins: dict[str, list[int | float]] = field(default_factory=dict)
     # From a check of ranges: the values of each constant or argument that was given several.
     ranges: dict[str, list[int | float]] = field(default_factory=dict)
+    # The stand-ins of each walk, together. Unless there are errors, the kernel passes with each of them.
+    walked_with: list[dict[str, int | float]] = field(default_factory=list)
+    # From a check: the lines of the instructions that some walk ran, and of those that none did.
+    reached: set[int] = field(default_factory=set)
+    unreached: list[int] = field(default_factory=list)
 
     def __repr__(self) -> str:
         head = f"<ptoasm.{type(self).__name__} {self.program.name}: {'ok' if self.ok else 'failed'}>"

@@ -11,8 +11,9 @@ from dataclasses import replace
 from typing import Any
 
 from ptoasm.analysis.dependence import TILE_DATA
-from ptoasm.check.checker import Setup, rehearse
+from ptoasm.check.checker import rehearse
 from ptoasm.check.judge import Judge
+from ptoasm.check.setup import Setup
 from ptoasm.check.stand_ins import StandIns
 from ptoasm.check.walk import Walk
 from ptoasm.engine.core import Block
@@ -52,12 +53,12 @@ class Prepared:
         unforeseen = [
             a
             for a in flow.arguments_in(flow.deciding & judge.stand_ins)
-            if a.is_buffer and (tried.buffers[a.var].writable or a.var in setup.given or not a.dtype.is_integer)
+            if a.is_buffer and (tried.buffers[a.var].writable or not a.dtype.is_integer)
         ]
-        self.exact = not (unforeseen or flow.deciding & TILE_DATA)
+        self.exact = not (unforeseen or flow.deciding & TILE_DATA or judge.cut)
         self.findings = Findings([*judge.findings, *judge.doubts] if self.exact else ())
         given = sum(flow.bits[var] for var in setup.given) | TILE_DATA
-        start = setup.start(StandIns(dict(tried.launch.scalars), tried.launch.loaded))
+        start = setup.start(StandIns(dict(tried.launch.scalars), tried.launch.loaded, tried.launch.cells))
         self.launch = replace(
             start.launch,
             computes=True,

@@ -83,9 +83,17 @@ def report_record(report: Report) -> Record:
 
 
 def check_record(reports: Sequence[Report], patch: str | None) -> Record:
-    record = report_record(reports[0])
+    kernels = [
+        report_record(report)
+        | {
+            "walked_with": [{name: _finite(value) for name, value in each.items()} for each in report.walked_with],
+            "unreached": report.unreached,
+        }
+        for report in reports
+    ]
+    record = kernels[0] | {"unreached": sorted({line for report in reports for line in report.unreached})}
     if len(reports) > 1:
-        record["kernels"] = list(map(report_record, reports))
+        record["kernels"] = kernels
     return record if patch is None else record | {"diff": patch}
 
 

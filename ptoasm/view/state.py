@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
 from math import prod
 
@@ -21,6 +21,7 @@ BAR_CELLS = 20
 MAP_ROWS = 6
 TILE_ROWS = 18
 NAME_ROOM = 20
+MOST_WALKS = 4
 NARROWEST_ENTRY = 24
 # The space between two phrases: after a semicolon, or after a comma that neither leads to "so" nor is in a list of numbers.
 _BETWEEN_PHRASES = re.compile(r"(?<=;) |(?<=,) (?!so |[-+.\de]+( step \d+)?([,;]|$| and))")
@@ -161,11 +162,30 @@ def coverage(report: Report) -> str:
 
         text += f"; {plural(prod(map(len, report.ranges.values())), 'combination')} of "
         text += "; ".join(f"{name} = {values_text(each)}" for name, each in report.ranges.items())
-    if report.stand_ins:
-        text += "; stand-ins: " + "; ".join(
-            f"{name} = {', '.join(map(values.number, tried))}" for name, tried in report.stand_ins.items()
-        )
+    if report.walked_with:
+        text += f"; stand-ins: {_stand_ins(report.walked_with)}"
+    elif report.stand_ins:
+        text += "; stand-ins: " + "; ".join(f"{name} = {_numbers(tried)}" for name, tried in report.stand_ins.items())
+    if report.unreached:
+        text += f"; {plural(len(report.unreached), 'instruction')} not reached"
     return text
+
+
+def _numbers(numbers: Iterable[float]) -> str:
+    return ", ".join(str(number) if isinstance(number, int) else values.number(number) for number in numbers)
+
+
+def _stand_ins(walks: Sequence[Mapping[str, float]]) -> str:
+    """The values of all walks. Those that differ from walk to walk are shown together, as they were tried."""
+    names = list(dict.fromkeys(chain(*walks)))
+    varying = [name for name in names if len({walk.get(name) for walk in walks}) > 1]
+    parts = [f"{name} = {_numbers([walks[0][name]])}" for name in names if name not in varying]
+    if len(varying) == 1 and all(varying[0] in walk for walk in walks):
+        return "; ".join([*parts, f"{varying[0]} = {_numbers(sorted(walk[varying[0]] for walk in walks))}"])
+    for number, walk in enumerate(walks[:MOST_WALKS] if varying else ()):
+        together = " and ".join(f"{name} = {_numbers([walk[name]])}" for name in varying if name in walk)
+        parts.append(f"or {together}" if number else together)
+    return "; ".join([*parts, *([f"or {len(walks) - MOST_WALKS} more"] if len(walks) > MOST_WALKS else [])])
 
 
 def tally(diagnostics: Sequence[Diagnostic]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from ptoasm.analysis.dependence import BLOCK, BLOCK_COUNT, TILE_DATA
 from ptoasm.check.clocks import Touch
 from ptoasm.check.judge import Judge
 from ptoasm.check.reports.fixes import free_id, suggest_fix
@@ -11,10 +12,12 @@ from ptoasm.engine.core import Core
 from ptoasm.engine.values import loop_suffix
 from ptoasm.isa.call import HIDDEN
 from ptoasm.isa.entry import Role
+from ptoasm.machine.dtypes import DType
 from ptoasm.machine.pipe_order import LONG_CHAIN_BYTES, keeps_write_order
 from ptoasm.machine.targets import Pipe
-from ptoasm.program.expressions import Var
-from ptoasm.program.statements import Stmt
+from ptoasm.machine.tiles import TileType
+from ptoasm.program.expressions import Expr, MakeView, Partition, Var
+from ptoasm.program.statements import Let, Stmt
 from ptoasm.source.diagnostics import Diagnostic, Label, Moment, Severity
 from ptoasm.source.text import Span
 
@@ -172,7 +175,33 @@ def report_core_race(judge: Judge, earlier: Side, later: Side, shared: str) -> N
         help,
         moment=later.moment,
     )
-    judge.report(found, stand_ins_behind_pair(judge, earlier, later))
+    behind = stand_ins_behind_pair(judge, earlier, later)
+    judge.report(found, behind, despite_stand_ins=bool(behind) and not _placed_by_stand_ins(judge, earlier, later))
+
+
+def _placed_by_stand_ins(judge: Judge, *sides: Side) -> bool:
+    """Whether accesses may meet only because a made-up offset, stride or table sends two cores to one place."""
+    flow, mask = judge.flow.without_counts, 0
+    for side in sides:
+        statement = side.touch.site.origin
+        loads = TILE_DATA | sum(flow.bits[var] for var in judge.state.buffers)
+        mask |= flow.control(statement) & loads
+        pending: list[Expr] = [value for value in statement.inputs() if not isinstance(value.type, DType | TileType)]
+        seen: set[Expr] = set()
+        while pending:
+            if (node := pending.pop()) in seen:
+                continue
+            seen.add(node)
+            if isinstance(node.type, DType):
+                mask |= flow.origins([node])
+            elif type(node) is Var:
+                pending += [s.value for s in flow.statements if type(s) is Let and s.var is node]
+            elif type(node) is Partition:
+                pending += node.view, *node.offsets
+            else:
+                pending += (node.pointer, *node.strides) if type(node) is MakeView else node.args
+        mask |= 0 if seen else flow.steering(statement)
+    return bool(mask & judge.stand_ins & ~(BLOCK | BLOCK_COUNT))
 
 
 def stand_ins_behind_pair(judge: Judge, earlier: Side, later: Side) -> int:

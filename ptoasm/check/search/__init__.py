@@ -1,0 +1,1 @@
+"""Finds the stand-ins that reach each instruction and avoid faults, and weighs what their walks show."""

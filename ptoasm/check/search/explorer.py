@@ -1,0 +1,230 @@
+"""Chooses the walks of a check: so that all code is reached, with values that bring no fault of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from ptoasm.analysis.dependence import BLOCK, BLOCK_COUNT, SUBBLOCK
+from ptoasm.check import stand_ins
+from ptoasm.check.search.regions import Regions, Way
+from ptoasm.check.search.trials import Trial
+from ptoasm.check.setup import Setup
+from ptoasm.check.stand_ins import StandIns
+from ptoasm.isa.effects.bindings import ASSERT, TRAP
+from ptoasm.isa.effects.entry import Reach
+from ptoasm.program.statements import Stmt, While
+from ptoasm.program.traversal import effects
+
+if TYPE_CHECKING:
+    from ptoasm.check.search.chooser import Chooser, Goal
+
+# The steps that the walks after the first may take together, and what starting a walk counts for.
+SEARCH_STEPS = 3_000_000
+STEPS_TO_START_A_WALK = 5_000
+# A kernel whose first walk takes fewer steps gets walks that nothing in particular calls for.
+FEW_STEPS = 120
+MOST_REPAIRS = 3
+MOST_GUESSES = 12
+MOST_GOALS_MISSED = 12
+
+
+class Explorer:
+    """Makes trials, and keeps them. With `fixed_cores` it never changes the number of cores."""
+
+    def __init__(self, setup: Setup, *, fixing: bool = False, fixed_cores: bool = False) -> None:
+        self.setup, self.fixing, self.fixed_cores = setup, fixing, fixed_cores
+        self.flow = setup.plans.flow
+        self.regions = Regions(self.flow)
+        self.trials: list[Trial] = []
+        # Trials with ordinary counts of trips. A fault that most of them show is worth a warning.
+        self.jury: list[Trial] = []
+        self._has_asserts = bool(effects(self.flow.statements, ASSERT, TRAP))
+        # The statements that stand-ins have made fail.
+        self._troubled: dict[Stmt, None] = {}
+        self._spent = 0
+
+    @cached_property
+    def chooser(self) -> Chooser:
+        """Most kernels are done after one walk, and never need this."""
+        from ptoasm.check.search.chooser import Chooser
+
+        start = self.setup.start(next(stand_ins.harmless(self.flow, self.setup.unknown)))
+        return Chooser(start, fixed_cores=self.fixed_cores)
+
+    @property
+    def unknown(self) -> int:
+        """The origins that are stand-ins and that a verdict can depend on."""
+        mask = 0
+        for trial in self.trials:
+            mask |= trial.judge.stand_ins & ~BLOCK
+        return mask & (self.flow.deciding | (BLOCK_COUNT if self.flow.deciding & BLOCK else 0))
+
+    @property
+    def best(self) -> StandIns:
+        return next((trial for trial in self.trials if trial.passes), self.trials[-1]).choice
+
+    @property
+    def is_spent(self) -> bool:
+        return self._spent > SEARCH_STEPS + 20 * self.trials[0].walk.steps
+
+    def explore(self) -> None:
+        counts = stand_ins.Counts(self.flow, self.setup.unknown, self.setup.unknown_buffers)
+        first = self.attempt(counts.jurors[0], pinned=counts.pinned)
+        self.jury.append(first)
+        if not self.unknown:
+            return
+        is_small = first.walk.steps < FEW_STEPS
+        if first.doubts or is_small:
+            self._convene(counts.jurors[1:], counts.pinned)
+        if not any(trial.passes for trial in self.trials):
+            self.attempt(first.choice)
+        if self._keeps_order:
+            for choice in stand_ins.telling(self.flow, self.setup.unknown, counts.base):
+                self.attempt(choice, repairs=0)
+        self.reach_everything()
+        self._employ_a_second_core(is_small)
+        self.avoid_faults()
+
+    @property
+    def _keeps_order(self) -> bool:
+        """Whether the kernel has flags, signals or queues, whose faults may show only for some counts of trips."""
+        flagged = any(code.synchronised for code in self.setup.plans.full.codes)
+        shared = any(effect.op.reach in (Reach.BLOCK, Reach.LAUNCH) for effect in effects(self.flow.statements))
+        return bool(self.unknown & ~BLOCK_COUNT) and (flagged or shared)
+
+    def _convene(self, jurors: Sequence[StandIns], pinned: Collection[Any]) -> None:
+        for choice in jurors:
+            if not self.is_spent and (trial := self.attempt(choice, pinned=pinned)) not in self.jury:
+                self.jury.append(trial)
+
+    def attempt(
+        self, choice: StandIns, goal: Goal | None = None, pinned: Collection[Any] = (), repairs: int = MOST_REPAIRS
+    ) -> Trial:
+        """Walks with a choice, changed as far as the asserts demand; and again while changes may avoid its faults."""
+        if self._has_asserts:
+            tried = [trial.choice for trial in self.trials]
+            choice = self.chooser.allowed(choice, goal, pinned, tried)
+        if self._troubled:
+            choice = self.chooser.mended(choice, self._troubled, goal, pinned)
+        trial = self._walk(choice)
+        for _ in range(repairs):
+            if trial.is_sound and not trial.doubts:
+                break
+            for found in trial.doubts.values():
+                self._troubled.update(dict.fromkeys(self.regions.at(found.span)))
+            mended = self.chooser.mended(trial.choice, self._troubled, goal, pinned)
+            if mended == trial.choice:
+                break
+            trial = self._walk(mended)
+        return trial
+
+    def _walk(self, choice: StandIns) -> Trial:
+        if known := next((trial for trial in reversed(self.trials) if trial.choice == choice), None):
+            return known
+        if self.trials and self.is_spent:
+            return self.trials[-1]
+        trial = self._new_trial(choice, patient=False)
+        if trial.judge.cut and type(trial.stopper) is While and not self.is_spent:
+            trial = self._new_trial(choice, patient=True)
+        return trial
+
+    def _new_trial(self, choice: StandIns, *, patient: bool) -> Trial:
+        setup = self.setup
+        if self.trials:
+            most = max(SEARCH_STEPS, 20 * self.trials[0].walk.steps)
+            setup = replace(setup, step_limit=min(setup.step_limit, most), progress=lambda done: None)
+        walk = setup.walk(
+            choice, fixing=self.fixing, patient=patient, own_limit=setup.step_limit < self.setup.step_limit
+        )
+        self._spent += walk.steps + STEPS_TO_START_A_WALK if self.trials else 0
+        self.trials.append(Trial(choice, walk, self.regions))
+        return self.trials[-1]
+
+    def reach_everything(self) -> None:
+        """Makes trials for the instructions that no sound trial has run, the deepest first."""
+        missed = 0
+        self._get_past_endless_loops()
+        for ways, instructions in sorted(self.regions.instructions.items(), key=lambda item: -len(item[0])):
+            if missed >= MOST_GOALS_MISSED or self.is_spent:
+                return
+            if not self._soundly_run(instructions[-1]) and (mask := self.unknowns_on(ways)):
+                missed += not self._reach(instructions[-1], mask)
+
+    def unknowns_on(self, ways: Iterable[Way]) -> int:
+        """The stand-ins that decide whether these ways are taken."""
+        mask = 0
+        for statement, _ in ways:
+            mask |= self.flow.steering(statement)
+        return (mask | (BLOCK_COUNT if mask & BLOCK else 0)) & self.unknown
+
+    def _soundly_run(self, statement: Stmt) -> bool:
+        return any(trial.is_sound and trial.has_run(statement) for trial in self.trials)
+
+    def _reach(self, statement: Stmt, mask: int) -> bool:
+        goal = self.chooser.goal(statement, self.best)
+        if goal and self.attempt(goal.choice, goal).has_run(statement):
+            return True
+        if goal or self.trials[0].walk.steps < STEPS_TO_START_A_WALK:
+            for choice in self._guesses(self.best, mask, signed=True):
+                if self.attempt(choice, repairs=1).has_run(statement):
+                    return True
+        return False
+
+    def _get_past_endless_loops(self) -> None:
+        if not any(trial.passes for trial in self.trials):
+            for loop in {trial.stopper: None for trial in self.trials if type(trial.stopper) is While}:
+                if goal := self.chooser.goal_of_leaving(loop, self.best):
+                    self.attempt(goal.choice, goal)
+
+    def _employ_a_second_core(self, is_small: bool) -> None:
+        """Makes trials in which a second core stores too, without which no race between cores can show."""
+        flow, unknown = self.flow, self.unknown
+        adds_core = bool(unknown & BLOCK_COUNT and flow.deciding & BLOCK and is_small)
+        cores = (BLOCK if adds_core or self.setup.blocks > 1 else 0) | (
+            SUBBLOCK if len(flow.program.core_kinds) > 2 else 0
+        )
+        for statement, name in flow.global_operands() if cores else ():
+            control = flow.control(statement)
+            if not (statement.op.operand(name).writes and statement in self.regions.ways):
+                continue
+            idle = control & cores and control & unknown & ~BLOCK_COUNT
+            second = BLOCK if adds_core else control & cores if idle else 0
+            if second and (goal := self.chooser.goal(statement, self.best, second)):
+                self.attempt(goal.choice, goal, repairs=1)
+
+    def avoid_faults(self) -> None:
+        """Guesses at values that avoid the faults which all trials so far show, and that the solver has no rule for."""
+        for trial in list(self.trials):
+            for found in (*trial.doubts.values(), *trial.judge.findings):
+                behind = trial.judge.behind.get(found.identity, 0)
+                statements = self.regions.at(found.span)
+                if trial.excluded or not behind or self.avoiders(found.identity, statements):
+                    continue
+                if found.identity in trial.doubts and self.chooser.always_fails(statements):
+                    continue
+                for choice in self._guesses(trial.choice, behind, statements):
+                    self.attempt(choice, repairs=1)
+                    if self.avoiders(found.identity, statements):
+                        break
+
+    def avoiders(self, identity: object, statements: Sequence[Stmt]) -> list[Trial]:
+        """The trials that ran the statements of a fault without showing it."""
+        return [
+            trial
+            for trial in self.trials
+            if not trial.excluded
+            and identity not in trial.judge.behind
+            and (not statements or any(map(trial.has_run, statements)))
+        ]
+
+    def _guesses(
+        self, choice: StandIns, mask: int, statements: Sequence[Stmt] = (), *, signed: bool = False
+    ) -> Iterator[StandIns]:
+        mask &= ~(BLOCK | BLOCK_COUNT) if self.fixed_cores else -1
+        for guess in islice(stand_ins.guesses(self.flow, choice, mask, statements, signed=signed), MOST_GUESSES):
+            if not self.is_spent:
+                yield guess

@@ -1,0 +1,184 @@
+"""Scalars as terms over the unknowns of a launch, which can be evaluated for any values of those."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ptoasm.engine.loads import Cell, stand_in_at
+from ptoasm.isa.scalars import OPERATIONS, as_type, exact_function
+from ptoasm.machine.dtypes import BOOL, INDEX, DType
+
+Number = int | float
+# The value of each leaf, and of each `Cell` that has its own. Under `LOADED` stands that of all other cells.
+Values = dict[Any, Any]
+LOADED = "loaded"
+# A term of more nodes than this becomes a free leaf, which keeps evaluation quick and recursion shallow.
+LARGEST = 150
+# The most trips that one evaluation follows, over all loops that carry values.
+MOST_TRIPS = 600
+_FUEL = "fuel"
+
+
+class Term:
+    """An operation of the table of scalars on other terms, or one of these:
+
+    - `const`, whose `detail` is its value;
+    - `unknown`, a stand-in that the search may choose; `given`, which it may not; and `free`, which a walk takes by
+      itself, such as the number of a trip. The `detail` of each is its value where `Values` has none;
+    - `implies`, which is to be made true by its second operand alone;
+    - `load`, of the element `args[0]` of the `Source` in `detail`;
+    - `carried`, a variable after `args[0]` trips, and `trips`, the trips of a `while`. See `Recurrence`.
+    """
+
+    __slots__ = ("args", "detail", "op", "size", "type")
+
+    def __init__(self, op: str, args: Sequence[Term], kind: DType, detail: Any = None) -> None:
+        self.op, self.args, self.type, self.detail = op, tuple(args), kind, detail
+        self.size: int = 1 + sum(arg.size for arg in args)
+
+    def become(self, other: Term) -> None:
+        self.op, self.args, self.detail = other.op, other.args, other.detail
+
+    def value(self, values: Values) -> Any:
+        """Raises `ArithmeticError` where it has none."""
+        op = self.op
+        if op == "const":
+            return self.detail
+        if op in ("unknown", "given", "free"):
+            return values.get(self, self.detail)
+        if op == "select":
+            return self.args[1 if self.args[0].value(values) else 2].value(values)
+        if op == "implies":
+            return not self.args[0].value(values) or self.args[1].value(values)
+        if op == "load":
+            return as_type(self.detail.read(self.args[0].value(values), values), self.type)
+        if op == "carried":
+            loop, position = self.detail
+            return (values.get(loop) or loop.follow(values, self.args[0].value(values))[0])[position]
+        if op == "trips":
+            return self.detail.follow(values, None)[1]
+        result, kind = self.detail(*[arg.value(values) for arg in self.args]), self.type
+        return result if kind.is_integer and type(result) is int and 0 <= result <= kind.high else as_type(result, kind)
+
+    def parts(self, seen: set[Any] | None = None) -> Iterator[Term]:
+        """The term and all that its value depends on, each once."""
+        seen = set() if seen is None else seen
+        pending = [self]
+        while pending:
+            if (term := pending.pop()) not in seen:
+                seen.add(term)
+                yield term
+                if term.op == "carried":
+                    loop, position = term.detail
+                    pending += [loop.first[position], loop.following[position]]
+                elif term.op == "trips":
+                    pending.append(term.detail.condition)
+                pending += reversed(term.args)
+
+
+class Source:
+    """A buffer or tile that scalars are loaded from. `known` reads one whose contents were given."""
+
+    def __init__(self, name: str, in_tile: bool, known: Callable[[int], Number] | None = None) -> None:
+        self.name, self.in_tile, self.known = name, in_tile, known
+
+    def cell(self, position: int | str) -> Cell:
+        return Cell(self.name, position, self.in_tile)
+
+    def read(self, position: int, values: Values) -> Number:
+        return self.known(position) if self.known else stand_in_at(self.cell(position), values, values[LOADED])
+
+
+class Recurrence:
+    """The variables that a loop carries from trip to trip: their first values, and the next in terms of the present."""
+
+    def __init__(self, trip: Term) -> None:
+        self.trip = trip
+        self.first: list[Term] = []
+        self.following: list[Term] = []
+        # For a `while`, whether it makes another trip.
+        self.condition = TRUE
+
+    def follow(self, values: Values, count: int | None) -> tuple[list[Number], int]:
+        """The variables after `count` trips, or for None when the condition fails; and the trips made."""
+        local = dict(values)
+        fuel = local.setdefault(_FUEL, [MOST_TRIPS])
+        state, trips = [term.value(local) for term in self.first], 0
+        while True:
+            local[self], local[self.trip] = [*state, None], trips
+            if not self.condition.value(local) if count is None else trips >= count:
+                return state, trips
+            fuel[0] -= 1
+            if fuel[0] < 0 or (count or 0) > MOST_TRIPS:
+                raise OverflowError
+            state, trips = [term.value(local) for term in self.following], trips + 1
+
+
+def const(value: Number, kind: DType = INDEX) -> Term:
+    return Term("const", (), kind, value)
+
+
+def free(kind: DType = INDEX) -> Term:
+    return Term("free", (), kind, 0)
+
+
+TRUE, FALSE, ZERO, ONE = const(1, BOOL), const(0, BOOL), const(0), const(1)
+
+
+def make(name: str, *args: Term, to: DType | None = None) -> Term:
+    """The scalar operation of that name, folded where constants decide it."""
+    op, source = OPERATIONS[name], args[-1].type
+    kind = to or (BOOL if op.compares else source)
+    if name == "select" and args[0].op == "const":
+        return args[1 if args[0].detail else 2]
+    if name == "select" and args[1] is args[2]:
+        return args[1]
+    for constant, other in (args[::-1], args)[: 1 + op.commutes] if len(args) == 2 and kind.is_integer else ():
+        if constant.op == "const":
+            if constant.detail == op.neutral or (name == "and" and kind is BOOL and constant.detail):
+                return other
+            if name in ("mul", "and") and not constant.detail:
+                return const(0, kind)
+    term = Term(name, args, kind, exact_function(op, source, kind))
+    if all(arg.op == "const" for arg in args):
+        try:
+            return const(term.value({}), kind)
+        except ArithmeticError:
+            return free(kind)
+    return term if term.size <= LARGEST or (kind is BOOL and term.size <= 3 * LARGEST) else free(kind)
+
+
+def negated(condition: Term) -> Term:
+    return make("xor", condition, TRUE)
+
+
+def replaced(term: Term, leaves: Mapping[Term, Term], done: dict[Term, Term]) -> Term:
+    """The term with other terms for some leaves. `done` remembers the parts that were already replaced."""
+    if term in leaves or not term.args:
+        return leaves.get(term, term)
+    if term not in done:
+        args = [replaced(arg, leaves, done) for arg in term.args]
+        if term.op in OPERATIONS:
+            done[term] = make(term.op, *args, to=term.type)
+        else:
+            done[term] = Term(term.op, args, term.type, term.detail)
+    return done[term]
+
+
+def holds(condition: Term, values: Values) -> bool:
+    try:
+        return bool(condition.value(values))
+    except ArithmeticError:
+        return False
+
+
+def conjuncts(condition: Term, wanted: bool = True) -> Iterator[Term]:
+    """Conditions that together say that this one is as `wanted`."""
+    if condition.type is BOOL and condition.op == ("and" if wanted else "or"):
+        for arg in condition.args:
+            yield from conjuncts(arg, wanted)
+    elif condition.type is BOOL and condition.op == "xor" and condition.args[1].op == "const":
+        yield from conjuncts(condition.args[0], wanted != bool(condition.args[1].detail))
+    elif condition.op != "const" or bool(condition.detail) != wanted:
+        yield condition if wanted else negated(condition)

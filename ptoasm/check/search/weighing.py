@@ -1,0 +1,78 @@
+"""Turns the trials of a check into its findings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ptoasm.analysis.dependence import BLOCK, BLOCK_COUNT
+from ptoasm.check.search import advice
+from ptoasm.check.search.explorer import Explorer
+from ptoasm.check.search.trials import Trial
+from ptoasm.source.diagnostics import Diagnostic, Findings
+
+# The faults that the demands of `conditions` describe.
+_PROVABLE = ("bounds", "shape", "value")
+
+
+def weigh(explorer: Explorer) -> Findings:
+    """The faults that hold in any case, and those which rest on stand-ins and yet are worth a report."""
+    trials = explorer.trials
+    allowed = [trial for trial in trials if not trial.excluded]
+    findings = Findings(
+        found
+        for trial in trials
+        for found in trial.judge.findings
+        if not (trial.excluded and trial.judge.behind[found.identity])
+    )
+    for found in findings:
+        showing = [trial for trial in allowed if found.identity in trial.judge.behind]
+        behind = [trial.judge.behind[found.identity] for trial in showing]
+        if behind and all(behind):
+            if found.code == "core-race" and not any(trial.is_sound for trial in showing):
+                found.severity = "warning"  # Values that are out of bounds can send two cores to one place.
+            passing = [trial for trial in allowed if trial.passes and trial not in showing]
+            found.notes = [*found.notes, *advice.on_values(showing, passing, behind[0])]
+    for identity in dict.fromkeys(identity for trial in allowed for identity in trial.doubts):
+        findings.extend(_weigh_doubt(explorer, [trial for trial in allowed if identity in trial.doubts], identity))
+    if not allowed:
+        asserted = next(found for found in trials[-1].judge.doubts if found.code == "assert")
+        notes = [*asserted.notes, "no value that was tried passes it"]
+        findings.add(replace(asserted, severity="warning", notes=notes))
+    return findings
+
+
+def _weigh_doubt(explorer: Explorer, showing: Sequence[Trial], identity: tuple[object, ...]) -> Iterator[Diagnostic]:
+    """The report of a fault that rests on stand-ins, unless it seems to come from a poor choice of them."""
+    jurors = [trial for trial in explorer.jury if trial in showing]
+    # The values of a juror, and otherwise those tried last, are the least to blame.
+    witness = jurors[0] if jurors else showing[-1]
+    found, behind = witness.doubts[identity], witness.judge.behind[identity]
+    statements = explorer.regions.at(found.span)
+    avoiders = explorer.avoiders(identity, statements)
+    if found.code in _PROVABLE and len(showing) > len(avoiders) and explorer.chooser.always_fails(statements):
+        yield replace(found, notes=[*found.notes, "it fails for any other values too"])
+        return
+    cores = sorted({trial.walk.launch.blocks for trial in showing})
+    if not avoiders and not behind & ~(BLOCK | BLOCK_COUNT) and cores[0] == 1:
+        yield replace(found, notes=[*found.notes, f"it shows for every number of cores tried: {advice.listed(cores)}"])
+        return
+    if not avoiders:
+        why = "no value that was tried avoids it"
+    elif len(jurors) > max(1, sum(trial in avoiders for trial in explorer.jury)):
+        why = "most values that were tried show it"
+    elif _guards_code(explorer, showing):
+        why = "all values that were tried and that reach some of the code show it"
+    else:
+        return
+    passing = [trial for trial in avoiders if trial.passes]
+    yield replace(found, severity="warning", notes=[*found.notes, why, *advice.on_values(showing, passing, behind)])
+
+
+def _guards_code(explorer: Explorer, showing: Sequence[Trial]) -> bool:
+    """Whether there are instructions that only these trials ran."""
+    others = [trial for trial in explorer.trials if not (trial.excluded or trial in showing)]
+    return any(
+        any(trial.has_run(last) for trial in showing) and not any(trial.has_run(last) for trial in others)
+        for *_, last in explorer.regions.instructions.values()
+    )
