@@ -37,6 +37,8 @@ class Setup:
     recipes: Mapping[Var, Bytes] = field(default_factory=dict)
     # Whether the caller, and not the kernel's text, has said how many cores there are.
     cores_given: bool = False
+    # Whether a run will follow, which takes the steps that a walk may skip.
+    for_run: bool = False
 
     @property
     def blocks(self) -> int:
@@ -101,6 +103,7 @@ class Setup:
             Judge(state, patient=patient, own_limit=own_limit),
             self.fresh(state),
             fixing=fixing,
+            for_run=self.for_run,
             progress=self.progress,
         )
         walk.run()

@@ -241,4 +241,4 @@ def telling(flow: Flow, unknown: list[Argument], base: StandIns) -> list[StandIn
         ]
         if bit & flow.branching:
             trials += [trial([*units[:position], value, *units[position + 1 :]], load_unit) for value in own]
-    return list(_distinct([base, *trials]))[1:MOST_TRIALS]
+    return list(_distinct(trials))[:MOST_TRIALS]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from copy import deepcopy
 from typing import NamedTuple
 
 from ptoasm.engine.launch import Launch
@@ -23,6 +24,7 @@ class Snapshot(NamedTuple):
     reported: frozenset[Hashable]
     addresses: Addresses
     buffers: list[tuple[Buffer, int, Array | None]]
+    overwritten: dict[Buffer, Overwritten]
 
 
 class RunState(Shared):
@@ -57,10 +59,11 @@ class RunState(Shared):
 
     def snapshot(self) -> Snapshot:
         buffers = [(buffer, buffer.reach, buffer.data) for buffer in self.buffers.values()]
-        return Snapshot(frozenset(self.reported), dict(self.addresses), buffers)
+        return Snapshot(frozenset(self.reported), dict(self.addresses), buffers, deepcopy(self.overwritten))
 
     def restore(self, snapshot: Snapshot) -> None:
         self.reported, self.addresses = set(snapshot.reported), dict(snapshot.addresses)
+        self.overwritten = deepcopy(snapshot.overwritten)
         for buffer, reach, data in snapshot.buffers:
             if buffer.data is not data:
                 self.panels = PanelCache()

@@ -80,7 +80,7 @@ class Explorer:
         is_small = first.walk.steps < FEW_STEPS
         if first.doubts or is_small:
             self._convene(counts.jurors[1:], counts.pinned)
-        if not any(trial.passes for trial in self.trials):
+        if not any(trial.is_sound for trial in self.trials):
             self.attempt(first.choice)
         if self._keeps_order:
             for choice in stand_ins.telling(self.flow, self.setup.unknown, counts.base):
@@ -134,7 +134,7 @@ class Explorer:
 
     def _new_trial(self, choice: StandIns, *, patient: bool) -> Trial:
         setup = self.setup
-        if self.trials:
+        if self.trials and not setup.for_run:
             most = max(SEARCH_STEPS, 20 * self.trials[0].walk.steps)
             setup = replace(setup, step_limit=min(setup.step_limit, most), progress=lambda done: None)
         walk = setup.walk(
