@@ -38,18 +38,21 @@ def _as_read(saved: str) -> str:
     return saved.encode(errors="surrogateescape").decode("utf-8-sig", "replace")
 
 
-def _insert(lines: list[str], fix: Insertion, separator: str) -> None:
+def fix_as_text(fix: Insertion, language: str, line_end: str = "\n") -> str:
+    """What to insert where the fix's statement starts: lines of their own, indented alike, if it starts its line."""
+    lead = fix.before.source.line_text(fix.before.line)[: fix.before.column - 1]
+    separator = line_end + lead if not lead.strip() else "; " if language == "assembly" else " "
+    return "".join(text + separator for text in fix.lines)
+
+
+def _insert(lines: list[str], fix: Insertion, language: str) -> None:
     """Inserts a fix into the lines, with the file's own indentation and line ends."""
     number = fix.before.line - 1
     line = lines[number]
     # A byte order mark or bytes that are not UTF-8 make the saved line longer than the one that was read.
     column = bisect_left(range(len(line)), fix.before.column, key=lambda end: len(_as_read(line[: end + 1])))
-    lead = line[:column]
-    if lead.strip():
-        lines[number] = lead + "".join(text + separator for text in fix.lines) + line[column:]
-    else:
-        end = "\r\n" if lines[0].endswith("\r\n") else "\n"
-        lines[number:number] = [lead + text + end for text in fix.lines]
+    inserted = fix_as_text(fix, language, "\r\n" if lines[0].endswith("\r\n") else "\n")
+    lines[number : number + 1] = _lines(line[:column] + inserted + line[column:])
 
 
 def patch(
@@ -74,7 +77,7 @@ def patch(
             if path not in texts:
                 originals[path] = _lines(_as_saved(fix.before.source))
                 texts[path] = list(originals[path])
-            _insert(texts[path], fix, "; " if reports[0].program.language == "assembly" else " ")
+            _insert(texts[path], fix, reports[0].program.language)
     return "".join(_diff(path, originals[path], lines) for path, lines in texts.items()), left
 
 

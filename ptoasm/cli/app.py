@@ -20,6 +20,7 @@ COMMANDS = {
     "profile": "profile",
     "isa": "isa",
     "examples": "examples",
+    "lsp": "lsp",
 }
 
 

@@ -1,10 +1,10 @@
-"""Finds the statements that could answer a wait or take a set, for the diagnostics of deadlocks and flags."""
+"""Finds the statements that could answer a wait or take a set, for diagnostics and for editors."""
 
 from __future__ import annotations
 
 from ptoasm.engine.core import Core
 from ptoasm.isa.effects.entry import EffectEntry
-from ptoasm.isa.effects.flags import SET_FLAG, WAIT_FLAG
+from ptoasm.isa.effects.flags import GET_BUF, RLS_BUF, SET_FLAG, WAIT_FLAG
 from ptoasm.isa.effects.queues import FREE, POP, PUSH
 from ptoasm.isa.effects.signals import SET_SIGNAL, WAIT_SIGNAL
 from ptoasm.machine.targets import Pipe
@@ -16,6 +16,7 @@ from ptoasm.source.diagnostics import Label
 # Source pipe, target pipe and id. An id of None is one that the kernel computes.
 Flag = tuple[Pipe, Pipe, int | None]
 MOST_SHOWN = 4
+_PAIRS = ((SET_FLAG, WAIT_FLAG), (SET_SIGNAL, WAIT_SIGNAL), (PUSH, POP), (GET_BUF, RLS_BUF))
 
 
 def _effects(core: Core, entry: EffectEntry) -> list[Effect]:
@@ -39,6 +40,17 @@ def _differences(one: Flag, other: Flag) -> int:
 
 def sets_of(core: Core, flag: Flag) -> list[Effect]:
     return [effect for effect in _effects(core, SET_FLAG) if not _differences(_flag(effect), flag)]
+
+
+def answering(effect: Effect, others: list[Effect]) -> list[Effect]:
+    """Those of `others` that may be the other half of a set, a wait, a push or a pop."""
+    wanted = next((pair[1 - pair.index(effect.op)] for pair in _PAIRS if effect.op in pair), None)
+    found = [other for other in others if other.op is wanted]
+    if wanted in (SET_FLAG, WAIT_FLAG):
+        return [other for other in found if not _differences(_flag(other), _flag(effect))]
+    if wanted in (PUSH, POP):
+        return [other for other in found if other.attrs["queue"] == effect.attrs["queue"]]
+    return [other for other in found if len({_number(other), _number(effect)} - {None}) < 2]
 
 
 def labels(shown: list[Effect], text: str) -> list[Label]:

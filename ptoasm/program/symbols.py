@@ -133,6 +133,15 @@ class Symbols:
         count = bisect_right(statements, span.start, key=lambda pair: pair[0])
         return statements[count - 1][1] if count else Viewpoint(self.root, 0)
 
+    def viewpoint_at(self, source: Source, offset: int) -> Viewpoint:
+        """That of the last statement which starts at or before a character, in the first expansion that has it."""
+        before = (pair for pair in self._statements if pair[0].source is source and pair[0].start <= offset)
+        return max(before, key=lambda pair: pair[0].start, default=(None, Viewpoint(self.root, 0)))[1]
+
+    def was_read(self, span: Span) -> bool:
+        """Whether the span is a declaration or a use of any symbol."""
+        return bool(self.at(span.source.path, span.start))
+
     def at(self, path: str, offset: int) -> list[Symbol]:
         """The symbols whose name is declared or used at this character: one for each expansion."""
 

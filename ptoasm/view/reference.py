@@ -70,7 +70,7 @@ def markdown(contents: Contents, article: Callable[[str], Sequence[Description]]
     for title, names in contents.items():
         lines += ["", f"## {title}"]
         for name in names:
-            lines += ["", f"### {name}", *(line for form in article(name) for line in _markdown_form(form))]
+            lines += ["", f"### {name}", *(line for form in article(name) for line in markdown_form(form))]
     return "\n".join([*lines, ""])
 
 
@@ -88,7 +88,7 @@ def _anchor(name: str) -> str:
     return name.replace(".", "")
 
 
-def _markdown_form(form: Description) -> Iterator[str]:
+def markdown_form(form: Description) -> Iterator[str]:
     yield from ("", f"`{form.usage}`", "", _escaped(form.meaning), "")
     yield from (f"- {label}: {_escaped(text)}" for label, text in form.facts)
     if form.example:

@@ -120,7 +120,7 @@ def _is_target(reader: Expressions, use: FunctionCall) -> Expr:
 
 
 # Each function's number of arguments, and its reader.
-_FUNCTIONS: dict[str, tuple[int, Callable[[Expressions, FunctionCall], Expr]]] = {
+FUNCTIONS: dict[str, tuple[int, Callable[[Expressions, FunctionCall], Expr]]] = {
     **{name: (arity, _operation_of) for name, arity in ARITIES.items()},
     **{name: (1, partial(_convert, kind)) for name, kind in {**DTYPES, "int": INDEX, "float": F32}.items()},
     # With parentheses a built-in name is reached even where the kernel has taken it.
@@ -137,9 +137,9 @@ _FUNCTIONS: dict[str, tuple[int, Callable[[Expressions, FunctionCall], Expr]]] =
 
 def call_function(reader: Expressions, token: Token, nodes: Sequence[Any], span: Span, frame: Frame) -> Expr:
     name = reader.word_of(token, frame).lower()
-    if name not in _FUNCTIONS:
-        raise error("name", f"there is no function `{token}`", frame.span(token), nearest(name, _FUNCTIONS))
-    arity, read = _FUNCTIONS[name]
+    if name not in FUNCTIONS:
+        raise error("name", f"there is no function `{token}`", frame.span(token), nearest(name, FUNCTIONS))
+    arity, read = FUNCTIONS[name]
     if len(nodes) != arity and not (name in ("min", "max") and len(nodes) > arity):
         raise error("syntax", f"`{name}` takes {plural(arity, 'argument')}, not {len(nodes)}", span)
     return read(reader, FunctionCall(name, nodes, span, frame))
