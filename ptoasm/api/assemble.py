@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.api.kernel import Kernel, Options
-from ptoasm.machine.targets import CHIPS, DEFAULT_CHIP
+from ptoasm.machine.targets import CHIPS, DEFAULT_CHIP, Backend
 from ptoasm.passes import pipeline
 from ptoasm.passes.refusals import refusals
 from ptoasm.program.kernel import Program
@@ -104,6 +104,9 @@ def assemble(
         raise usage_error(
             "space", "the file's kernels are for different chips", "choose one with `--entry` or `--arch`"
         )
+    if len({program.backend or Backend.EMITC for program in programs}) > 1:
+        help = "choose one with `--entry` or `--backend`"
+        raise usage_error("space", "the file's kernels are for different back ends", help)
     lines = _print(programs, language)
     text = "".join(f"{line}\n" for line, _ in lines)
     written = Reading(Source("<output>", text))

@@ -15,7 +15,7 @@ from ptoasm.check import checker
 from ptoasm.check.setup import Setup
 from ptoasm.check.walk import Plans, Walk
 from ptoasm.machine.memory import ARENA_BYTES
-from ptoasm.machine.targets import TARGETS
+from ptoasm.machine.targets import TARGETS, Backend
 from ptoasm.passes import pipeline
 from ptoasm.program.expressions import Var, tile_type
 from ptoasm.program.kernel import Argument, Program
@@ -51,10 +51,13 @@ class Options:
     l0_slot: int | None = None
     # The folders in which C++ includes are looked for.
     include: tuple[str, ...] = ()
+    backend: str | None = None
 
     def __post_init__(self) -> None:
         if self.arch is not None and self.arch.lower() not in TARGETS:
             raise usage_error("name", f"there is no target `{self.arch}`", nearest(self.arch, TARGETS))
+        if self.backend is not None and str(self.backend).lower() not in tuple(Backend):
+            raise usage_error("name", f"there is no back end `{self.backend}`", "choose `emitc` or `vpto`")
         if self.sync not in (None, "auto", "manual"):
             raise usage_error("name", f"there is no sync mode `{self.sync}`", "choose `auto` or `manual`")
         for name, count in (("cores", self.cores), ("l0_slot", self.l0_slot)):
@@ -77,7 +80,8 @@ class Options:
         return [self.entry] if self.entry else reading.entries(self.target, self.defines, self.include)
 
     def read(self, reading: Reading) -> Program:
-        return reading.program(self.entry, self.target, self.defines, self.sync, self.cores, self.include)
+        backend = Backend(self.backend.lower()) if self.backend else None
+        return reading.program(self.entry, self.target, self.defines, self.sync, self.cores, self.include, backend)
 
 
 def _tried_addresses(program: Program) -> dict[tuple[Var, int], TileType]:
@@ -280,6 +284,7 @@ def load(
     defines: Mapping[str, int | float | str] | None = None,
     *,
     arch: str | None = None,
+    backend: str | None = None,
     entry: str | None = None,
     cores: int | None = None,
     sync: str | None = None,
@@ -289,7 +294,8 @@ def load(
     """Reads a kernel in assembly, PTO IR or C++ from a file, or takes one from PTODSL."""
     folders = tuple(os.fspath(folder) for folder in ([include] if isinstance(include, str | os.PathLike) else include))
     constants = {name: _plain(value) for name, value in (defines or {}).items()}
-    return open_kernel(_source_of(path), Options(constants, arch, entry, _plain(cores), sync, _plain(l0_slot), folders))
+    options = Options(constants, arch, entry, _plain(cores), sync, _plain(l0_slot), folders, backend)
+    return open_kernel(_source_of(path), options)
 
 
 def loads(

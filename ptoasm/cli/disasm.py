@@ -15,6 +15,7 @@ def disasm(
     define: o.DEFINE = None,
     include: o.INCLUDE = None,
     arch: o.ARCH = None,
+    backend: o.BACKEND = None,
     entry: o.ENTRY = None,
     as_json: o.JSON = False,
 ) -> None:
@@ -25,7 +26,7 @@ def disasm(
     from ptoasm.view.terminal import make_console, print_file, show_diagnostics
 
     def convert() -> int:
-        options = parsing.kernel_options(o.KernelOptions(define, include, arch, entry=entry))
+        options = parsing.kernel_options(o.KernelOptions(define, include, arch, backend, entry=entry))
         source = parsing.open_source(file)
         path = None if output in (None, "-") else Path(output)
         text, kernels, diagnostics, includes = disassemble(source, options)

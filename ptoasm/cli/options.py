@@ -22,6 +22,16 @@ ARCH = Annotated[
         autocompletion=lambda: ["a2", "a3", "a5", "cpu"],
     ),
 ]
+BACKEND = Annotated[
+    str | None,
+    typer.Option(
+        "--backend",
+        metavar="emitc|vpto",
+        help="The back end of ptoas whose instructions are meant; by default the file's.",
+        rich_help_panel=KERNEL,
+        autocompletion=lambda: ["emitc", "vpto"],
+    ),
+]
 DEFINE = Annotated[
     list[str] | None,
     typer.Option(
@@ -63,6 +73,7 @@ class KernelOptions(NamedTuple):
     define: DEFINE = None
     include: INCLUDE = None
     arch: ARCH = None
+    backend: BACKEND = None
     cores: Annotated[
         int | None, typer.Option("--cores", metavar="N", help="How many cores run the kernel.", rich_help_panel=KERNEL)
     ] = None

@@ -68,6 +68,13 @@ class Pipe(IntEnum):
 PIPES = tuple(Pipe)[:-1]
 
 
+class Backend(StrEnum):
+    """How the official compiler makes code for a chip: as calls of the C++ tile library, or as micro operations."""
+
+    EMITC = "emitc"
+    VPTO = "vpto"
+
+
 class CoreKind(StrEnum):
     CUBE = "cube"
     VECTOR = "vector"

@@ -11,7 +11,7 @@ from typing import Literal
 
 from ptoasm.isa.effects.queues import POP, PUSH
 from ptoasm.machine.dtypes import DType, Shared
-from ptoasm.machine.targets import CoreKind, Target
+from ptoasm.machine.targets import Backend, CoreKind, Target
 from ptoasm.machine.topology import VECTOR_CORES_PER_CUBE, Topology
 from ptoasm.program.expressions import Var
 from ptoasm.program.statements import Scope, Stmt
@@ -70,6 +70,8 @@ class Program(Shared):
     manual: frozenset[CoreKind] = frozenset()
     # The largest tile allowed in L0A or L0B; None where the source cannot say, and a large one is only a warning.
     l0_slot: int | None = None
+    # None where nothing names one, and the compiler would take `emitc`.
+    backend: Backend | None = None
     # The files that the source includes.
     includes: list[Path] = field(default_factory=list)
     # What reading the text and the passes found, and could carry on from.

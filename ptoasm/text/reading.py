@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from ptoasm.machine.targets import Target
+from ptoasm.machine.targets import Backend, Target
+from ptoasm.passes.backends import for_backend
 from ptoasm.program.kernel import Program
 from ptoasm.source.diagnostics import Diagnostic, PtoError, error, usage_error
 from ptoasm.source.text import Source, Span
@@ -81,10 +82,22 @@ class Reading:
         sync: str | None = None,
         cores: int | None = None,
         folders: Sequence[str] = (),
+        backend: Backend | None = None,
     ) -> Program:
         if self._is_cpp:
-            return self._cpp_file(target, defines or {}, folders).program(entry, sync)
-        constants = _numbers(defines or {})
+            program = self._cpp_file(target, defines or {}, folders).program(entry, sync)
+        else:
+            program = self._pto_program(entry, target, _numbers(defines or {}), sync, cores)
+        return for_backend(program, backend)
+
+    def _pto_program(
+        self,
+        entry: str | None,
+        target: Target | None,
+        constants: dict[str, int | float],
+        sync: str | None,
+        cores: int | None,
+    ) -> Program:
         if self._ir:
             from ptoasm.text.ir.read.kernel import read_ir
 

@@ -71,6 +71,7 @@ def report_record(report: Report) -> Record:
     return {
         "kernel": program.name,
         "arch": program.target.name,
+        "backend": str(program.backend or "emitc"),
         "cores": report.cores,
         "sync": "manual" if program.manual & set(program.core_kinds) else "auto",
         "stand_ins": {name: _finite(tried) for name, tried in report.stand_ins.items()},

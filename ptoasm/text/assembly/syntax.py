@@ -23,6 +23,7 @@ Node = Any
 DIRECTIVES = (
     ".kernel",
     ".arch",
+    ".backend",
     ".cores",
     ".const",
     ".assert",

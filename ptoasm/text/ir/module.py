@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from ptoasm.machine.targets import TARGETS, CoreKind, Target
+from ptoasm.machine.targets import TARGETS, Backend, CoreKind, Target
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import error, nearest, usage_error
 from ptoasm.source.text import Source, Span
@@ -46,6 +46,13 @@ class Function(NamedTuple):
     def core(self) -> CoreKind | None:
         kind = self.attrs.get("pto.kernel_kind")
         return CoreKind(kind) if kind in (CoreKind.CUBE, CoreKind.VECTOR) else None
+
+    @property
+    def backend(self) -> Backend | None:
+        name = self.attrs.get("pto.backend")
+        if name is not None and name not in tuple(Backend):
+            raise error("name", f"there is no back end `{name}`", self.span, "choose `emitc` or `vpto`")
+        return Backend(name) if name else None
 
 
 Entry = tuple[Function, ...]
@@ -138,7 +145,7 @@ class Module:
         self.target = self.target or TARGETS.get(str(arch).lower())
 
     def _add_function(self, operation: Operation, inherited: dict[str, Any], span: Span) -> None:
-        attrs = {key: value for key, value in inherited.items() if key == "pto.kernel_kind"}
+        attrs = {key: value for key, value in inherited.items() if key in ("pto.kernel_kind", "pto.backend")}
         for item in operation.items:
             if item.type == "DICTIONARY":
                 attrs.update(dictionary(item, self.aliases, span))

@@ -11,7 +11,7 @@ from lark import Token
 from ptoasm.isa.scalars import as_type
 from ptoasm.machine.dtypes import F64, INDEX
 from ptoasm.machine.extents import MAX_RANK
-from ptoasm.machine.targets import TARGETS, CoreKind
+from ptoasm.machine.targets import TARGETS, Backend, CoreKind
 from ptoasm.program.expressions import Const, Expr, MakeArray, Var, apply, index
 from ptoasm.program.statements import Let
 from ptoasm.source import limits
@@ -43,6 +43,10 @@ def kernel(reader: Reader, span: Span, frame: Frame, name: Token, core: Token | 
 
 def arch(reader: Reader, span: Span, frame: Frame, name: Token) -> None:
     _once(reader, "arch", TARGETS[choice(name, TARGETS, "target", frame)], span)
+
+
+def backend(reader: Reader, span: Span, frame: Frame, name: Token) -> None:
+    _once(reader, "backend", Backend(choice(name, tuple(Backend), "back end", frame)), span)
 
 
 def cores(reader: Reader, span: Span, frame: Frame, count: Node) -> None:
@@ -149,6 +153,7 @@ def unknown_define(name: str, reader: Reader) -> UsageError:
 DIRECTIVES: dict[str, StatementReader] = {
     "kernel": kernel,
     "arch": arch,
+    "backend": backend,
     "cores": cores,
     "l0_slot": l0_slot,
     "sync": sync,

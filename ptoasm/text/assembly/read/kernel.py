@@ -124,6 +124,7 @@ def _program(reader: Reader, frame: Frame, body: list[Stmt], sync: str | None) -
         constants=reader.declared.constants,
         manual=manual if sync else reader.declared.settings.get("sync", manual),
         l0_slot=reader.declared.settings.get("l0_slot", L0_SLOT_BYTES),
+        backend=reader.declared.settings.get("backend"),
         includes=[path for path, _ in reader.declared.included],
         diagnostics=reader.out.diagnostics,
         make_symbols=frame.table_with_uses,

@@ -11,7 +11,7 @@ from ptoasm.isa.effects.queues import POP
 from ptoasm.isa.entry import Role
 from ptoasm.isa.tiles.scalar import LOAD, STORE
 from ptoasm.machine.dtypes import F64, INDEX
-from ptoasm.machine.targets import L0_SLOT_BYTES, CoreKind, Space
+from ptoasm.machine.targets import L0_SLOT_BYTES, Backend, CoreKind, Space
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import (
     AddPointer,
@@ -305,6 +305,8 @@ def _settings(printer: _Printer, only: CoreKind | None) -> Iterator[str]:
     program, statements = printer.program, printer.inlining.statements
     yield f".kernel {word_or_string(program.name)}" + (f" : {only}" if only else "")
     yield f".arch {program.target.name}"
+    if program.backend is Backend.VPTO:
+        yield f".backend {program.backend}"
     if program.cores is None and any(printer.flow.origins(s.inputs()) & BLOCK_COUNT for s in statements):
         yield ".cores ?"
     elif program.cores not in (None, 1):

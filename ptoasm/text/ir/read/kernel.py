@@ -71,6 +71,7 @@ def read_ir(
                 help="choose another with `--arch`",
             )
         )
+    program.backend = functions[0].backend
     if sync:
         program.manual = frozenset(CoreKind if sync == "manual" else ())
     if any(type(statement) is Micro for statement in walk(program.body)):

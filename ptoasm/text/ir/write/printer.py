@@ -11,7 +11,7 @@ from ptoasm.analysis.dependence import Flow
 from ptoasm.isa.effects.entry import Reach
 from ptoasm.isa.effects.queues import INIT_QUEUE
 from ptoasm.machine.dtypes import F64, I64, INDEX, DType
-from ptoasm.machine.targets import L0_SLOT_BYTES, MX_ADDRESS_RATIO, CoreKind
+from ptoasm.machine.targets import L0_SLOT_BYTES, MX_ADDRESS_RATIO, Backend, CoreKind
 from ptoasm.machine.tiles import TileType
 from ptoasm.passes.split_cores import lone_core
 from ptoasm.program.expressions import Const, tile_type
@@ -239,7 +239,8 @@ def _kernel(program: Program, aliases: dict[TileType, str], taken: set[str]) -> 
 def _module_attributes(programs: Sequence[Program]) -> Iterator[str]:
     """Only the back end `vpto` takes micro operations. It wants a module to say which kind of core it is for."""
     yield f'pto.target_arch = "{programs[0].target}"'
-    if any(type(statement) is Micro for program in programs for statement in walk(program.body)):
+    has_micro = any(type(statement) is Micro for program in programs for statement in walk(program.body))
+    if has_micro or programs[0].backend is Backend.VPTO:
         yield 'pto.backend = "vpto"'
         first, *others = {lone_core(Flow(program)) for program in programs}
         if first and not others:
