@@ -34,9 +34,11 @@ def values(option: str, text: str) -> list[Number]:
 
 
 def _split(option: str, texts: list[str] | None) -> tuple[list[str], dict[str, list[Number]]]:
-    given = parsing.pairs(option, texts)
+    # A C++ macro needs no value.
+    bare = [text for text in texts or () if option == "-D" and text.isidentifier()]
+    given = parsing.pairs(option, [text for text in texts or () if text not in bare])
     several = {name: values(f"{option} {name}", text) for name, text in given.items() if ".." in text or "," in text}
-    return [f"{name}={text}" for name, text in given.items() if name not in several], several
+    return [*bare, *(f"{name}={text}" for name, text in given.items() if name not in several)], several
 
 
 def split(kernel: KernelOptions, inputs: InputOptions) -> tuple[KernelOptions, InputOptions, Sweep]:

@@ -118,7 +118,7 @@ def _operands(op: MicroOp, line: Written) -> dict[str, Value]:
     return found
 
 
-def _spelled(attr: Attr, word: Any) -> str | None:
+def spelled(attr: Attr, word: Any) -> str | None:
     """The choice that a word means. `ptoas` also takes `ROUND_R`, `RS_ENABLE`, `PART_EVEN` and `INC_ORDER`."""
     text = str(word).upper().removeprefix("ROUND_" if "R" in attr.choices else "PART_").removeprefix("POS_")
     text = {"RS_ENABLE": "SAT", "RS_DISABLE": "NOSAT", "INC_ORDER": "ASC", "DEC_ORDER": "DESC"}.get(text, text)
@@ -144,7 +144,7 @@ def _attributes(op: MicroOp, line: Written) -> dict[str, Any]:
     ]
     for clause, word in (*line.words, *clause_words):
         open_to = [attrs[name] for where, name in places if where == clause]
-        attr = next((a for a in open_to if _spelled(a, word) or (a.name == word and not a.choices)), None)
+        attr = next((a for a in open_to if spelled(a, word) or (a.name == word and not a.choices)), None)
         if attr is None:
             raise refuse(f"`{op.name}` has no mode `{word}`", word, [c for a in open_to for c in a.choices or [a.name]])
         given[attr.name] = word if attr.choices else True
@@ -152,7 +152,7 @@ def _attributes(op: MicroOp, line: Written) -> dict[str, Any]:
         if name not in attrs:
             raise refuse(f"`{op.name}` has no attribute `{name}`", name, attrs)
         if (attr := attrs[name]).choices:
-            given[name] = _spelled(attr, value)
+            given[name] = spelled(attr, value)
             if given[name] is None:
                 raise refuse(f"`{op.name}` has no {name} `{value}`", value, attr.choices)
         elif type(attr.default) is tuple:

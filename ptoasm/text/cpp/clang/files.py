@@ -184,8 +184,9 @@ def _extensions(code: str) -> Iterator[Edit]:
 def _instantiation(match: re.Match[str]) -> Iterator[Edit]:
     """An explicit instantiation of a function, as a variable that points at it. libclang lists only the latter."""
     # In a macro, the semicolon may be left to its user.
-    text = match[1]
-    if "#" in match.string[match.string.rfind("\n", 0, match.start()) + 1 : match.start()] or "\\\n" in text:
+    text, line_start = match[1], match.string.rfind("\n", 0, match.start()) + 1
+    is_continued = "\\\n" in match[0] or match.string.endswith("\\\n", 0, line_start)
+    if is_continued or "#" in match.string[line_start : match.start()]:
         text = re.split(r"(?<!\\)\n", text)[0]
     head = text.rstrip(" \\\n")
     if not head.endswith(")"):

@@ -75,8 +75,10 @@ def _index() -> int:
 
 
 def _run_clang(files: Files, header: str, macros: Mapping[str, object], ending: str) -> Tree:
-    definitions = "".join(f"#define {name} {value}\n" for name, value in macros.items())
-    main = f'{definitions}{header}\n#include "{files.all[0].name}"\n{ending}\n'
+    # Only the compiler's and the library's own macros reach the header. A `T` would rename its parameters.
+    lines = {name: f"#define {name} {value}\n" for name, value in macros.items()}
+    before = "".join(lines.pop(name) for name in macros if name.startswith(("_", "PTO_")))
+    main = f'{before}{header}\n{"".join(lines.values())}#include "{files.all[0].name}"\n{ending}\n'
     texts = {"/ptoasm/header.cpp": main.encode(errors="replace"), **{file.name: file.contents for file in files.all}}
     unsaved = (UnsavedFile * len(texts))(*(UnsavedFile(name.encode(), text, len(text)) for name, text in texts.items()))
     options = (c_char_p * len(_OPTIONS))(*(option.encode() for option in _OPTIONS))

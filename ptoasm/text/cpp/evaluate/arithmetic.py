@@ -6,8 +6,8 @@ from functools import partial, reduce
 from math import gcd
 
 from ptoasm.isa.scalars import OPERATIONS
-from ptoasm.machine.dtypes import BOOL, I32, INDEX, DType
-from ptoasm.program.expressions import Apply, Const, Element, Expr, MakeArray, Var, apply, index, scalar_type
+from ptoasm.machine.dtypes import BOOL, I32, INDEX, UI64, DType
+from ptoasm.program.expressions import Apply, Choose, Const, Element, Expr, Var, apply, index, scalar_type
 from ptoasm.program.kernel import Argument
 from ptoasm.text.cpp.clang.tree import Category, CType
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
@@ -65,7 +65,7 @@ def cast(value: Expr, dtype: DType) -> Expr:
 def negation(condition: Expr) -> Expr:
     if type(condition) is Apply and condition.op.compares and scalar_type(condition.args[0]).is_integer:
         opposites = {"eq": "ne", "ne": "eq", "lt": "ge", "ge": "lt", "gt": "le", "le": "gt"}
-        return apply(opposites[condition.op.name], *condition.args)
+        return apply(opposites[condition.op.name[:2]] + condition.op.name[2:], *condition.args)
     return apply("eq", condition, FALSE)
 
 
@@ -73,11 +73,19 @@ def any_of(conditions: list[Expr]) -> Expr:
     return reduce(partial(compute, "or"), conditions) if conditions else FALSE
 
 
-def pick(position: Expr, options: list[Expr]) -> Expr:
-    """The number at a position, which may be a truth value."""
-    first = options[0]
+def pick(ev: Evaluator, position: Expr, options: list[Expr]) -> Expr:
+    """The number or the tile at a position, which may be a truth value."""
+    first, builder = options[0], ev.builder
     if position.type is not BOOL:
-        return Element(MakeArray(options), position)
+        if not (array := ev.arrays.get(tuple(options))):
+            is_table = all(type(option) is Const for option in options)
+            with builder.into(builder.prologue if is_table else builder.body):
+                array = builder.array("table" if is_table else "options", options, ev.span, hidden=True)
+            if is_table:
+                ev.arrays[tuple(options)] = array
+        return Element(array, position)
+    if not isinstance(first.type, DType):
+        return Choose(position, options[1], first)
     if first is options[1] or (type(first) is Const and is_constant(options[1], first.value)):
         return first
     return apply("select", position, options[1], first)
@@ -166,7 +174,9 @@ def binary(ev: Evaluator, symbol: str, left: Rvalue, right: Rvalue, types: tuple
     dtype = scalar_type(a)
     if dtype.bits < 32 and symbol in ("<<", ">>"):
         a = cast(a, dtype := I32)
-    return compute("divf" if symbol == "/" and dtype.is_float else _NAMES[symbol], a, cast(b, dtype))
+    name = "divf" if symbol == "/" and dtype.is_float else _NAMES[symbol]
+    # Assembly and PTO IR take 64 bits as signed unless the operation says otherwise.
+    return compute(f"{name}u" if dtype is UI64 and f"{name}u" in OPERATIONS else name, a, cast(b, dtype))
 
 
 def _distances(ev: Evaluator, symbol: str, left: Rvalue, right: Rvalue) -> tuple[Expr, Expr]:

@@ -6,11 +6,13 @@ or counted, and no copy of a tile differs from it. Where one fails, that is note
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
 
-from ptoasm.program.expressions import Address, Const, Expr, Var
+from ptoasm.isa.effects.bindings import SET_ELEMENT
+from ptoasm.machine.dtypes import DType
+from ptoasm.program.expressions import Address, Const, Expr, MakeArray, Var, index
 from ptoasm.program.statements import Alloc, Effect, Let, Stmt
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import error
@@ -103,6 +105,18 @@ class Builder:
             self.definitions[var] = value
         if not hidden:
             self.named.add(var)
+        return var
+
+    def array(self, name: str, values: Sequence[Expr], span: Span, *, hidden: bool) -> Var:
+        """An array of tiles, or of numbers. The program form makes the latter full of zeros."""
+        kind = values[0].type
+        if not isinstance(kind, DType):
+            return self.variable(name, MakeArray(values), span, hidden=hidden)
+        zeros = MakeArray([Const(0 if kind.is_integer else 0.0, kind)] * len(values))
+        var = self.variable(name, zeros, span, hidden=hidden, changing=True)
+        for position, value in enumerate(values):
+            if type(value) is not Const or str(value.value) not in ("0", "0.0"):
+                self.body.append(Effect(span, SET_ELEMENT, array=var, position=index(position), value=value))
         return var
 
     def keep(self, name: str, value: Expr, span: Span, *, hidden: bool = True) -> Expr:

@@ -116,7 +116,9 @@ def _write_pointer(ev: Evaluator, cell: Cell, value: Rvalue) -> None:
     positions: list[Expr] = [index(_position(ev, cell, root)) for root in either.roots]
     assert count is not None
     ev.builder.emit(Let(ev.span, cell.var, count))
-    ev.builder.emit(Let(ev.span, cell.selector, pick(either.selector, positions) if positions[1:] else positions[0]))
+    ev.builder.emit(
+        Let(ev.span, cell.selector, pick(ev, either.selector, positions) if positions[1:] else positions[0])
+    )
 
 
 def _position(ev: Evaluator, cell: Cell, root: Root | None) -> int:

@@ -113,8 +113,8 @@ class Evaluator:
         self.declared_at: Span | None = None
         # The local objects that varying pointers point into, by key.
         self.roots: dict[Key, Root] = {}
-        # The array variable that holds each run of tiles.
-        self.tile_arrays: dict[tuple[Expr, ...], Var] = {}
+        # The array variable that holds each run of tiles, or of constants.
+        self.arrays: dict[tuple[Expr, ...], Var] = {}
         self.diagnostics: list[Diagnostic] = []
         self.steps = 0
         self.is_hiding = False

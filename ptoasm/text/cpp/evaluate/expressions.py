@@ -197,6 +197,8 @@ def _step(ev: Evaluator, node: Node, operand: Node) -> Value:
 def _binary(ev: Evaluator, node: Node) -> Value:
     symbol, (left, right) = node.operator, node.operands
     if symbol == ",":
+        # Each side is a statement of its own, with its own place.
+        ev.frame.whole = None
         ev.value(left)
         return ev.value(right)
     if symbol == "=":

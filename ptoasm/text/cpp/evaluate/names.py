@@ -40,5 +40,5 @@ def _value(ev: Evaluator, place: Place) -> Expr | None:
     if isinstance(place, Cell):
         return shown(ev, place)
     if isinstance(place, Array) and place.items and tiles.is_tile(place.element):
-        return ev.tile_arrays.get(tuple(tiles.tile_of(ev, item) for item in place.items))
+        return ev.arrays.get(tuple(tiles.tile_of(ev, item) for item in place.items))
     return place.var if isinstance(place, Array) else None

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import cast as typed
 
-from ptoasm.program.expressions import Expr, MakeArray, index
+from ptoasm.program.expressions import Expr, index
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import error
 from ptoasm.text.cpp.clang.tree import Category, CType, Kind, Node
@@ -126,7 +126,7 @@ def new_array(ev: Evaluator, kind: CType, name: str, key: Key, make: Maker) -> A
     array = Array(key, part, [make(part, f"{name}[{at}]", (key, at)) for at in range(kind.length)])
     if ev.facts.get(Fact.INDEXED, key):
         values: list[Expr] = [number(ev, load(ev, item)) for item in array.items]
-        array.var = ev.builder.variable(name, MakeArray(values), ev.span, hidden=ev.in_library, changing=True)
+        array.var = ev.builder.array(name, values, ev.span, hidden=ev.in_library)
         array.items = [Slot(array.var, index(at)) for at in range(kind.length)]
     elif tiles.is_tile(part) and array.items:
         tiles.group(ev, name, array.items)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from ptoasm.isa.effects.bindings import SET_ELEMENT
-from ptoasm.machine.dtypes import BOOL, INDEX, UI64
-from ptoasm.machine.tiles import TileType
-from ptoasm.program.expressions import Choose, Const, Element, Expr, MakeArray, apply, index
+from ptoasm.machine.dtypes import INDEX, UI64
+from ptoasm.program.expressions import Const, Element, Expr, apply, index
 from ptoasm.program.statements import Effect, If
 from ptoasm.text.cpp.clang.tree import Category, CType, Node
 from ptoasm.text.cpp.evaluate import arithmetic
@@ -100,17 +99,12 @@ def merged(ev: Evaluator, position: Expr, values: Sequence[Rvalue]) -> Rvalue | 
     """One expression for the value at a position, if there is one."""
     pointers = [value for value in values if isinstance(value, Pointer)]
     if not pointers:
-        numbers = [number(ev, value) for value in values]
-        if not isinstance(numbers[0].type, TileType):
-            return pick(position, numbers)
-        if position.type is BOOL:
-            return Choose(position, numbers[1], numbers[0])
-        return Element(ev.tile_arrays.get(tuple(numbers)) or MakeArray(numbers), position)
+        return pick(ev, position, [number(ev, value) for value in values])
     if len(pointers) < len(values) or any(pointer.root != pointers[0].root for pointer in pointers):
         return None
     unit = min((pointer.unit for pointer in pointers if not is_constant(pointer.units, 0)), default=1)
     counts = [count for pointer in pointers if (count := count_in(pointer, unit))]
-    return Pointer(pointers[0].root, pick(position, counts), unit)
+    return Pointer(pointers[0].root, pick(ev, position, counts), unit)
 
 
 def for_each_option(ev: Evaluator, choice: Choice, act: Callable[[Place], object]) -> None:

@@ -178,7 +178,7 @@ def group(ev: Evaluator, name: str, items: Sequence[Place]) -> None:
     """Makes the array variable through which the run picks one of these tiles."""
     members = tuple(tile_of(ev, item) for item in items)
     if not ev.builder.changing.intersection(members):
-        ev.tile_arrays[members] = ev.builder.variable(name, MakeArray(members), ev.span, hidden=True)
+        ev.arrays[members] = ev.builder.variable(name, MakeArray(members), ev.span, hidden=True)
 
 
 def rename(ev: Evaluator, value: Value, name: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Callable
+from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
@@ -102,8 +103,10 @@ def call_library(ev: Evaluator, node: Node, function: Node) -> Value:
             return micro.call_on_registers(ev, node, name)
     if name not in ev.parsed.undeclared:
         raise error("unsupported", f"ptoasm does not run `{name}`", span)
-    if "did you mean" in ev.parsed.undeclared[name] or not _INTRINSIC.fullmatch(name):
-        raise error("name", ev.parsed.undeclared[name], span)
+    close = get_close_matches(name, [*_FUNCTIONS, *INSTRUCTIONS], n=1, cutoff=0.9)
+    if close or "did you mean" in ev.parsed.undeclared[name] or not _INTRINSIC.fullmatch(name):
+        help = f"did you mean `{close[0]}`?" if close and "did you mean" not in ev.parsed.undeclared[name] else None
+        raise error("name", ev.parsed.undeclared[name], span, help)
     raise error("unsupported", f"ptoasm does not know `{name}`, which looks like an intrinsic of the compiler", span)
 
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from ptoasm.isa import TABLE
 from ptoasm.isa.entry import Role
-from ptoasm.isa.match import SCALAR, VIEW, find_form, resolve_attrs, tile_in
-from ptoasm.machine.dtypes import INDEX, DType
+from ptoasm.isa.match import SCALAR, VIEW, find_form, fit, resolve_attrs, tile_in
+from ptoasm.machine.dtypes import F16, F32, I8, I16, I32, I64, INDEX, UI8, DType
 from ptoasm.machine.targets import Pipe, Space
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Const, Expr, index, tile_type
@@ -50,6 +50,7 @@ class Given(NamedTuple):
 
     value: Expr
     span: Span
+    is_pointer: bool = False
 
     @property
     def is_tile(self) -> bool:
@@ -65,6 +66,8 @@ class Use:
     outs: list[Given] = field(default_factory=list)
     ins: list[Given] = field(default_factory=list)
     attrs: dict[str, Any] = field(default_factory=dict)
+    # Optional operands that the call does not have, though it has later ones.
+    left_out: tuple[str, ...] = ()
 
     def constant(self, given: Given) -> Any:
         if type(given.value) is not Const:
@@ -87,7 +90,10 @@ def call_instruction(ev: Evaluator, node: Node, name: str) -> Value:
     values = [(argument, ev.value(argument)) for argument in node.arguments]
     await_events(ev, [as_place(ev, value) for argument, value in values if argument.type.library_name == "Event"])
     for argument, value in values:
-        use.ins += (Given(operand, ev.span_of(argument)) for operand in _operands(use, argument.type, value))
+        use.ins += (
+            Given(operand, ev.span_of(argument), argument.type.category is Category.POINTER)
+            for operand in _operands(use, argument.type, value)
+        )
     use.outs, use.ins = use.ins[:1], use.ins[1:]
     if use.outs and name in _IRREGULAR:
         _IRREGULAR[name](use)
@@ -162,6 +168,9 @@ def _emit(use: Use) -> None:
     if use.name in ("tmov", "textract") and len({*map(tiles.packed_axis, _tile_types(use))} - {None}) > 1:
         raise ev.unsupported("ptoasm does not transpose 4-bit elements")
     form, roles = find_form(use.name, [*map(_kind, use.ins)], [*map(_kind, use.outs)], use.attrs, span)
+    if use.left_out:
+        sources = [operand for operand in form.sources if operand.name not in use.left_out]
+        roles[: len(use.ins)] = fit(sources, [*map(_kind, use.ins)]) or roles[: len(use.ins)]
     given = dict(zip(roles, [*use.ins, *use.outs]))
     operands = {role: operand.value for role, operand in given.items()}
     first = next(
@@ -241,6 +250,13 @@ def _column_sum(use: Use) -> None:
         use.attrs["isBinary"] = use.constant(use.ins.pop())
 
 
+def _convert(use: Use) -> None:
+    """Unless the call says otherwise, the library lets these conversions wrap."""
+    kinds = [kind.dtype for kind in _tile_types(use)]
+    if kinds[1::-1] in ([F16, UI8], [F16, I8], [F16, I16], [F32, I16], [I32, I16], [I64, I32]):
+        use.attrs.setdefault("satmode", "OFF")
+
+
 def _gather(use: Use) -> None:
     if len(use.ins) == 1:
         use.attrs.setdefault("maskPattern", "P1111")
@@ -265,8 +281,12 @@ def _quantise(use: Use) -> None:
     if str(use.attrs.get("quant_type")).startswith("MX"):
         use.name = "tquant.mx"
         use.outs, use.ins = use.outs + use.ins[1:], use.ins[:1]
-    elif len(use.ins) == 4:
-        use.ins[2:] = use.ins[:1:-1]
+    else:
+        # The offset comes last and by pointer, and only the asymmetric form looks at it.
+        offset = [given for given in use.ins if given.is_pointer and use.attrs.get("quant_type") == "INT8_ASYM"]
+        plain = [given for given in use.ins if not given.is_pointer]
+        use.ins = [*plain[:2], *offset, *plain[2:]]
+        use.left_out = () if offset else ("offset",)
 
 
 def _print(use: Use) -> None:
@@ -286,6 +306,7 @@ _IRREGULAR: dict[str, Callable[[Use], None]] = {
     **dict.fromkeys(("textract", "tinsert"), _window),
     **dict.fromkeys(("tinterleave", "tdeinterleave"), _interleave),
     **dict.fromkeys(("tpartargmax", "tpartargmin"), _partial_arguments),
+    "tcvt": _convert,
     "tmrgsort": _merge,
     "tcolsum": _column_sum,
     "tgather": _gather,

@@ -43,7 +43,13 @@ def declarations(code: str) -> str:
     """The operations on registers and the modes that the code names."""
     words = set(re.findall(r"\w+", code))
     names = sorted(name for name in words if _table_name(name) and not name.startswith("plt_"))
-    choices = {c for name in names for op in MICRO[_table_name(name) or ""] for attr in op.attrs for c in attr.choices}
+    choices = {
+        c
+        for name in [*names, "vldsx2", "vstsx2"]
+        for op in MICRO[_table_name(name) or ""]
+        for attr in op.attrs
+        for c in attr.choices
+    }
     spelled = {prefix + choice for choice in choices for prefix in ("ROUND_", "PART_", "POS_")}
     modes = words & {*spelled, *(choice for choice in choices if len(choice) > 3 and choice.isupper()), *_WORDS.split()}
     lines = [f"enum __ptoasm_mode {{ {', '.join(sorted(modes))} }};"]
@@ -133,11 +139,16 @@ def call_on_registers(ev: Evaluator, node: Node, name: str) -> Value:
     modes = list(_modes(ev, everything))
     given = [pair for pair in everything if pair[0].type.library_name != "__ptoasm_mode"]
     line = binding.Written(_table_name(name) or name, ev.span, [], has_bare_numbers=True)
-    line.words = [(None, mode) for mode in modes if mode not in _IMPLIED]
     if comparison := _COMPARISON.fullmatch(name):
-        line.words.append((None, comparison[2]))
+        modes.append(comparison[2])
     if name in ("vlds", "vsts") and given[1:] and given[1][0].type.library_name == "RegTensor":
         line.name += "x2"
+    for mode in (mode for mode in modes if mode not in _IMPLIED):
+        attrs = (attr for op in MICRO[line.name] for attr in op.attrs if attr.name not in line.attrs)
+        if attr := next((attr for attr in attrs if binding.spelled(attr, mode)), None):
+            line.attrs[attr.name] = mode
+        else:
+            line.words.append((None, mode))
     returned = objects.blank(ev, node.type, "mask", ev.key()) if node.type.category is Category.RECORD else None
     count = 0 if returned else len(MICRO[line.name][0].results)
     results, sources = given[:count], given[count:]
