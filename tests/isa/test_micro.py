@@ -89,6 +89,18 @@ def test_operations_on_registers(kind, body, expected):
     assert np.array_equal(result, expected(a, b))
 
 
+def test_a_batch_of_gathers_whose_offsets_are_the_same_for_all():
+    body = """
+    n = vmi.vci 1 : !pto.vmi.vreg<64xsi32>
+    m = vmi.create_mask 64 : !pto.vmi.mask<64xpred>
+    for i in 0 .. 4 {
+        w = vmi.vgather t[8 * i], n, m : f32
+        vmi.vstore w, u[0]
+    }"""
+    result, a, b = run_on("f32", body)
+    assert np.array_equal(result, np.concatenate([a, b])[25:89])
+
+
 def test_a_product_from_global_memory_and_back(compiler):
     text = """
     .arch a5

@@ -47,7 +47,7 @@ class Runs(NamedTuple):
         if self.active is not None:
             taken, values = values, np.zeros(self.active.shape, values.dtype)
             values[self.active] = taken
-        return values.view(np.uint8)
+        return np.ascontiguousarray(values).view(np.uint8)
 
     def chosen(self, raw: Array) -> Array:
         """Those of a store's bytes that take part, as runs."""

@@ -51,7 +51,7 @@ def _for_width(size: int) -> None:
         return halves(interleaved(retyped(a, f"u{size}"), retyped(b, f"u{size}")).view(bool))
 
     def deinterleave(s: Signature, a: Array, b: Array) -> tuple[Array, ...]:
-        both = np.concatenate((a, b), 1).view(f"u{size}")
+        both = retyped(np.concatenate((a, b), 1), f"u{size}")
         return tuple(retyped(both[:, first::2], bool) for first in (0, 1))
 
     for name in ("pset", "pge"):

@@ -157,6 +157,8 @@ def _attributes(op: MicroOp, line: Written) -> dict[str, Any]:
                 raise refuse(f"`{op.name}` has no {name} `{value}`", value, attr.choices)
         elif type(attr.default) is tuple:
             given[name] = value if type(value) is tuple else (value,)
+            if not all(isinstance(number, int | float) for number in given[name]):
+                raise refuse(f"the `{name}` of `{op.name}` is a list of numbers", name, ())
         elif not isinstance(value, int) or value < 0:
             raise refuse(f"the `{name}` of `{op.name}` is a count, not `{value}`", value, ())
     if missing := next((attr for attr in op.attrs if attr.required and attr.name not in given), None):
