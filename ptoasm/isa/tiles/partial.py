@@ -239,7 +239,7 @@ def _partial_with_index(name: str, beats: Callable[[Array, Array], Array]) -> No
         ptoas=chips(
             one_shape("a", "b", "a_index", "b_index", "dst", "dst_index"),
             other_types(I16, UI16, operand="dst_index"),
-            ValidSizes(static=False, when=lambda call: len({tile.type[4:6] for _, tile in call.tiles}) > 1),
+            ValidSizes(static=False),
         ),
         example=f"""\
 .arg %a : !pto.tile<8x32xf32>

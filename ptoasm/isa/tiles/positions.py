@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ptoasm.isa.call import Call
-from ptoasm.isa.compiler import Wants
+from ptoasm.isa.compiler import Demands, Wants
 from ptoasm.isa.entry import Fault
 from ptoasm.isa.facts import Area, Asserts, Needs, Note, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import FLOATS, NUMBERS, WIDE_SET, Tmp, on, one_row, per_repeat, shaped_like
@@ -93,6 +93,19 @@ _COLUMN_POSITIONS = chips(
 )
 
 
+def _has_rows_of_source(call: Call) -> bool:
+    return call.tile("tmp").type.rows == call.tile("src").type.rows
+
+
+_NO_PART_OF_TALLER_TILE = Demands(
+    "{src} not to be a part of a taller tile, if its rows have more than 256 bytes",
+    _has_rows_of_source,
+    None,
+    "copy the part into a tile of its own first",
+    when=lambda call: has_scratch(call) and has_long_rows(call),
+)
+
+
 def _positions(extreme: str, find: Callable[..., Array], what: str) -> None:
     def in_columns(src: Array, *, call: Call, report: Callable[[Fault], None]) -> Array:
         if call.has(_COMPARES_AS_FLOATS):
@@ -111,9 +124,7 @@ def _positions(extreme: str, find: Callable[..., Array], what: str) -> None:
         index=True,
         dtypes=on(NUMBERS, (*NUMBERS, BF16, UI16, UI32)),
         chips=_ROW_POSITIONS,
-        ptoas=chips(
-            a3=[Wants(shaped_like("src"), lambda call: call.tile("tmp").type.rows == call.tile("src").type.rows)]
-        ),
+        ptoas=chips(a3=[Wants(shaped_like("src"), _has_rows_of_source), _NO_PART_OF_TALLER_TILE]),
     )
     reduction(
         f"tcolarg{extreme}",

@@ -57,7 +57,7 @@ from ptoasm.isa.tiles.reorder.patterns import (
     unsigned,
 )
 from ptoasm.isa.tiles.storage import Report, runs_fit, same_size, stray_indices
-from ptoasm.machine.dtypes import BF16, ELEMENT_TYPES, I32, Array
+from ptoasm.machine.dtypes import BF16, ELEMENT_TYPES, F4E1M2, F4E2M1, I32, Array
 from ptoasm.machine.targets import BLOCK_BYTES, REPEAT_BYTES, Pipe, Space
 from ptoasm.machine.tiles import Tile, TileType, Window, align_up, ceil_div, usual_tile
 
@@ -86,7 +86,7 @@ def _rows_land_in_rows(call: Call) -> bool:
     name="tgather",
     dtypes=GATHERED,
     attrs=BY_PATTERN,
-    ptoas=chips(WITH_AXIS, NO_INT64),
+    ptoas=chips(WITH_AXIS, NO_INT64, other_types(F4E2M1, F4E1M2, operand="dst", help=AS_OTHER_BITS)),
     rules=(*ROW_MAJOR, same_size),
     checks=(runs_fit("dst"),),
     chips=chips(

@@ -53,7 +53,7 @@ from ptoasm.machine.dtypes import (
 )
 from ptoasm.machine.extents import Extent, extent
 from ptoasm.machine.targets import Pipe, Space, Target
-from ptoasm.machine.tiles import Layout, Tile, Window
+from ptoasm.machine.tiles import BOX_ROWS, Layout, Tile, Window
 
 COALESCE = Attr("coalesce", None, ("row", "elem"), "#pto<coalesce {}>")
 UPDATES = {"add": np.add, "max": np.maximum, "min": np.minimum}
@@ -289,6 +289,14 @@ _SCATTER_ON_A3 = [
     *_ELEMENTS_ON_S,
     _ADDS_ON_S,
 ]
+
+
+def _in_rows_for_ptoas(name: str) -> Demands:
+    return Demands(
+        f"{{{name}}} row-major", lambda call: _data(call).layout is Layout.ND, name, "convert it with `tmov`"
+    )
+
+
 _NO_PACKED_TYPES = other_types(F8E8M0, F4E2M1, F4E1M2)
 _TABLE_BY_ROWS = Demands(
     "a table in layout nd",
@@ -301,6 +309,12 @@ _STAGED_BY_ELEMENT = Demands(
     lambda call: ("tmp" in call.args) == (call.attrs["coalesce"] == "elem"),
     None,
     code="syntax",
+)
+_WHOLE_BOXES = Demands(
+    "{dst} in whole boxes of 512 bytes",
+    lambda call: call.tile("dst").type.fractal == 512 and call.tile("dst").type.rows % BOX_ROWS == 0,
+    "dst",
+    f"declare a multiple of {BOX_ROWS} rows, and let fewer be valid",
 )
 _ADDS_WORDS_AND_HALVES = other_types(I8, I16, BF16, when=lambda call: call.attrs["scatterAtomicOp"] == "add")
 _COMPARES_SIGNED = other_types(UI32, when=lambda call: call.attrs["scatterAtomicOp"] in ("max", "min"))
@@ -323,7 +337,7 @@ define(
     _MEANING,
     (TABLE_READ, In("indices", _indices, own_type=WORDS), Out()),
     chips=_tile_routines("dst", "src", _GATHER_ON_A3),
-    ptoas=chips(_NO_PACKED_TYPES, _TABLE_BY_ROWS),
+    ptoas=chips(_NO_PACKED_TYPES, _TABLE_BY_ROWS, _in_rows_for_ptoas("dst")),
     adjust=_elements_line_up,
     checks=TILE_CHECKS,
     example="""\
@@ -346,7 +360,7 @@ define(
     ),
     pipe=Pipe.MTE2,
     checks=(_table_fits,),
-    ptoas=chips(_NO_PACKED_TYPES, _TABLE_BY_ROWS, _STAGED_BY_ELEMENT),
+    ptoas=chips(_NO_PACKED_TYPES, _TABLE_BY_ROWS, _STAGED_BY_ELEMENT, _WHOLE_BOXES),
     chips=chips(*_table_needs("src"), Flags(after=[(S, MTE2)])),
     generic=("src", "indices", "dst", "tmp"),
     example="""\
@@ -381,7 +395,12 @@ def _may_share_table(call: Call) -> None:
     Out("dst", _table, GM),
     chips=_tile_routines("src", "dst", _SCATTER_ON_A3),
     ptoas=chips(
-        _NO_PACKED_TYPES, _TABLE_BY_ROWS, _ADDS_WORDS_AND_HALVES, _COMPARES_SIGNED, a3=[without("scatterConflict")]
+        _NO_PACKED_TYPES,
+        _TABLE_BY_ROWS,
+        _in_rows_for_ptoas("src"),
+        _ADDS_WORDS_AND_HALVES,
+        _COMPARES_SIGNED,
+        a3=[without("scatterConflict")],
     ),
     attrs=(
         COALESCE,

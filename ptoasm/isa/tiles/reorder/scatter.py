@@ -9,6 +9,7 @@ import numpy as np
 from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
     NO_INT64,
+    ValidSizes,
 )
 from ptoasm.isa.entry import Fault, Form, instruction
 from ptoasm.isa.facts import (
@@ -102,6 +103,11 @@ def _scatter_by_pattern(src: Array, *, call: Call) -> Array:
     return spread
 
 
+def _is_smaller_than_source(call: Call) -> bool:
+    src, dst = call.tile("src"), call.tile("dst")
+    return dst.rows < src.rows or dst.cols < src.cols
+
+
 def _index_width(call: Call) -> Iterator[Fault]:
     dtype, wanted = call.tile("indices").dtype, 4 if call.dtype.size >= 4 else 2
     if dtype.size != wanted:
@@ -120,7 +126,7 @@ def _index_width(call: Call) -> Iterator[Fault]:
         unstrided("dst", _ZEROES_WHOLE_TILE),
         a3=[RunsOn(Pipe.S), through_scalar_unit()],
     ),
-    ptoas=chips(NO_INT64),
+    ptoas=chips(NO_INT64, ValidSizes(static=False, when=_is_smaller_than_source)),
     generic=("src", "dst", "indices"),
     example="""\
 .arg %row : !pto.tile<1x64xf32>
