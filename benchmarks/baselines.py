@@ -23,8 +23,9 @@ def inputs(folder, program, *settings):
     rng = np.random.default_rng(0)
     for name, argument in ptoasm.load(program, constants(settings)).arguments.items():
         if argument.direction == "in":
-            values = (2 * rng.random(argument.shape, np.float32) - 1).astype(argument.dtype.numpy)
-            np.save(Path(folder, f"{name}.npy"), portable(values))
+            values = rng.random(argument.shape, np.float32)
+            values = 64 * values if argument.dtype.is_integer else 2 * values - 1
+            np.save(Path(folder, f"{name}.npy"), portable(values.astype(argument.dtype.numpy)))
 
 
 def gemm(folder):
@@ -43,6 +44,23 @@ def attention(folder, *settings):
 def gated(folder, *_):
     cmp, sel, win, gate = load(folder, "cmp", "sel", "win", "gate")
     np.save(Path(folder, "theirs"), cmp * gate[..., :1] + sel * gate[..., 1:2] + win * gate[..., 2:])
+
+
+def stream(folder):
+    x, y = load(folder, "x", "y")
+    np.save(Path(folder, "theirs"), 2 * x + y)
+
+
+def rms_norm(folder):
+    x, w = load(folder, "x", "w")
+    np.save(Path(folder, "theirs"), x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-6) * w)
+
+
+def count_tokens(folder):
+    experts, counts = np.load(Path(folder, "experts.npy")), np.zeros(64, np.int32)
+    for token in range(len(experts)):
+        counts[experts[token]] += 1
+    np.save(Path(folder, "theirs"), counts)
 
 
 def vector_loop():

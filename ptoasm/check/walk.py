@@ -7,7 +7,7 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ptoasm.analysis.dependence import Flow
+from ptoasm.analysis.dependence import TILE_DATA, Flow
 from ptoasm.analysis.needed import needed_by
 from ptoasm.check.equivalent_blocks import BlockMatcher, outline_code
 from ptoasm.check.global_memory.accesses import Placing, Share
@@ -16,6 +16,7 @@ from ptoasm.check.global_memory.log import GlobalLog
 from ptoasm.check.judge import Judge
 from ptoasm.check.on_chip.observer import OnChipChecker
 from ptoasm.check.on_chip.standing import JournalingChecker
+from ptoasm.check.scalar_weights import is_mostly_scalar
 from ptoasm.check.trips.foresight import Foresight, Skeletons
 from ptoasm.engine.core import Block
 from ptoasm.engine.lowering import Lowered
@@ -106,6 +107,11 @@ class Walk:
         self.fresh = fresh
         self.fixing = fixing
         self.plain = plain or self.launch.computes
+        has_data = for_run or any(buffer.data is not None for buffer in self.state.buffers.values())
+        self._may_generate = not plain and (self.launch.computes or (has_data and not self.launch.cells))
+        self._code = plans.full
+        # Set where a walk that computes must be made again as a `plain` one, on fresh data.
+        self.is_unsure = False
         self.progress = progress
         self.foresight = Foresight(plans.skeletons, self.state, counts_skipped=for_run)
         self._reset()
@@ -127,20 +133,51 @@ class Walk:
         return [JournalingChecker(block, self.judge, racing=self.plans.racing, fixing=self.fixing)]
 
     def run(self) -> None:
-        judge, before = deepcopy(vars(self.judge)), self.state.snapshot()
+        launch, judge, before = self.launch, deepcopy(vars(self.judge)), self.state.snapshot()
+
+        def start_again() -> None:
+            vars(self.judge).update(deepcopy(judge))
+            self.state.restore(before)
+            self.state.overwritten.clear()
+            self._reset()
+
+        if self._may_generate and is_mostly_scalar(launch.flow, launch.blocks, could_skip=not self.plain):
+            if self._walk_with_generated_loops():
+                return
+            self.is_unsure = launch.computes
+            if self.is_unsure:
+                return
+            start_again()
         self._walk_blocks()
         if self.foresight.may_mislabel(self.judge):
-            vars(self.judge).update(judge)
-            self.state.restore(before)
+            start_again()
             self.foresight.careful = True
-            self._reset()
             self._walk_blocks()
         self.log.find_faults()
+
+    def _walk_with_generated_loops(self) -> bool:
+        """Walks every block and trip, the scalar loops as generated code. Returns whether the verdict stands."""
+        from ptoasm.check.scalar_loops import CheckedElements, needs_plain_walk
+        from ptoasm.engine.generated.entries import for_checker
+        from ptoasm.engine.generated.expressions import Unsure
+
+        flow, usual = self.launch.flow, (self.plain, self._code)
+        self.plain, self._code = True, for_checker(flow, self._code, CheckedElements)
+        try:
+            self._walk_blocks()
+        except Unsure:
+            return False
+        finally:
+            self.plain, self._code = usual
+        self.log.find_faults()
+        # Of a rehearsal that cannot foresee the run, no finding is shown.
+        is_shown = not (self.foresight.counts_skipped and flow.deciding & TILE_DATA)
+        return not (is_shown and needs_plain_walk(flow, [*self.judge.findings, *self.judge.doubts]))
 
     def _walk_blocks(self) -> None:
         launch, plans = self.launch, self.plans
         if plans.full.meets or self.plain or launch.blocks == 1:
-            self._drive(Scheduler(self.state, self.judge, plans.full, None, self.watch, self.collect))
+            self._drive(Scheduler(self.state, self.judge, self._code, None, self.watch, self.collect))
             return
         models: dict[int, _Model] = {}
         matcher = BlockMatcher(lambda: plans.outline, self.foresight)

@@ -72,11 +72,17 @@ class Datapath:
         assert data
         return data.memories[window.tile.type.memory]
 
-    def _bind(self, call: Call) -> Reader:
+    def bind_unshown(self, call: Call) -> Reader:
+        """As `bind`, but the result is not kept in `last`."""
         op = call.op
         if call.idle or not all(_in_arena(window) for window in call.windows.values() if isinstance(window, Window)):
             return _nothing
-        run = self._bind_copy(call) if op.copies and op.copies(call) else self._bind_body(call)
+        return self._bind_copy(call) if op.copies and op.copies(call) else self._bind_body(call)
+
+    def _bind(self, call: Call) -> Reader:
+        op, run = call.op, self.bind_unshown(call)
+        if run is _nothing:
+            return run
         shown = [
             (slot, call.tile(o.name))
             for slot, o in enumerate(op.operands)

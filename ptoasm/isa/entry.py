@@ -230,6 +230,8 @@ class Instruction(Shared):
     # It writes a part of its destination, and what the rest held still matters.
     keeps_rest: bool = False
     returns_scalar: bool = False
+    # Its body also takes tiles with a leading axis, and gives for each the bits that it gives for that one alone.
+    stacks: bool = False
     # The operand order of MLIR's generic form, where it is not that of `operands`.
     generic: tuple[str, ...] = ()
     in_ir: bool = True

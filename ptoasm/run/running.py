@@ -6,6 +6,7 @@ run will take, so its verdict holds and the maths can run with nothing watching,
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -23,6 +24,7 @@ from ptoasm.machine.buffers import Buffer
 from ptoasm.program.expressions import name_of
 from ptoasm.program.statements import Instr
 from ptoasm.run import workers
+from ptoasm.run.generating import unwatched_code
 from ptoasm.run.global_memory import GlobalMemory, declared_memory, too_much_memory
 from ptoasm.run.inputs import Inputs
 from ptoasm.run.results import Printed, Result, in_order, undisturbed_tiles
@@ -69,6 +71,11 @@ class Prepared:
         if self.exact:
             self.state.addresses.update(tried.addresses)
         self._inputs, self._seed, self._limit = inputs, seed, memory_limit
+
+    def start_again(self) -> None:
+        """Lets go of the data of a run that was not exact, so that it can be allocated anew."""
+        self.state.release()
+        self.state = RunState(self.launch, self.setup.start(StandIns(dict(self.launch.scalars), 1)).buffers)
 
     def allocate(self, *, shared: bool = False, track_stores: bool = False) -> GlobalMemory:
         memory = GlobalMemory(
@@ -117,9 +124,13 @@ def run(
         progress(REHEARSAL_SHARE + done * (1 - REHEARSAL_SHARE))
 
     with workers.one_blas_thread():
-        first, printed, met = (
-            _unwatched(prepared, memory, jobs, running) if prepared.exact else _watched(prepared, running)
-        )
+        outcome = _unwatched(prepared, memory, jobs, running) if prepared.exact else _watched(prepared, running)
+        if outcome is None:
+            prepared.start_again()
+            memory = prepared.allocate(track_stores=track_stores)
+            outcome = _watched(prepared, running, plain=True)
+    assert outcome
+    first, printed, met = outcome
     findings.extend(met)
     if findings.has_errors and not keep_going:
         raise PtoError(*in_order(findings))
@@ -133,20 +144,33 @@ def _printed(entries: Iterable[Any]) -> list[Printed]:
     ]
 
 
-def _watched(prepared: Prepared, progress: Callable[[float], None]) -> _Outcome:
-    """Runs with the checker watching, for a kernel that steers by values which it computes."""
+def _watched(prepared: Prepared, progress: Callable[[float], None], *, plain: bool = False) -> _Outcome | None:
+    """Runs with the checker watching, for a kernel that steers by values which it computes.
+
+    None means that only a `plain` run can say what is wrong.
+    """
     judge = Judge(prepared.state, doubting=False)
-    walk = Walk(prepared.setup.plans, judge, prepared.setup.fresh(prepared.state), progress=progress)
+    walk = Walk(prepared.setup.plans, judge, prepared.setup.fresh(prepared.state), plain=plain, progress=progress)
     walk.run()
+    if walk.is_unsure:
+        return None
     assert walk.first
     return walk.first, _printed(walk.printed), list(judge.findings)
 
 
 def _unwatched(prepared: Prepared, memory: GlobalMemory, jobs: int, progress: Callable[[float], None]) -> _Outcome:
     """Runs the maths alone, on up to `jobs` processes, after an exact rehearsal."""
-    launch, state, rehearsal, plans = prepared.launch, prepared.state, prepared.rehearsal, prepared.setup.plans
-    faulty = prepared.findings.has_errors
-    lowered = plans.full if rehearsal.reordered and not faulty else plans.in_program_order
+    launch, state, rehearsal = prepared.launch, prepared.state, prepared.rehearsal
+    taken = 0
+
+    def count(steps: int) -> None:
+        """Shows how far the first group has got."""
+        nonlocal taken
+        if not kept and os.getpid() == parent:
+            taken += steps
+            progress(min(taken / max(rehearsal.steps, 1), 1 / len(groups)))
+
+    parent, lowered = os.getpid(), unwatched_code(rehearsal, faulty=prepared.findings.has_errors, progress=count)
     groups = [range(launch.blocks)] if lowered.meets else [range(n, n + 1) for n in range(launch.blocks)]
     summed: list[Buffer] = []
     if jobs > 1:
@@ -178,8 +202,7 @@ def _unwatched(prepared: Prepared, memory: GlobalMemory, jobs: int, progress: Ca
         scheduler = Scheduler(state, judge, lowered, groups[number], finished=finished)
         while not scheduler.ended:
             scheduler.advance(SLICE)
-            if not number:
-                progress(min(scheduler.steps / max(rehearsal.steps, 1), 1 / len(groups)))
+            count(SLICE)
         return printed, list(judge.findings)
 
     outcomes = workers.spread(work, len(groups), jobs, progress, commit if summed else None)

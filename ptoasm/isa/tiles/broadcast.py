@@ -103,7 +103,7 @@ def _single_column(name: Callable[[Call], str], operand: str | None) -> Needs:
 
 define(
     "trowexpand",
-    lambda src: src.reshape(-1, 1).copy(),
+    lambda src: src.reshape(*src.shape[:-2], -1, 1).copy(),
     "dst[i, j] = src[i, 0]",
     (In("src", _values_for_rows, form=Form.RAW), Out()),
     dtypes=EXPANDED,
@@ -128,6 +128,7 @@ define(
         ],
     ),
     cost=cost.SPREAD_ROWS,
+    stacks=True,
     ptoas=chips(NO_INT64),
 )
 define(
@@ -148,6 +149,7 @@ define(
         a5=[one_register_of_int64()],
     ),
     cost=cost.SPREAD,
+    stacks=True,
     ptoas=chips(NO_INT64, other_types(*LOW_PRECISION)),
 )
 
@@ -369,8 +371,8 @@ def _expanding(
     """Enters the form with a value for each row, and the form with a value for each column."""
 
     def by_row(a: Array, b: Array) -> Array:
-        if 1 < (narrow := min(a.shape[1], b.shape[1])) < (wide := max(a.shape[1], b.shape[1])):
-            a, b = (np.tile(x, ceil_div(wide, narrow))[:, :wide] if x.shape[1] == narrow else x for x in (a, b))
+        if 1 < (narrow := min(a.shape[-1], b.shape[-1])) < (wide := max(a.shape[-1], b.shape[-1])):
+            a, b = (np.tile(x, ceil_div(wide, narrow))[..., :wide] if x.shape[-1] == narrow else x for x in (a, b))
         return combine(a, b)
 
     define(
@@ -384,6 +386,7 @@ def _expanding(
         chips=_ROW_FACTS,
         ptoas=chips(*refused, a3=[wants_no_scratch(lambda call: call.tile(_row_vector(call)).layout is not Layout.DN)]),
         adjust=_marking_full_source(_row_vector),
+        stacks=True,
         **facts,
     )
     define(
@@ -396,6 +399,7 @@ def _expanding(
         chips=_COLUMN_FACTS,
         ptoas=chips(*refused, _FULL_SOURCE_LIKE_DST),
         adjust=_marking_full_source(_column_vector),
+        stacks=True,
         **facts,
     )
 

@@ -214,6 +214,7 @@ _FP8_TO_NEAREST = Note("to fp8, every mode rounds to nearest", when=lambda call:
         ],
     ),
     cost=cost.CONVERT,
+    stacks=True,
     ptoas=chips(
         OnSubviews(),
         Demands(
@@ -239,4 +240,4 @@ def tcvt(src: Array, *, rmode: str, satmode: str, call: Call) -> Array:
         wider = I16 if target is I8 else I32
         src, source = convert(src, source, wider, rmode, saturate=False), wider
     converted = convert(src, source, target, rmode, saturate=satmode == "ON" or call.has(_SATURATES_ANYWAY))
-    return converted if source.lanes == 1 else converted[:, : call.tile("dst").cols]
+    return converted if source.lanes == 1 else converted[..., : call.tile("dst").cols]

@@ -81,7 +81,7 @@ def elementwise(
     """Enters an instruction whose result is shaped like its first tile. Nearly all share one walk on a5."""
     first = next(operand.name for operand in sources if operand.is_memory)
     target = () if any(operand.is_destination for operand in sources) else (Out(),)
-    facts = {"rules": ROW_MAJOR, "result": Result.like(first), **facts}
+    facts = {"rules": ROW_MAJOR, "result": Result.like(first), "stacks": True, **facts}
     if A5 in facts.get("dtypes", ()):
         known = facts.get("chips", {})
         facts["chips"] = {**known, A5: (*known.get(A5, ()), *a5_walk)}
@@ -334,6 +334,7 @@ _AXPY_WALK = one_tile_walk("a", with_scalar=True, when=lambda call: call.dtype i
     ptoas=chips(one_shape("a", "dst")),
     chips=chips(a3=(_SAME_REGION, *_AXPY_WALK)),
     cost=cost.MUL,
+    stacks=True,
 )
 def taxpy(a: Array, b: Array, dst: Array) -> Array:
     """dst = dst + a * b; a may be f16 when dst is f32"""

@@ -89,7 +89,7 @@ def reduction(
 
 def _fold(combine: np.ufunc, axis: int) -> Callable[[Array], Array]:
     def body(src: Array) -> Array:
-        return combine.reduce(src, axis, src.dtype, keepdims=True)  # type: ignore[no-any-return]
+        return combine.reduce(src, axis - 2, src.dtype, keepdims=True)  # type: ignore[no-any-return]
 
     return body
 
@@ -168,7 +168,7 @@ def _half_the_repeats(call: Call) -> int:
 
 
 def _row(name: str, combine: np.ufunc, what: str, **facts: Any) -> None:
-    reduction(name, _fold(combine, ROWS), what, ROWS, Tmp(supply=shaped_like("src")), **facts)
+    reduction(name, _fold(combine, ROWS), what, ROWS, Tmp(supply=shaped_like("src")), stacks=True, **facts)
 
 
 def _rounds_each_step(call: Call) -> bool:
@@ -296,6 +296,7 @@ for _name, _combine, _what in (("tcolmax", np.maximum, "the largest"), ("tcolmin
         dtypes=ARITHMETIC,
         chips=chips(a3=[COPIES_WHOLE_BLOCKS], a5=[NARROW_INT64]),
         cost=cost.FOLD_COLUMNS,
+        stacks=True,
     )
 reduction(
     "tcolprod",

@@ -44,7 +44,7 @@ def _get(src: Array, offset: int = 0) -> Any:
     return src.item()
 
 
-define(
+GET = define(
     "tgetval",
     _get,
     "the element of src at `offset`, counted in storage order",
@@ -55,7 +55,7 @@ define(
     ptoas=chips(other_types(*LOW_PRECISION)),
     **ON_S,
 )
-define(
+SET = define(
     "tsetval",
     lambda offset, scalar: scalar,
     "sets the element of dst at `offset`, counted in storage order",
@@ -83,6 +83,7 @@ STORE = define(
     example=".arg y : out f32[1]\nstore_scalar 1.5, y[0]",
     **ON_S,
 )
+SCALAR_ACCESSES = (GET, SET, LOAD, STORE)
 
 PRINT_FORMAT = Attr(
     "printFormat",

@@ -1,0 +1,1 @@
+"""Turns a core's busy loops into Python functions."""

@@ -1,0 +1,78 @@
+"""Plays a tape: where it repeats, many turns at a time, and elsewhere one operation after another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ptoasm.engine.core import Core
+from ptoasm.engine.generated.taping import Operations, Tape
+from ptoasm.machine.dtypes import Array
+from ptoasm.machine.targets import Space
+from ptoasm.run.batches.batch import Batch, best_batch
+from ptoasm.run.batches.periods import stretches_from
+
+# A shorter tape is not searched.
+SHORTEST_TAPE = 48
+# How many batches keep their copies of UB.
+MOST_BATCHES = 32
+
+
+class Player:
+    """What the tapes of a run share. `progress` is told how many operations each has played."""
+
+    def __init__(self, progress: Callable[[int], None]) -> None:
+        self.progress = progress
+        self.operations = Operations()
+        self._batches: dict[bytes, Batch | None] = {}
+
+    def tape(self, core: Core) -> Tape:
+        return _BatchingTape(core, self)
+
+    def batch_for(self, period: Array) -> Batch | None:
+        key = period.tobytes()
+        if key not in self._batches:
+            if len(self._batches) == MOST_BATCHES:
+                del self._batches[next(iter(self._batches))]
+            self._batches[key] = best_batch([self.operations.table[number] for number in period.tolist()])
+        return self._batches[key]
+
+
+class _BatchingTape(Tape):
+    def __init__(self, core: Core, player: Player) -> None:
+        super().__init__(core, player.operations)
+        self.player = player
+
+    def play(self, entries: list[int], numbers: list[Any]) -> None:
+        core, done, taken = self.core, 0, 0
+        assert core.data
+        if len(entries) >= SHORTEST_TAPE and core.owner_of(Space.VEC) is core:
+            tape = np.array(entries, np.int32)
+            # For each entry, how many numbers those before it take.
+            widths = np.array([len(operation.taped) for operation in self.operations.table])
+            before = np.concatenate(([0], np.cumsum(widths[tape])))
+            for batch, start, turns in self._batches_in(tape):
+                end = start + turns * len(batch.operations)
+                columns = batch.columns(numbers[before[start] : before[end]])
+                if batch.is_independent(columns):
+                    super().play(entries[done:start], numbers[taken : before[start]])
+                    batch.run(core.data.memories[Space.VEC], columns, turns)
+                    done, taken = end, before[end]
+        super().play(entries[done:], numbers[taken:])
+        self.player.progress(len(entries))
+
+    def _batches_in(self, tape: Array) -> Iterator[tuple[Batch, int, int]]:
+        """Each batch with its start and its number of turns. One more turn follows, which leaves UB as it must be."""
+        start, leap = 0, 1
+        while tape.size - start >= SHORTEST_TAPE:
+            stretches = stretches_from(tape, start)
+            for period, length in stretches:
+                if batch := self.player.batch_for(tape[start : start + period]):
+                    turns = (length - batch.lead) // period - 1
+                    yield batch, start + batch.lead, turns
+                    start, leap = start + batch.lead + (turns + 1) * period, 1
+                    break
+            else:
+                start, leap = start + max(leap, stretches[-1].length if stretches else 0), 2 * leap
