@@ -5,7 +5,7 @@ Sets of stand-ins are masks of `Flow` origins.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from ptoasm.analysis.dependence import BLOCK, BLOCK_COUNT, TILE_DATA, Flow, is_early
 from ptoasm.engine.faults import FaultSink, RunFault
@@ -53,6 +53,8 @@ class Judge(FaultSink):
         # Whether we cut the walk short, after which nothing that it shows counts; and the ways taken until then.
         self.cut = False
         self.taken_until_cut: set[tuple[Stmt, bool]] = set()
+        # What reports still have to do once the walk has ended.
+        self.at_end: list[Callable[[], None]] = []
         self._patient, self._own_limit = patient, own_limit
         self._races: dict[object, Diagnostic] = {}
 

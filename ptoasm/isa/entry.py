@@ -114,6 +114,8 @@ class Operand(Shared):
     transposed: bool = False
     # The axis along which elements are folded together.
     folds: int | None = None
+    # The axis of the result along which elements are repeated.
+    spreads: int | None = None
     # PTO IR lists it under `outs` though it is no destination.
     in_outs: bool = False
     # For scratch: the tile to make when assembly leaves it out, or None to go without.

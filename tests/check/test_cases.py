@@ -40,5 +40,7 @@ def test_case(text, tmp_path):
     if any(d.fix for d in found):
         (tmp_path / "k.pto").write_text(text)
         patch, left = mending.patch(read_source(str(tmp_path / "k.pto")), Options(), {})
-        assert [d.code for d in left if d.severity != "note"] == [d.code for d in found if not d.fix]
+        assert [d.code for d in left if d.severity != "note" and "nothing writes" not in d.message] == [
+            d.code for d in found if not d.fix
+        ]
         assert not re.search(r"^\+.*ALL", patch, re.M)

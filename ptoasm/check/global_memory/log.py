@@ -13,7 +13,7 @@ from ptoasm.check.global_memory.byte_classes import first_shared_run
 from ptoasm.check.global_memory.records import Record
 from ptoasm.check.global_memory.rivals import Rivals
 from ptoasm.check.judge import Judge
-from ptoasm.check.reports import cache, races
+from ptoasm.check.reports import cache, outputs, races
 from ptoasm.engine.core import Block
 from ptoasm.isa.effects.cache import MARKS
 from ptoasm.machine.buffers import Buffer
@@ -54,6 +54,20 @@ class GlobalLog:
             for hazard in scalar_cache.hazards([*Accesses(buffer, shares).records()]) if buffer in cached else ():
                 if not self.broken & {hazard.scalar.block, hazard.other.block}:
                     cache.report_hazard(self.judge, buffer, hazard)
+        for finish in self.judge.at_end:
+            finish()
+        if not (self.judge.stopper or self.broken):
+            self._find_outputs_without_values()
+
+    def _find_outputs_without_values(self) -> None:
+        judge = self.judge
+        if not any(found.code == "core-race" for found in judge.findings):
+            for buffer, accesses in self.accesses.items():
+                if buffer in self.fresh:
+                    outputs.report_updates_of_unwritten(judge, accesses)
+        # After another error, what is missing most likely follows from that.
+        if not (judge.findings.has_errors or judge.doubts.has_errors):
+            outputs.report_unwritten_parts(judge, self.fresh, self.accesses)
 
     def only_summed_into(self, buffer: Buffer) -> bool:
         """Whether the kernel does nothing to the buffer but atomic stores, whose effect it therefore never sees."""

@@ -10,6 +10,7 @@ from ptoasm.check.judge import Judge
 from ptoasm.check.on_chip import unwritten
 from ptoasm.check.on_chip.shadow import Piece, Shadow
 from ptoasm.check.reports import contents, pitch, races, routines
+from ptoasm.check.reports import lanes as unwritten_lanes
 from ptoasm.check.reports.contents import NOBODY, SCRATCH
 from ptoasm.check.reports.races import Side
 from ptoasm.engine.core import Block, Core
@@ -155,6 +156,10 @@ class OnChipChecker(Observer):
             view = values[transfer.slot]
             if view.buffer.writable:
                 self.global_accesses.append((view, transfer, stamp, lane.clock))
+                if undefined_reads and transfer.writes and call.op.copies and core.state.is_news("lanes", site):
+                    read, undefined = undefined_reads[0]
+                    store = self.side(stamp, read.slot, False)
+                    unwritten_lanes.report_unwritten_lanes(self.judge, store, read, undefined, view, transfer)
 
     def _follow(self, core: Core, stamp: Stamp, reads: list[tuple[Access, int]] | None) -> dict[Access, int] | None:
         """The undefined bytes of each write, for a site that follows them itself."""

@@ -15,7 +15,7 @@ from ptoasm.machine.regions import Region
 from ptoasm.machine.tiles import Window
 
 
-def _elements(window: Window, region: Region, mask: int) -> Array:
+def marked_elements(window: Window, region: Region, mask: int) -> Array:
     """Which of a window's elements start at a byte of the mask."""
     count = region.end - region.start
     bits = np.unpackbits(np.frombuffer(mask.to_bytes((count + 7) // 8, "little"), np.uint8), bitorder="little")
@@ -30,7 +30,9 @@ def spread(call: Call, undefined_reads: list[tuple[Access, int]], target: Access
     for source, undefined in undefined_reads if "mask" not in call.args else ():
         operand = source.operand
         folds = operand.folds if len(call.reads) == 1 else None
-        if operand.aligned or operand.transposed or folds is not None:
+        if operand.spreads is not None:
+            mask |= _broadcast(source.window, undefined, target.window, target.region, operand.spreads)
+        elif operand.aligned or operand.transposed or folds is not None:
             mask |= _carried(source.window, undefined, target.window, target.region, folds, operand.transposed)
     return mask
 
@@ -38,13 +40,26 @@ def spread(call: Call, undefined_reads: list[tuple[Access, int]], target: Access
 @lru_cache(maxsize=256)
 def _carried(source: Window, mask: int, target: Window, region: Region, folds: int | None, transposed: bool) -> int:
     """The bytes of `region` that hold the target's elements whose sources are undefined."""
-    undefined = _elements(source, source.region, mask)
+    undefined = marked_elements(source, source.region, mask)
     if folds is not None:
         undefined = np.logical_and.reduce(undefined, folds, keepdims=True)
     elif transposed:
         undefined = undefined.T
-    if undefined.shape != (target.rows, target.cols):
+    return _as_bytes(undefined, target, region) if undefined.shape == (target.rows, target.cols) else 0
+
+
+@lru_cache(maxsize=256)
+def _broadcast(source: Window, mask: int, target: Window, region: Region, axis: int) -> int:
+    """As `_carried`, for a source whose values are repeated along an axis of the target."""
+    undefined, shape = marked_elements(source, source.region, mask), (target.rows, target.cols)
+    if not undefined.size or undefined.size % shape[1 - axis]:
         return 0
+    undefined = undefined.reshape((-1, target.cols) if axis == 0 else (target.rows, -1))
+    return _as_bytes(undefined.take(np.arange(shape[axis]), axis, mode="wrap"), target, region)
+
+
+def _as_bytes(undefined: Array, target: Window, region: Region) -> int:
+    """The mask of the bytes of `region` that hold the marked elements of a window."""
     starts = target.addresses()[undefined] - region.start
     bits = np.zeros(region.end - region.start, np.uint8)
     for byte in range(target.tile.dtype.size):
@@ -55,7 +70,7 @@ def _carried(source: Window, mask: int, target: Window, region: Region, folds: i
 @lru_cache(maxsize=256)
 def mixed_line(window: Window, mask: int, axis: int) -> tuple[int, int, int] | None:
     """The first line along `axis` with both undefined and good elements: its number, and its undefined range."""
-    undefined = _elements(window, window.region, mask)
+    undefined = marked_elements(window, window.region, mask)
     mixed = np.flatnonzero(undefined.any(axis) & ~undefined.all(axis))
     if not mixed.size:
         return None

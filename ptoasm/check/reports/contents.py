@@ -291,14 +291,23 @@ def _writers(flow: Flow, space: Space, region: Region | None = None) -> Iterator
 
 
 def _report_uninit(judge: Judge, reader: Side, writers: Iterator[Stmt], message: str, note: str, help: str) -> None:
-    """Reports a read of undefined bytes. It rests on the stand-ins behind any statement that might have written them."""
+    """Reports a read of undefined bytes, which the `writers` might have written."""
+    found = Diagnostic(
+        "uninit", message, reader.span, f"read here{reader.when}", notes=[note], help=help, moment=reader.moment
+    )
+    judge.report(found, _behind_writers(judge, reader, writers))
+
+
+def stand_ins_behind_undefined(judge: Judge, reader: Side, space: Space) -> int:
+    """The stand-ins with other values of which an access might find all its bytes in that space written."""
+    return _behind_writers(judge, reader, _writers(judge.flow, space))
+
+
+def _behind_writers(judge: Judge, reader: Side, writers: Iterator[Stmt]) -> int:
     behind, own = 0, reader.touch.site.origin
     if judge.stand_ins and (others := [statement for statement in writers if statement is not own]):
         early = judge.early_flow((reader.touch.loops,), 1)
         behind = early.control(own) | early.on_chip(own)
         for statement in others:
             behind |= judge.flow.control(statement) | judge.flow.on_chip(statement)
-    found = Diagnostic(
-        "uninit", message, reader.span, f"read here{reader.when}", notes=[note], help=help, moment=reader.moment
-    )
-    judge.report(found, behind & judge.stand_ins)
+    return behind & judge.stand_ins

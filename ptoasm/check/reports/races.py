@@ -8,6 +8,7 @@ from ptoasm.analysis.dependence import BLOCK, BLOCK_COUNT, TILE_DATA
 from ptoasm.check.clocks import Touch
 from ptoasm.check.judge import Judge
 from ptoasm.check.reports.fixes import free_id, suggest_fix
+from ptoasm.check.reports.lost_wait import offer_lost_wait
 from ptoasm.engine.core import Core
 from ptoasm.engine.values import loop_suffix
 from ptoasm.isa.call import HIDDEN
@@ -40,6 +41,12 @@ class Side(NamedTuple):
     def origin(self) -> Var | None:
         """The tile that the operand is, or is a view of."""
         return getattr(self.touch.values[self.slot], "origin", None) if self.slot >= 0 else None
+
+    @property
+    def ring(self) -> Expr | None:
+        """The ring of the queue, if this is the access of a push or pop to it."""
+        is_ring = self.slot >= 0 and self.touch.call.op.operands[self.slot].name == "ring"
+        return self.touch.site.statement.operands["ring"] if is_ring else None
 
     @property
     def op(self) -> str:
@@ -143,6 +150,8 @@ def report_race(judge: Judge, core: Core, earlier: Side, later: Side, level: Sev
         fix,
         later.moment,
     )
+    if source is not target:
+        offer_lost_wait(judge, core, found, earlier.touch, later.touch)
     judge.report_race(
         found,
         judge.stand_ins and judge.stand_ins & judge.flow.branching | judge.stand_ins_behind(_origins(earlier, later)),
@@ -163,6 +172,15 @@ def report_core_race(judge: Judge, earlier: Side, later: Side, shared: str) -> N
     )
     if earlier.block == later.block and earlier.touch.site.origin is later.touch.site.origin:
         help = "both vector cores run this line: choose the bytes, or the one core that goes on, by `get_subblock_idx`"
+    if earlier.ring or later.ring:
+        notes.append("a push writes its slot of the ring in global memory, and a pop reads it")
+        help = (
+            "give each block and queue a ring of its own, as in `ring = rings[block_idx, 0]`, and keep other data out"
+        )
+        if earlier.block == later.block and earlier.touch.site.origin is later.touch.site.origin:
+            help = (
+                "without a `split` both vector cores fill the same bytes: split the queue, or let one push 0 valid rows"
+            )
     related = [Label(earlier.span, f"{_did(earlier)} by {earlier.core}{earlier.when}")]
     found = Diagnostic(
         "core-race",
@@ -206,6 +224,8 @@ def _placed_by_stand_ins(judge: Judge, *sides: Side) -> bool:
 
 def stand_ins_behind_pair(judge: Judge, earlier: Side, later: Side) -> int:
     """The stand-ins that decide whether two accesses happen, and where."""
+    if earlier.ring and later.ring:  # Whatever led to these two, the rings overlap.
+        return judge.stand_ins & judge.flow.origins([earlier.ring, later.ring])
     flow, behind = judge.early_flow((earlier.touch.loops, later.touch.loops), 1), 0
     for statement in _origins(earlier, later) if judge.stand_ins else ():
         behind |= judge.stand_ins & (flow.steering(statement) | flow.control(statement))

@@ -36,6 +36,7 @@ class Chooser:
         self._conditions = conditions = Conditions(start)
         self._blocks = start.launch.blocks
         self._fixed = {conditions.cores} if fixed_cores else set()
+        self._closed: dict[tuple[Way, bool], bool] = {}
         self._demands = cache(conditions.universal)
         self._asserts = [term for statement in conditions.asserts for term in self._demands(statement)]
         self._asserts += make("ge", conditions.cores, ONE), make("le", conditions.cores, const(limits.CORES))
@@ -59,6 +60,8 @@ class Chooser:
         return self._fixed | {self._conditions.arguments.get(key, key) for key in pinned}
 
     def _goal(self, conditions: list[Term], start: StandIns) -> Goal | None:
+        # Conditions that hold for all values only slow the search down.
+        conditions = [term for term in conditions if term.op != "const" or not term.detail]
         values = solve([*conditions, *self._asserts], self._values(start), self._fixed)
         return None if values is None else Goal(conditions, self._choice(values, start), values)
 
@@ -112,7 +115,7 @@ class Chooser:
     def always_fails(self, statements: Iterable[Stmt]) -> bool:
         return any(proofs.always_fails(self._conditions, statement) for statement in statements)
 
-    def is_closed_by(self, way: Way, start: StandIns, *, given: bool) -> bool:
+    def is_closed_by(self, way: Way, *, given: bool) -> bool:
         """Whether a way that no walk took is closed by constants alone, or with `given` by those and the given values."""
 
         def is_settled(part: Term) -> bool:
@@ -125,7 +128,10 @@ class Chooser:
         path = self._conditions.ways[way]
         trips = {trip for trip, _ in path.loops}
         settled = [term for term in path.conditions if all(map(is_settled, term.parts()))]
-        return any(map(proofs.is_false, path.conditions)) or solve(settled, self._values(start)) is None
+        if (way, given) not in self._closed:
+            refuted = any(map(proofs.is_false, path.conditions))
+            self._closed[way, given] = refuted or solve(settled, {LOADED: 1}, (), 2 * PATIENCE_FOR_A_FAULT) is None
+        return self._closed[way, given]
 
 
 def _is_free(key: object) -> bool:

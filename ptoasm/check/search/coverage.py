@@ -33,6 +33,8 @@ def coverage(explorer: Explorer) -> Coverage:
         if any(trial.has_run(instructions[-1]) for trial in trials):
             reached += instructions
             continue
+        if explorer.unknowns_on(ways) and _is_switched_off(explorer, ways):
+            continue
         closed = next((way for way in ways if not any(way in trial.taken for trial in trials)), None)
         for statement in instructions:
             if any(trial.has_run(statement) for trial in trials):
@@ -48,13 +50,20 @@ def coverage(explorer: Explorer) -> Coverage:
         mask = explorer.unknowns_on(ways)
         if (mask or _rests_on_given(explorer, ways)) and not _is_closed(explorer, way, given=False):
             unreached += statements
-            if mask and not _is_closed(explorer, way, given=True):
+            inner = {later for statement in statements for later in regions.ways[statement][len(ways) - 1 :]}
+            if mask and not any(_is_closed(explorer, later, given=True) for later in inner):
                 warnings.append(_warning(explorer, way[0], _why_closed(way), statements, mask))
     for stopper, statements in stopped.items():
         unreached += statements
         if stopper.bodies() and (mask := explorer.unknowns_on([*regions.ways[stopper], (stopper, True)])):
             warnings.append(_warning(explorer, stopper, "no value that was tried ends this loop", statements, mask))
     return Coverage(_lines(program, reached), sorted(_lines(program, unreached)), warnings)
+
+
+def _is_switched_off(explorer: Explorer, ways: tuple[Way, ...]) -> bool:
+    """Whether constants close one of the ways, even if one before it rests on unknown values."""
+    untaken = (way for way in ways if not any(way in trial.taken for trial in explorer.trials))
+    return any(_is_closed(explorer, way, given=False) for way in untaken)
 
 
 def _rests_on_given(explorer: Explorer, ways: tuple[Way, ...]) -> bool:
@@ -64,13 +73,13 @@ def _rests_on_given(explorer: Explorer, ways: tuple[Way, ...]) -> bool:
 
 
 def _given_cores(explorer: Explorer) -> int:
-    return BLOCK | BLOCK_COUNT if explorer.setup.cores_given else 0
+    return BLOCK | BLOCK_COUNT if explorer.setup.cores_given or explorer.flow.program.cores == 1 else 0
 
 
 def _is_closed(explorer: Explorer, way: Way, *, given: bool) -> bool:
     if not given and explorer.flow.steering(way[0]) & _given_cores(explorer):
         return False
-    return explorer.chooser.is_closed_by(way, explorer.best, given=given)
+    return explorer.chooser.is_closed_by(way, given=given)
 
 
 def _why_closed(way: Way) -> str:

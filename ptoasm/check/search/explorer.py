@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 SEARCH_STEPS = 3_000_000
 STEPS_TO_START_A_WALK = 5_000
 # A kernel whose first walk takes fewer steps gets walks that nothing in particular calls for.
-FEW_STEPS = 120
+FEW_STEPS = 80
 MOST_REPAIRS = 3
 MOST_GUESSES = 12
 MOST_GOALS_MISSED = 12
@@ -151,7 +151,10 @@ class Explorer:
         for ways, instructions in sorted(self.regions.instructions.items(), key=lambda item: -len(item[0])):
             if missed >= MOST_GOALS_MISSED or self.is_spent:
                 return
-            if not self._soundly_run(instructions[-1]) and (mask := self.unknowns_on(ways)):
+            if not (mask := self.unknowns_on(ways)) or self._soundly_run(instructions[-1]):
+                continue
+            untaken = (way for way in ways if not any(way in trial.taken for trial in self.trials))
+            if not any(self.chooser.is_closed_by(way, given=True) for way in untaken if not self.unknowns_on([way])):
                 missed += not self._reach(instructions[-1], mask)
 
     def unknowns_on(self, ways: Iterable[Way]) -> int:
@@ -168,7 +171,7 @@ class Explorer:
         goal = self.chooser.goal(statement, self.best)
         if goal and self.attempt(goal.choice, goal).has_run(statement):
             return True
-        if goal or self.trials[0].walk.steps < STEPS_TO_START_A_WALK:
+        if goal or self.trials[0].walk.steps < 4 * FEW_STEPS:
             for choice in self._guesses(self.best, mask, signed=True):
                 if self.attempt(choice, repairs=1).has_run(statement):
                     return True
@@ -206,7 +209,9 @@ class Explorer:
                     continue
                 if found.identity in trial.doubts and self.chooser.always_fails(statements):
                     continue
-                for choice in self._guesses(trial.choice, behind, statements):
+                # A fault that the solver has failed to avoid is seldom avoided by luck, so only small kernels try long.
+                most = MOST_GUESSES if trial.walk.steps < 4 * FEW_STEPS or found.code != "bounds" else 0
+                for choice in islice(self._guesses(trial.choice, behind, statements), most):
                     self.attempt(choice, repairs=1)
                     if self.avoiders(found.identity, statements):
                         break

@@ -14,7 +14,7 @@ from ptoasm.isa.scalars import OPERATIONS
 from ptoasm.program.statements import Stmt
 
 # For each comparison of a difference with 0: the ranges of the difference in which it is sure to fail.
-_FAILS = {
+_FAILS: dict[str, list[Range]] = {
     "le": [(1, inf)],
     "lt": [(0, inf)],
     "ge": [(-inf, -1)],
@@ -71,11 +71,11 @@ class _Bounds:
     def of_sum(self, pending: list[tuple[Term, int]]) -> Range:
         factors: dict[Hashable, int] = defaultdict(int)
         atoms: dict[Hashable, Term] = {}
-        total = 0
-        args: tuple[Term, ...]
+        total: float = 0
         while pending:
             term, factor = pending.pop()
-            op, args = term.op if term.type.bits >= 32 or term.op == "const" else "", term.args
+            op = term.op if term.type.bits >= 32 or term.op == "const" else ""
+            args = term.args
             if op == "const":
                 total += factor * term.detail
             elif op in ("add", "sub"):

@@ -114,9 +114,10 @@ def _probe(condition: Term, values: Values, leaf: Any, kind: Any, now: Number) -
             return None
 
     here = side(now)
+    farthest = FARTHEST // 2 if getattr(leaf, "op", None) == "free" else FARTHEST
     for direction in (1, -1):
         near = now
-        for distance in (1, 2, 3, *(1 << power for power in range(2, FARTHEST))):
+        for distance in (1, 2, 3, *(1 << power for power in range(2, farthest, 2))):
             far = now + direction * distance
             if (kind.is_integer and not kind.low <= far <= kind.high) or ((there := side(far)) is None and here):
                 break

@@ -42,11 +42,13 @@ class Term:
 
     def value(self, values: Values) -> Any:
         """Raises `ArithmeticError` where it has none."""
-        op = self.op
-        if op == "const":
-            return self.detail
-        if op in ("unknown", "given", "free"):
-            return values.get(self, self.detail)
+        op, args = self.op, self.args
+        if not args and op != "trips":
+            return self.detail if op == "const" else values.get(self, self.detail)
+        if len(args) == 2 and op != "implies":
+            result = self.detail(args[0].value(values), args[1].value(values))
+            exact = type(result) is bool or (type(result) is int and self.type.low <= result <= self.type.high)
+            return result if exact else as_type(result, self.type)
         if op == "select":
             return self.args[1 if self.args[0].value(values) else 2].value(values)
         if op == "implies":
@@ -136,7 +138,9 @@ def make(name: str, *args: Term, to: DType | None = None) -> Term:
         return args[1]
     for constant, other in (args[::-1], args)[: 1 + op.commutes] if len(args) == 2 and kind.is_integer else ():
         if constant.op == "const":
-            if constant.detail == op.neutral or (name == "and" and kind is BOOL and constant.detail):
+            if constant.detail == (1 if op.is_quotient else op.neutral) or (
+                name == "and" and kind is BOOL and constant.detail
+            ):
                 return other
             if name in ("mul", "and") and not constant.detail:
                 return const(0, kind)

@@ -105,7 +105,7 @@ define(
     "trowexpand",
     lambda src: src.reshape(*src.shape[:-2], -1, 1).copy(),
     "dst[i, j] = src[i, 0]",
-    (In("src", _values_for_rows, form=Form.RAW), Out()),
+    (In("src", _values_for_rows, spreads=1, form=Form.RAW), Out()),
     dtypes=EXPANDED,
     rules=(row_major("dst"),),
     chips=chips(
@@ -135,7 +135,7 @@ define(
     "tcolexpand",
     np.copy,
     "dst[i, j] = src[0, j]",
-    (In("src", first_row, form=Form.RAW), Out()),
+    (In("src", first_row, spreads=0, form=Form.RAW), Out()),
     dtypes=EXPANDED,
     rules=ROW_MAJOR,
     chips=chips(
@@ -181,13 +181,13 @@ def _full_or_per_row(name: str) -> WindowRule:
     return window
 
 
-def _marking_full_source(vector: Callable[[Call], str]) -> Callable[[Call], None]:
+def _marking_full_source(vector: Callable[[Call], str], axis: int) -> Callable[[Call], None]:
     """Only the full source is read position by position, and which one that is depends on the call."""
 
     def adjust(call: Call) -> None:
         for access in call.reads:
             name = access.operand.name
-            access.operand = In(name, first_row if name == vector(call) else None)
+            access.operand = In(name, first_row, spreads=axis) if name == vector(call) else In(name)
 
     return adjust
 
@@ -385,7 +385,7 @@ def _expanding(
         result=Result.like("a")._replace(unless_wider="b", sized_at_run_time=_narrower_than_source),
         chips=_ROW_FACTS,
         ptoas=chips(*refused, a3=[wants_no_scratch(lambda call: call.tile(_row_vector(call)).layout is not Layout.DN)]),
-        adjust=_marking_full_source(_row_vector),
+        adjust=_marking_full_source(_row_vector, 1),
         stacks=True,
         **facts,
     )
@@ -398,7 +398,7 @@ def _expanding(
         result=Result.like("a")._replace(sized_at_run_time=_too_large_to_repeat),
         chips=_COLUMN_FACTS,
         ptoas=chips(*refused, _FULL_SOURCE_LIKE_DST),
-        adjust=_marking_full_source(_column_vector),
+        adjust=_marking_full_source(_column_vector, 0),
         stacks=True,
         **facts,
     )

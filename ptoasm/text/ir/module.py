@@ -150,7 +150,7 @@ class Module:
             if item.type == "DICTIONARY":
                 attrs.update(dictionary(item, self.aliases, span))
         self._note_target(attrs, span)
-        body = next(iter(regions_of(operation)), None)
+        body = next(reversed([*regions_of(operation)]), None)  # An empty `attributes {}` reads as a region too.
         symbol = next((literal(item, {}, span) for item in operation.items if item.type == "SYMBOL"), None)
         name = symbol or attrs.get("sym_name")
         if not isinstance(name, str):

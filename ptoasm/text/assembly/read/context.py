@@ -35,6 +35,8 @@ class Emitter:
         self.diagnostics: list[Diagnostic] = []
         # Set once an `.include` or a setting has a syntax error, since any later error may follow from that.
         self.is_muted = False
+        # Values that are 0 because a division of integers dropped its fraction, with the place of that division.
+        self.lost_fractions: dict[Expr, Span] = {}
 
     @contextmanager
     def into(self, body: list[Stmt]) -> Iterator[list[Stmt]]:

@@ -32,6 +32,7 @@ from ptoasm.source.diagnostics import error, nearest, plural
 from ptoasm.source.text import Span
 from ptoasm.text.assembly.read.arithmetic import literal, operation, truth, widened
 from ptoasm.text.assembly.read.context import Emitter, Limits
+from ptoasm.text.assembly.read.quotients import note_operation
 from ptoasm.text.assembly.read.scopes import (
     Entity,
     Failed,
@@ -98,7 +99,10 @@ class Expressions:
                 return literal(number_value(children[0], span), span)
             case "binary":
                 left, symbol, right = children
-                return operation(symbol.value, [self.scalar(left, frame), self.scalar(right, frame)], span)
+                operands = [self.scalar(left, frame), self.scalar(right, frame)]
+                result = operation(symbol.value, operands, span)
+                note_operation(self.out, symbol.value, operands, result, span)
+                return result
             case "element":
                 return self._element(span, frame, *children)
             case "function":

@@ -20,6 +20,7 @@ from ptoasm.program.statements import Instr
 from ptoasm.source.diagnostics import Diagnostic, error
 from ptoasm.source.text import Span
 from ptoasm.text.assembly.read import tiles
+from ptoasm.text.assembly.read.quotients import note_operation, warn_of_lost_fractions
 from ptoasm.text.assembly.read.reader import Reader
 from ptoasm.text.assembly.read.scopes import Frame, Tensor, TileArray, unwrap
 from ptoasm.text.assembly.read.signatures import expect_type, is_spaceless, stated_types
@@ -112,6 +113,7 @@ def read_instruction(reader: Reader, line: Line) -> None:
     statement = Instr(span, form, _columns_as_rows(form, operands), resolve_attrs(form, attrs, span), places=places.get)
     if reader.supplies_scratch:
         _supply_scratch(reader, statement)
+    warn_of_lost_fractions(reader.out, statement)
     reader.emit(statement)
     if form.returns_scalar:
         statement.var = Var("", operands["src"].type.dtype)
@@ -147,7 +149,9 @@ def _operand(reader: Reader, node: Any, frame: Frame, takes_corner: bool) -> lis
         return [Corner(value, None)]
     if isinstance(value, TileArray):
         return [reader.tile(node, frame)]
-    return [apply("cast", value, to=F32) if value.type is F64 else value]
+    narrowed = apply("cast", value, to=F32) if value.type is F64 else value
+    note_operation(reader.out, "*", [value], narrowed, span)
+    return [narrowed]
 
 
 def _check_signature(reader: Reader, line: Line, sources: list[Any]) -> None:
