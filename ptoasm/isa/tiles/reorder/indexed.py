@@ -48,7 +48,6 @@ from ptoasm.machine.dtypes import (
     F32,
     I8,
     I16,
-    UI32,
     Array,
 )
 from ptoasm.machine.extents import Extent, extent
@@ -317,7 +316,6 @@ _WHOLE_BOXES = Demands(
     f"declare a multiple of {BOX_ROWS} rows, and let fewer be valid",
 )
 _ADDS_WORDS_AND_HALVES = other_types(I8, I16, BF16, when=lambda call: call.attrs["scatterAtomicOp"] == "add")
-_COMPARES_SIGNED = other_types(UI32, when=lambda call: call.attrs["scatterAtomicOp"] in ("max", "min"))
 TILE_CHECKS = (_table_fits, _one_line_of_indices, runs_fit("indices"))
 TABLE_READ = In("src", _table, GM, form=Form.RAW)
 BOTH: dict[str, Any] = {"dtypes": ANY, "cost": cost.copy}
@@ -399,7 +397,6 @@ def _may_share_table(call: Call) -> None:
         _TABLE_BY_ROWS,
         _in_rows_for_ptoas("src"),
         _ADDS_WORDS_AND_HALVES,
-        _COMPARES_SIGNED,
         a3=[without("scatterConflict")],
     ),
     attrs=(
