@@ -2,9 +2,11 @@ import os
 from importlib import import_module
 from pkgutil import walk_packages
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 import ptoasm
+from ptoasm.check.trips import foresight, skipper
 
 # Hypothesis draws on the constants of the modules that are loaded. With all of them loaded from the start, a test
 # gets the same examples whichever tests ran before it.
@@ -17,3 +19,11 @@ settings.register_profile(
 settings.register_profile("long", settings.get_profile("quick"), derandomize=False, max_examples=5000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 os.environ["PTOASM_TRACEBACK"] = "1"
+
+
+@pytest.fixture
+def eager(monkeypatch):
+    """Makes walks take every shortcut, however little it saves."""
+    monkeypatch.setattr(foresight, "STEPS_TO_FORESEE", 0)
+    monkeypatch.setattr(foresight, "STEPS_PER_STATEMENT", 0)
+    monkeypatch.setattr(skipper, "WORTH", 0)

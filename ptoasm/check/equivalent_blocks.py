@@ -19,7 +19,7 @@ from ptoasm.analysis.needed import needed_by
 from ptoasm.check.global_memory.accesses import Placing
 from ptoasm.check.global_memory.journal import Journal, Place
 from ptoasm.check.judge import Judge
-from ptoasm.check.trips.foresight import Foresight, Skeletons
+from ptoasm.check.trips.foresight import ANY_WORK, Foresight
 from ptoasm.engine.core import Core
 from ptoasm.engine.lowering import Lowered
 from ptoasm.engine.observer import Observer
@@ -118,8 +118,8 @@ class Match(NamedTuple):
 class BlockMatcher:
     """Matches each block with an earlier one that is equivalent: by the forecast where one pays, or else by outlines."""
 
-    def __init__(self, outline: Callable[[], Lowered | None], foresight: Foresight) -> None:
-        self.outline, self.foresight, state = outline, foresight, foresight.state
+    def __init__(self, outline: Callable[[], Lowered | None], foresight: Foresight, state: RunState) -> None:
+        self.outline, self.foresight = outline, foresight
         # A fault in an outline is left for the block's own walk to report, which knows its exact moment.
         self.judge = Judge(RunState(state.launch, state.buffers))
         self._models: dict[object, int] = {}
@@ -152,10 +152,11 @@ class BlockMatcher:
         return Match(model, lambda journal: offsets) if faults == len(judge.findings) + len(judge.doubts) else None
 
 
-def models_of_blocks(code: Lowered | None, state: RunState) -> list[int]:
-    """For each block, the first that is like it."""
-    if code and not code.notes_decisions:
-        return [0] * state.launch.blocks
-    matcher = BlockMatcher(lambda: code, Foresight(Skeletons(state.launch.flow), state))
-    matches = (matcher.match(number, 0) for number in range(1, state.launch.blocks))
+def models_of_blocks(foresight: Foresight, outline: Callable[[], Lowered | None], state: RunState) -> list[int]:
+    """For each block, the first that is like it. `state` is for the outline's walks."""
+    blocks = state.launch.blocks
+    if blocks == 1 or ((code := outline()) and not code.notes_decisions):
+        return [0] * blocks
+    matcher = BlockMatcher(outline, foresight, state)
+    matches = (matcher.match(number, ANY_WORK) for number in range(1, blocks))
     return [0, *(match.model if match else number for number, match in enumerate(matches, 1))]

@@ -180,7 +180,7 @@ class Walk:
             self._drive(Scheduler(self.state, self.judge, self._code, None, self.watch, self.collect))
             return
         models: dict[int, _Model] = {}
-        matcher = BlockMatcher(lambda: plans.outline, self.foresight)
+        matcher = BlockMatcher(lambda: plans.outline, self.foresight, self.state)
         for number in range(launch.blocks):
             if models and (like := matcher.match(number, models[min(models)].steps)) and like.model in models:
                 model = models[like.model]

@@ -9,7 +9,8 @@ import numpy as np
 
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import CLOCK_HZ, Pipe
-from ptoasm.profile.timer import Timer, Track
+from ptoasm.profile.timer import Timer
+from ptoasm.profile.tracks import Track
 from ptoasm.program.kernel import Program
 from ptoasm.source.text import Span
 
@@ -53,17 +54,22 @@ class BlockSummary:
         self.program, self.timer, self.cycles = program, timer, timer.cycles
         self.topology = program.topology
         self.tracks = {
-            track: PipeUse(self.topology.half_name(track.core), pipe, self._share(track), len(track.kinds))
+            track: PipeUse(
+                self.topology.half_name(track.core), pipe, self._share(track), int(self._tally(track)[0].sum())
+            )
             for tracks in timer.tracks
             for pipe in PIPE_ORDER
             if (track := tracks[pipe]).kinds
         }
 
+    def _tally(self, track: Track) -> Array:
+        return track.tally(len(self.timer.works))
+
     def _share(self, track: Track) -> float:
-        return float(_durations(track).sum() / self.cycles) if self.cycles else 0.0
+        return float(self._tally(track)[1].sum() / self.cycles) if self.cycles else 0.0
 
     def _costs(self, track: Track) -> Iterator[tuple[Span, float, int]]:
-        cycles, counts = np.bincount(track.kinds, _durations(track)), np.bincount(track.kinds)
+        counts, cycles = self._tally(track)
         for kind in np.flatnonzero(counts):
             yield self.timer.works[kind].statement.span, float(cycles[kind]), int(counts[kind])
 
@@ -92,13 +98,7 @@ class BlockSummary:
     def occupancy(self, start: float, end: float, cells: int) -> dict[PipeUse, Array]:
         """For each pipe, the busy share of each of `cells` equal parts of the cycles from `start` to `end`."""
         edges = np.linspace(start, end, cells + 1)
-        shares = {}
-        for track, use in self.tracks.items():
-            total = np.cumsum(durations := _durations(track))
-            times = np.column_stack((track.starts, track.ends)).ravel()
-            busy_until = np.interp(edges, times, np.column_stack((total - durations, total)).ravel())
-            shares[use] = np.diff(busy_until) * cells / (end - start)
-        return shares
+        return {use: np.diff(track.busy_until(edges)) * cells / (end - start) for track, use in self.tracks.items()}
 
     def close_up(self) -> tuple[float, float] | None:
         """The cycles of a few trips of the main loop, from the middle of the run; None if the run is hardly longer."""
@@ -113,10 +113,6 @@ class BlockSummary:
         # The very middle is apt to be the seam between two trips of an outer loop.
         start = self.cycles * 0.47
         return start, start + self.cycles * CLOSE_UP_RUNS / min(runs)
-
-
-def _durations(track: Track) -> Array:
-    return np.subtract(track.ends, track.starts)
 
 
 def _ranked(costs: Iterator[LineCost]) -> list[LineCost]:

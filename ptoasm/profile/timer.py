@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from array import array
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from math import inf
+from typing import Any, NamedTuple, Self
 
 from ptoasm.engine.core import Block, Core
-from ptoasm.engine.observer import Observer
+from ptoasm.engine.observer import Leap, Observer, Standing
 from ptoasm.engine.site import Site
 from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Call
 from ptoasm.isa.cost import SYNC_CYCLES, Cost
 from ptoasm.machine.targets import PIPES, Pipe
+from ptoasm.profile.tracks import Track
 from ptoasm.program.statements import Stmt
 
 # Only a trace needs the single waits, and it has no room for more.
 MOST_WAITS_KEPT = 100_000
+# Costs are whole numbers of these parts of a cycle. All sums are then exact, and so trips can repeat exactly.
+PARTS_OF_A_CYCLE = 1024
 S, ALL = Pipe.S, Pipe.ALL
 
 
@@ -28,29 +32,6 @@ class Work(NamedTuple):
     cost: Cost
 
 
-class Track:
-    """The timeline of one pipe of one core.
-
-    Instruction n keeps it busy from `starts[n]` to `ends[n]`, and is `works[kinds[n]]`.
-    """
-
-    __slots__ = ("core", "done", "ends", "free", "kinds", "pipe", "starts")
-
-    def __init__(self, core: int, pipe: Pipe) -> None:
-        self.core = core
-        self.pipe = pipe
-        # When the next instruction can start, and when the results of the last one are out.
-        self.free = self.done = 0.0
-        self.starts = array("d")
-        self.ends = array("d")
-        self.kinds = array("i")
-
-    @property
-    def drained(self) -> float:
-        """The cycle at which all of the pipe's work so far is done."""
-        return max(self.free, self.done)
-
-
 # When a flag is set, by which track, and after how many of its instructions.
 Token = tuple[float, Track, int]
 # When a wait ends, when its track fell idle, that track, and what it waited for. Bare tuples, as there are many.
@@ -58,10 +39,14 @@ Wait = tuple[float, float, Track, Stmt, Token]
 
 
 class Timer(Observer):
-    """The observer that gives each instruction and wait of a block its time."""
+    """The observer that gives each instruction and wait of a block its time.
 
-    def __init__(self, block: Block) -> None:
+    No trip is skipped until it holds `unbroken` instructions and waits.
+    """
+
+    def __init__(self, block: Block, unbroken: int = 0) -> None:
         self.index = block.index
+        self.unbroken = unbroken
         self.tracks = [[Track(core.index, pipe) for pipe in PIPES] for core in block.cores]
         self.works: list[Work] = []
         self.waits: list[Wait] = []
@@ -69,22 +54,34 @@ class Timer(Observer):
         self.stalls: dict[tuple[Stmt, Track, Track], list[float]] = {}
         # The barriers on all pipes that no instruction followed, and that so held nothing up.
         self.closing: set[Stmt] = set()
-        self._last_barrier: dict[int, tuple[Stmt, int]] = {}
+        self.last_barrier: dict[int, tuple[Stmt, int]] = {}
         self._known: dict[tuple[Site, Call], tuple[int, float, float, float]] = {}
-        self._waits_of_s: set[Stmt] = set()
+        self.waits_of_s: set[Stmt] = set()
 
     @property
     def cycles(self) -> float:
         return max(track.drained for tracks in self.tracks for track in tracks)
 
     @property
-    def instructions(self) -> int:
-        return sum(len(track.kinds) for tracks in self.tracks for track in tracks)
+    def size(self) -> int:
+        """How many single instructions and waits it holds."""
+        return len(self.waits) + sum(len(track.kinds) for tracks in self.tracks for track in tracks)
+
+    @property
+    def first_gap(self) -> float:
+        """The cycle from which some trips were skipped."""
+        return min((track.gaps[0].start for tracks in self.tracks for track in tracks if track.gaps), default=inf)
+
+    def standing(self, tokens: list[Token], identify: Callable[[Any], int]) -> Standing | None:
+        return _Standing(self, tokens) if self.size >= self.unbroken else None
 
     def _learn(self, site: Site, call: Call) -> tuple[int, float, float, float]:
         cost = Cost(0) if call.idle else call.op.cost(call)
         self.works.append(Work(site.origin, call.op.name, cost))
-        known = self._known[site, call] = (len(self.works) - 1, cost.cycles, cost.head, cost.tail)
+        cycles, head, tail = (
+            round(part * PARTS_OF_A_CYCLE) / PARTS_OF_A_CYCLE for part in (cost.cycles, cost.head, cost.tail)
+        )
+        known = self._known[site, call] = (len(self.works) - 1, cycles, head, tail)
         return known
 
     def instruction(self, core: Core, site: Site, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
@@ -121,8 +118,8 @@ class Timer(Observer):
     def join(self, core: Core, pipe: Pipe, token: Token, statement: Stmt) -> None:
         track, time = self.tracks[core.index][pipe], token[0]
         if pipe is S:
-            self._waits_of_s.add(statement)
-        elif statement in self._waits_of_s:
+            self.waits_of_s.add(statement)
+        elif statement in self.waits_of_s:
             track.free = max(track.free, time + SYNC_CYCLES)
             return
         free = track.free
@@ -143,16 +140,57 @@ class Timer(Observer):
             track = tracks[pipe]
             track.free = (track.free if track.free > track.done else track.done) + SYNC_CYCLES
             return
-        self._last_barrier[core.index] = (statement, core.issued)
+        self.last_barrier[core.index] = (statement, core.issued)
         self._join_all(core, self.post(core, max(tracks, key=lambda track: track.drained).pipe, statement), statement)
 
     def meet(self, core: Core, tokens: dict[tuple[int, int], Token], statement: Stmt) -> None:
         self._join_all(core, max(tokens.values(), key=lambda token: token[0]), statement)
 
     def finish(self, core: Core) -> None:
-        if (last := self._last_barrier.get(core.index)) and last[1] == core.issued:
+        if (last := self.last_barrier.get(core.index)) and last[1] == core.issued:
             self.closing.add(last[0])
 
     def _join_all(self, core: Core, token: Token, statement: Stmt) -> None:
         for pipe in PIPES:
             self.join(core, pipe, token, statement)
+
+
+class _Standing(Standing):
+    """The times of a block. Later ones follow from them by sums and by taking the later of two.
+
+    So all happens again if the times fall into groups that each rose as one, where a group that rose less lies wholly
+    before one that rose more, and so can never catch up with it.
+    """
+
+    def __init__(self, timer: Timer, tokens: list[Token]) -> None:
+        self.timer, self.tokens = timer, tokens
+        self.tracks = [track for tracks in timer.tracks for track in tracks]
+        self.shape = len(timer.waits_of_s), [source for _, source, _ in tokens]
+        self.times = [time for track in self.tracks for time in (track.free, track.done)] + [t[0] for t in tokens]
+        self.tallies = {track: track.tally(len(timer.works)) for track in self.tracks if track.kinds}
+        self.stalls = {key: tuple(stall) for key, stall in timer.stalls.items()}
+        self.last_barrier = dict(timer.last_barrier)
+        self.cost = 10 * len(self.tallies) + len(self.stalls)
+
+    def repeats(self, earlier: Self) -> bool:
+        if self.shape != earlier.shape or self.tallies.keys() != earlier.tallies.keys():
+            return False
+        spans: dict[float, tuple[float, float]] = {}
+        for now, then in zip(self.times, earlier.times):
+            first, last = spans.get(now - then, (then, now))
+            spans[now - then] = min(first, then), max(last, now)
+        return all(slow[1] < fast[0] for (_, slow), (_, fast) in pairwise(sorted(spans.items())))
+
+    def leap(self, earlier: Self, leap: Leap) -> list[Token]:
+        timer, times = self.timer, leap.times
+        later = iter([now + (now - then) * times for now, then in zip(self.times, earlier.times)])
+        for track, done_before in zip(self.tracks, earlier.times[1::2]):
+            if track.kinds:
+                track.repeat(earlier.tallies[track], track.done - done_before, times)
+            track.free, track.done = next(later), next(later)
+        for key, stall in timer.stalls.items():
+            stall[:] = [now + (now - then) * times for now, then in zip(stall, earlier.stalls.get(key, (0, 0)))]
+        for core, (statement, issued) in self.last_barrier.items():
+            if (statement, issued) != earlier.last_barrier.get(core):
+                timer.last_barrier[core] = (statement, issued + leap.issued[core] * times)
+        return [(time, *token[1:]) for time, token in zip(later, self.tokens)]

@@ -9,8 +9,9 @@ from math import inf
 from typing import Any
 
 from ptoasm.profile.summary import PIPE_ORDER, microseconds
-from ptoasm.profile.timer import MOST_WAITS_KEPT, Timer, Track, Wait
-from ptoasm.profile.timing import TRACE_ROOM, Timing, size_in_trace
+from ptoasm.profile.timer import MOST_WAITS_KEPT, Timer, Wait
+from ptoasm.profile.timing import TRACE_ROOM, Timing
+from ptoasm.profile.tracks import Track
 from ptoasm.program.statements import Stmt
 from ptoasm.source.diagnostics import plural
 from ptoasm.source.origins import origin_of
@@ -28,6 +29,7 @@ class Trace:
     """Builds the trace of a timing. `left_out` says in words what did not fit."""
 
     def __init__(self, timing: Timing, room: int = TRACE_ROOM) -> None:
+        timing = timing.unbroken()
         slowest = timing.slowest
         assert slowest
         self.program, blocks = timing.launch.program, timing.launch.blocks
@@ -35,9 +37,9 @@ class Trace:
         self.until = _cut(slowest, room)
         if not timing.alike:
             for timer in (timer for timer in timing.first if timer is not slowest):
-                if (room := room - size_in_trace(timer)) >= size_in_trace(slowest):
+                if (room := room - timer.size) >= slowest.size:
                     self.blocks[timer.index] = timer
-        elif size_in_trace(slowest) * blocks <= room:
+        elif slowest.size * blocks <= room:
             self.blocks = dict.fromkeys(range(blocks), slowest)
         self.left_out = []
         if missing := blocks - len(self.blocks):
@@ -109,8 +111,8 @@ class Trace:
 
 def _cut(timer: Timer, room: int) -> float:
     """The time up to which the block's instructions and waits are known and fit."""
-    known = timer.waits[-1][0] if len(timer.waits) == MOST_WAITS_KEPT else inf
-    if size_in_trace(timer) <= room:
+    known = min(timer.first_gap, timer.waits[-1][0] if len(timer.waits) == MOST_WAITS_KEPT else inf)
+    if timer.size <= room:
         return known
     starts = [track.starts for tracks in timer.tracks for track in tracks]
     times = [*starts, sorted(wait[0] for wait in timer.waits)]

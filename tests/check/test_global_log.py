@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.kernels import kernel
 
 from ptoasm.check.global_memory import byte_classes, rivals
 from ptoasm.check.global_memory.byte_classes import Footprints, byte_classes_of, lie_apart
 from ptoasm.machine.regions import Pattern
-from tests.support.kernels import kernel
 
 
 def bytes_of(offset, pattern):

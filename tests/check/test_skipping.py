@@ -3,14 +3,15 @@
 import random
 
 import pytest
+from support.kernels import kernel
+from support.looping import STYLES, looping_text
 
 from ptoasm.check.checker import Setup
 from ptoasm.check.judge import Judge
 from ptoasm.check.stand_ins import StandIns
-from ptoasm.check.trips import foresight, skipper
 from ptoasm.check.walk import Walk
-from tests.support.kernels import kernel
-from tests.support.looping import STYLES, looping_text
+
+pytestmark = pytest.mark.usefixtures("eager")
 
 
 def walked(loaded, *, plain):
@@ -35,14 +36,6 @@ def outcome(walk):
         "contended": {buffer.name for buffer in walk.log.contended},
         "touched": touched,
     }
-
-
-@pytest.fixture(autouse=True)
-def eager(monkeypatch):
-    """Takes every shortcut, however little it saves."""
-    monkeypatch.setattr(foresight, "STEPS_TO_FORESEE", 0)
-    monkeypatch.setattr(foresight, "STEPS_PER_STATEMENT", 0)
-    monkeypatch.setattr(skipper, "WORTH", 0)
 
 
 def compared(text):

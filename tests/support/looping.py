@@ -6,7 +6,7 @@ doubled. The variables `outer` and `inner` number the trips around such a line.
 
 import re
 
-from tests.support.kernels import kernel
+from support.kernels import kernel
 
 STREAM = """
 .arch {arch}

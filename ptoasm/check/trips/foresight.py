@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # A forecast takes about as long as so many steps, and so many more for each statement.
 STEPS_TO_FORESEE, STEPS_PER_STATEMENT = 6_000, 60
+# So many steps that any forecast pays.
+ANY_WORK = 1 << 62
 # The most accesses that the forecasts of single blocks may promise the log of global memory.
 MOST_ACCESSES = 1 << 25
 
@@ -149,7 +151,7 @@ class _Waiting:
         return forecast is not None
 
     def waives_limit(self, core: Core) -> bool:
-        return not self.foresight.counts_skipped and self._start(1 << 62)
+        return not self.foresight.counts_skipped and self._start(ANY_WORK)
 
     def enter(self, core: Core, loop: For) -> None:
         first, end = core.code.ranges[loop]
