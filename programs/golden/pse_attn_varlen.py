@@ -11,6 +11,12 @@ shared = runpy.run_path(str(Path(__file__).with_name("attention.py")))
 attention, position_bias = shared["attention"], shared["position_bias"]
 
 
+def inputs(rng, B, T1, T2, PSE_B):
+    """Sequences of different lengths that fit the tensors. Those that share a bias have one length."""
+    lens = np.resize(rng.integers(1, max(min(T1, T2) // B, 1) + 1, PSE_B), B)
+    return {"q_lens": lens, "kv_lens": lens}
+
+
 def golden(q, k, v, q_lens, kv_lens, pse, slopes, scale, B, G, H, PSE_B, PSE_LAYOUT, **switches):
     q_starts, kv_starts = (np.cumsum([0, *lens]) for lens in (q_lens, kv_lens))
     pse_rows = np.ones(B, int) if PSE_LAYOUT == 1 else q_lens.astype(int)
