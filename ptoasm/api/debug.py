@@ -8,7 +8,7 @@ from typing import Any
 
 from ptoasm.api.kernel import Kernel, Progress
 from ptoasm.debug.expressions import Expression
-from ptoasm.debug.names import Stored
+from ptoasm.debug.names import EXPECTED, Stored
 from ptoasm.debug.session import Session
 from ptoasm.debug.timeline import Timeline
 from ptoasm.machine.dtypes import Array
@@ -16,6 +16,7 @@ from ptoasm.run.global_memory import shape_from_use
 from ptoasm.run.inputs import bind
 from ptoasm.run.running import Prepared
 from ptoasm.source import limits
+from ptoasm.source.diagnostics import nearest, usage_error
 
 
 class Debugger(Session):
@@ -41,12 +42,16 @@ class Debugger(Session):
         self.global_memory = prepared.allocate(track_stores=track_stores)
         self.global_memory.settle_writable()
         self.made_up = prepared.made_up(self.global_memory)
+        # What the results were last compared with, by name.
+        self.expected: dict[str, Array] = {}
         self._rehearsed_buffers = prepared.rehearsal.state.buffers
         static, rehearsed = [*inputs.notes, *kernel.diagnostics], prepared.findings if prepared.exact else None
         super().__init__(Timeline(kernel.plans, state, setup.fresh(state), static, rehearsed), self._tensor)
 
     def _tensor(self, name: str) -> Array:
         """A buffer that only its accesses describe has the rehearsal's shape until the run has got further."""
+        if name.startswith(EXPECTED):
+            return self._expected(name.removeprefix(EXPECTED))
         memory = self.global_memory
         var = memory.arguments[name].var
         buffer, reach = memory.state.buffers[var], memory.state.buffers[var].reach
@@ -57,6 +62,12 @@ class Debugger(Session):
             return memory.tensor(name)
         finally:
             buffer.reach = reach
+
+    def _expected(self, name: str) -> Array:
+        if name not in self.expected:
+            help = nearest(name, self.expected) or "it is known once a run with `--golden` or `--expect` has ended"
+            raise usage_error("name", f"nothing is expected of `{name}`", help)
+        return self.expected[name]
 
     @property
     def outputs(self) -> list[str]:

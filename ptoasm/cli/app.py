@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import Annotated
+from itertools import pairwise
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from ptoasm import __version__
 from ptoasm.cli.options import with_groups_spread
@@ -23,6 +25,9 @@ COMMANDS = {
     "lsp": "lsp",
 }
 
+# Typer exports only this subclass of its usage error.
+_USAGE_ERROR: Any = typer.BadParameter.__base__
+
 
 def _version(wanted: bool) -> None:
     if wanted:
@@ -38,6 +43,23 @@ def _root(
     """Check, run, debug, profile and assemble PTO kernels for Ascend chips, without a chip."""
 
 
+class _Command(TyperCommand):
+    """A command whose usage errors are JSON under `--json`, as its other errors are."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        is_json = "--json" in args or "--format=json" in args or ("--format", "json") in pairwise(args)
+        try:
+            return super().parse_args(ctx, args)
+        except _USAGE_ERROR as failure:
+            if not is_json:
+                raise
+            from ptoasm.cli import outcome
+            from ptoasm.source.diagnostics import Diagnostic
+
+            outcome.print_json("", [Diagnostic("syntax", failure.format_message())])
+            raise typer.Exit(outcome.WRONG_CALL) from None
+
+
 def make_app(asked: str | None = None) -> typer.Typer:
     """The Typer application. If `asked` names a command, the others are left out, since setting one up takes time."""
     app = typer.Typer(
@@ -45,5 +67,7 @@ def make_app(asked: str | None = None) -> typer.Typer:
     )
     app.callback()(_root)
     for name in [asked] if asked in COMMANDS else COMMANDS:
-        app.command(name)(with_groups_spread(getattr(import_module(f"ptoasm.cli.{COMMANDS[name]}"), name)))
+        app.command(name, cls=_Command)(
+            with_groups_spread(getattr(import_module(f"ptoasm.cli.{COMMANDS[name]}"), name))
+        )
     return app

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from enum import StrEnum, auto
 from functools import partial
 from typing import Annotated
 
@@ -9,58 +11,85 @@ import typer
 
 from ptoasm.cli import options as o
 
+# Below this many files, starting more processes costs more than it saves.
+FILES_FOR_WORKERS = 4
+
+
+class Format(StrEnum):
+    TEXT = auto()
+    JSON = auto()
+    SARIF = auto()
+    GITHUB = auto()
+
 
 def check(
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="One or more .pto files.", show_default=False)],
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="FILE...", help="Kernels, folders of them, or - for standard input.", show_default=False
+        ),
+    ],
     *,
     kernel_options: o.KernelOptions,
     inputs: o.InputOptions,
     diff: Annotated[
         bool, typer.Option("--diff", help="Print the suggested fixes as a patch. The file is not touched.")
     ] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     everything: o.ALL = False,
+    quiet: o.QUIET = False,
     as_json: o.JSON = False,
+    form: Annotated[Format, typer.Option("--format", help="Print for people, for programs or for CI.")] = Format.TEXT,
+    watch: o.WATCH = False,
     jobs: o.JOBS = None,
 ) -> None:
     """Find overlaps, overruns, races and hangs, without tile data."""
-    from ptoasm.api.kernel import check_source
-    from ptoasm.cli import outcome, parsing, ranges
-    from ptoasm.view import records, state
-    from ptoasm.view.terminal import make_console, print_file, progress_bar, show, show_diagnostics
+    from ptoasm.cli import checked, outcome, parsing
+    from ptoasm.run.workers import can_fork, processors, spread
+    from ptoasm.source.diagnostics import usage_error
+    from ptoasm.source.files import STANDARD_INPUT, shown_path
+    from ptoasm.view.state import MAP_ROWS
+    from ptoasm.view.terminal import progress_bar
 
-    def check_file(path: str) -> int:
-        single_options, single_inputs, sweep = ranges.split(kernel_options, inputs)
-        options, limit = parsing.kernel_options(single_options), parsing.step_limit(kernel_options)
-        source, given = parsing.open_source(path), parsing.arguments(single_inputs)
-        checking = partial(check_source, max_steps=limit)
-        if sweep:
-            from ptoasm.api.ranged_check import check_ranges
+    def listed() -> list[str]:
+        if not any(map(os.path.isdir, files)):
+            return files
+        from ptoasm.source.folders import kernels_in
 
-            checking = partial(check_ranges, max_steps=limit, sweep=sweep, jobs=jobs)
-        with progress_bar(f"checking {path}") as progress:
-            reports, diagnostics = checking(source, options, given, progress=progress)
-        patch = ""
-        if diff and any(found.fix for found in diagnostics):
-            from ptoasm.api import patch as mending
+        return [
+            *dict.fromkeys(found for path in files for found in (kernels_in(path) if os.path.isdir(path) else [path]))
+        ]
 
-            patch = mending.patch(source, options, given, checking)[0]
-        if as_json:
-            return outcome.print_json(path, diagnostics, records.check_record(reports, patch if diff else None))
-        console = make_console(errors=diff)
-        show_diagnostics(console, diagnostics)
-        for report in reports:
-            if len(files) == 1 and report.memory and not diff:
-                most_rows = None if everything else state.MAP_ROWS
-                show(console, [*state.memory_map(report.memory, report.program.target, console.width, most_rows), []])
-            name = f"{path} ({report.program.name})" if len(reports) > 1 else path
-            show(console, state.verdict(name, report.diagnostics, state.coverage(report), console.width))
-        if patch:
-            print_file(patch)
-        return outcome.status_of(diagnostics)
+    def check_files() -> int:
+        if form in (Format.SARIF, Format.GITHUB) and (as_json or diff):
+            raise usage_error("syntax", f"`--format {form}` does not go with `{'--diff' if diff else '--json'}`")
+        if watch:
+            from ptoasm.cli import watching
 
-    statuses = [
-        outcome.guarded(path, partial(check_file, path), as_json=as_json, output_is_data=diff) for path in files
-    ]
-    if len(files) > 1 and not as_json:
-        show(make_console(errors=diff), [[], state.summary(len(files), len(files) - statuses.count(outcome.OK))])
-    raise typer.Exit(max(statuses))
+            return watching.watch(files, kernel_options.include or (), parsing.data_paths(inputs))
+        paths = listed()
+        # A worker has no standard input.
+        may_spread = len(paths) >= FILES_FOR_WORKERS and STANDARD_INPUT not in paths and can_fork()
+        workers = (jobs or processors()) if may_spread else 1
+        map_rows = 0 if len(paths) > 1 or diff or quiet else None if everything else MAP_ROWS
+        checker = checked.Checker(kernel_options, inputs, diff, strict, quiet, 1 if workers > 1 else jobs, map_rows)
+        with progress_bar(f"checking {paths[0] if len(paths) == 1 else f'{len(paths):,} files'}") as progress:
+
+            def check_file(number: int) -> checked.Checked:
+                def within(done: float) -> None:
+                    if workers == 1:
+                        progress((number + done) / len(paths))
+
+                return checker.check(shown_path(paths[number]), partial(parsing.open_source, paths[number]), within)
+
+            results = spread(check_file, len(paths), workers, progress)
+        if is_json:
+            checked.print_json(results)
+        elif form is Format.TEXT:
+            checker.print_text(results)
+        else:
+            checked.print_for_ci(results, form)
+        return max(result.status for result in results)
+
+    is_json = as_json or form is Format.JSON
+    raise typer.Exit(outcome.guarded(files[0], check_files, as_json=is_json, output_is_data=form is not Format.TEXT))

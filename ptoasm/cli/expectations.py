@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ptoasm.api.kernel import Kernel
@@ -10,12 +11,12 @@ from ptoasm.api.slices import declared_arrays, select, stored_names
 from ptoasm.cli import parsing
 from ptoasm.cli.options import RunOptions
 from ptoasm.machine.dtypes import Array
-from ptoasm.run.array_files import check_exists
+from ptoasm.run.array_files import check_exists, split_key
 from ptoasm.run.global_memory import GlobalMemory
 from ptoasm.source.diagnostics import Diagnostic
 
 if TYPE_CHECKING:
-    from ptoasm.api.compare import Comparison
+    from ptoasm.run.compare import Comparison
 
 
 class Expectations:
@@ -29,11 +30,11 @@ class Expectations:
             select(name, self.names, slices=False).name: parsing.user_path(path)
             for name, path in parsing.pairs("--expect", expect, "NAME=PATH").items()
         }
-        self.paths = list(self.files.values())
+        self.paths = expected_paths(options)
         self.golden = None
         if not (self.files or golden):
             return
-        from ptoasm.api import compare as comparing
+        from ptoasm.run import compare as comparing
 
         declared = declared_arrays(kernel.program)
         for name, path in self.files.items():
@@ -53,30 +54,29 @@ class Expectations:
     def judge(self, memory: GlobalMemory, outputs: list[str], value_of: Callable[[str], Array]) -> list[Comparison]:
         if not (self.files or self.golden):
             return []
-        from ptoasm.api.compare import compare, load_expected
+        from ptoasm.run.compare import compare_results
 
-        program, rtol, atol = self.kernel.program, self.rtol, self.atol
-        expected: list[tuple[str, Any]] = [
-            (name, load_expected(path, name, value_of(name), parsing.is_transposed(program, name)))
-            for name, path in self.files.items()
-        ]
+        rtol, atol = self.rtol, self.atol
+        expected: list[tuple[str, Any]] = list(self.files.items())
         if self.golden:
             expected += [
                 (select(name, self.names, slices=False).name, array)
                 for name, array in self.golden.expected(memory, outputs).items()
             ]
             rtol, atol = self.golden.rtol if rtol is None else rtol, self.golden.atol if atol is None else atol
-        return [
-            compare(self.kernel.flow, name, value_of(name), array, rtol, atol, memory.unwritten(name))
-            for name, array in expected
-        ]
+        return compare_results(memory, value_of, expected, rtol, atol)
+
+
+def expected_paths(options: RunOptions) -> list[Path]:
+    """The files that `--expect` and `--golden` name."""
+    texts = [*(text.partition("=")[2] for text in options.expect or ()), *filter(None, [options.golden])]
+    return [split_key(parsing.user_path(text))[0] for text in texts]
 
 
 def caveats(comparisons: Sequence[Comparison], memory: GlobalMemory) -> list[Diagnostic]:
-    """The warnings about what a run's comparisons leave open."""
+    """As `compare.caveats`, which a run that compares nothing need not import."""
     if not comparisons:
         return []
-    from ptoasm.api.compare import made_up_steering
+    from ptoasm.run import compare
 
-    inexact = next((comparison.caveat for comparison in comparisons if comparison.caveat), None)
-    return [found for found in (inexact, made_up_steering(memory)) if found]
+    return compare.caveats(comparisons, memory)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple, get_args
 
 import typer
 
-FILE = Annotated[str, typer.Argument(metavar="FILE", help="A .pto file: assembly or PTO IR.", show_default=False)]
+FILE = Annotated[str, typer.Argument(metavar="FILE", help="A kernel: assembly, PTO IR or C++.", show_default=False)]
 
 # The panels of `--help`.
 KERNEL, DATA, RESOURCES = "The kernel", "Data", "Resources"
@@ -55,12 +55,14 @@ JOBS = Annotated[
         "-j",
         min=1,
         metavar="N",
-        help="The most host processors to use. `run`, and `check` of ranges, take all by default.",
+        help="The most host processors to use. By default all.",
         rich_help_panel=RESOURCES,
     ),
 ]
 
 JSON = Annotated[bool, typer.Option("--json", help="Print one JSON object for each file, and nothing else.")]
+QUIET = Annotated[bool, typer.Option("--quiet", "-q", help="Print only errors, warnings and the verdict.")]
+WATCH = Annotated[bool, typer.Option("--watch", help="Do it again whenever a file that it reads changes.")]
 ALL = Annotated[bool, typer.Option("--all", help="List every tile, under its full name.")]
 OUTPUT = Annotated[
     str | None, typer.Option("-o", "--output", metavar="OUT", help="Write to this file, not to standard output.")
@@ -119,7 +121,7 @@ class InputOptions(NamedTuple):
         typer.Option(
             "--in",
             metavar="NAME=SOURCE",
-            help="A buffer: .npy, .bin, zeros, ones, iota or random. FILE.npz alone binds each name in it.",
+            help="A buffer: .npy, .bin, .safetensors, zeros, ones, iota or random. FILE.npz or FILE.safetensors alone binds each name in it.",
             rich_help_panel=DATA,
         ),
     ] = None

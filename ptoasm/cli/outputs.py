@@ -6,28 +6,37 @@ from pathlib import Path
 
 from ptoasm.api.slices import select
 from ptoasm.cli import parsing
+from ptoasm.machine.dtypes import Array
+from ptoasm.program.kernel import Program
 from ptoasm.run import array_files
+from ptoasm.run.inputs import is_transposed
 from ptoasm.run.results import Result
 from ptoasm.source.diagnostics import usage_error
 
 
-def targets(texts: list[str] | None, names: list[str], inputs: list[Path]) -> dict[Path, str]:
-    """The name of the tensor or tile for each file. One name may go to several files."""
-    found: dict[Path, str] = {}
+def targets(texts: list[str] | None, names: list[str], inputs: list[Path]) -> dict[Path, list[str]]:
+    """The names of the tensors or tiles for each file. Only a `.safetensors` file takes several."""
+    found: dict[Path, list[str]] = {}
     for text in texts or ():
         ((name, written),) = parsing.pairs("--out", [text], "NAME=PATH").items()
         name, path = select(name, names, slices=False).name, parsing.user_path(written)
         array_files.check_writable(path, inputs)
-        if any(path.resolve() == other.resolve() for other in found):
+        path = next((other for other in found if path.resolve() == other.resolve()), path)
+        if path in found and not array_files.holds_named_tensors(path):
             raise usage_error("input", f"`--out` names `{path}` twice")
-        found[path] = name
+        found.setdefault(path, []).append(name)
     return found
 
 
-def write(result: Result, files: dict[Path, str]) -> None:
-    """Writes results to files. A raw file is in the order of memory, and a `.npy` file has the declared shape."""
-    contents = {}
-    for path, name in files.items():
-        swapped = path.suffix.lower() == ".bin" and parsing.is_transposed(result.program, name)
-        contents[path] = result[name].swapaxes(-1, -2) if swapped else result[name]
-    array_files.write_files(contents)
+def as_saved(program: Program, path: Path, name: str, array: Array) -> Array:
+    """A raw file is in the order of memory, and the others have the declared shape."""
+    return array.swapaxes(-1, -2) if path.suffix.lower() == ".bin" and is_transposed(program, name) else array
+
+
+def write(result: Result, files: dict[Path, list[str]]) -> None:
+    array_files.write_files(
+        {
+            path: {name: as_saved(result.program, path, name, result[name]) for name in names}
+            for path, names in files.items()
+        }
+    )

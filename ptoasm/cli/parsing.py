@@ -12,7 +12,6 @@ from ptoasm.api.kernel import Options
 from ptoasm.cli.options import InputOptions, KernelOptions, RunOptions
 from ptoasm.program.kernel import Program
 from ptoasm.run import array_files
-from ptoasm.run.inputs import find_argument
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import UsageError, usage_error
 from ptoasm.source.files import read_source
@@ -89,7 +88,7 @@ def user_path(text: str) -> Path:
 
 
 def _is_archive(text: str) -> bool:
-    return "=" not in text or (text.lower().endswith(".npz") and os.path.isfile(text))
+    return "=" not in text or (text.lower().endswith(array_files.ARCHIVE_KINDS) and os.path.isfile(text))
 
 
 def arguments(options: InputOptions) -> dict[str, Any]:
@@ -97,7 +96,7 @@ def arguments(options: InputOptions) -> dict[str, Any]:
     scalars, buffers = options.arg, options.inputs
     given: dict[str, Any] = {}
     for text in filter(_is_archive, buffers or ()):
-        if not text.lower().endswith(".npz"):
+        if not text.lower().endswith(array_files.ARCHIVE_KINDS):
             array_files.refuse_torch_file(Path(text))
             raise usage_error("syntax", f"`--in {text}` must have the form `--in NAME=SOURCE` or `--in FILE.npz`")
         given |= array_files.load_archive(Path(text))
@@ -106,29 +105,27 @@ def arguments(options: InputOptions) -> dict[str, Any]:
     return given | {name: number(f"--arg {name}", text) for name, text in pairs("--arg", scalars).items()}
 
 
+def data_paths(options: InputOptions) -> list[Path]:
+    """The files that `--in` names."""
+    texts = (text if _is_archive(text) else text.partition("=")[2] for text in options.inputs or ())
+    return [array_files.split_key(user_path(text))[0] for text in texts]
+
+
 def input_paths(program: Program, options: InputOptions) -> list[Path]:
     """The files that a command reads, which it must not write."""
-    return [
-        Path(program.source.path),
-        *program.includes,
-        *(user_path(text if _is_archive(text) else text.partition("=")[2]) for text in options.inputs or ()),
-    ]
-
-
-def is_transposed(program: Program, name: str) -> bool:
-    return any(argument.name == name for argument in program.arguments) and find_argument(program, name).transposed
+    return [Path(program.source.path), *program.includes, *data_paths(options)]
 
 
 def open_source(path: str) -> Source:
     """Reads a kernel's file. If it is missing, the error suggests a path that exists."""
     try:
-        return read_source(path)
+        return read_source(path, may_be_piped=True)
     except UsageError as failure:
         from ptoasm.api.examples import help_for_missing
 
         with suppress(OSError, ValueError):
             if Path(path).is_dir():
-                failure.diagnostics[0].help = f"name its files, as in `{Path(path, '*.pto')}`"
+                failure.diagnostics[0].help = "name one of its files; only `check` takes a folder"
             elif not Path(path).exists():
                 failure.diagnostics[0].help = help_for_missing(Path(path))
         raise

@@ -18,7 +18,10 @@ def run(
     out: Annotated[
         list[str] | None,
         typer.Option(
-            "--out", metavar="NAME=PATH", help="Write a tensor or tile as .npy or .bin.", rich_help_panel=o.DATA
+            "--out",
+            metavar="NAME=PATH",
+            help="Write a tensor or tile as .npy, .bin or .safetensors.",
+            rich_help_panel=o.DATA,
         ),
     ] = None,
     show: Annotated[
@@ -29,17 +32,27 @@ def run(
     keep_going: Annotated[
         bool, typer.Option("--keep-going", help="Report faults, carry on in program order, and still write --out.")
     ] = False,
+    quiet: o.QUIET = False,
     as_json: o.JSON = False,
+    watch: o.WATCH = False,
     jobs: o.JOBS = None,
 ) -> None:
     """Check a kernel, run it, and show its memory, tiles and outputs."""
     from ptoasm.api.kernel import open_kernel
     from ptoasm.api.slices import declared_arrays, select, stored_names
     from ptoasm.cli import outcome, outputs, parsing
-    from ptoasm.cli.expectations import Expectations, caveats
+    from ptoasm.cli.expectations import Expectations, caveats, expected_paths
     from ptoasm.run.workers import processors
     from ptoasm.view import run as run_view
     from ptoasm.view.terminal import make_console, progress_bar
+
+    def watch_files() -> int:
+        from ptoasm.cli import watching
+
+        data = [*parsing.data_paths(inputs), *expected_paths(run_options)]
+        # The reference may import its neighbours.
+        helpers = parsing.user_path(run_options.golden).parent.glob("*.py") if run_options.golden else ()
+        return watching.watch([file], kernel_options.include or (), [*data, *helpers])
 
     def run_file() -> int:
         options = parsing.kernel_options(kernel_options)
@@ -71,18 +84,21 @@ def run(
         written = {} if withheld else targets
         outputs.write(result, written)
         if as_json:
-            return outcome.print_json(file, result.diagnostics, run_view.record(result, shown, comparisons))
+            return outcome.print_json(
+                program.source.path, result.diagnostics, run_view.record(result, shown, comparisons)
+            )
         run_view.show_run(
             make_console(),
-            file,
+            program.source.path,
             result,
             shown,
             comparisons,
             written,
             seed=run_options.seed,
             everything=everything,
+            quiet=quiet,
             withheld=withheld,
         )
         return outcome.status_of(result.diagnostics)
 
-    raise typer.Exit(outcome.guarded(file, run_file, as_json=as_json))
+    raise typer.Exit(outcome.guarded(file, watch_files if watch else run_file, as_json=as_json))

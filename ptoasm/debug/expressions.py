@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ptoasm.debug.names import Names, Stored
+from ptoasm.debug.names import EXPECTED, Names, Stored
 from ptoasm.debug.stepping import SteppedCore
 from ptoasm.debug.stops import bare
 from ptoasm.isa.scalars import OPERATIONS, as_type, exact_function, meaningless
@@ -99,7 +99,7 @@ class Expression:
         """Refuses unknown names and functions now, in an expression that is to be evaluated later."""
         known = names.known()
         for node in self.tree.iter_subtrees():
-            if node.data in ("name", "element") and bare(node.children[0]) not in known:
+            if node.data in ("name", "element") and bare(node.children[0].removeprefix(EXPECTED)) not in known:
                 raise names.unknown(node.children[0])
             if node.data == "function" and node.children[0] not in (*FUNCTION_NAMES, *DTYPES):
                 raise _no_function(node.children[0])

@@ -17,7 +17,7 @@ from ptoasm.debug.tracking import Write, tracker_of
 from ptoasm.engine.core import Core
 from ptoasm.engine.values import TileRef, View
 from ptoasm.machine.buffers import Buffer
-from ptoasm.machine.dtypes import Array, DType
+from ptoasm.machine.dtypes import DTYPES, F64, Array, DType
 from ptoasm.machine.panels import Panel
 from ptoasm.machine.registers import ChipPointerType, MicroType
 from ptoasm.program.expressions import Const, Var
@@ -28,6 +28,8 @@ from ptoasm.source.text import Span
 
 # A buffer argument as it is now, by name.
 Tensors = Callable[[str], Array]
+# `expected.out` is what `out` was compared with.
+EXPECTED = "expected."
 _LITERALS = {"inf": math.inf, "nan": math.nan, "true": 1, "false": 0}
 
 
@@ -150,6 +152,11 @@ class Names:
 
     def value(self, name: str) -> Any:
         """A name's value: a number, a `Stored`, or a list of either."""
+        if name.startswith(EXPECTED):
+            array = self.tensors(name)
+            return Stored(
+                name, next((d for d in DTYPES.values() if d.is_native and d.numpy == array.dtype), F64), array
+            )
         symbol, found = self._symbol(name), self.variable(name)
         if symbol and type(symbol.value) is Const:
             return symbol.value.value

@@ -55,14 +55,12 @@ class Positions(NamedTuple):
 
     def diagnostic(self, found: Diagnostic) -> types.Diagnostic:
         shown = self.shown_at(found)
-        related = [(label.span, label.message) for label in found.related]
-        if found.span:
-            related += [(found.span, found.label or "the fault is here")] if shown is not found.span else []
-            related += [(call, "called from here") for call in found.span.callers()]
-        remarks = [*(f"note: {note}" for note in found.notes), *([f"help: {found.help}"] if found.help else [])]
+        related = [(label.span, label.message) for label in found.other_places()]
+        if found.span and shown is not found.span:
+            related.append((found.span, found.label or "the fault is here"))
         return types.Diagnostic(
             self.range(shown),
-            "\n".join([found.message, *remarks]),
+            "\n".join(found.sentences()),
             severity=_SEVERITIES[found.severity],
             code=found.code,
             source="ptoasm",

@@ -15,10 +15,12 @@ import numpy as np
 
 from ptoasm.machine.dtypes import F64, Array, DType, widen
 from ptoasm.machine.rounding import convert
-from ptoasm.source.diagnostics import Diagnostic, usage_error
-from ptoasm.source.writing import write_whole
+from ptoasm.source.diagnostics import Diagnostic, PtoError, nearest, usage_error
+from ptoasm.source.writing import Content, write_whole
 
-FILE_KINDS = (".npy", ".bin")
+SAFETENSORS = ".safetensors"
+FILE_KINDS = (".npy", ".bin", SAFETENSORS)
+ARCHIVE_KINDS = (".npz", SAFETENSORS)
 # Large arrays are converted this many elements at a time, which stay in the cache from one pass to the next.
 PIECE = 1 << 16
 _ARRAY_MAGIC = b"\x93NUMPY"
@@ -36,7 +38,7 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except OSError as failure:
         raise usage_error("input", f"cannot read `{path}`: {failure.strerror or failure}") from None
-    except MemoryError:
+    except (MemoryError, PtoError):
         raise
     except Exception as failure:  # NumPy's header parser lets through whatever a damaged file provokes.
         with path.open("rb") as file:
@@ -62,8 +64,40 @@ def refuse_torch_file(path: Path) -> None:
         raise usage_error("input", f"`{path}` is a PyTorch file, which ptoasm does not read", help)
 
 
+def holds_named_tensors(path: Path) -> bool:
+    return path.suffix.lower() == SAFETENSORS
+
+
+def split_key(path: Path) -> tuple[Path, str | None]:
+    """Takes `FILE.safetensors:KEY` apart. The key names one of the file's tensors."""
+    parts = re.fullmatch(r"(.*\.safetensors):(.+)", str(path), re.IGNORECASE | re.DOTALL)
+    return (Path(parts[1]), parts[2]) if parts else (path, None)
+
+
+def _named_tensor(path: Path, key: str | None, name: str) -> Array:
+    """The tensor of that key. Without one, that of the argument's name, or the file's only one."""
+    from ptoasm.run.safetensor_files import TensorFile
+
+    check_exists(path)
+    with _reading(path):
+        file = TensorFile(path)
+        wanted = key or (file.names[0] if len(file.names) == 1 else name)
+        if wanted not in file.names:
+            listed = ", ".join(f"`{known}`" for known in file.names[:8]) + (", ..." if file.names[8:] else "")
+            help = nearest(wanted, file.names) or f"it has {listed or 'none'}; choose one with `{path}:NAME`"
+            raise usage_error("input", f"`{path}` has no tensor called `{wanted}`", help)
+        return file[wanted]
+
+
 def load_archive(path: Path) -> dict[str, Array]:
     refuse_torch_file(path)
+    if holds_named_tensors(path):
+        from ptoasm.run.safetensor_files import TensorFile
+
+        check_exists(path)
+        with _reading(path):
+            file = TensorFile(path)
+            return {name: file[name] for name in file.names}
     with _reading(path):
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         arrays = None if isinstance(loaded, np.ndarray) else dict(loaded)
@@ -74,7 +108,10 @@ def load_archive(path: Path) -> dict[str, Array]:
 
 def load_file(path: Path, name: str, dtype: DType, count: int | None) -> tuple[Array, bool]:
     """The file's array, mapped and not read, and whether it is raw: flat, and in the order of memory."""
+    path, key = split_key(path)
     refuse_torch_file(path)
+    if holds_named_tensors(path):
+        return _named_tensor(path, key, name), False
     if path.suffix.lower() != ".bin":
         with _reading(path):
             loaded = np.load(path, mmap_mode="r", allow_pickle=False)
@@ -167,7 +204,7 @@ def portable(array: Array) -> Array:
 
 def check_exists(path: Path) -> None:
     """Refuses a missing file now, so that no run is wasted on one that is read only afterwards."""
-    if not path.is_file():
+    if not split_key(path)[0].is_file():
         raise usage_error("input", f"cannot read `{path}`: there is no such file")
 
 
@@ -202,13 +239,17 @@ def _save_raw(file: BinaryIO, array: Array) -> None:
     file.write(np.ascontiguousarray(array).view(np.uint8).data)
 
 
-def write_files(contents: Mapping[Path, Array | str]) -> None:
-    """Writes texts and arrays, all or none. A path's suffix says how an array is saved."""
-    write_whole(
-        {
-            path: content.encode()
-            if isinstance(content, str)
-            else partial(_save if path.suffix.lower() == ".npy" else _save_raw, array=content)
-            for path, content in contents.items()
-        }
-    )
+def _content(path: Path, content: Mapping[str, Array] | str) -> Content:
+    if isinstance(content, str):
+        return content.encode()
+    if holds_named_tensors(path):
+        from ptoasm.run.safetensor_files import content_of
+
+        return content_of(content)
+    (array,) = content.values()
+    return partial(_save if path.suffix.lower() == ".npy" else _save_raw, array=array)
+
+
+def write_files(contents: Mapping[Path, Mapping[str, Array] | str]) -> None:
+    """Writes texts, and arrays by name, all or none. A path's suffix says how its arrays are saved."""
+    write_whole({path: _content(path, content) for path, content in contents.items()})

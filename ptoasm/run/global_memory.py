@@ -56,6 +56,7 @@ class GlobalMemory:
         self, state: RunState, rehearsal: RunState, inputs: Inputs, seed: int, limit: int, *, exact: bool, shared: bool
     ) -> None:
         self.state = state
+        self.seed = seed
         self.launch = launch = state.launch
         self.inputs = inputs
         self.shared = shared

@@ -44,6 +44,10 @@ def find_argument(program: Program, name: str) -> Argument:
     return known[name.removeprefix("%")]
 
 
+def is_transposed(program: Program, name: str) -> bool:
+    return any(argument.name == name and argument.transposed for argument in program.arguments)
+
+
 def bind(program: Program, given: Mapping[str, Any]) -> Inputs:
     """Checks and converts the given values. A buffer takes an array, the path of a file, or the name of a recipe."""
     inputs = Inputs()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,15 @@ from ptoasm.machine.dtypes import Array
 from ptoasm.machine.panels import Panel
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import Tile, TileType
-from ptoasm.program.expressions import Const, TileView, Var, tile_type
+from ptoasm.program.expressions import Const, TileView, Var, name_of, tile_type
 from ptoasm.program.kernel import Program
-from ptoasm.program.statements import Alloc, Binding, Effect
+from ptoasm.program.statements import Alloc, Binding, Effect, Instr
 from ptoasm.run.global_memory import GlobalMemory
-from ptoasm.source.diagnostics import Diagnostic, nearest, usage_error
+from ptoasm.source.diagnostics import Diagnostic, PtoError, nearest, usage_error
 from ptoasm.source.text import Span
+
+if TYPE_CHECKING:
+    from ptoasm.run.compare import Comparison
 
 
 class Placed(NamedTuple):
@@ -93,6 +96,11 @@ class Report:
         head = f"<ptoasm.{type(self).__name__} {self.program.name}: {'ok' if self.ok else 'failed'}>"
         return "\n\n".join([head, *map(str, self.diagnostics)])
 
+    def _repr_html_(self) -> str:
+        from ptoasm.view.notebook import report_html
+
+        return report_html(self)
+
     @property
     def ok(self) -> bool:
         return not any(found.is_error for found in self.diagnostics)
@@ -106,6 +114,11 @@ class TileState(NamedTuple):
     address: int
     values: Array
     reused: bool
+
+    def _repr_html_(self) -> str:
+        from ptoasm.view.notebook import tile_html
+
+        return tile_html(self)
 
 
 def tile_states(cores: Iterable[Core]) -> dict[str, TileState]:
@@ -188,6 +201,34 @@ class Result(Report):
     def tiles(self) -> dict[str, TileState]:
         return tile_states(self._cores)
 
+    def _repr_html_(self) -> str:
+        from ptoasm.view.notebook import result_html
+
+        return result_html(self)
+
+    def compare(
+        self,
+        expected: Mapping[str, Any] | None = None,
+        /,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        **named: Any,
+    ) -> dict[str, Comparison]:
+        """Compares tensors and tiles with arrays or files, as `--expect` does. A mismatch raises `PtoError`."""
+        from ptoasm.run.compare import caveats, compare_results
+
+        __tracebackhide__ = True  # pytest then shows the caller's line.
+        if not isinstance(expected or {}, Mapping) or not (wanted := {**(expected or {}), **named}):
+            raise usage_error("name", "`compare` needs the name of each result", "write `result.compare(out=array)`")
+        pairs = [(name.removeprefix("%"), array) for name, array in wanted.items()]
+        comparisons = compare_results(self.global_memory, self.__getitem__, pairs, rtol, atol)
+        warnings = caveats(comparisons, self.global_memory)
+        if mismatches := [found for comparison in comparisons if (found := comparison.diagnostic)]:
+            raise PtoError(*mismatches, *warnings)
+        self.diagnostics += [found for found in warnings if str(found) not in map(str, self.diagnostics)]
+        return {comparison.name: comparison for comparison in comparisons}
+
     def __contains__(self, name: str) -> bool:
         return name in self.tensors or name in self.tiles
 
@@ -196,7 +237,13 @@ class Result(Report):
 
     def is_tile(self, name: str) -> bool:
         """Whether a name means a tile. A tile argument is both a buffer and a tile, and then the tile is meant."""
-        return (name not in self.tensors or self.program.language == "assembly") and name in self.tiles
+        if name not in self.tensors:
+            return name in self.tiles
+        filled = (
+            s.operands["dst"] for s in self.global_memory.launch.flow.statements if type(s) is Instr and s.implicit
+        )
+        is_tile_argument = any(name_of(tile).removeprefix("%") == name for tile in filled)
+        return (is_tile_argument or self.program.language == "assembly") and name in self.tiles
 
     def __getitem__(self, name: str) -> Array:
         name = name.removeprefix("%")

@@ -55,6 +55,17 @@ class Diagnostic:
 
         return "\n".join("".join(text for text, _ in line) for line in lay_out(self))
 
+    def sentences(self) -> list[str]:
+        """The message, the notes and the help, for places that show the source themselves."""
+        return [self.message, *(f"note: {note}" for note in self.notes), *([f"help: {self.help}"] if self.help else [])]
+
+    def other_places(self) -> list[Label]:
+        """The related places, and the calls that lead to its own."""
+        return [
+            *self.related,
+            *(Label(call, "called from here") for call in (self.span.callers() if self.span else ())),
+        ]
+
     @property
     def line(self) -> int | None:
         return self.span.line if self.span else None

@@ -1,16 +1,27 @@
 """Reads source files."""
 
+import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import PtoError, error, size_text, usage_error
 from ptoasm.source.text import Source, Span
 
+STANDARD_INPUT = "-"
+CPP_SOURCE_SUFFIXES = (".cpp", ".cc", ".cxx", ".cce", ".asc")
 
-def read_source(path: str) -> Source:
+
+def shown_path(path: str) -> str:
+    return "<stdin>" if path == STANDARD_INPUT else path
+
+
+def read_source(path: str, *, may_be_piped: bool = False) -> Source:
     """A file's text, with all line ends as `\\n`. A file past a limit is refused."""
+    is_piped = may_be_piped and path == STANDARD_INPUT and sys.stdin is not None
+    path = shown_path(path) if is_piped else path
     try:
-        with Path(path).open("rb") as file:
+        with nullcontext(sys.stdin.buffer) if is_piped else Path(path).open("rb") as file:
             data = file.read(limits.FILE_BYTES + 1)
     except (OSError, ValueError) as failure:
         raise usage_error("input", f"cannot read `{path}`: {getattr(failure, 'strerror', failure)}") from None

@@ -11,6 +11,7 @@ from ptoasm.machine.targets import Backend, Target
 from ptoasm.passes.backends import for_backend
 from ptoasm.program.kernel import Program
 from ptoasm.source.diagnostics import Diagnostic, PtoError, error, usage_error
+from ptoasm.source.files import CPP_SOURCE_SUFFIXES
 from ptoasm.source.text import Source, Span
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 
 # Constants of assembly, or macros of C++. A macro that is only named has an empty text.
 Defines = Mapping[str, int | float | str]
-CPP_SUFFIXES = (".cpp", ".cc", ".cxx", ".cce", ".asc", ".hpp", ".h")
+CPP_SUFFIXES = (*CPP_SOURCE_SUFFIXES, ".hpp", ".h")
 _FIRST_TOKEN_OF_IR = re.compile(
     r"""(\s|//.*+)*+("?(builtin\.)?module\b(?!\s*=)|"?func\.func\b|![\w.]+\s*=|\#[\w.]+\s*=\s*(loc\(|[#{\["<\d]))"""
 )

@@ -28,10 +28,7 @@ def place_record(span: Span | None) -> Record:
 
 
 def diagnostic_record(found: Diagnostic) -> Record:
-    related = [{**place_record(label.span), "message": label.message} for label in found.related]
-    related += [
-        {**place_record(call), "message": "called from here"} for call in (found.span.callers() if found.span else ())
-    ]
+    related = [{**place_record(label.span), "message": label.message} for label in found.other_places()]
     record = {
         "severity": found.severity,
         "code": found.code,

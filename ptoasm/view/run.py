@@ -16,7 +16,7 @@ from ptoasm.view import records, state, values
 from ptoasm.view.terminal import show, show_diagnostics
 
 if TYPE_CHECKING:
-    from ptoasm.api.compare import Comparison
+    from ptoasm.run.compare import Comparison
 
 Shown = tuple[Selection, Array, list[range]]
 
@@ -38,10 +38,11 @@ def show_run(
     result: Result,
     shown: Sequence[Shown],
     comparisons: Sequence[Comparison],
-    written: Mapping[Path, str],
+    written: Mapping[Path, Sequence[str]],
     *,
     seed: int,
     everything: bool,
+    quiet: bool = False,
     withheld: bool = False,
 ) -> None:
     width, colour = console.width, has_colour(console)
@@ -64,7 +65,7 @@ def show_run(
         values.values(selection.text, _kind(result, selection.name), array, width, positions, colour=colour)
         for selection, array, positions in shown
     ]
-    if not shown:
+    if not (shown or quiet):
         parts.append(
             list(state.memory_map(result.memory, result.program.target, width, None if everything else state.MAP_ROWS))
         )
@@ -77,7 +78,7 @@ def show_run(
         if result.outputs:
             parts.append(state.output_table(result, width))
     show(console, [line for part in parts if part for line in (*part, [])])
-    show_diagnostics(console, result.diagnostics)
+    show_diagnostics(console, [found for found in result.diagnostics if not (quiet and found.severity == "note")])
     closing = state.made_up(result.made_up, result.global_memory, seed, width)
     for comparison in comparisons:
         if not comparison.wrong:
@@ -87,7 +88,9 @@ def show_run(
                 f"{comparison.name}, largest error {values.number(error if error == error else 0, 2)} (rtol {comparison.rtol:.2g}, atol {comparison.atol:.2g})",
                 width,
             )
-    closing += [[("wrote: ", "note"), (f"{name} to {target}", "")] for target, name in written.items()]
+    closing += [[("wrote: ", "note"), (f"{', '.join(names)} to {target}", "")] for target, names in written.items()]
+    if quiet:
+        closing = []
     if withheld:
         closing.append([("not written: ", "note"), ("`--keep-going` writes `--out` despite errors", "")])
     show(console, closing + state.verdict(path, result.diagnostics, state.coverage(result), width))

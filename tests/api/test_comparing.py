@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.kernels import cli, kernel
 
-from ptoasm.api.compare import compare
+from ptoasm.run.compare import compare
 
 FLOW = kernel(".arg x : in f32[1, 8]\nt = tload x").flow
 

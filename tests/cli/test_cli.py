@@ -257,7 +257,7 @@ def test_examples_copies_and_never_overwrites():
 
 
 @pytest.mark.parametrize(
-    ("path", "words"), [("flash_attn.pto", "ptoasm examples work"), ("scal.pto", "`scale.pto`"), (".", "*.pto")]
+    ("path", "words"), [("flash_attn.pto", "ptoasm examples work"), ("scal.pto", "`scale.pto`"), (".", "only `check`")]
 )
 def test_a_missing_file_says_what_would_work(path, words):
     done = cli("run", path)

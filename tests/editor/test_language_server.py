@@ -35,22 +35,20 @@ class Editor:
         self.server, self.loop, self.version = make_server(), asyncio.new_event_loop(), 0
         self.published = asyncio.Queue()
         self.server.text_document_publish_diagnostics = self.published.put_nowait
-        self.send("initialize", types.InitializeParams(types.ClientCapabilities(), initialization_options=settings))
+        started = types.InitializeParams(types.ClientCapabilities(), initialization_options=settings)
+        list(self.server.protocol.lsp_initialize(started))
 
-    def send(self, method, params):
-        async def deliver():
-            self.server.protocol._handle_notification(method, params)
-
-        self.loop.run_until_complete(deliver())
-
-    def type(self, text, uri=URI):
+    def open(self, text, uri=URI):
         self.text, self.uri, self.version = text, uri, self.version + 1
         item = types.TextDocumentItem(uri, "pto", self.version, text)
-        self.send("textDocument/didOpen", types.DidOpenTextDocumentParams(item))
+        self.server.protocol._handle_notification("textDocument/didOpen", types.DidOpenTextDocumentParams(item))
 
     def check(self, text, uri=URI):
-        self.type(text, uri)
-        shown = self.loop.run_until_complete(self.published.get())
+        async def open_and_wait():
+            self.open(text, uri)
+            return await self.published.get()
+
+        shown = self.loop.run_until_complete(open_and_wait())
         assert shown.version == self.version
         return shown.diagnostics
 
@@ -110,13 +108,15 @@ def test_columns_count_the_clients_code_units(editor):
 
 
 def test_the_result_for_an_outdated_text_is_not_shown(editor):
-    editor.type(RACY)
-    assert editor.check(KERNEL) == []
-    for thread in threading.enumerate():
-        if thread.name == live_checks.THREAD_NAME:
-            thread.join()
-    editor.loop.run_until_complete(asyncio.sleep(0))
-    assert editor.published.empty()
+    async def type_again_as_the_check_ends():
+        editor.open(RACY)
+        for thread in threading.enumerate():
+            if thread.name == live_checks.THREAD_NAME:
+                thread.join()
+        editor.open(KERNEL)
+        return await editor.published.get()
+
+    assert editor.loop.run_until_complete(type_again_as_the_check_ends()).diagnostics == []
 
 
 def test_hover_gives_values_places_and_pages(editor):

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from ptoasm.cli import parsing
+from ptoasm.cli import outputs, parsing
 from ptoasm.cli.debug.shell import Shell
 from ptoasm.cli.debug.table import COMMANDS, choose, command, find_command
 from ptoasm.debug import inspecting
@@ -26,11 +26,11 @@ MOST_DUMPED = 1 << 16
 SPACES = {word.lower(): space for space in Space if space is not Space.GM for word in (space.buffer, space.value)}
 
 
-def execute(shell: Shell, line: str) -> None:
-    """Runs one line of input. A wrong command prints one line of error and changes nothing."""
+def execute(shell: Shell, line: str) -> bool:
+    """Runs one line of input. A wrong command prints one line of error, changes nothing and gives False."""
     line = re.sub(r"(^|\s)#.*", "", line).strip() if line.strip() else shell.repeated
     if not line:
-        return
+        return True
     word, rest = [*line.split(None, 1), ""][:2]
     shell.repeated = ""
     try:
@@ -42,6 +42,8 @@ def execute(shell: Shell, line: str) -> None:
             entry.action(shell, *match.groups())
     except PtoError as failure:
         shell.complain(failure)
+        return False
+    return True
 
 
 def _names(shell: Shell) -> list[str]:
@@ -314,12 +316,11 @@ def _set(shell: Shell, target: str, source: str) -> None:
 
 @command("save TILE|TENSOR PATH", r"""(.+?)\s+("[^"]+"|'[^']+'|[^\s\]]+)""", words=_names)
 def _save(shell: Shell, text: str, file: str) -> None:
-    """Write it, or a slice of it, as .npy or .bin."""
+    """Write it, or a slice of it, as .npy, .bin or .safetensors."""
     stored, path = shell.debugger.stored(Expression(text)), parsing.user_path(file.strip("\"'"))
     array_files.check_writable(path, shell.inputs)
-    is_raw = path.suffix.lower() == ".bin" and not stored.cut
-    swapped = is_raw and parsing.is_transposed(shell.debugger.program, stored.name)
-    array_files.write_files({path: stored.values.swapaxes(-1, -2) if swapped else stored.values})
+    array = stored.values if stored.cut else outputs.as_saved(shell.debugger.program, path, stored.name, stored.values)
+    array_files.write_files({path: {stored.name: array}})
     shell.show([[("wrote: ", "note"), (f"{stored.text} to {path}", "")]])
 
 

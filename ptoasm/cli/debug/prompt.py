@@ -28,8 +28,8 @@ def script_lines(path: str) -> list[str]:
 
 def converse(shell: Shell, script: Iterable[str] | None) -> int:
     """Runs commands from a script, a pipe or the prompt until the session ends. Returns the exit status."""
-    status = outcome.OK
-    if script is None and sys.stdin.isatty() and sys.stdout.isatty():
+    status, is_typed = outcome.OK, script is None and sys.stdin.isatty()
+    if is_typed and sys.stdout.isatty():
         lines = _typed(shell)
     else:
         lines = _echoed(
@@ -38,17 +38,18 @@ def converse(shell: Shell, script: Iterable[str] | None) -> int:
     for line in lines:
         try:
             # A bug of ours in one command must not cost the user the session.
-            status = max(status, outcome.guarded(shell.debugger.program.source.path, partial(_obey, shell, line)))
+            done = outcome.guarded(shell.debugger.program.source.path, partial(_obey, shell, line, is_typed))
+            status = max(status, done)
         except KeyboardInterrupt:
             shell.show([[("interrupted", "warning")]])
-        if shell.is_over:
+        if shell.is_over or (status and script is not None):
             break
     return status or (outcome.KERNEL_ERROR if shell.failed else outcome.OK)
 
 
-def _obey(shell: Shell, line: str) -> int:
-    execute(shell, line)
-    return outcome.OK
+def _obey(shell: Shell, line: str, is_typed: bool) -> int:
+    """A slip at the prompt is seen by whoever made it. In a script or a pipe it would go unseen, so it fails."""
+    return outcome.OK if execute(shell, line) or is_typed else outcome.WRONG_CALL
 
 
 def _echoed(shell: Shell, lines: Iterable[str]) -> Iterator[str]:

@@ -11,6 +11,7 @@ import numpy as np
 from ptoasm.api.debug import Debugger
 from ptoasm.cli.expectations import Expectations, caveats
 from ptoasm.debug.expressions import Expression
+from ptoasm.debug.names import EXPECTED
 from ptoasm.debug.session import Move
 from ptoasm.source.diagnostics import Findings, PtoError, plural
 from ptoasm.source.rendering import Line, lay_out
@@ -103,6 +104,10 @@ class Shell:
             debugger.global_memory, debugger.outputs, lambda name: debugger.result(name).whole
         )
         self._mismatched = any(comparison.wrong for comparison in comparisons)
+        for comparison in comparisons:
+            if comparison.reference is not None:
+                reference = comparison.reference.reshape(debugger.result(comparison.name).whole.shape)
+                debugger.expected[comparison.name] = np.broadcast_to(reference, reference.shape)
         for caveat in caveats(comparisons, debugger.global_memory):
             self.show(lay_out(caveat, view.width))
         for comparison in comparisons:
@@ -121,3 +126,5 @@ class Shell:
                 self.show(view.say("", f"nothing stored to {element}"))
         if debugger.cause is not None:
             self.show(view.say("help: ", "`cause` goes back to that line", "help"))
+        if first := next((comparison.name for comparison in comparisons if comparison.wrong), None):
+            self.show(view.say("help: ", f"`print {EXPECTED}{first}` shows the expected values", "help"))

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ptoasm.analysis.dependence import Flow
-from ptoasm.api.tolerance import approximation_warning, default_atol, default_rtol
 from ptoasm.machine.dtypes import DTYPES, Array, DType
 from ptoasm.program.statements import Instr
 from ptoasm.run import array_files
 from ptoasm.run.global_memory import GlobalMemory
+from ptoasm.run.inputs import is_transposed
+from ptoasm.run.tolerance import approximation_warning, default_atol, default_rtol
 from ptoasm.source.diagnostics import Diagnostic, usage_error
 
 CHUNK = 1 << 20
@@ -38,6 +41,8 @@ class Comparison(NamedTuple):
     unwritten: int = 0
     # In a match: a warning that the chip is less exact than the tolerance.
     caveat: Diagnostic | None = None
+    # All the expected values.
+    reference: Array | None = None
 
     @property
     def diagnostic(self) -> Diagnostic | None:
@@ -150,7 +155,31 @@ def compare(
         first,
         int(missing.sum()),
         approximation_warning(flow, rtol) if dtype.is_float and not wrong else None,
+        wanted.reshape(shape),
     )
+
+
+def compare_results(
+    memory: GlobalMemory,
+    value_of: Callable[[str], Array],
+    expected: Iterable[tuple[str, Any]],
+    rtol: float | None,
+    atol: float | None,
+) -> list[Comparison]:
+    """Compares each named result with an array, or with the file at a path."""
+    launch, comparisons = memory.launch, []
+    for name, wanted in expected:
+        got = value_of(name)
+        if isinstance(wanted, str | os.PathLike):
+            wanted = load_expected(Path(wanted), name, got, is_transposed(launch.program, name))
+        comparisons.append(compare(launch.flow, name, got, wanted, rtol, atol, memory.unwritten(name)))
+    return comparisons
+
+
+def caveats(comparisons: Sequence[Comparison], memory: GlobalMemory) -> list[Diagnostic]:
+    """The warnings about what a run's comparisons leave open."""
+    inexact = next((comparison.caveat for comparison in comparisons if comparison.caveat), None)
+    return [found for found in (inexact, made_up_steering(memory)) if found]
 
 
 def made_up_steering(memory: GlobalMemory) -> Diagnostic | None:
