@@ -10,6 +10,8 @@ from ptoasm.isa.micro import reference as micro
 from ptoasm.isa.micro.table import MICRO
 from ptoasm.isa.reference import Description, describe
 from ptoasm.isa.statements import Statement
+from ptoasm.isa.table import FAMILIES as TILE_FAMILIES
+from ptoasm.isa.table import family as family_module
 from ptoasm.source.diagnostics import nearest, usage_error
 
 
@@ -41,7 +43,7 @@ _SPELLINGS = {
 
 def contents() -> dict[str, list[str]]:
     """The mnemonics under the title of each family."""
-    families: dict[str, list[str]] = {str(module.__doc__).partition("\n")[0]: [] for module in isa.FAMILIES}
+    families: dict[str, list[str]] = {str(family_module(name).__doc__).partition("\n")[0]: [] for name in TILE_FAMILIES}
     for name, forms in isa.TABLE.items():
         families.setdefault(forms[0].family, []).append(name)
     return {
@@ -64,7 +66,7 @@ def micro_article(name: str) -> list[Description]:
 def article(written: str) -> list[Description]:
     """Each form of a mnemonic."""
     name, plain = _SPELLINGS.get(_key(written)), written.strip().lower().removeprefix("pto.")
-    if name in isa.TABLE:
+    if name and name in isa.TABLE:
         return [describe(form) for form in isa.TABLE[name]] + micro_article(plain if plain != name else "")
     if plain in MICRO:
         return micro_article(plain)

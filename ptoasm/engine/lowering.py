@@ -9,13 +9,11 @@ from ptoasm.analysis.dependence import Flow
 from ptoasm.engine import rings
 from ptoasm.engine.code import Code, LoopRegisters, Registers, Step
 from ptoasm.engine.core import ENDED, STALLED, Core, Halt
-from ptoasm.engine.steps import cache as cache_steps  # noqa: F401 - importing it enters its steps
-from ptoasm.engine.steps import queues as queue_steps  # noqa: F401
 from ptoasm.engine.steps import scalars as scalar_steps
 from ptoasm.engine.steps import sync as sync_steps
 from ptoasm.engine.steps import tiles as tile_steps
 from ptoasm.engine.steps import views as view_steps
-from ptoasm.engine.steps.effects import ADDERS
+from ptoasm.engine.steps.effects import adder_of
 from ptoasm.engine.steps.instructions import Performer, instruction_step
 from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Call
@@ -193,7 +191,7 @@ class _Lowering:
         operands = {name: self.value(value, effect) for name, value in effect.operands.items()}
         if effect.var:
             self.define(effect.var)
-        ADDERS[effect.op](self.code, effect, operands)
+        adder_of(effect.op)(self.code, effect, operands)
 
     def scope(self, statement: Scope) -> None:
         if statement.core in (None, self.code.kind):

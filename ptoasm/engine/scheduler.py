@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ptoasm.engine.core import Block, Core, Exchange, Halt
-from ptoasm.engine.deadlock import break_deadlock
 from ptoasm.engine.faults import FaultSink
 from ptoasm.engine.lowering import Lowered
 from ptoasm.engine.observer import Observer
@@ -120,7 +119,11 @@ class Scheduler:
         patient = [core for core in self.cores if core.waiting and not core.impatient and core.code.synchronised]
         for core in patient:
             core.impatient = True
-        if patient or break_deadlock(self.cores):
+        if patient:
+            return
+        from ptoasm.engine.deadlock import break_deadlock
+
+        if break_deadlock(self.cores):
             return
         core = self.cores[0]
         message = "this `syncall` never ends, because some core ends without reaching it"

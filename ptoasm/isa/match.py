@@ -36,12 +36,29 @@ _OUT_OF_SCOPE = {
 }
 
 
-# Each spelling in lower case, with `_` for `.`. The C++ library has names of its own for some forms.
-MNEMONICS = {
-    **{name.replace(".", "_"): name for name in TABLE},
+# The C++ library has names of its own for some forms.
+_LIBRARY_NAMES = {
     **{f"{name}_fp": name for name in ("tstore", "tmov", "textract", "tinsert")},
     **dict.fromkeys(("tfillpad_inplace", "tfillpad_expand"), "tfillpad"),
 }
+
+
+class _Mnemonics(Mapping[str, str]):
+    """The mnemonic of each spelling in lower case, with `_` for `.`."""
+
+    def __getitem__(self, spelling: str) -> str:
+        if name := _LIBRARY_NAMES.get(spelling) or TABLE.spelled(spelling):
+            return name
+        raise KeyError(spelling)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*(name.replace(".", "_") for name in TABLE), *_LIBRARY_NAMES])
+
+    def __len__(self) -> int:
+        return len(TABLE) + len(_LIBRARY_NAMES)
+
+
+MNEMONICS = _Mnemonics()
 
 
 def out_of_scope(mnemonic: str) -> str | None:

@@ -7,7 +7,7 @@ import pytest
 from support.kernels import ROOT, codes, kernel
 from support.pages import blocks
 
-from ptoasm.engine.steps.effects import ADDERS
+from ptoasm.engine.steps.effects import ADDERS, adder_of
 from ptoasm.isa.effects.table import EFFECTS
 from ptoasm.program.traversal import effects, walk
 from ptoasm.text.assembly.write.printer import print_assembly
@@ -30,6 +30,7 @@ SPELLINGS = {
 
 
 def test_every_effect_has_a_step():
+    assert all(map(adder_of, EFFECTS.values()))
     assert set(EFFECTS.values()) == set(ADDERS)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from importlib import import_module
 
 from ptoasm.engine.code import Code
 from ptoasm.isa.effects.entry import EffectEntry
@@ -13,6 +14,15 @@ Operands = Mapping[str, int]
 Adder = Callable[[Code, Effect, Operands], None]
 
 ADDERS: dict[EffectEntry, Adder] = {}
+# The modules under `engine.steps` that are imported only for a kernel with an effect that no other has registered.
+_ON_DEMAND = ("cache", "queues")
+
+
+def adder_of(entry: EffectEntry) -> Adder:
+    for name in _ON_DEMAND:
+        if entry not in ADDERS:
+            import_module(f"ptoasm.engine.steps.{name}")
+    return ADDERS[entry]
 
 
 def lowers(*entries: EffectEntry) -> Callable[[Adder], Adder]:

@@ -58,16 +58,18 @@ def _line(
     mnemonic = written.lower().removeprefix("pto.").replace(".", "_")
     if into := NAMED_MOVES.get(mnemonic):
         mnemonic = "tmov"
-    if mnemonic in MNEMONICS or mnemonic == "tpop":
+    # Asking the table for a name that it lacks would import all its families.
+    instruction = None if mnemonic in HANDLERS else MNEMONICS.get(mnemonic)
+    if instruction or mnemonic == "tpop":
         trailers = declare_destination(reader, targets, trailers, span, frame)
     elif mnemonic in HANDLERS and any(trailer.data == "binding" for trailer in trailers):
         raise error("syntax", f"`{written}` makes no tile of its own, so it takes no `@`", span)
     attributes = [attribute for trailer in trailers if trailer.data == "attributes" for attribute in trailer.children]
     signature = next((trailer for trailer in trailers if trailer.data == "signature"), None)
-    line = Line(MNEMONICS.get(mnemonic, mnemonic), targets, operands, attributes, signature, span, frame, into)
+    line = Line(instruction or mnemonic, targets, operands, attributes, signature, span, frame, into)
     if mnemonic in HANDLERS:
         HANDLERS[mnemonic](reader, line)
-    elif mnemonic in MNEMONICS:
+    elif instruction:
         read_instruction(reader, line)
     elif isinstance(frame.find(written), Failed):
         raise Skipped

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from fractions import Fraction
 from functools import partial, reduce
-from math import ceil
+from math import gcd
 
 from ptoasm.isa.effects.bindings import SET_VALIDSHAPE
 from ptoasm.isa.entry import Result
@@ -24,11 +23,12 @@ def padded(kind: TileType) -> TileType:
     return kind._replace(rows=problem[1], cols=problem[2]) if problem else kind
 
 
-def _packing(result: Result, dtype: DType, operands: dict[str, Expr]) -> Fraction:
+def _packing(result: Result, dtype: DType, operands: dict[str, Expr]) -> tuple[int, int]:
     """The destination's columns for each of the source's. A mask packs eight to a byte, and an `x2` type two."""
     if not result.cols or result.space is not Space.VEC:
-        return Fraction(1)
-    return Fraction(tile_type(operands[result.cols[0]]).dtype.lanes, result.packed * dtype.lanes)
+        return 1, 1
+    over, under = tile_type(operands[result.cols[0]]).dtype.lanes, result.packed * dtype.lanes
+    return over // gcd(over, under), under // gcd(over, under)
 
 
 def _sizes(
@@ -38,7 +38,8 @@ def _sizes(
         max(size_of(tile_type(operands[name]), side[1]) for name in result.deciding(side)) if side else 1
         for side in (result.rows, result.cols)
     )
-    return rows, ceil(cols * _packing(result, dtype, operands))
+    over, under = _packing(result, dtype, operands)
+    return rows, -(-cols * over // under)
 
 
 def _whole_size(kind: TileType, axis: int) -> int:
@@ -76,16 +77,16 @@ def following(span: Span, tile: Var, result: Result, operands: dict[str, Expr]) 
     """Gives an inferred tile the valid region that its sources have now."""
     kind = tile_type(tile)
     sizes: list[Expr] = []
-    sides = ((result.rows, kind.rows, Fraction(1)), (result.cols, kind.cols, _packing(result, kind.dtype, operands)))
-    for side, limit, share in sides:
+    sides = ((result.rows, kind.rows, (1, 1)), (result.cols, kind.cols, _packing(result, kind.dtype, operands)))
+    for side, limit, (over, under) in sides:
         size: Expr = index(1)
         if side:
             deciding = [operands[name] for name in result.deciding(side)]
             each: list[Expr] = [ValidSize(one, side[1]) for one in deciding]
             size = reduce(partial(apply, "max"), each)
-            for name, factor in (("mul", share.numerator), ("ceil_div", share.denominator)):
+            for name, factor in (("mul", over), ("ceil_div", under)):
                 size = apply(name, size, index(factor)) if factor > 1 else size
-            if max(_whole_size(tile_type(one), side[1]) for one in deciding) * share > limit:
+            if max(_whole_size(tile_type(one), side[1]) for one in deciding) * over > limit * under:
                 size = apply("min", size, index(limit))
         sizes.append(size)
     sources = [tile_type(operands[name]) for side in (result.rows, result.cols) for name in result.deciding(side)]

@@ -1,0 +1,90 @@
+"""The instruction table, which imports a family only when a look-up comes to it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from types import ModuleType
+
+from ptoasm.isa import entry
+
+# The modules under `isa.tiles`, in the order of the reference.
+FAMILIES = (
+    "elementwise",
+    "division",
+    "partial",
+    "convert",
+    "fill",
+    "padding",
+    "compare",
+    "reduce",
+    "positions",
+    "broadcast",
+    "cube",
+    "moves.global_memory",
+    "moves.on_chip",
+    "moves.rearrange",
+    "scalar",
+    "reorder.shuffle",
+    "reorder.gather",
+    "reorder.scatter",
+    "reorder.indexed",
+    "reorder.sort",
+    "reorder.merge",
+    "quantise",
+    "microscaling",
+    "philox",
+    "library",
+    "library_forms",
+)
+# A look-up tries these first, since most kernels need no others.
+_USUAL = ("moves.global_memory", "elementwise", "convert", "moves.on_chip", "cube", "fill", "reduce", "broadcast")
+# The mnemonics that have forms in a second family.
+CONTINUED_IN = {
+    "tmov": "microscaling",
+    **dict.fromkeys(("tcmps", "tconcatidx", "tgather"), "library_forms"),
+    **dict.fromkeys(("trowargmax", "trowargmin", "tcolargmax", "tcolargmin"), "library"),
+}
+
+
+def family(name: str) -> ModuleType:
+    return import_module(f"ptoasm.isa.tiles.{name}")
+
+
+class _Table(Mapping[str, list[entry.Instruction]]):
+    """Each mnemonic's forms, in the order in which they are tried. Listing it, or a miss, imports all families."""
+
+    def __init__(self) -> None:
+        self._whole: dict[str, list[entry.Instruction]] = {}
+        self._by_spelling: dict[str, str] = {}
+        self._imported: set[str] = set()
+
+    def spelled(self, spelling: str) -> str | None:
+        """The mnemonic that is written so, with `_` for `.`."""
+        for name in (*_USUAL, *FAMILIES):
+            if spelling in self._by_spelling:
+                break
+            if name not in self._imported:
+                family(name)
+                self._by_spelling |= {mnemonic.replace(".", "_"): mnemonic for mnemonic in list(entry.TABLE)}
+                self._imported.add(name)
+        return self._by_spelling.get(spelling)
+
+    def __getitem__(self, name: str) -> list[entry.Instruction]:
+        if name not in self._whole:
+            if self.spelled(name.replace(".", "_")) != name:
+                raise KeyError(name)
+            if name in CONTINUED_IN:
+                family(CONTINUED_IN[name])
+            self._whole[name] = entry.TABLE[name]
+        return self._whole[name]
+
+    def __iter__(self) -> Iterator[str]:
+        self.spelled("")
+        return iter(sorted(self._by_spelling.values()))
+
+    def __len__(self) -> int:
+        return len([*iter(self)])
+
+
+TABLE = _Table()
