@@ -75,7 +75,7 @@ def _roles(flow: Flow, unknown: list[Argument]) -> tuple[int, int]:
             counts += [size for size in (statement.rows, statement.cols) if size]
         elif is_effect(statement, SET_VALIDSHAPE):
             counts += [statement.operands["rows"], statement.operands["cols"]]
-        for node in subexpressions(statement.inputs()):
+        for node in subexpressions(value for value in statement.inputs() if value.args):
             if type(node) is MakeView:
                 tensor_sizes += [*node.sizes, *node.strides]
             elif type(node) is Partition:
@@ -128,7 +128,7 @@ class _Landmarks:
                 self.scales.append((flow.origins((statement.start, statement.stop)), abs(statement.step.value)))
             elif is_effect(statement, INIT_QUEUE):
                 self.turns.append(statement.attrs["slots"] or usual_slots(statement.attrs["directions"]))
-            for node in subexpressions(statement.inputs()):
+            for node in subexpressions(value for value in statement.inputs() if value.args):
                 if type(node) is Apply and type(last := node.args[-1]) is Const and last.type.is_integer:
                     self._note(node, last.value, flow)
 
@@ -233,7 +233,7 @@ def telling(flow: Flow, unknown: list[Argument], base: StandIns) -> list[StandIn
     trials = [trial([trips * each for each in units], trips * load_unit) for trips in (1, 0, 2, 3)]
     trials += [trial([trips] * len(units), trips) for trips in (1, 2, 3)]
     if (longest := max(turns, default=0)) > 2:
-        trials.append(trial([(longest + 2) * each for each in units], (longest + 2) * load_unit))
+        trials.insert(2, trial([(longest + 2) * each for each in units], (longest + 2) * load_unit))
     for position, argument in enumerate(steering):
         bit = flow.bits[argument.var]
         own = [trips * units[position] for trips in (0, 2, 3)] + [

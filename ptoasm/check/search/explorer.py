@@ -83,7 +83,10 @@ class Explorer:
         if not any(trial.is_sound for trial in self.trials):
             self.attempt(first.choice)
         if self._keeps_order:
-            for choice in stand_ins.telling(self.flow, self.setup.unknown, counts.base):
+            # Without flags only queues can go wrong, which the first few choices show in all but small kernels.
+            flagged = any(code.synchronised for code in self.setup.plans.full.codes)
+            choices = stand_ins.telling(self.flow, self.setup.unknown, counts.base)
+            for choice in choices if flagged or first.walk.steps < 4 * FEW_STEPS else choices[:3]:
                 self.attempt(choice, repairs=0)
         self.reach_everything()
         self._employ_a_second_core(is_small)
@@ -202,6 +205,7 @@ class Explorer:
     def avoid_faults(self) -> None:
         """Guesses at values that avoid the faults which all trials so far show, and that the solver has no rule for."""
         for trial in list(self.trials):
+            overruns = any(found.code == "bounds" for found in trial.doubts.values())
             for found in (*trial.doubts.values(), *trial.judge.findings):
                 behind = trial.judge.behind.get(found.identity, 0)
                 statements = self.regions.at(found.span)
@@ -210,7 +214,7 @@ class Explorer:
                 if found.identity in trial.doubts and self.chooser.always_fails(statements):
                     continue
                 # A fault that the solver has failed to avoid is seldom avoided by luck, so only small kernels try long.
-                most = MOST_GUESSES if trial.walk.steps < 4 * FEW_STEPS or found.code != "bounds" else 0
+                most = MOST_GUESSES if trial.walk.steps < 4 * FEW_STEPS or not overruns else 0
                 for choice in islice(self._guesses(trial.choice, behind, statements), most):
                     self.attempt(choice, repairs=1)
                     if self.avoiders(found.identity, statements):
