@@ -115,6 +115,15 @@ class Chooser:
     def always_fails(self, statements: Iterable[Stmt]) -> bool:
         return any(proofs.always_fails(self._conditions, statement) for statement in statements)
 
+    def has_least_indices(self, statements: Iterable[Stmt], choice: StandIns) -> bool:
+        """Whether the choice makes each unknown index into a tile 0, so that no other can mend an overrun."""
+        values = self._values(choice)
+        known = [self._conditions.indices.get(statement) for statement in statements]
+        indices = [index for own in known for index in own or () if index.op != "const"]
+        if not indices or None in known or any(part.op in ("free", "select") for i in indices for part in i.parts()):
+            return False
+        return all(holds(make("eq", index, const(0, index.type)), values) for index in indices)
+
     def is_closed_by(self, way: Way, *, given: bool) -> bool:
         """Whether a way that no walk took is closed by constants alone, or with `given` by those and the given values."""
 

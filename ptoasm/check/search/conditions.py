@@ -34,6 +34,8 @@ from ptoasm.program import expressions as e
 from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Scope, Stmt, While
 from ptoasm.program.traversal import walk
 
+MOST_ASSERTED_TRIPS = 32
+
 
 class Path(NamedTuple):
     """What must hold for a statement to run."""
@@ -56,12 +58,19 @@ class Path(NamedTuple):
     def guarded(self, condition: Term, wanted: bool) -> Path:
         return self._replace(guards=(*self.guards, *conjuncts(condition, wanted)))
 
-    def at_ends(self, demands: Sequence[Term], *, last: bool) -> tuple[list[Term], list[Term]]:
-        """The conditions for the first or the last trip of all the loops, and the demands on that trip."""
+    def at_ends(self, demands: Sequence[Term], *, last: bool, inner: int = 0) -> tuple[list[Term], list[Term]]:
+        """The conditions for the first or the last trip of all the loops, and the demands on that trip.
+
+        Where it is the first, the innermost loop is at its trip number `inner`.
+        """
         leaves: dict[Term, Term] = {}
         done: dict[Term, Term] = {}
         for trip, count in self.loops:
-            leaves[trip] = make("sub", replaced(count, leaves, done), ONE) if last else ZERO
+            leaves[trip] = (
+                make("sub", replaced(count, leaves, done), ONE)
+                if last
+                else const(inner if trip is self.loops[-1][0] else 0)
+            )
         premises, demands = ([replaced(term, leaves, done) for term in terms] for terms in (self.conditions, demands))
         return premises, demands
 
@@ -107,6 +116,8 @@ class Conditions:
         # What each statement needs so as not to fail, as far as sizes, indices and asserts tell.
         self.demands: dict[Stmt, list[Term]] = {}
         self.asserts: list[Stmt] = []
+        # The indices of each instruction that touches only tiles, all of fixed sizes.
+        self.indices: dict[Stmt, list[Term]] = {}
         self.arguments: dict[e.Var, Term] = {}
         self.cores = Term("unknown" if launch.stand_ins & BLOCK_COUNT else "const", (), INDEX, launch.blocks)
         self.block, self.subblock = free(), free()
@@ -128,8 +139,12 @@ class Conditions:
     def universal(self, statement: Stmt) -> list[Term]:
         """Conditions that say that a statement's demands are met on its first trip and its last, if it runs then."""
         found, path = [], self.paths[statement]
-        for last in (False, True):
-            premises, demands = path.at_ends(self.demands[statement], last=last)
+        count, between = path.loops[-1][1], range(0)
+        if statement in self.asserts and any(part.op == "load" for d in self.demands[statement] for part in d.parts()):
+            # Each trip asserts something of other elements.
+            between = range(1, min(count.detail - 1, MOST_ASSERTED_TRIPS) if count.op == "const" else 4)
+        for last, inner in ((False, 0), *((False, trip) for trip in between), (True, 0)):
+            premises, demands = path.at_ends(self.demands[statement], last=last, inner=inner)
             runs = reduce(lambda a, b: Term("and", (a, b), BOOL, and_), premises, TRUE)
             if statement in self.asserts:
                 # An assert is also met by not getting there, and a `trap` only so.
@@ -216,6 +231,9 @@ class Conditions:
                 self._demanded.append(make("le", ZERO, part.offset))
             elif operand.role is Role.INDEX and type(part) is Term:
                 self._demanded.append(make("le", ZERO, _index(part)))
+        memory = [parts.get(o.name) for o in instr.op.operands if o.is_memory and o.name in parts]
+        if all(type(part) is _Tile and part.valid[0].op == part.valid[1].op == "const" for part in memory):
+            self.indices[instr] = [parts[o.name] for o in instr.op.operands if o.role is Role.INDEX and o.name in parts]
         if instr.var:
             self._env[instr.var] = self._load(e.scalar_type(instr.var), *parts.values())
 

@@ -18,7 +18,14 @@ class Trial:
         # Whether the kernel's own asserts rule these values out.
         self.excluded = any(found.code == "assert" for found in judge.doubts)
         stopper = judge.stopper if judge.stopper in regions.ways else None
-        passed = stopper and not judge.cut and not stopper.bodies() and (stopper, True) in self.taken
+        # An assert that stopped one block may have let another by.
+        passed = (
+            stopper
+            and walk.launch.blocks > 1
+            and not (judge.cut or self.excluded)
+            and not stopper.bodies()
+            and (stopper, True) in self.taken
+        )
         self.stopper: Stmt | None = None if passed else stopper
 
     @property

@@ -50,7 +50,13 @@ def _weigh_doubt(explorer: Explorer, showing: Sequence[Trial], identity: tuple[o
     found, behind = witness.doubts[identity], witness.judge.behind[identity]
     statements = explorer.regions.at(found.span)
     avoiders = explorer.avoiders(identity, statements)
-    if found.code in _PROVABLE and len(showing) > len(avoiders) and explorer.chooser.always_fails(statements):
+    chooser = explorer.chooser
+    proved = found.code in _PROVABLE and len(showing) > len(avoiders) and chooser.always_fails(statements)
+    if proved or (
+        found.code == "bounds"
+        and not avoiders
+        and any(chooser.has_least_indices(statements, trial.choice) for trial in showing)
+    ):
         yield replace(found, notes=[*found.notes, "it fails for any other values too"])
         return
     cores = sorted({trial.walk.launch.blocks for trial in showing})
