@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 
 from ptoasm.analysis.dependence import Flow
@@ -10,20 +10,19 @@ from ptoasm.check.clocks import VALUES, Touch
 from ptoasm.check.judge import Judge
 from ptoasm.check.on_chip.shadow import Piece
 from ptoasm.check.reports.races import Side
+from ptoasm.check.reports.tile_uses import Writers, uses_in
 from ptoasm.engine.core import Core
 from ptoasm.engine.values import TileRef
 from ptoasm.isa.call import Access
-from ptoasm.isa.effects.bindings import SET_VALIDSHAPE
-from ptoasm.isa.effects.queues import POP
 from ptoasm.isa.entry import Fault, Role
 from ptoasm.isa.rules import quoted
-from ptoasm.machine.regions import Region, byte_range
+from ptoasm.machine.regions import byte_range
 from ptoasm.machine.targets import HIDDEN_SCRATCH_START, Space, planned_alignment
 from ptoasm.machine.tiles import Layout, TileType, align_up
-from ptoasm.program.expressions import Const, Expr, MakeArray, Var, tile_type
-from ptoasm.program.statements import Alloc, Effect, Instr, Let, Stmt
-from ptoasm.program.traversal import is_effect
+from ptoasm.program.expressions import Const, Var, tile_type
+from ptoasm.program.statements import Alloc, Instr, Stmt
 from ptoasm.program.validate import describe
+from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, Label, plural
 
 # Owners that are no tile: an instruction's scratch, and a write whose tile is unknown here.
@@ -128,19 +127,8 @@ def are_concurrent_slots(core: Core, first: Side, second: Side) -> bool:
     """Whether the sides are two tiles that the author placed, of arrays that are in use over the same lines."""
     if first.origin is second.origin or {first.origin, second.origin} & core.code.automatic:
         return False
-    mine, theirs = (_uses_of_array(core.launch.flow, side.origin) for side in (first, second))
-    return bool(mine and theirs) and mine[0] <= theirs[-1] and theirs[0] <= mine[-1]
-
-
-def _uses_of_array(flow: Flow, tile: Var | None) -> list[int]:
-    """The positions of the instructions that use the array which holds this tile; none if it is in no array."""
-    arrays = (s.value for s in flow.statements if type(s) is Let and type(s.value) is MakeArray)
-    slots = {slot for array in arrays if tile in array.args for slot in array.args}
-    return [
-        position
-        for position, statement in enumerate(flow.statements if slots else ())
-        if type(statement) is Instr and any(flow.roots(value) & slots for value in statement.operands.values())
-    ]
+    mine, theirs = (uses_in(core.launch.flow).array_in_use.get(side.origin) for side in (first, second))
+    return bool(mine and theirs and mine[0] <= theirs[1] and theirs[0] <= mine[1])
 
 
 def report_slot_overlap(judge: Judge, user: Side, use: Access, writer: Side, write: Access, shared: str) -> None:
@@ -176,19 +164,6 @@ def _stand_ins_behind_overlap(judge: Judge, victim: Side, writer: Side) -> int:
     return judge.stand_ins & (flow.on_chip(victim.touch.site.origin) | flow.on_chip(writer.touch.site.origin))
 
 
-def _bindings(flow: Flow) -> Iterator[tuple[Var, int | None]]:
-    """Each address that a tile is given; None for one that is computed."""
-    for statement in flow.statements:
-        if type(statement) is Alloc and statement.address is not None:
-            tiles, address = {statement.var}, statement.address
-        elif type(statement) is Effect and statement.changed is not None and statement.op.binds:
-            tiles = flow.roots(statement.changed)
-            address = statement.operands.get("address", statement.changed)
-        else:
-            continue
-        yield from ((tile, address.value if type(address) is Const else None) for tile in tiles)
-
-
 def _stays_put(flow: Flow, side: Side) -> bool:
     """Whether an operand is a whole tile at one constant address, so that stand-ins can affect only its valid region."""
     if side.slot < 0:
@@ -197,11 +172,13 @@ def _stays_put(flow: Flow, side: Side) -> bool:
     if any(operand.role is Role.INDEX for operand in operands):
         return False
     tile = side.touch.site.statement.operands[operands[side.slot].name]
-    addresses = {address for other, address in _bindings(flow) if other is tile}
+    addresses = uses_in(flow).addresses.get(tile, set())
     return len(addresses) == 1 and None not in addresses
 
 
 def _free_address(judge: Judge, kind: TileType, moving: Var | None) -> int | None:
+    if len(judge.findings) + len(judge.doubts) > limits.ERRORS:
+        return None  # The search goes through all tiles, and with so many faults to mend it would be out of date.
     fixed = {
         (s.var, s.address.value): tile_type(s.var)
         for s in judge.flow.statements
@@ -221,13 +198,8 @@ def _free_address(judge: Judge, kind: TileType, moving: Var | None) -> int | Non
 
 def is_sized_too_late(flow: Flow, ref: TileRef) -> bool:
     """Whether a tile that the kernel itself gives a size of 0 has a valid region now. An empty tail is computed."""
-    sizes: list[Expr | None] = []
-    for statement in flow.statements:
-        if type(statement) is Alloc and statement.var is ref.origin:
-            sizes += statement.rows, statement.cols
-        elif is_effect(statement, SET_VALIDSHAPE) and statement.changed is ref.var:
-            sizes += statement.operands["rows"], statement.operands["cols"]
-    return not ref.shape.valid.is_empty and any(type(size) is Const and size.value == 0 for size in sizes)
+    at_first, later = uses_in(flow).emptied
+    return not ref.shape.valid.is_empty and (ref.origin in at_first or ref.var in later)
 
 
 def report_unwritten(judge: Judge, reader: Side, read: Access, *, scratch: bool, too_late: bool) -> None:
@@ -241,7 +213,7 @@ def report_unwritten(judge: Judge, reader: Side, read: Access, *, scratch: bool,
         help = "its valid region was empty when an instruction was to write it: move `set_validshape` before that one"
     note = f"it lies in {read.space.buffer} bytes {read.region.start:#06x}..{read.region.end:#06x}, which hold whatever was there before"
     message = f"`{reader.op}` reads `{reader.name}`, {holds}"
-    _report_uninit(judge, reader, _writers(judge.flow, read.space, read.region), message, note, help)
+    _report_uninit(judge, reader, uses_in(judge.flow).writers(read.space, read.region), message, note, help)
 
 
 def report_folded_undefined(judge: Judge, reader: Side, read: Access, line: tuple[int, int, int]) -> None:
@@ -251,7 +223,7 @@ def report_folded_undefined(judge: Judge, reader: Side, read: Access, line: tupl
     _report_uninit(
         judge,
         reader,
-        _writers(judge.flow, read.space),
+        uses_in(judge.flow).writers(read.space),
         message,
         note,
         "shrink the valid region to the real data, or pad the rest with `tfillpad`",
@@ -272,25 +244,7 @@ def report_freed(judge: Judge, reader: Side, free: Stmt) -> None:
     judge.report_race(found, judge.stand_ins and judge.stand_ins & judge.flow.control(free))
 
 
-def _writers(flow: Flow, space: Space, region: Region | None = None) -> Iterator[Stmt]:
-    """The statements that may write in a space, or in that region of it."""
-    near = {
-        tile
-        for tile, address in _bindings(flow)
-        if getattr(tile.type, "memory", None) is space
-        and (region is None or address is None or region.start - tile_type(tile).nbytes < address < region.end)
-    }
-    for statement in flow.statements:
-        targets: Sequence[Expr] = ()
-        if type(statement) is Instr:
-            targets = [value for name, value in statement.operands.items() if statement.op.operand(name).writes]
-        elif is_effect(statement, POP) and statement.changed:
-            targets = [statement.changed]
-        if any(flow.roots(value) & near for value in targets):
-            yield statement
-
-
-def _report_uninit(judge: Judge, reader: Side, writers: Iterator[Stmt], message: str, note: str, help: str) -> None:
+def _report_uninit(judge: Judge, reader: Side, writers: Writers, message: str, note: str, help: str) -> None:
     """Reports a read of undefined bytes, which the `writers` might have written."""
     found = Diagnostic(
         "uninit", message, reader.span, f"read here{reader.when}", notes=[note], help=help, moment=reader.moment
@@ -300,14 +254,14 @@ def _report_uninit(judge: Judge, reader: Side, writers: Iterator[Stmt], message:
 
 def stand_ins_behind_undefined(judge: Judge, reader: Side, space: Space) -> int:
     """The stand-ins with other values of which an access might find all its bytes in that space written."""
-    return _behind_writers(judge, reader, _writers(judge.flow, space))
+    return _behind_writers(judge, reader, uses_in(judge.flow).writers(space))
 
 
-def _behind_writers(judge: Judge, reader: Side, writers: Iterator[Stmt]) -> int:
+def _behind_writers(judge: Judge, reader: Side, writers: Writers) -> int:
     behind, own = 0, reader.touch.site.origin
-    if judge.stand_ins and (others := [statement for statement in writers if statement is not own]):
+    if judge.stand_ins and (others := [origins for origins, statements in writers.items() if statements != [own]]):
         early = judge.early_flow((reader.touch.loops,), 1)
         behind = early.control(own) | early.on_chip(own)
-        for statement in others:
-            behind |= judge.flow.control(statement) | judge.flow.on_chip(statement)
+        for origins in others:
+            behind |= origins
     return behind & judge.stand_ins

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.isa.effects.flags import SET_FLAG, WAIT_FLAG
@@ -13,13 +14,19 @@ from ptoasm.source.diagnostics import Insertion
 from ptoasm.source.text import Span
 
 
+@lru_cache(maxsize=64)
+def _ids_in_text(flow: Flow, source: Pipe, target: Pipe) -> set[int | None]:
+    """The ids of the flags between two pipes; None stands for those that are computed."""
+    flags = effects(flow.statements, SET_FLAG, WAIT_FLAG)
+    ids = (flag.operands["id"] for flag in flags if (flag.attrs["source"], flag.attrs["target"]) == (source, target))
+    return {number.value if type(number) is Const else None for number in ids}
+
+
 def free_id(flow: Flow, source: Pipe, target: Pipe, seen: set[int], pending: set[int]) -> int | None:
     """An id for a set that is waited for at once: one that the kernel never uses, or else one with no token waiting."""
-    flags = effects(flow.statements, SET_FLAG, WAIT_FLAG)
-    ids = [flag.operands["id"] for flag in flags if (flag.attrs["source"], flag.attrs["target"]) == (source, target)]
-    used = seen | {number.value for number in ids if type(number) is Const}
+    used = seen | _ids_in_text(flow, source, target)
     # Computed ids count up from 0, and this walk may not have seen them all.
-    order = list(range(EVENT_IDS))[:: 1 if all(type(number) is Const for number in ids) else -1]
+    order = list(range(EVENT_IDS))[:: -1 if None in used else 1]
     return next((number for taken in (used, pending) for number in order if number not in taken), None)
 
 
