@@ -15,12 +15,15 @@ def isa(
     example: Annotated[bool, typer.Option("--example", help="Print only its first example, ready to run.")] = False,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print the whole reference as Markdown.")] = False,
     micro: Annotated[bool, typer.Option("--micro", help="List or print the micro level alone.")] = False,
+    backends: Annotated[
+        bool, typer.Option("--backends", help="Print where the back ends emitc and vpto differ, as Markdown.")
+    ] = False,
 ) -> None:
     """List the instructions, or describe one."""
     from ptoasm.api import reference
     from ptoasm.cli import outcome
     from ptoasm.source.diagnostics import usage_error
-    from ptoasm.view.reference import article_lines, contents_lines, micro_markdown
+    from ptoasm.view.reference import article_lines, backends_markdown, contents_lines, micro_markdown
     from ptoasm.view.reference import markdown as page
     from ptoasm.view.terminal import make_console, show
 
@@ -28,7 +31,11 @@ def isa(
         console = make_console()
         if markdown and (mnemonic or example):
             raise usage_error("value", "`--markdown` prints the whole reference, so it takes nothing else")
-        if markdown and micro:
+        if backends and (mnemonic or example or micro):
+            raise usage_error("value", "`--backends` prints all differences, so it takes nothing else")
+        if backends:
+            print(backends_markdown(reference.backend_tables()), end="")
+        elif markdown and micro:
             print(micro_markdown(reference.micro_contents(), reference.micro_article), end="")
         elif markdown:
             print(page(reference.contents(), reference.article), end="")

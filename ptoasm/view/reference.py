@@ -36,6 +36,30 @@ form is in its assembly spelling, and `?` marks what may be left out.
 """
 
 
+BACKENDS_PREFACE = """\
+# Back ends
+
+`ptoas` makes code in two ways. `emitc` writes calls of the C++ tile library, and [isa.md](isa.md) describes those. `vpto`
+replaces each tile instruction by a template of [micro operations](micro.md), and some templates behave differently.
+
+ptoasm takes the back end from `--backend emitc|vpto` or `load(backend=..)`, or else from the file: `pto.backend` in PTO IR
+and `.backend` in assembly. Without either it is `emitc`, or `vpto` for a `.pto` kernel with micro operations. `asm` and
+`disasm` write the choice into their output.
+
+The tables hold for a5 and the templates of `ptoas` 0.80. On a3 ptoasm gives both back ends the library's meaning. It does
+not know every layout for which a template is lacking, so `ptoas` may still refuse a kernel that `asm` writes for `vpto`.
+`ptoasm isa --backends > docs/backends.md` generates this page from the instruction table.
+"""
+
+
+def backends_markdown(tables: Mapping[str, Sequence[Sequence[str]]]) -> str:
+    lines = [BACKENDS_PREFACE.rstrip()]
+    for title, rows in tables.items():
+        lines += ["", f"## {title}", "", "| Instructions | `emitc` | `vpto` |", "|---|---|---|"]
+        lines += (f"| {' | '.join(row)} |" for row in rows)
+    return "\n".join([*lines, ""])
+
+
 def contents_lines(contents: Contents, width: int) -> Iterator[Line]:
     for title, names in contents.items():
         yield from wrapped(("", ""), title, width, "title")

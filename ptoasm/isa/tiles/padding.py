@@ -43,7 +43,7 @@ PAD_VALUE = Attr(
 )
 
 
-def _pad_of(call: Call) -> Pad:
+def pad_of(call: Call) -> Pad:
     chosen = call.attrs["padValue"]
     return Pad(chosen) if chosen not in (None, "null") else call.tile("dst").type.pad
 
@@ -52,14 +52,14 @@ def _can_pad(call: Call) -> Iterator[Fault]:
     on_mat = call.tile("dst").space is Space.MAT
     if (space := call.tile("src").space) is not call.tile("dst").space:
         yield Fault("space", f"`tfillpad` stays within one space, but only {ref('src')} is in {space}", "dst")
-    elif _pad_of(call) is Pad.NONE and not on_mat:
+    elif pad_of(call) is Pad.NONE and not on_mat:
         yield Fault(
             "shape",
             f"`tfillpad` fills with the pad value of {ref('dst')}, which has none",
             "dst",
             "declare it with a pad of zero, max or min",
         )
-    elif on_mat and call.target.is_chip and _pad_of(call) in (Pad.MAX, Pad.MIN):
+    elif on_mat and call.target.is_chip and pad_of(call) in (Pad.MAX, Pad.MIN):
         yield Fault("shape", "a `mat` tile can only be padded with zero", "dst")
 
 
@@ -91,7 +91,7 @@ def _block_tail(call: Call, src: Tile) -> Window:
 
 def _trusts_block_tail(call: Call) -> bool:
     src = call.tile("src")
-    is_alike = src.type.pad is _pad_of(call) is not Pad.NONE and src.layout is Layout.ND
+    is_alike = src.type.pad is pad_of(call) is not Pad.NONE and src.layout is Layout.ND
     return in_vec(call) and is_alike and not _block_tail(call, src).is_empty
 
 
@@ -100,7 +100,7 @@ def _padded_block_tail(call: Call, writer: Call) -> bool:
     if writer.op.name not in ("tload", "tfillpad"):
         return writer.op.name == "texpands"
     data = writer.tile("dst" if writer.op.name == "tload" else "src")
-    return data.cols <= call.tile("src").cols and writer.tile("dst").type.pad is _pad_of(call)
+    return data.cols <= call.tile("src").cols and writer.tile("dst").type.pad is pad_of(call)
 
 
 def _pads_inside_ub(call: Call) -> bool:
@@ -166,7 +166,7 @@ _PADDING_ROUTINES = chips(
         Flags(
             before=[(Pipe.V, Pipe.S)],
             where="for 8-bit elements",
-            when=lambda call: in_vec(call) and call.dtype.size == 1 and call.tile("src").type.pad is not _pad_of(call),
+            when=lambda call: in_vec(call) and call.dtype.size == 1 and call.tile("src").type.pad is not pad_of(call),
         ),
     ],
     a5=[
@@ -219,7 +219,7 @@ dst = tfillpad src""",
 )
 def tfillpad(src: Array, *, call: Call) -> Array:
     """dst = src inside the valid region of src, and the pad value of dst in all the rest of dst"""
-    kind = call.tile("dst").type._replace(pad=_pad_of(call))
+    kind = call.tile("dst").type._replace(pad=pad_of(call))
     padded = np.zeros((kind.rows, kind.cols), kind.dtype.numpy)
     if kind.pad_value:
         padded[...] = kind.pad_value

@@ -11,7 +11,15 @@ from ptoasm.isa.entry import Fault, Test
 from ptoasm.isa.facts import Asserts, Checked, Field, Needs, Note, chips
 from ptoasm.isa.rules import either, ref
 from ptoasm.isa.tiles.moves.routes import Facts, all_of, rest_of_block, together
-from ptoasm.isa.tiles.moves.transfer import loads_scale_boxes, makes_boxes, side_names, tile_of, view_layout, view_of
+from ptoasm.isa.tiles.moves.transfer import (
+    BOXES_OF_ANY_HEIGHT,
+    loads_scale_boxes,
+    makes_boxes,
+    side_names,
+    tile_of,
+    view_layout,
+    view_of,
+)
 from ptoasm.machine.dtypes import BF16, F16, F32, I8, I16, I32
 from ptoasm.machine.extents import row_major
 from ptoasm.machine.targets import BLOCK_BYTES, Space
@@ -110,7 +118,7 @@ def _has_whole_boxes(call: Call) -> bool:
     # A burst is one column of boxes, and from acc all of the view.
     first = 0 if tile_of(call).space is Space.ACC else 2
     dense = all(size == 1 or has == wanted for size, has, wanted in [*zip(sizes, strides, row_major(sizes))][first:])
-    return dense and sizes[3] == BOX_ROWS and sizes[4] in _box_widths(call)
+    return dense and (sizes[3] == BOX_ROWS or call.has(BOXES_OF_ANY_HEIGHT)) and sizes[4] in _box_widths(call)
 
 
 def _is_one_matrix(call: Call) -> bool:

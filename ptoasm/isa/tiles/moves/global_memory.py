@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import copysign, isinf
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,16 @@ import numpy as np
 from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.entry import Attr, Form, define, instruction
-from ptoasm.isa.facts import chips
+from ptoasm.isa.facts import Note, chips
 from ptoasm.isa.operands import ANY_AND_64, GM, In, Out, phase
 from ptoasm.isa.tiles.moves import bursts, out_of_acc
 from ptoasm.isa.tiles.moves.fixpipe import QUANTISATION, RELU, arriving, fixpipe_spelling, is_plain, legal_conversion
 from ptoasm.isa.tiles.moves.routes import legal_route, move_pipe, together
 from ptoasm.isa.tiles.moves.transfer import LAYOUT, lined_up, makes_boxes, moved_part, view_fits_tile
 from ptoasm.machine.dtypes import Array
+from ptoasm.machine.rounding import float_format
 from ptoasm.machine.targets import TILE_SPACES
-from ptoasm.machine.tiles import Layout, Pad, Tile, Window, align_up
+from ptoasm.machine.tiles import Layout, Pad, Tile, TileType, Window, align_up
 
 TRANSFER: dict[str, Any] = {
     "pipe": move_pipe,
@@ -26,6 +28,15 @@ TRANSFER: dict[str, Any] = {
     "rules": (legal_route, legal_conversion),
     "checks": (view_fits_tile,),
 }
+
+
+FINITE_PADS = Note("the pads `max` and `min` of floats are the largest finite values")
+
+
+def pad_value(call: Call, kind: TileType) -> float:
+    if isinf(kind.pad_value) and call.has(FINITE_PADS):
+        return copysign(float_format(kind.dtype)[2], kind.pad_value)
+    return kind.pad_value
 
 
 def _loaded(call: Call, tile: Tile) -> Window:
@@ -50,7 +61,7 @@ def _load(src: Array, *, call: Call) -> Array:
     kind, (rows, cols) = window.tile.type, moved_part(call)
     padded = np.zeros((window.rows, window.cols), kind.dtype.numpy)
     if kind.pad_value and not kind.is_boxed:
-        padded[...] = kind.pad_value
+        padded[...] = pad_value(call, kind)
     padded[:rows, :cols] = src.reshape(rows, cols).view(padded.dtype)
     return padded
 

@@ -7,9 +7,10 @@ from math import prod
 
 from ptoasm.isa.call import Call
 from ptoasm.isa.entry import Attr, Fault
+from ptoasm.isa.facts import Note
 from ptoasm.isa.rules import ref
 from ptoasm.machine.dtypes import F8E8M0
-from ptoasm.machine.extents import Extent, extent, row_major
+from ptoasm.machine.extents import MAX_RANK, Extent, extent, row_major
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import BOX_ROWS, Layout, Tile, ceil_div
 
@@ -45,11 +46,31 @@ def loads_scale_boxes(call: Call) -> bool:
     return call.target.is_chip and is_scales and kind.rows > 1
 
 
+def _is_plain_vec(call: Call) -> bool:
+    return tile_of(call).space is Space.VEC and not tile_of(call).type.is_boxed
+
+
+def _has_five_axes_for_boxes(call: Call) -> bool:
+    tile = tile_of(call)
+    return tile.space is Space.VEC and tile.layout is Layout.NZ and len(view_of(call).sizes) == MAX_RANK
+
+
+# These two are true of the back end `vpto` alone.
+LARGER_VIEWS = Note(
+    "the view may be as large as a `vec` tile. Of a view with two axes it moves the valid region, and of others all",
+    when=_is_plain_vec,
+)
+BOXES_OF_ANY_HEIGHT = Note(
+    "a view with five axes is nz beside an nz `vec` tile, and its boxes may have any height",
+    when=_has_five_axes_for_boxes,
+)
+
+
 def view_layout(call: Call) -> str:
     view, tile = view_of(call), tile_of(call)
-    stated = view.layout or call.attrs["layout"]
+    stated = view.layout or call.attrs["layout"] or ("nz" if call.has(BOXES_OF_ANY_HEIGHT) else None)
     if stated in _SCALE_VIEWS.values():
-        return stated if view.sizes[-2:] == (BOX_ROWS, SCALE_PAIR) and len(view.sizes) > 2 else "nd"
+        return str(stated) if view.sizes[-2:] == (BOX_ROWS, SCALE_PAIR) and len(view.sizes) > 2 else "nd"
     if stated == "nz" or len(view.sizes) == 1:
         return stated or "nd"
     if 1 in view.sizes[-2:] and tile.space is Space.VEC and not tile.type.is_boxed:
@@ -79,7 +100,8 @@ def moved_part(call: Call) -> tuple[int, int]:
     _, rows, cols = view_of(call).in_tile_order(view_layout(call))
     if _same_shape(tile, rows, cols) or tile.valid.is_empty:
         return tile.rows, tile.cols
-    limit = tile.type if _view_decides(call) else tile
+    moves_all = call.has(LARGER_VIEWS) and len(view_of(call).sizes) > 2
+    limit = tile.type if moves_all or _view_decides(call) else tile
     return min(limit.rows, rows), min(limit.cols, cols)
 
 
@@ -99,6 +121,7 @@ def view_fits_tile(call: Call) -> Iterator[Fault]:
     fits = rows <= tile.type.rows and cols <= tile.type.cols
     # Scales, a bias or scaling parameters are often loaded with the padding of their row or box.
     may_be_padded = loads_scale_boxes(call) or (view_name == "src" and (tile.space, tile.type.rows) == (Space.MAT, 1))
+    may_be_padded |= call.has(LARGER_VIEWS) or (view_name == "src" and call.has(BOXES_OF_ANY_HEIGHT))
     if _same_shape(tile, rows, cols) or (may_be_padded and fits and rows >= tile.rows and cols >= tile.cols):
         return
     help = "make the view's sizes the tile's valid region"

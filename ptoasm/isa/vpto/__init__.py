@@ -1,0 +1,1 @@
+"""Where the tile instructions of the back end `vpto` differ from those of the C++ library."""
