@@ -12,6 +12,7 @@ from ptoasm.isa.reference import Description, describe
 from ptoasm.isa.statements import Statement
 from ptoasm.isa.table import FAMILIES as TILE_FAMILIES
 from ptoasm.isa.table import family as family_module
+from ptoasm.isa.vpto import reference as vpto
 from ptoasm.source.diagnostics import nearest, usage_error
 
 
@@ -59,6 +60,10 @@ def micro_contents() -> dict[str, list[str]]:
     return {title: sorted(names) for title, names in sorted(families.items())}
 
 
+def backend_tables() -> dict[str, list[vpto.Row]]:
+    return vpto.tables()
+
+
 def micro_article(name: str) -> list[Description]:
     return [micro.describe(form) for form in MICRO.get(name, ())]
 
@@ -67,7 +72,9 @@ def article(written: str) -> list[Description]:
     """Each form of a mnemonic."""
     name, plain = _SPELLINGS.get(_key(written)), written.strip().lower().removeprefix("pto.")
     if name and name in isa.TABLE:
-        return [describe(form) for form in isa.TABLE[name]] + micro_article(plain if plain != name else "")
+        *forms, last = map(describe, isa.TABLE[name])
+        last.facts.extend(vpto.facts_of(name))
+        return [*forms, last] + micro_article(plain if plain != name else "")
     if plain in MICRO:
         return micro_article(plain)
     if name in _STATEMENTS:

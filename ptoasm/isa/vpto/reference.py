@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from ptoasm.isa.vpto.table import DIFFERENCES, differences_of
+from ptoasm.isa.vpto.vectors import LIBRARY_LIMITS
 
 # The instructions, and what they do under `emitc` and under `vpto`.
 Row = tuple[str, str, str]
-_MOST_NAMES = 16
 
 
 def facts_of(name: str) -> list[tuple[str, str]]:
     """The rows for one instruction's article."""
-    told = (found for found in differences_of(name) if len(found.names) <= _MOST_NAMES)
-    return [("vpto on a5", found.vpto) if found.vpto else ("only emitc on a5", found.emitc) for found in told]
+    texts = [found.vpto for found in differences_of(name) if found is not LIBRARY_LIMITS]
+    return [("vpto on a5", "; ".join(texts))] if texts else []
 
 
 def tables() -> dict[str, list[Row]]:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ptoasm.isa import TABLE
 from ptoasm.isa.call import Call
-from ptoasm.isa.compiler import AS_OTHER_BITS, Wants, other_types, wants_like, wants_no_scratch
+from ptoasm.isa.compiler import AS_OTHER_BITS, ValidSizes, Wants, other_types, refusal, wants_like, wants_no_scratch
 from ptoasm.isa.entry import Fault, Instruction
 from ptoasm.isa.facts import Checked
 from ptoasm.isa.operands import FLOATS, INTEGERS, NUMBERS, WIDE_SET, one_row, sized
@@ -34,32 +33,33 @@ _TYPES = {
 }
 
 
-def _taking(dtypes: tuple[DType, ...], name: str) -> Iterator[Difference]:
-    """The difference in element types for one instruction, if there is one."""
-    library = {dtype for form in TABLE[name] for dtype in form.dtypes.get(CHIP, ())}
-    sides = sorted(map(str, library - set(dtypes))), sorted(map(str, set(dtypes) - library))
-
+def _taking(dtypes: tuple[DType, ...], names: str) -> Difference:
     def change(op: Instruction) -> Instruction:
         return replace(op, dtypes={**op.dtypes, CHIP: dtypes}) if CHIP in op.dtypes else op
 
-    if any(sides):
-        emitc, vpto = (f"takes {either(own)} too" if own else "" for own in sides)
-        yield difference(name, emitc, vpto, change)
+    return difference(names, "the types in the reference", f"takes {either(dtypes)}", change)
 
 
 def _no_template(call: Call) -> Iterator[Fault]:
-    message = f"the back end `vpto` cannot compile `{call.op.name}`: `ptoas` 0.80 has no template for it"
-    yield Fault("dtype", message, None, "write it with other instructions, or choose `--backend emitc`")
+    help = "write it with other instructions, or choose `--backend emitc`"
+    yield refusal(f"`{call.op.name}`", "the back end `vpto` has no template for it", None, help, "dtype")
 
 
-TYPES = [found for dtypes, names in _TYPES.items() for name in names.split() for found in _taking(dtypes, name)]
+TYPES = [_taking(dtypes, names) for dtypes, names in _TYPES.items()]
 FORMS = [
     difference(
         "taxpy tconcatidx tinterleave tdeinterleave tpartargmax tpartargmin tpow tpows tquant tquant.mx mgather "
         "mscatter tprefetch tgetval tsetval",
         "compiles",
-        "has no template",
+        "has no template, so ptoasm warns",
         adding(Checked("the back end `emitc`", _no_template, static=True)),
+    ),
+    difference(
+        "trowmax trowmin trowsum trowprod trowargmax trowargmin tcolmax tcolmin tcolsum tcolprod tcolargmax tcolargmin "
+        "tpartadd tpartmul tpartmax tpartmin tsort32",
+        "",
+        "finds its template by the valid sizes in the types, so `asm` writes constants there",
+        demanding(ValidSizes(static=True)),
     ),
     difference("tsel", "", "takes only a mask of i8", demanding(other_types(UI8, operand="mask", help=AS_OTHER_BITS))),
     difference("tsels", "", "takes a mask of i16 too", operand("mask", own_type=(*MASK_TYPES, I16))),

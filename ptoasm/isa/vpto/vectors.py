@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ptoasm.isa import TABLE
+from ptoasm.isa import TABLE, entry
 from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import one_valid_region, other_types
 from ptoasm.isa.entry import Fact, Fault, Instruction
@@ -48,7 +48,7 @@ def _start(dtype: DType, side: np.ufunc) -> float:
 
 def _row_extreme(name: str, side: np.ufunc, what: str) -> Difference:
     def body(src: Array, *, call: Call) -> Array:
-        return side.reduce(src, 1, keepdims=True, initial=_start(call.dtype, side))  # type: ignore[no-any-return]
+        return side.reduce(src, -1, keepdims=True, initial=_start(call.dtype, side))  # type: ignore[no-any-return]
 
     return difference(name, f"a row of {what} gives {what}", "it gives the nearest finite value", having(body=body))
 
@@ -91,7 +91,7 @@ def _narrowed(src: Array, *, rmode: str, satmode: str, call: Call) -> Array:
         wider = I16 if target is I8 else I32
         src, source = rounding.convert(src, source, wider, rmode, saturate=False), wider
     converted = rounding.convert(src, source, target, rmode, saturate)
-    return converted if source.lanes == 1 else converted[:, : call.tile("dst").cols]
+    return converted if source.lanes == 1 else converted[..., : call.tile("dst").cols]
 
 
 def _rounded(values: Array, call: Call) -> Array:
@@ -117,7 +117,7 @@ def _rounding_the_difference(op: Instruction) -> Instruction:
 def _down_the_rows(combine: np.ufunc) -> Change:
     def body(src: Array, *, call: Call) -> Array:
         rows = src.astype(call.dtype.numpy, copy=False)
-        return combine.accumulate(rows, dtype=rows.dtype)[-1:].astype(src.dtype)
+        return combine.accumulate(rows, -2, rows.dtype)[..., -1:, :].astype(src.dtype)
 
     return having(body=body)
 
@@ -159,7 +159,7 @@ _WHOLE_RUNS = Needs(
     severity="warning",
 )
 LIBRARY_LIMITS = difference(
-    " ".join(name for name, forms in TABLE.items() if forms[0].family in _ROW_BY_ROW),
+    " ".join(sorted(name for name, forms in entry.TABLE.items() if forms[0].family in _ROW_BY_ROW)),
     "has the needs, flags and overwritten bytes that the reference lists for a5",
     "walks each tile at its own pitch, and keeps only the needs on types",
     keeping(_holds_for_templates),
