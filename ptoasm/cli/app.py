@@ -23,10 +23,11 @@ COMMANDS = {
     "isa": "isa",
     "examples": "examples",
     "lsp": "lsp",
+    "dap": "dap.command",
 }
 
 # Typer exports only this subclass of its usage error.
-_USAGE_ERROR: Any = typer.BadParameter.__base__
+USAGE_ERROR: Any = typer.BadParameter.__base__
 
 
 def _version(wanted: bool) -> None:
@@ -50,7 +51,7 @@ class _Command(TyperCommand):
         is_json = "--json" in args or "--format=json" in args or ("--format", "json") in pairwise(args)
         try:
             return super().parse_args(ctx, args)
-        except _USAGE_ERROR as failure:
+        except USAGE_ERROR as failure:
             if not is_json:
                 raise
             from ptoasm.cli import outcome

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 from ptoasm.api.slices import select
@@ -10,7 +11,6 @@ from ptoasm.machine.dtypes import Array
 from ptoasm.program.kernel import Program
 from ptoasm.run import array_files
 from ptoasm.run.inputs import is_transposed
-from ptoasm.run.results import Result
 from ptoasm.source.diagnostics import usage_error
 
 
@@ -33,10 +33,7 @@ def as_saved(program: Program, path: Path, name: str, array: Array) -> Array:
     return array.swapaxes(-1, -2) if path.suffix.lower() == ".bin" and is_transposed(program, name) else array
 
 
-def write(result: Result, files: dict[Path, list[str]]) -> None:
+def write(program: Program, value_of: Callable[[str], Array], files: dict[Path, list[str]]) -> None:
     array_files.write_files(
-        {
-            path: {name: as_saved(result.program, path, name, result[name]) for name in names}
-            for path, names in files.items()
-        }
+        {path: {name: as_saved(program, path, name, value_of(name)) for name in names} for path, names in files.items()}
     )

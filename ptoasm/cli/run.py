@@ -82,7 +82,7 @@ def run(
         shown = [(selection, *selection.of(result[selection.name])) for selection in selections]
         withheld = bool(targets) and not (result.ok or keep_going)
         written = {} if withheld else targets
-        outputs.write(result, written)
+        outputs.write(program, result.__getitem__, written)
         if as_json:
             return outcome.print_json(
                 program.source.path, result.diagnostics, run_view.record(result, shown, comparisons)

@@ -55,13 +55,13 @@ class Session:
     @property
     def core(self) -> SteppedCore:
         """The core that is looked at."""
-        return (self._chosen and self._find(*self._chosen)) or self.timeline.core
+        return (self._chosen and self.find_core(*self._chosen)) or self.timeline.core
 
     @property
     def names(self) -> Names:
         return Names(self.core, self.tensors)
 
-    def _find(self, block: int, half: int) -> SteppedCore | None:
+    def find_core(self, block: int, half: int) -> SteppedCore | None:
         blocks = (*self.timeline.scheduler.blocks, *self.timeline.finished)
         return next((stepped(b.cores[half]) for b in blocks if b.index == block and b.cores[half].data), None)
 
@@ -226,13 +226,13 @@ class Session:
             raise usage_error(
                 "value", f"there is no core {block}: the kernel has {plural(timeline.launch.blocks, 'core')}"
             )
-        if not self._find(block, half):
+        if not self.find_core(block, half):
             goal = Goal(timeline.all_stops, lambda core: core.block.index == block)
             if any(done.index == block for done in timeline.finished):
                 move = self._backward(lambda: self._search_back([goal], START))
             else:
                 move = self._forward(FOR_EVER, goal, points=False)
-        if self._find(block, half):
+        if self.find_core(block, half):
             self._chosen = (block, half)
         return move
 

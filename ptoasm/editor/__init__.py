@@ -1,1 +1,1 @@
-"""The language server, the debug adapter and highlighting. They call `api` and decide nothing."""
+"""The language server and highlighting. They call `api` and decide nothing."""

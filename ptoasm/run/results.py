@@ -219,7 +219,7 @@ class Result(Report):
         from ptoasm.run.compare import caveats, compare_results
 
         __tracebackhide__ = True  # pytest then shows the caller's line.
-        if not isinstance(expected or {}, Mapping) or not (wanted := {**(expected or {}), **named}):
+        if not isinstance(expected, Mapping | None) or not (wanted := {**(expected or {}), **named}):
             raise usage_error("name", "`compare` needs the name of each result", "write `result.compare(out=array)`")
         pairs = [(name.removeprefix("%"), array) for name, array in wanted.items()]
         comparisons = compare_results(self.global_memory, self.__getitem__, pairs, rtol, atol)

@@ -136,7 +136,8 @@ class DebugView:
         for act in dict.fromkeys(change.act for change in self.session.timeline.changes or ()):
             yield from self.say("just ran: ", self.act_text(act), "quiet")
 
-    def move(self, move: Move) -> Iterator[Line]:
+    def news(self, move: Move) -> Iterator[Line]:
+        """What was printed, found and undone on the way."""
         for statement, core, content in move.printed:
             place = ", ".join(filter(None, (self.line_name(statement.span), core)))
             if isinstance(content, str):
@@ -148,6 +149,9 @@ class DebugView:
             yield from lay_out(found, self.width)
         for edit in move.undone:
             yield from self.say("undone: ", edit)
+
+    def move(self, move: Move) -> Iterator[Line]:
+        yield from self.news(move)
         if move.interrupted:
             yield [("interrupted", "warning")]
         if move.backward and not move.hits and self.session.timeline.now == START:

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from ptoasm.api.debug import Debugger
+from ptoasm.api.kernel import open_kernel
+from ptoasm.cli import parsing
 from ptoasm.cli.expectations import Expectations, caveats
+from ptoasm.cli.options import InputOptions, KernelOptions, RunOptions
 from ptoasm.debug.expressions import Expression
 from ptoasm.debug.names import EXPECTED
 from ptoasm.debug.session import Move
@@ -35,6 +40,17 @@ class Shell:
         self.listed = 0
         self.is_over = False
         self._mismatched = False
+
+    @classmethod
+    def open(cls, file: str, kernel_options: KernelOptions, inputs: InputOptions, run_options: RunOptions) -> Self:
+        """A shell that stands before the first line of the run that these options describe."""
+        options = parsing.kernel_options(kernel_options)
+        kernel = open_kernel(parsing.open_source(file), options)
+        expectations = Expectations(kernel, run_options)
+        how = parsing.run_keywords(kernel_options, run_options)
+        with progress_bar(f"checking {kernel.name}") as progress:
+            debugger = Debugger(kernel, expectations.inputs(parsing.arguments(inputs)), progress=progress, **how)
+        return cls(debugger, expectations, [*parsing.input_paths(kernel.program, inputs), *expectations.paths])
 
     @property
     def view(self) -> DebugView:
@@ -64,27 +80,35 @@ class Shell:
         self.show(state.made_up(debugger.made_up, debugger.global_memory, seed, view.width))
         if ahead := sum(found.is_error and found not in opening.diagnostics for found in self._faults()):
             self.show(view.say("ahead: ", f"{plural(ahead, 'error')}; `continue` stops there", "error"))
-        self._show_stop(opening)
+        self.show_stop(opening)
 
-    def move(self, action: Callable[[], Move | None]) -> None:
-        """Makes a move and shows where it stops. Ctrl-C ends it at the next whole step."""
-        timeline = self.debugger.timeline
+    @contextmanager
+    def interruptible(self) -> Iterator[Callable[[float], None]]:
+        """While this lasts, Ctrl-C ends a move at the next whole step. It gives what is told of the move's progress."""
 
         def interrupt(*_: object) -> None:
-            timeline.interrupted = True
+            self.debugger.timeline.interrupted = True
 
         usual = signal.signal(signal.SIGINT, interrupt)
         try:
-            with progress_bar("running; Ctrl-C stops") as timeline.progress:
-                move = action()
+            with progress_bar("running; Ctrl-C stops") as progress:
+                yield progress
         finally:
             signal.signal(signal.SIGINT, usual)
+
+    def move(self, action: Callable[[], Move | None]) -> None:
+        """Makes a move and shows where it stops."""
+        timeline = self.debugger.timeline
+        try:
+            with self.interruptible() as timeline.progress:
+                move = action()
+        finally:
             timeline.progress, timeline.interrupted = lambda done: None, False
-        self._show_stop(move or Move())
+        self.show_stop(move or Move())
         if move and timeline.ended:
             self._compare()
 
-    def _show_stop(self, move: Move) -> None:
+    def show_stop(self, move: Move) -> None:
         self.listed = 0
         self.show(self.view.move(move))
         for number in self.displays:

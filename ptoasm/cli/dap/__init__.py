@@ -1,0 +1,1 @@
+"""`ptoasm dap`: the debugger of the prompt, behind the debug adapter protocol."""
