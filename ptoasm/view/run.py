@@ -89,11 +89,13 @@ def show_run(
                 width,
             )
     closing += [[("wrote: ", "note"), (f"{', '.join(names)} to {target}", "")] for target, names in written.items()]
+    covered = state.coverage(result)
     if quiet:
-        closing = []
+        matched = ", ".join(comparison.name for comparison in comparisons if not comparison.wrong)
+        closing, covered = [], f"match: {matched}; {covered}" if matched else covered
     if withheld:
         closing.append([("not written: ", "note"), ("`--keep-going` writes `--out` despite errors", "")])
-    show(console, closing + state.verdict(path, result.diagnostics, state.coverage(result), width))
+    show(console, closing + state.verdict(path, result.diagnostics, covered, width))
 
 
 def record(result: Result, shown: Sequence[Shown], comparisons: Sequence[Comparison]) -> records.Record:
