@@ -49,7 +49,7 @@ class Access(Shared):
 class Transfer(Shared):
     """One operand's global bytes."""
 
-    __slots__ = ("atomic", "extent", "operand", "slot", "writes")
+    __slots__ = ("atomic", "extent", "operand", "replaces", "slot", "writes")
 
     def __init__(self, operand: Operand, slot: int, touched: Extent) -> None:
         self.operand = operand
@@ -57,6 +57,13 @@ class Transfer(Shared):
         self.extent = touched
         self.writes = operand.writes
         self.atomic = False
+        # Whether it stores new values although it is `atomic`, which then only says that two such stores do not race.
+        self.replaces = False
+
+    @property
+    def updates(self) -> bool:
+        """Whether what it stores depends on what the bytes held."""
+        return self.atomic and not self.replaces
 
 
 class Call(Shared):

@@ -224,6 +224,8 @@ class Instruction(Shared):
     # Inference of a destination in assembly. `follows` gives only its valid region.
     result: Result | None = None
     follows: Result | None = None
+    # The same where it depends on the attributes and on the types of the first source and the destination.
+    follows_by_type: Callable[[Mapping[str, Any], TileType, TileType], Result | None] | None = None
     cost: Callable[[Call], Cost] = UNSOURCED
     # Whether a call copies the bits of its first operand to its destination, so that the body can be skipped.
     copies: Callable[[Call], bool] | None = None

@@ -280,3 +280,19 @@ def test_gather_into_l1():
     """
     table, rows = sample("f16", (20, 32)), sample("i32", (1, 16), low=0, high=19)
     assert kernel(text).run(table=table, rows=rows)["picked"].tolist() == [table[row].tolist() for row in rows[0]]
+
+
+@pytest.mark.parametrize("arch", ["cpu", "a3", "a5"])
+@pytest.mark.parametrize(("rows", "valid_rows", "valid_cols"), [(8, 5, 64), (1, 1, 40)])
+def test_a_new_tile_of_picked_columns_follows_the_valid_region(arch, rows, valid_rows, valid_cols):
+    text = f"""
+        .arch {arch}
+        .arg x : in f32[{valid_rows}, {valid_cols}]
+        .arg y : out f32[{valid_rows}, {valid_cols // 2}]
+        .tile t : vec f32[{rows}, 64] {{valid = [{valid_rows}, {valid_cols}]}}
+        t = tload x
+        odd = tgather t {{maskPattern = P1010}} : vec f32[{rows}, 32]
+        tstore odd, y
+    """
+    x = np.arange(valid_rows * valid_cols, dtype="f4").reshape(valid_rows, -1)
+    assert kernel(text).run(x=x)["y"].tolist() == x[:, 1::2].tolist()

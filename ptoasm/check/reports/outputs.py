@@ -80,15 +80,15 @@ def report_unwritten_parts(judge: Judge, fresh: set[Buffer], logged: Mapping[Buf
 
 def report_updates_of_unwritten(judge: Judge, accesses: Accesses) -> None:
     """Reports atomic stores into bytes of a fresh buffer that no plain store has given a first value."""
-    if not any(kind.transfer.atomic for kind in accesses.kinds) or not (
+    if not any(kind.transfer.updates for kind in accesses.kinds) or not (
         argument := argument_of(judge, accesses.buffer)
     ):
         return
-    atomic = accesses.each(lambda kind: kind.transfer.atomic).astype(bool)
+    atomic = accesses.each(lambda kind: kind.transfer.updates).astype(bool)
     plain = accesses.each(lambda kind: kind.transfer.writes).astype(bool) & ~atomic
     too_early = atomic & (accesses.first_to_touch(plain) > np.arange(len(accesses)))
     starts, ends = _bytes_of(accesses, plain)
-    for number in (number for number, kind in enumerate(accesses.kinds) if kind.transfer.atomic):
+    for number in (number for number, kind in enumerate(accesses.kinds) if kind.transfer.updates):
         own = accesses.kind == number
         low, high = _bytes_of(accesses, own & too_early if (own & too_early).any() else own)
         if not (own & too_early).any() and low.size:
@@ -109,6 +109,6 @@ def report_updates_of_unwritten(judge: Judge, accesses: Accesses) -> None:
             help="store zeros first, with a `syncall` before other cores add; or declare it `inout` if the host zeroes it",
             moment=side.moment,
         )
-        atomics = {kind.site.origin for kind in accesses.kinds if kind.transfer.atomic}
+        atomics = {kind.site.origin for kind in accesses.kinds if kind.transfer.updates}
         others = [store for store in _stores(judge, argument) if store not in atomics]
         judge.report(found, _stand_ins_behind(judge, iter([*others, side.touch.site.origin] if others else ())))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +50,7 @@ from ptoasm.isa.tiles.compare import COMPARISONS
 from ptoasm.isa.tiles.reorder.patterns import (
     BY_PATTERN,
     INDEX_TYPES,
+    PATTERNS,
     WITH_AXIS,
     WORDS,
     picked_slices,
@@ -73,11 +75,26 @@ def _packed_result(call: Call, tile: Tile) -> Window:
     return tile.flat(rows * cols) if rows * cols else tile.window(0, 0)
 
 
+def _picked_region(attrs: Mapping[str, Any], src: TileType, dst: TileType) -> Result | None:
+    """A new tile that has just the picked columns of the source is valid where those are."""
+    step = PATTERNS[attrs["maskPattern"]].step or 1
+    fits = attrs["axis"] == "row" and (dst.rows, dst.cols * step) == (src.rows, src.cols)
+    return Result(("src", 0), ("src", 1), packed=step) if fits else None
+
+
 def _rows_land_in_rows(call: Call) -> bool:
     """Whether each packed row starts a row of dst. With another valid region, the packed run is taken as intended."""
     src, dst = call.tile("src"), call.tile("dst")
     kept = len(range(src.cols)[picked_slices(call)[1]])
     return src.rows == 1 or (dst.rows, dst.cols) != (src.rows, kept) or pitch(dst) == kept
+
+
+def _warn_of_packed_rows(call: Call) -> Iterator[Fault]:
+    """Warns on `cpu` of what is an error on the chips, since the rows are packed there too."""
+    if not call.target.is_chip and not picks_rows(call) and not _rows_land_in_rows(call):
+        message = f"`tgather` packs its rows without gaps, so from the second on they miss the rows of {ref('dst')}"
+        help = "make it as wide as its valid columns, or gather from a source that is valid in all its columns"
+        yield Fault("shape", message, "dst", help, "warning")
 
 
 @instruction(
@@ -88,7 +105,8 @@ def _rows_land_in_rows(call: Call) -> bool:
     attrs=BY_PATTERN,
     ptoas=chips(WITH_AXIS, NO_INT64, other_types(F4E2M1, F4E1M2, operand="dst", help=AS_OTHER_BITS)),
     rules=(*ROW_MAJOR, same_size),
-    checks=(runs_fit("dst"),),
+    checks=(runs_fit("dst"), _warn_of_packed_rows),
+    follows_by_type=_picked_region,
     chips=chips(
         Needs(
             "{dst} no wider than its valid columns, if those are the result",

@@ -385,6 +385,7 @@ def _may_share_table(call: Call) -> None:
     """Lets two scatters store into one table without a race, since only the data says which elements they store."""
     for transfer in call.transfers:
         transfer.atomic = not call.has(_ADDS_ON_S)
+        transfer.replaces = call.attrs["scatterAtomicOp"] == "none"
 
 
 @instruction(

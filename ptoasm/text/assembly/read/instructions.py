@@ -168,6 +168,17 @@ def _result(form: Instruction, operands: dict[str, Any], position: int) -> Resul
     return result and result.given({name: value.type for name, value in operands.items() if _kind(value) == TILE})
 
 
+def _result_by_type(
+    reader: Reader, line: Line, form: Instruction, operands: dict[str, Any], kind: TileType, is_new: bool = True
+) -> Result | None:
+    """How the first source decides the valid region of a destination of this type, unless a new one states its own."""
+    if not form.follows_by_type or (is_new and (kind.valid_rows, kind.valid_cols) != (kind.rows, kind.cols)):
+        return None
+    attrs = {attr.name: attr.default for attr in form.attrs}
+    attrs.update(resolve_attrs(form, attribute_values(reader, line), line.span))
+    return form.follows_by_type(attrs, tile_type(operands[form.operands[0].name]), kind)
+
+
 def _destination(
     reader: Reader, line: Line, form: Instruction, operands: dict[str, Any], node: Any, position: int
 ) -> Expr:
@@ -177,6 +188,7 @@ def _destination(
     result = _result(form, operands, position)
     if name is None or reader.is_destination(name, frame):
         tile = reader.tile(node, frame)
+        result = result or _result_by_type(reader, line, form, operands, tile_type(tile), is_new=False)
         if stated is not None:
             expect_type(reader, stated, tile, line.frame)
         elif name and result and tile in reader.declared.inferred:
@@ -188,6 +200,8 @@ def _destination(
             raise error(
                 "name", f"`{name}` is not declared, and `{form.name}` does not decide its type", frame.span(node), help
             )
+        if result is None and (result := _result_by_type(reader, line, form, operands, kind)):
+            kind = tiles.with_valid_region_of_sources(kind, result, operands)
         tile = reader.new_tile(name, kind, frame.span(node), frame)
         reader.declared.inferred.add(tile)
     if line.into not in (None, space := tile_type(tile).space):
