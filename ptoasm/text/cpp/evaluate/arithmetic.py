@@ -103,7 +103,8 @@ def truth(ev: Evaluator, value: Rvalue) -> Expr:
     if not isinstance(value, Pointer):
         return cast(number(ev, value), BOOL)
     if not isinstance(root := value.root, Either):
-        return _is_given(ev, root)
+        # A pointer that has been moved is not null, whatever it was.
+        return _is_given(ev, root) if root is None or is_constant(value.units, 0) else TRUE
     tests = [(apply("eq", root.selector, index(n)), _is_given(ev, each)) for n, each in enumerate(root.roots)]
     return any_of([compute("and", *test) for test in tests])
 

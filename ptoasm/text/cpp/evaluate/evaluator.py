@@ -103,6 +103,7 @@ class Evaluator:
         self.statics: dict[Node, Place] = {}
         # The state of the core that intrinsics have changed.
         self.registers: dict[str, Cell] = {}
+        self.signal_buffers: list[Root] = []
         # The jumps that some branch of the last statement has taken.
         self.pending: list[Jump] = []
         # The last `if`, where its first branch always jumps and it has no other.

@@ -149,8 +149,16 @@ def rebind(ev: Evaluator, holder: Place, tile: Expr, address: Expr | None) -> No
 
 
 def assign_tile(ev: Evaluator, target: Place, source: Place) -> None:
-    tile = number(ev, load(ev, source))
-    rebind(ev, target, Reshape(tile, tile_type(tile)), known_address(ev, source))
+    tile, made = number(ev, load(ev, source)), ev.builder.body[-1:]
+    kind = tile_type(tile)
+    if not (made and type(new := made[0]) is Alloc and new.var is tile and new.binding is Binding.LATER):
+        rebind(ev, target, Reshape(tile, kind), known_address(ev, source))
+    elif None in (kind.valid_rows, kind.valid_cols):
+        # A new tile's address is indeterminate, so the compiler leaves the old one in place.
+        rows = new.rows or index(kind.valid_rows or kind.rows)
+        cols = new.cols or index(kind.valid_cols or kind.cols)
+        note_change(ev, target)
+        ev.builder.emit(Effect(ev.span, SET_VALIDSHAPE, tile=number(ev, load(ev, target)), rows=rows, cols=cols))
 
 
 def resize(ev: Evaluator, holder: Place, rows: Expr, cols: Expr) -> None:

@@ -35,7 +35,7 @@ from ptoasm.text.cpp.evaluate.arithmetic import cast, compute, is_constant, numb
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
 from ptoasm.text.cpp.evaluate.memory import get_element, global_pointer, set_element
 from ptoasm.text.cpp.evaluate.places import as_place, element, load, store
-from ptoasm.text.cpp.evaluate.values import Array, Place, Pointer, Value
+from ptoasm.text.cpp.evaluate.values import Array, Place, Pointer, Root, Value
 from ptoasm.text.cpp.library import vector_mask
 from ptoasm.text.cpp.library.header import INSTRUCTIONS, PIPES
 from ptoasm.text.cpp.library.instructions import await_events, call_instruction
@@ -150,6 +150,17 @@ def _signal_in_block(op: EffectEntry, call: Call) -> None:
     call.effect(op, pipe=call.pipe(0), id=call.integer(1), intra=True)
 
 
+def _root(call: Call) -> Root | None:
+    pointer = load(call.ev, call.values[0])
+    return pointer.root if isinstance(pointer, Pointer) else None
+
+
+def _place_signals(call: Call) -> None:
+    """Our signal counters need no memory, but `st_dev` to the hardware's gives a signal."""
+    if root := _root(call):
+        call.ev.signal_buffers.append(root)
+
+
 def _invalidate(call: Call) -> None:
     one_line = call.constant(1, "the choice of cache lines") == 0
     place = global_pointer(call.ev, load(call.ev, call.values[0]), None) if one_line else None
@@ -159,6 +170,10 @@ def _invalidate(call: Call) -> None:
 def _reduced_precision(call: Call) -> None:
     message = "in this mode the chip rounds f32 operands to 11 bits, but ptoasm multiplies them as they are"
     call.ev.diagnostics.append(Diagnostic("dtype", message, call.ev.span, severity="warning"))
+
+
+def _refuse(call: Call) -> None:
+    raise call.ev.unsupported(f"ptoasm does not model {call.text(0)}")
 
 
 def _identity(word: str, call: Call) -> Expr:
@@ -270,8 +285,8 @@ _FUNCTIONS: dict[str, Callable[[Call], Value]] = {
     "set_intra_block": partial(_signal_in_block, signals.SET_SIGNAL),
     "wait_intra_block": partial(_signal_in_block, signals.WAIT_SIGNAL),
     "syncall": lambda call: call.effect(signals.SYNCALL, cores=("aiv_only", "aic_only", "mix")[call.constant(0, "")]),
-    # It tells the hardware where its signal counters are, and ours need no memory.
-    "set_ffts_base_addr": lambda call: None,
+    "set_ffts_base_addr": _place_signals,
+    "holds_signals": lambda call: Const(_root(call) in call.ev.signal_buffers, BOOL),
     "get_block_idx": partial(_identity, "block_idx"),
     "get_block_num": partial(_identity, "block_num"),
     "get_subblockid": partial(_identity, "subblock_idx"),
@@ -293,6 +308,7 @@ _FUNCTIONS: dict[str, Callable[[Call], Value]] = {
     "SetMadTF32Mode": _reduced_precision,
     "fill": _fill,
     "require": _assert,
+    "refuse": _refuse,
     **dict.fromkeys(("trap", "abort"), lambda call: call.effect(bindings.TRAP)),
     "printf": _print,
     "abs": partial(_maths, "abs"),

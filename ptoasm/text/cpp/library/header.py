@@ -40,7 +40,8 @@ _ORDERS = (
 # The parts of the header that are left out unless the code has one of these words.
 _OPTIONAL = {
     "queues.h": r"TPipe|TileSplitAxis|Direction|Fixpipe|SET_QUANT|LayoutMode_t",
-    "transfers.h": r"\b(copy_\w+_to_|create_cbuf|load_cbuf|(ld|st)_dev|[gs]et_ctrl|set_padding|set_mask_count|vector_dup)",
+    "devices.h": r"\bcomm::|\bnamespace +(pto::)?comm\b|TPREFETCH_ASYNC",
+    "transfers.h": r"\b(copy_\w+_to_|create_cbuf|load_cbuf|(ld|st)_dev|[gs]et_ctrl|set_padding|set_mask_count|vector_dup|mad(_mx)?\()",
 }
 _REGISTER_WORDS = r"__VEC_SCOPE__|RegTensor|MaskReg|\bvector_(bool|b?[fsu]\d+)\b"
 
@@ -69,7 +70,7 @@ def header(files: Files) -> str:
     optional = "".join(_part(name) for name, words in _OPTIONAL.items() if re.search(words, files.code))
     if any(re.search(r"/(custom|kernels)/", name) for name in files.replaced):
         optional += _part("custom.h")
-    if "kernel_operator.h" in files.replaced:
+    if any(name == "kernel_operator.h" or name.startswith("lib/") for name in files.replaced):
         optional += _part("toolkit.h")
     if re.search(_REGISTER_WORDS, files.code):
         from ptoasm.text.cpp.library.micro import declarations

@@ -11,7 +11,7 @@ from ptoasm.isa import TABLE
 from ptoasm.isa.entry import Role
 from ptoasm.isa.match import SCALAR, VIEW, find_form, fit, resolve_attrs, tile_in
 from ptoasm.machine.dtypes import F16, F32, I8, I16, I32, I64, INDEX, UI8, DType
-from ptoasm.machine.targets import Pipe, Space
+from ptoasm.machine.targets import CoreKind, Pipe, Space
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Const, Expr, index, tile_type
 from ptoasm.program.statements import Instr
@@ -163,6 +163,10 @@ def _kind(given: Given) -> str:
 
 def _emit(use: Use) -> None:
     ev, span = use.ev, use.ev.span
+    # The compiler leaves out what belongs to the other kind of core.
+    on_vector = {kind.space is Space.VEC for kind in _tile_types(use)}
+    if ev.core and on_vector == {ev.core is CoreKind.CUBE}:
+        return
     if use.attrs.get("stPhase") == "Unspecified":
         del use.attrs["stPhase"]
     if use.name in ("tmov", "textract") and len({*map(tiles.packed_axis, _tile_types(use))} - {None}) > 1:

@@ -42,6 +42,18 @@ inline void copy_cbuf_to_gm(void* to, __cbuf__ void* from, __PTOASM_BURSTS) {
     }
 }
 
+#define __PTOASM_PRODUCT(name) \
+    template <class Sum, class Left, class Right> \
+    void name(Sum sum, Left left, Right right, int64_t m, int64_t k, int64_t n, int64_t unit_flag, bool no_gemv, \
+              bool from_bias, bool from_zero) { \
+        const int64_t modes = unit_flag << 55 | int64_t(no_gemv) << 61 | int64_t(from_bias) << 62 | int64_t(from_zero) << 63; \
+        __ptoasm::micro(#name "_raw", left, right, sum, m | k << 12 | n << 24 | modes); \
+    }
+#ifdef PTO_NPU_ARCH_A5
+__PTOASM_PRODUCT(mad)
+__PTOASM_PRODUCT(mad_mx)
+#endif
+
 // Here lengths and strides count bytes.
 inline void copy_ubuf_to_gm_align_v2(void* to, __ubuf__ void* from, int sid, int64_t count, int64_t length, int cache,
                                      int64_t to_stride, int64_t from_stride) {
@@ -84,9 +96,11 @@ __PTOASM_SCALES(load_cbuf_to_ca_mx, __ca__)
 __PTOASM_SCALES(load_cbuf_to_cb_mx, __cb__)
 
 // These two go past the scalar cache.
+namespace __ptoasm { bool holds_signals(const void* buffer); }
 template <class T> T ld_dev(T* from, int64_t offset) { return __ptoasm::micro("ld_dev", (T*)((uint8_t*)from + offset)); }
 template <class T> void st_dev(std::remove_cv_t<T> value, T* to, int64_t offset) {
-    __ptoasm::micro("st_dev", value, (T*)((uint8_t*)to + offset));
+    if (__ptoasm::holds_signals(to)) ffts_cross_core_sync(PIPE_S, value);
+    else __ptoasm::micro("st_dev", value, (T*)((uint8_t*)to + offset));
 }
 inline uint64_t get_ctrl() { return __ptoasm::micro("get_ctrl"); }
 inline void set_ctrl(uint64_t word) { __ptoasm::micro("set_ctrl", int64_t(word)); }
