@@ -67,7 +67,7 @@ class CheckedElements(Elements):
         call = _widened(site.plan(values), mask)
         if call.reads and not self._holds_values(ref, call.reads[0].region):
             raise Unsure
-        self.checker.instruction(self.core, site, call, values, self.core.loops, self.core.issued)
+        self.checker.instruction(self.core, site, call, values, None, self.core.issued)
 
     def _holds_values(self, ref: TileRef, region: Region) -> bool:
         """Whether each element could be read alone. In one large read, those that can would excuse the others."""
@@ -90,7 +90,7 @@ class CheckedElements(Elements):
             _runs(positions, CACHE_LINE_BYTES // size, buffer in self.delicate) if buffer.writable else ()
         ):
             values = operands_of(site, View(buffer, first * size, extent(buffer.dtype, (count,), (1,), None)), 0, None)
-            self.checker.instruction(core, site, site.plan(values), values, core.loops, core.issued)
+            self.checker.instruction(core, site, site.plan(values), values, None, core.issued)
 
 
 def _runs(positions: Array, line: int, by_line: bool) -> Iterator[tuple[int, int]]:

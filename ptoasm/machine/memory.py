@@ -89,23 +89,26 @@ class Memory:
 
         return keep
 
-    def fetcher(self, window: Window) -> Callable[[], Panel]:
-        """A function that reads the window as a panel, without copying where a kept one holds it."""
+    def fetcher(self, window: Window, *, only_kept: bool = False) -> Callable[[], Any]:
+        """A function that reads the window as a panel, without copying where a kept one holds it.
+
+        With `only_kept` it gives None where none does.
+        """
         rivals, kept = self._rivals_of(window), self._kept
         cuts: dict[Window, tuple[slice, slice] | bool] = {}
 
-        def fetch() -> Panel:
+        def fetch() -> Panel | None:
             for rival in rivals:
                 panel = kept.get(rival)
                 if panel is not None:
                     cut = cuts.get(rival)
                     if cut is None:
-                        cut = cuts[rival] = _cut(rival, window)
+                        cut = cuts[rival] = cut_of(rival, window)
                     if cut is True:
                         return panel
                     if cut:
                         return Slice(panel, cut)
-            return Panel(self.read(window))
+            return None if only_kept else Panel(self.read(window))
 
         return fetch
 
@@ -160,7 +163,7 @@ def _fills_cells(window: Window) -> bool:
     )
 
 
-def _cut(outer: Window, inner: Window) -> tuple[slice, slice] | bool:
+def cut_of(outer: Window, inner: Window) -> tuple[slice, slice] | bool:
     """Where `inner` lies in `outer`: True if they are the same elements, False if it does not lie inside."""
     a, b = outer.tile, inner.tile
     if (a.address, a.grid, a.dtype) != (b.address, b.grid, b.dtype):

@@ -162,7 +162,9 @@ class ElementWriter(LoopWriter):
         else:
             home = None
         count = len(statement.op.operands)
-        step = instruction_step(site, [*range(count)], count if statement.var else None, 0)
+        step = instruction_step(
+            Performer(statement, self.code.target), [*range(count)], count if statement.var else None, 0
+        )
         args = [values[operand.name] for operand in statement.op.operands]
         result = Atom(source.name(), Life.VARYING)
         plain = f"port.settle(); {self.arrive()}; {result} = {self.plain(step, args)}"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 from typing import Any, NamedTuple
 
 from ptoasm.engine.core import Core
@@ -84,14 +85,18 @@ class Tape(Elements):
 
     def play(self, entries: list[int], numbers: list[Any]) -> None:
         """Carries out operations one by one. Only the last run of each keeps its result for showing."""
-        assert self.core.data
         self._unread[:] = numbers[::-1]
-        quick = {number: self._runner(number, shown=False) for number in set(entries)}
-        runs = list(map(quick.__getitem__, entries))
-        for number, position in _last_positions(entries, len(quick)) if self.core.data.last is not None else ():
-            runs[position] = self._runner(number, shown=True)
-        for run in runs:
+        for run in self.runners(entries, sorted(dict(zip(entries, count())).values())):
             run()
+
+    def runners(self, entries: list[int], lasts: list[int]) -> list[Callable[[], Any]]:
+        """A function for each entry. `lasts` has the place where each operation stands last."""
+        assert self.core.data
+        quick = {entries[place]: self._runner(entries[place], shown=False) for place in lasts}
+        runs = list(map(quick.__getitem__, entries))
+        for place in lasts if self.core.data.last is not None else ():
+            runs[place] = self._runner(entries[place], shown=True)
+        return runs
 
     def _runner(self, number: int, *, shown: bool) -> Callable[[], Any]:
         if (number, shown) not in self._bound:
@@ -101,17 +106,6 @@ class Tape(Elements):
             run = partial(data.run, site, call) if shown or call.faults else data.bind_unshown(call)
             self._bound[number, shown] = operation.fed(run, self._unread.pop)
         return self._bound[number, shown]
-
-
-def _last_positions(entries: list[int], kinds: int) -> Iterator[tuple[int, int]]:
-    """Each of the so many different entries, with the place where it stands last."""
-    seen = set()
-    for position in range(len(entries) - 1, -1, -1):
-        if entries[position] not in seen:
-            seen.add(entries[position])
-            yield entries[position], position
-            if len(seen) == kinds:
-                return
 
 
 class TapeWriter(ElementWriter):

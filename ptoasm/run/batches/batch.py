@@ -18,7 +18,7 @@ from ptoasm.machine.dtypes import Array
 from ptoasm.machine.extents import Extent
 from ptoasm.machine.memory import Memory
 from ptoasm.machine.regions import Pattern
-from ptoasm.run.batches.passes import Schedule, schedule, use_of, windows_of
+from ptoasm.run.batches.passes import Schedule, is_move, schedule, use_of, windows_of
 from ptoasm.run.batches.stack import Stack, StackPath, bytes_under
 
 FEWEST_TURNS = 3
@@ -48,16 +48,9 @@ def best_batch(operations: list[Operation]) -> Batch | None:
     return batch if batch.stack.turns >= FEWEST_TURNS else None
 
 
-def _is_move(call: Call) -> bool:
-    """Whether a call only copies one operand's elements to another's."""
-    source, target = call.op.operands[0].name, call.op.destinations[0].name
-    is_copy = bool(call.op.copies and call.op.copies(call)) and call.args[source].dtype is call.args[target].dtype
-    return is_copy and not any(transfer.atomic for transfer in call.transfers)
-
-
 def _stacks(operation: Operation) -> bool:
     call = operation.call
-    return call.idle or _is_move(call) or (call.op.stacks and not call.transfers)
+    return call.idle or is_move(call) or (call.op.stacks and not call.transfers)
 
 
 class Batch:
@@ -126,7 +119,7 @@ class Batch:
         call, values = operation.call, operation.values
         if call.idle:
             return lambda some: None
-        if _is_move(call):
+        if is_move(call):
             return self._mover(operation, columns)
         if _stacks(operation) and all(map(_is_uniform, columns)):
             given = list(values)

@@ -53,6 +53,13 @@ def windows_of(call: Call) -> Iterator[tuple[Operand, Window]]:
             yield operand, window
 
 
+def is_move(call: Call) -> bool:
+    """Whether a call only copies one operand's elements to another's."""
+    source, target = call.op.operands[0].name, call.op.destinations[0].name
+    is_copy = bool(call.op.copies and call.op.copies(call)) and call.args[source].dtype is call.args[target].dtype
+    return is_copy and not any(transfer.atomic for transfer in call.transfers)
+
+
 def use_of(call: Call) -> Use | None:
     """None for a call that touches more than plain tiles in UB and global memory."""
     reads = writes = 0

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from ptoasm.engine.core import Core
 from ptoasm.engine.generated.taping import Operations, Tape
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import Space
+from ptoasm.run.batches import products
 from ptoasm.run.batches.batch import Batch, best_batch
 from ptoasm.run.batches.periods import stretches_from
 
@@ -27,6 +30,16 @@ class Player:
         self.progress = progress
         self.operations = Operations()
         self._batches: dict[bytes, Batch | None] = {}
+        self.role_in_products = cache(self._role_in_products)
+        self.groups_of = lru_cache(maxsize=256)(self._groups_of)
+
+    def _role_in_products(self, number: int) -> bool | None:
+        """Whether an operation can be fused. None if it cannot, and needs L0 to be up to date."""
+        _, call, _, taped = self.operations.table[number]
+        return (not taped and products.can_fuse(call)) or (None if products.touches_l0(call) else False)
+
+    def _groups_of(self, run: bytes) -> list[list[products.Term]] | None:
+        return products.fused([self.operations.table[number].call for number in np.frombuffer(run, np.int32).tolist()])
 
     def tape(self, core: Core) -> Tape:
         return _BatchingTape(core, self)
@@ -44,6 +57,27 @@ class _BatchingTape(Tape):
     def __init__(self, core: Core, player: Player) -> None:
         super().__init__(core, player.operations)
         self.player = player
+        self._products: dict[bytes, list[Callable[[], None]]] = {}
+
+    def runners(self, entries: list[int], lasts: list[int]) -> list[Callable[[], Any]]:
+        """As for any tape, but with runs of products fused. L0 gets its contents from each operation's last run."""
+        runs, data, player = super().runners(entries, lasts), self.core.data, self.player
+        kinds = {entries[place]: player.role_in_products(entries[place]) for place in lasts}
+        if len(entries) < SHORTEST_TAPE or None in kinds.values() or not any(kinds.values()):
+            return runs
+        assert data
+        tape = np.array(entries, np.int32)
+        fusable = np.isin(tape, [number for number, kind in kinds.items() if kind])
+        fewer, done = [], 0
+        for start, end in np.flatnonzero(np.diff(fusable, prepend=False, append=False)).reshape(-1, 2).tolist():
+            if (key := tape[start:end].tobytes()) not in self._products:
+                if (groups := player.groups_of(key)) is None:
+                    return runs
+                self._products[key] = [products.bound(group, data) for group in groups]
+            if bisect_left(lasts, start) == bisect_left(lasts, end):
+                fewer += runs[done:start] + self._products[key]
+                done = end
+        return fewer + runs[done:]
 
     def play(self, entries: list[int], numbers: list[Any]) -> None:
         core, done, taken = self.core, 0, 0
