@@ -86,6 +86,7 @@ class Evaluation(Arithmetic):
         self.context = Context(None, True, True, self.signature)
         self.loops: dict[For, Trips] = {}
         self._notes = 0
+        self._solved: dict[object, dict[Key, Value]] = {}
 
     def value(self, expression: Expr) -> Value:
         raise NotImplementedError
@@ -168,7 +169,7 @@ class Evaluation(Arithmetic):
         made = simplest(numbers < counts)
         runs = self.both(context.runs, made)
         if node.carried:
-            self._carry(node, trips, numbers, runs)
+            trips.carried = self._carried(node, trips, numbers, runs)
         if context.signature is not None:
             self.loops[statement] = trips
             inputs = _each_value(lambda scalar: recurrences.part(scalar, axis, 0, -1), trips.carried)
@@ -209,9 +210,18 @@ class Evaluation(Arithmetic):
         self.afford(recurrences.part(scalar, axis, 0, 1), last)
         return simplest(np.take_along_axis(scalar, last, axis))
 
-    def _carry(self, node: Loop, trips: Trips, numbers: Array, runs: Mask) -> None:
-        """Fills in `trips.carried`."""
+    def _carried(self, node: Loop, trips: Trips, numbers: Array, runs: Mask) -> dict[Key, Value]:
+        """What a loop carries into each trip. An inner loop is asked often, and mostly about the same few numbers."""
+        inputs = {key: self.values[key] for key in node.inputs if key in self.values}
+        given = (runs, trips.start, trips.step, trips.count, *inputs.values())
+        if any(map(varies, leaves(given))):
+            return self._solve(node, trips, numbers, runs)
+        question = (trips.loop, frozenset(node.carried), given[:4], frozenset(inputs.items()))
+        if question not in self._solved:
+            self._solved[question] = self._solve(node, trips, numbers, runs)
+        return self._solved[question]
 
+    def _solve(self, node: Loop, trips: Trips, numbers: Array, runs: Mask) -> dict[Key, Value]:
         def evaluate(inputs: dict[Key, Value], which: Scalar) -> dict[Key, Value]:
             first, end = (which.item(0), None) if varies(which) else (which, which + 1)
             context = Context(trips, recurrences.part(runs, trips.axis, first, end), True, None)
@@ -232,8 +242,7 @@ class Evaluation(Arithmetic):
             after = evaluate(shaped(scalars), which)
             return leaves(each_leaf(lambda _, new: new, form, tuple(after[key] for key in start)))
 
-        if start:
-            trips.carried = shaped(Recurrence(self, trip, numbers, trips.axis, runs).solve(leaves(form)))
+        return shaped(Recurrence(self, trip, numbers, trips.axis, runs).solve(leaves(form))) if start else {}
 
 
 def _each_value(function: Callable[[Scalar], Any], values: dict[Key, Value]) -> dict[Key, Value]:

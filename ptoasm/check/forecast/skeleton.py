@@ -43,10 +43,11 @@ class Branch(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """A loop. `carried` outlasts a trip, and `recurrence` is the part of `body` that computes it."""
+    """A loop. `carried` outlasts a trip, and `recurrence` is the part of `body` that computes it from `inputs`."""
 
     statement: For
     carried: list[Key]
+    inputs: list[Key]
     recurrence: list[Node]
     body: list[Node]
 
@@ -199,7 +200,7 @@ class Skeleton:
         body = self._at_head(loop, live, depth, deciding=deciding)
         carried = live & self._assigned_in(loop)
         if not deciding:
-            return Loop(loop, [*carried], body, []) if carried else None
+            return Loop(loop, [*carried], [*carried | self._read_by(body)], body, []) if carried else None
         # A tile that outlasts its trip keeps its sizes, while its maker's key goes on to those of the next one.
         for var in carried:
             if type(var) is Var and holds_tiles(var.type):
@@ -207,7 +208,17 @@ class Skeleton:
                     if not self._is_fixed(maker):
                         raise Unforeseeable
         recurrence = self._at_head(loop, set(carried), depth, deciding=False) if carried else []
-        return Loop(loop, [*carried], recurrence, body)
+        return Loop(loop, [*carried], [*carried | self._read_by(recurrence)], recurrence, body)
+
+    def _read_by(self, nodes: list[Node]) -> set[Key]:
+        found: set[Key] = set()
+        for node in nodes:
+            found |= self._facts[node.statement].reads
+            if isinstance(node, Branch):
+                found |= self._read_by(node.then + node.otherwise)
+            elif isinstance(node, Loop):
+                found.update(node.inputs)
+        return found
 
     def _made_in(self, loop: For) -> set[Key]:
         inside = (s for s in all_run_by(self.kind, loop.body) if type(s) is not Effect)

@@ -22,12 +22,12 @@ from ptoasm.machine.tiles import Layout, TileType, align_up
 from ptoasm.program.expressions import Const, Var, tile_type
 from ptoasm.program.statements import Alloc, Instr, Stmt
 from ptoasm.program.validate import describe
-from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, Label, plural
 
 # Owners that are no tile: an instruction's scratch, and a write whose tile is unknown here.
 SCRATCH = "scratch"
 NOBODY = "nobody"
+MOST_ADDRESSES_SUGGESTED = 20
 
 
 def lost_bytes(ref: TileRef, piece: Piece, shared: int) -> int:
@@ -177,7 +177,7 @@ def _stays_put(flow: Flow, side: Side) -> bool:
 
 
 def _free_address(judge: Judge, kind: TileType, moving: Var | None) -> int | None:
-    if len(judge.findings) + len(judge.doubts) > limits.ERRORS:
+    if len(judge.findings) + len(judge.doubts) > MOST_ADDRESSES_SUGGESTED:
         return None  # The search goes through all tiles, and with so many faults to mend it would be out of date.
     fixed = {
         (s.var, s.address.value): tile_type(s.var)

@@ -117,10 +117,12 @@ class TripSkipper:
     def _watch(self, core: Core, nest: Nest) -> None:
         loop, trip, count = nest[-1]
         first, end = core.code.ranges[loop]
-        if count * (end - first) < 3 * WORTH * self._price and not self.forecast.has_inner_loop(core.index, loop):
-            return
+        in_step = self.foresight.keeps_in_step(core, loop)
         # Where cores keep in step, it is enough that the first of them leads.
-        if core.index and not self.block.cores[0].ended and self.foresight.keeps_in_step(core, loop):
+        if in_step and core.index and not self.block.cores[0].ended:
+            return
+        steps = count * (end - first) * (len(self.block.cores) if in_step else 1)
+        if steps < 2 * WORTH * self._price and not self.forecast.has_inner_loop(core.index, loop):
             return
         signatures = self._signatures(core, nest)
         watch = Watch(self._position(nest), signatures, end - first, trip, self._issued())

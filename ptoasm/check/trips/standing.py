@@ -93,12 +93,12 @@ class BlockStanding:
 
     def _of_core(self, core: Core) -> list[Any]:
         issued = core.issued
-        tiles = [
-            (number, self._describe(value, issued))
-            for number, value in enumerate(core.registers)
-            if type(value) is TileRef or (type(value) is list and value and type(value[0]) in (TileRef, list))
-        ]
-        self._cost += len(core.registers) // 16 + 2 * len(tiles)
+        registers = core.registers
+        tiles = [self._of_tile(value) for value in registers if type(value) is TileRef]
+        arrays = [value for value in registers if type(value) is list and value and type(value[0]) in (TileRef, list)]
+        # A register that has held a tile or an array always does, so their number tells which registers those are.
+        tiles.append(self._describe(arrays, issued))
+        self._cost += len(registers) // 16 + 2 * len(tiles)
         backlog = [(pipe, [*self._of_backlog(queue, issued)]) for pipe, queue in core.backlog.items()]
         # A `tfree` notes in the tile how many instructions had been issued, which matters only to those still queued.
         if core.backlog:
@@ -127,6 +127,8 @@ class BlockStanding:
         kind = type(value)
         if isinstance(value, _PLAIN):
             return value
+        if kind is TileRef:
+            return self._of_tile(value)
         if kind is Wait:
             return self._describe(value.channels, issued), value.statement, issued - value.issued
         if isinstance(value, tuple | list | deque):
@@ -143,12 +145,6 @@ class BlockStanding:
         if id(value) in self._numbers:
             return self._numbers[id(value)]
         self._identify(value)
-        if kind is TileRef:
-            written = value.written
-            is_new = written is not None and id(written) not in self._numbers
-            regions = [(region, note and note[0]) for region, note in written.items()] if is_new else ()
-            self._cost += len(regions) // 4
-            return value.shape, value.var, value.origin, None if written is None else self._identify(written), regions
         self._cost += 5
         if kind is Channel:
             return self._of_channel(value)
@@ -157,6 +153,17 @@ class BlockStanding:
             fields = {name: part for name, part in fields.items() if name not in (*Ring.COUNTERS, "facts")}
             fields["phase"] = value.phase
         return self._describe(fields, issued)
+
+    def _of_tile(self, ref: TileRef) -> Any:
+        numbers, written = self._numbers, ref.written
+        count = len(numbers)
+        if (number := numbers.setdefault(id(ref), count)) < count:
+            return number
+        if written is None or (number := numbers.setdefault(id(written), count + 1)) <= count:
+            return ref.shape, ref.var, ref.origin, number
+        self._cost += len(written) >> 3
+        frees = [note[0] for note in written.values() if note] if any(written.values()) else None
+        return ref.shape, ref.var, ref.origin, [*written], frees
 
     def _of_channel(self, channel: Channel) -> Any:
         tokens = channel.tokens
