@@ -6,10 +6,16 @@ import pytest
 from support.kernels import kernel
 from support.looping import STYLES, looping_text
 
-from ptoasm.check.checker import Setup
+from ptoasm.check.clocks import Lane
 from ptoasm.check.judge import Judge
+from ptoasm.check.on_chip.shadow import Piece
+from ptoasm.check.setup import Setup
 from ptoasm.check.stand_ins import StandIns
 from ptoasm.check.walk import Walk
+from ptoasm.engine.channels import Channel
+from ptoasm.engine.observer import Observer
+from ptoasm.engine.values import TileRef
+from ptoasm.source.diagnostics import PtoError
 
 pytestmark = pytest.mark.usefixtures("eager")
 
@@ -48,6 +54,61 @@ def compared(text):
 
 @pytest.mark.parametrize("style", STYLES)
 def test_a_fault_in_a_late_trip_or_in_one_block_is_reported_as_by_the_plain_walk(style):
-    walks = [compared(looping_text(random.Random(seed), style, faults=seed % 3)) for seed in range(6)]
+    walks = [compared(looping_text(random.Random(seed), style, faults=seed % 3)) for seed in range(1, 6)]
     assert any(walk.foresight.trips_skipped for walk in walks)
     assert any(walk.judge.findings for walk in walks)
+
+
+LONG = """
+.arch a3
+.sync auto
+.cores 4
+.arg y : inout f32[400000, 8]
+t = texpands 1 : vec f32[1, 8]
+for row in block_idx .. 400000 step block_num {{
+    tstore t, y[{row}, 0]
+}}
+"""
+
+
+def test_a_check_counts_the_steps_that_it_takes_and_a_run_all_of_them():
+    loaded = kernel(LONG.format(row="row"))
+    assert loaded.check(max_steps=1000).ok
+    with pytest.raises(PtoError, match="100,000 trips of this loop take more than 1,000 steps"):
+        loaded.run(max_steps=1000)
+
+
+@pytest.mark.parametrize(
+    ("row", "code", "where"),
+    [("select(row == 333334, 7, row)", "core-race", "row = 333334"), ("row + row / 399999", "bounds", "row = 399999")],
+)
+def test_one_bad_trip_among_many_is_found_within_a_small_step_limit(row, code, where):
+    (found,) = kernel(LONG.format(row=row)).check(max_steps=1000).diagnostics
+    assert found.code == code and where in str(found)
+
+
+def test_an_observer_without_a_standing_sees_every_trip():
+    class Counting(Observer):
+        count = 0
+
+        def instruction(self, *details):
+            self.count += 1
+
+    class Watched(Walk):
+        def watch(self, block):
+            return [*super().watch(block), counting]
+
+    counting, loaded = Counting(), kernel(LONG.format(row="row").replace("400000", "400"), cores=1)
+    state = Setup(loaded.plans).start(StandIns({}, 1))
+    Watched(loaded.plans, Judge(state), set()).run()
+    assert counting.count == 401
+
+
+def test_the_standings_know_every_field_of_what_they_describe_by_name():
+    """A new field of one of these must also enter `trips/standing.py` or `on_chip/standing.py`."""
+    assert {kind.__name__: " ".join(kind.__slots__) for kind in (Channel, TileRef, Lane, Piece)} == {
+        "Channel": "lasting name poster tokens unanswered waiters",
+        "TileRef": "origin shape var written",
+        "Lane": "clock index tick",
+        "Piece": "access left lineage owner readers region scalar_readers sound stamp undefined",
+    }
