@@ -23,6 +23,21 @@ UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OPENBLAS_NUM_THREADS", "PYTHO
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in UNSET}
 
 Command = list[object]
+HUGE_GEMM = (PROGRAMS / "gemm.pto", "-DM=24576", "-DN=24576", "-DK=24576", "-DCORE_M=6144", "-DCORE_N=4096")
+LONG_ATTENTION = (PROGRAMS / "flash_attn_online.pto", "-DS=32768", "-DH=8")
+CAUSAL = (PROGRAMS / "pse_attn.pto", "-DCAUSAL=1", "-DS1=8192", "-DS2=8192")
+# Kernels whose trips a walk skips: each row's name, target and command.
+AT_REAL_SIZES = (
+    ("skip: check gemm 24576^3", 3, "check", *HUGE_GEMM),
+    ("skip: check online attention, S = 32768", 6, "check", *LONG_ATTENTION),
+    ("skip: check causal attention, S = 8192", 4, "check", *CAUSAL),
+    ("skip: check the same with 7 heads", 4, "check", *CAUSAL, "-DB=1", "-DN2=7", "-DG=1"),
+    ("skip: check a causal queue", 4, "check", HERE / "causal_queue.pto"),
+    ("skip: check a stream of 500,000 tiles", 3, "check", HERE / "stream.pto"),
+    ("skip: check such a stream in PTO IR", 3, "check", HERE / "stream_ir.pto", "--cores", "48"),
+    ("skip: profile gemm 24576^3", 3, "profile", *HUGE_GEMM),
+    ("skip: profile online attention, S = 32768", 6, "profile", *LONG_ATTENTION),
+)
 
 
 class Sample(NamedTuple):
@@ -102,7 +117,9 @@ def rows(folder: Path, kernels: Path | None) -> Iterator[tuple[str, Callable[[],
     yield row("run gemm 6144^3", 2, lambda: with_files(folder, "gemm.pto", {}, "c", "gemm"), memory_target=1.5)
     yield quick("run flash_attn", 2, "run", PROGRAMS / "flash_attn.pto")
     yield quick("run a small bf16 kernel", 2, "run", PROGRAMS / "gated_attn.pto", "-DB=1", "-DS=1", "-DH=16")
-    yield quick("check gemm, 24 cores", 10, "check", PROGRAMS / "gemm.pto")
+    yield quick("check gemm, 24 cores", 2, "check", PROGRAMS / "gemm.pto")
+    for name, target, *words in AT_REAL_SIZES:
+        yield row(name, target, lambda words=words: ([*PTOASM, *words], [IMPORTS]), measure="cpu")
     attention = {"B": 1, "H": 2, "S": 4096, "D": 128}
     yield row(
         "run online attention, S = 4096",
