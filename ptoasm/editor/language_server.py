@@ -24,6 +24,7 @@ from ptoasm.editor.positions import Positions
 from ptoasm.program.symbols import SymbolKind
 from ptoasm.source.diagnostics import PtoError
 from ptoasm.source.files import checked_source
+from ptoasm.source.folders import is_cpp_kernel
 from ptoasm.source.text import Source, Span
 from ptoasm.text.reading import CPP_SUFFIXES
 
@@ -84,7 +85,7 @@ class Server(LanguageServer):
             check.diagnostics = failure.diagnostics
         at = Positions(uri, check.source, self.workspace.position_codec)
         self.documents[uri] = Document(at, opened.version, check)
-        if check.diagnostics or (_is_cpp(opened.path) and "pto" not in opened.source):
+        if check.diagnostics or (_is_cpp(opened.path) and not is_cpp_kernel(opened.source)):
             self._publish(uri, check)
         else:
             check.start()

@@ -21,6 +21,11 @@ class _Glance(NamedTuple):
     is_cpp_kernel: bool = True
 
 
+def is_cpp_kernel(text: str) -> bool:
+    """Tells a kernel's C++ from the host's code and the headers that lie beside it."""
+    return "__global__" in text and "pto" in text.lower()
+
+
 def stamp(path: str | Path) -> tuple[int, ...]:
     """Something that changes whenever the file does. It is empty if the file is missing."""
     with suppress(OSError, ValueError):
@@ -34,7 +39,7 @@ def _glance(path: str, version: tuple[int, ...]) -> _Glance:
     """A file that cannot be read counts as a kernel, so that checking it says what is wrong."""
     with suppress(PtoError):
         text = read_source(path).text
-        return _Glance(tuple(_INCLUDE.findall(text)), "__global__" in text and "pto" in text.lower())
+        return _Glance(tuple(_INCLUDE.findall(text)), is_cpp_kernel(text))
     return _Glance()
 
 
