@@ -99,11 +99,11 @@ class BlockStanding:
         # A register that has held a tile or an array always does, so their number tells which registers those are.
         tiles.append(self._describe(arrays, issued))
         self._cost += len(registers) // 16 + 2 * len(tiles)
-        backlog = [(pipe, [*self._of_backlog(queue, issued)]) for pipe, queue in core.backlog.items()]
+        backlog: list[Any] = [(pipe, [*self._of_backlog(queue, issued)]) for pipe, queue in core.backlog.items()]
         # A `tfree` notes in the tile how many instructions had been issued, which matters only to those still queued.
         if core.backlog:
-            refs = (value for value in core.registers if type(value) is TileRef and value.written)
-            backlog += [issued - freed[1] for ref in refs for freed in ref.written.values() if freed]  # type: ignore[union-attr]
+            notes = (note for ref in registers if type(ref) is TileRef for note in (ref.written or {}).values())
+            backlog += [issued - note[1] for note in notes if type(note) is tuple]
         return [tiles, backlog, *(self._describe(v, issued) for name, v in vars(core).items() if name not in _APART)]
 
     def _of_backlog(self, queue: deque[Any], issued: int) -> Iterator[Any]:
@@ -162,8 +162,9 @@ class BlockStanding:
         if written is None or (number := numbers.setdefault(id(written), count + 1)) <= count:
             return ref.shape, ref.var, ref.origin, number
         self._cost += len(written) >> 3
-        frees = [note[0] for note in written.values() if note] if any(written.values()) else None
-        return ref.shape, ref.var, ref.origin, [*written], frees
+        # Of the note that a `tfree` leaves, only the statement counts here.
+        notes = [note[0] if type(note) is tuple else note for note in written.values()]
+        return ref.shape, ref.var, ref.origin, [*written], notes
 
     def _of_channel(self, channel: Channel) -> Any:
         tokens = channel.tokens
