@@ -112,3 +112,14 @@ def test_the_standings_know_every_field_of_what_they_describe_by_name():
         "Lane": "clock index tick",
         "Piece": "access left lineage owner readers region scalar_readers sound stamp undefined",
     }
+
+
+@pytest.mark.parametrize("line", ["tstore t, y[row + turn, 0]", "let y[row, 0] = 1.0"])
+def test_a_loop_with_more_accesses_than_can_be_checked_is_refused_on_entry(line):
+    head = ".arch a3\n.sync auto\n.cores 256\n.arg y : inout f32[1 << 24, 8]\nt = texpands 1 : vec f32[1, 8]\n"
+    found = (
+        kernel(f"{head}for turn in 0 .. 512 {{ for row in 0 .. 512 {{ {line} }} }}")
+        .check(max_steps=100_000)
+        .diagnostics
+    )
+    assert [each.code for each in found] == ["limit"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ from ptoasm.machine.dtypes import Array
 from ptoasm.program.expressions import Var
 from ptoasm.program.statements import For
 from ptoasm.program.types import ArrayType, Type
+
+# A multiple of the usual numbers of slots.
+_COMMON_PERIOD = 24
 
 
 class Unrestorable(Exception):
@@ -52,10 +56,24 @@ class Forecast:
         # For each block, the first that decides as it does.
         self.models = {block: firsts.setdefault(own, block) for block, own in zip(blocks, signature.tolist())}
 
-    @property
-    def stored_offsets(self) -> int:
-        """How many offsets of accesses to written buffers it holds."""
-        return sum(np.size(stream.offset) for core in self.cores for stream in core.streams.values())
+    def accesses_to_log(self, *, cached: bool) -> int:
+        """About how many accesses of one block the log must hold, to the buffers that are `cached` or to the others."""
+        streams = {
+            (index, *key): stream
+            for index, core in enumerate(self.cores)
+            for key, stream in core.streams.items()
+            if (key[-1] in self._cached) == cached
+        }
+        moving = {
+            (place[-1], trips.loop)
+            for place, stream in streams.items()
+            for trips in stream.loops
+            if trips.count <= 2 * _COMMON_PERIOD or not self.is_steady(place, trips.loop, _COMMON_PERIOD)
+        }
+        return sum(
+            prod(trips.count if (place[-1], trips.loop) in moving else _COMMON_PERIOD for trips in stream.loops)
+            for place, stream in streams.items()
+        )
 
     def has_inner_loop(self, core: int, loop: For) -> bool:
         return any(trips.outer and trips.outer.loop is loop for trips in self.cores[core].loops.values())

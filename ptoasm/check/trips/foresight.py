@@ -26,8 +26,9 @@ if TYPE_CHECKING:
 STEPS_TO_FORESEE, STEPS_PER_STATEMENT = 6_000, 60
 # So many steps that any forecast pays.
 ANY_WORK = 1 << 62
-# The most accesses that the forecasts of single blocks may promise the log of global memory.
+# The most accesses to global memory that a walk with skips may log. Each takes about 70 bytes while it is checked.
 MOST_ACCESSES = 1 << 25
+STEPS_PER_SCALAR_ACCESS = 4
 
 
 class Skeletons:
@@ -94,7 +95,7 @@ class Foresight:
         try:
             if self.skeletons.by_core:
                 forecast = Forecast(self.skeletons.by_core, self.state, blocks)
-                if len(blocks) > 1 or forecast.stored_offsets * self.state.launch.blocks <= MOST_ACCESSES:
+                if self._can_log(forecast):
                     return forecast
         except TooLarge:
             if len(blocks) > 1:
@@ -104,6 +105,14 @@ class Foresight:
             pass
         self._hopeless = True
         return None
+
+    def _can_log(self, forecast: Forecast) -> bool:
+        """Whether the accesses that skips would stand for can be checked. Scalar ones are, one by one."""
+        launch = self.state.launch
+        return (
+            forecast.accesses_to_log(cached=False) * launch.blocks <= MOST_ACCESSES
+            and forecast.accesses_to_log(cached=True) * STEPS_PER_SCALAR_ACCESS <= launch.step_limit
+        )
 
     def watch(self, block: Block) -> None:
         """Lets a block skip trips."""
