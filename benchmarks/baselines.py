@@ -46,9 +46,9 @@ def gated(folder, *_):
     np.save(Path(folder, "theirs"), cmp * gate[..., :1] + sel * gate[..., 1:2] + win * gate[..., 2:])
 
 
-def stream(folder):
-    x, y = load(folder, "x", "y")
-    np.save(Path(folder, "theirs"), 2 * x + y)
+def stream(folder, *_):
+    (x,) = load(folder, "x")
+    np.save(Path(folder, "theirs"), 2 * x)
 
 
 def rms_norm(folder):

@@ -21,6 +21,12 @@ IMPORTS = [sys.executable, "-c", "import numpy, lark, rich.console, typer"]
 # The first two hold some machines' BLAS back, on both sides; the last would have each start compile its sources.
 UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OPENBLAS_NUM_THREADS", "PYTHONDONTWRITEBYTECODE")
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in UNSET}
+# Each has a kernel here, and a baseline of the same name.
+AGAINST_NUMPY = [
+    ("run a stream, 100 MB in 2 KiB tiles", 1.3, "stream", {"TILES": 49152}, "y"),
+    ("run a bf16 RMS norm in 8 x 512 tiles", 2, "rms_norm", {}, "y"),
+    ("run a count of 200,000 tokens", 4, "count_tokens", {}, "counts"),
+]
 
 Command = list[object]
 HUGE_GEMM = (PROGRAMS / "gemm.pto", "-DM=24576", "-DN=24576", "-DK=24576", "-DCORE_M=6144", "-DCORE_N=4096")
@@ -88,7 +94,7 @@ def baseline(name: str, *words: object) -> Command:
 
 
 def with_files(
-    folder: Path, program: str, defines: dict[str, int], output: str, reference: str
+    folder: Path, program: str | Path, defines: dict[str, int], output: str, reference: str
 ) -> tuple[Command, list[Command]]:
     """Both sides load the same `.npy` files and save one."""
     folder = Path(tempfile.mkdtemp(dir=folder))
@@ -114,8 +120,8 @@ def rows(folder: Path, kernels: Path | None) -> Iterator[tuple[str, Callable[[],
     def quick(name: str, target: float, *words: object) -> tuple[str, Callable[[], Row]]:
         return row(name, target, lambda: ([*PTOASM, *words], [IMPORTS]), repeats=9)
 
-    yield row("run gemm 6144^3", 2, lambda: with_files(folder, "gemm.pto", {}, "c", "gemm"), memory_target=1.5)
-    yield quick("run flash_attn", 2, "run", PROGRAMS / "flash_attn.pto")
+    yield row("run gemm 6144^3", 1.3, lambda: with_files(folder, "gemm.pto", {}, "c", "gemm"), memory_target=1.5)
+    yield quick("run flash_attn", 1.35, "run", PROGRAMS / "flash_attn.pto")
     yield quick("run a small bf16 kernel", 2, "run", PROGRAMS / "gated_attn.pto", "-DB=1", "-DS=1", "-DH=16")
     yield quick("check gemm, 24 cores", 2, "check", PROGRAMS / "gemm.pto")
     for name, target, *words in AT_REAL_SIZES:
@@ -130,9 +136,11 @@ def rows(folder: Path, kernels: Path | None) -> Iterator[tuple[str, Callable[[],
     yield row("run gated sum, 100 MB", 3, lambda: with_files(folder, "gated_attn.pto", gated, "out", "gated"))
     yield row(
         "run 400,000 vector instructions",
-        10,
+        2,
         lambda: ([*PTOASM, "run", HERE / "vector_loop.pto"], [baseline("vector_loop")]),
     )
+    for name, target, kernel, defines, output in AGAINST_NUMPY:
+        yield row(name, target, partial(with_files, folder, HERE / f"{kernel}.pto", defines, output, kernel))
     softmaxes = PROGRAMS / "softmax_registers.pto", HERE / "softmax_tiles.pto"
     yield row(
         "run softmax on registers, against tiles",

@@ -24,7 +24,7 @@ from ptoasm.machine.buffers import Buffer
 from ptoasm.program.expressions import name_of
 from ptoasm.program.statements import Instr
 from ptoasm.run import workers
-from ptoasm.run.generating import unwatched_code
+from ptoasm.run.generating import only_streams, unwatched_code
 from ptoasm.run.global_memory import GlobalMemory, declared_memory, too_much_memory
 from ptoasm.run.inputs import Inputs
 from ptoasm.run.results import Printed, Result, in_order, undisturbed_tiles
@@ -91,7 +91,7 @@ class Prepared:
         independent = self.exact and not (self.findings.has_errors or self.setup.plans.full.meets)
         if not (independent and workers.can_fork()) or not all(map(walk.log.only_summed_into, walk.log.contended)):
             return 1
-        return min(jobs, self.launch.blocks) if walk.steps >= STEPS_WORTH_FORKING else 1
+        return min(jobs, self.launch.blocks) if walk.steps >= STEPS_WORTH_FORKING and not only_streams(walk) else 1
 
     def made_up(self, memory: GlobalMemory) -> dict[str, str]:
         """For each argument that nobody gave, in words, what it got instead."""

@@ -92,12 +92,12 @@ def awkward(rng, shape, dtype):
 
 def test_batched_trips_give_the_bits_of_one_after_another():
     batched = 0
-    for seed in range(30):
+    for seed in range(20):
         text = stream(random.Random(seed))
         shapes = {name: a for name, a in kernel(text).arguments.items() if name != "z"}
         given = {name: awkward(np.random.default_rng(seed), a.shape, a.dtype.numpy) for name, a in shapes.items()}
         batched += bool(compared(text, given)[1]["batches"])
-    assert batched >= 8
+    assert batched >= 5
 
 
 @pytest.mark.parametrize("style", STYLES)

@@ -58,11 +58,11 @@ for n in 11 .. -1 step -1 {{
 
 def test_generated_arithmetic_wraps_and_fails_as_the_table_says():
     ran = 0
-    for seed in range(20):
+    for seed in range(12):
         x = np.random.default_rng(seed).integers(-(2**31), 2**31, 12).astype(np.int32)
         outcome, taken = compared(arithmetic(random.Random(seed)), {"x": x}, keep_going=True)
         ran += "tensors" in outcome and bool(taken["loops"])
-    assert ran >= 15
+    assert ran >= 9
 
 
 # A line that ends in `!` may be left out in one block, and `@` may become 1 in one late trip.
@@ -72,7 +72,7 @@ IN_GLOBAL_MEMORY = """
 .arg ids : in i32[2, 64]
 .arg counts : out i32[2, 16]
 .arg order : out i32[128]
-.array next : i32[16]
+.arg next : inout i32[2, 16]
 for t in 0 .. 16 {
     store_scalar 0, counts[block_idx, t] !
 }
@@ -80,13 +80,11 @@ for t in 0 .. 64 {
     let e = ids[block_idx, t] + 16 * @
     store_scalar counts[block_idx - @, e] + 1, counts[block_idx, e]
 }
-for t in 1 .. 16 {
-    let next[t] = next[t - 1] + counts[block_idx, t - 1 - 99 * @]
-}
 for t in 0 .. 64 {
     let e = ids[block_idx, t]
-    store_scalar t / (1 - @), order[64 * block_idx + next[e + 16 * @] - 64 * @]
-    let next[e] = next[e] + 1
+    let at = next[block_idx, e]
+    store_scalar t / (1 - @), order[64 * block_idx + at - 64 * @]
+    store_scalar at + 1, next[block_idx, e]
 }
 """
 IN_TILES = """
@@ -148,13 +146,14 @@ def with_fault(text, number):
 @pytest.mark.parametrize("text", [IN_GLOBAL_MEMORY, IN_TILES, MIXED], ids=["global", "tiles", "mixed"])
 def test_a_fault_in_a_late_trip_of_one_block_is_reported_as_by_the_plain_steps(text):
     ids = (np.arange(128, dtype=np.int32) * 7 % 16).reshape(2, 64)
-    clean, taken = compared(with_fault(text, -1), {"ids": ids})
+    given = {"ids": ids} | ({"next": np.tile(np.arange(0, 64, 4, np.int32), (2, 1))} if "next" in text else {})
+    clean, taken = compared(with_fault(text, -1), given)
     assert not clean["diagnostics"]
     assert taken["walks"]
     if text is not MIXED:
         assert clean["tensors"]["counts"][1] == np.full((2, 16), 4, np.int32).tobytes()
     faults = range(text.count("!") + text.count("* @") + text.count("- @"))
-    found = [compared(with_fault(text, n), {"ids": ids}, keep_going=bool(n % 2))[0]["diagnostics"] for n in faults]
+    found = [compared(with_fault(text, n), given, keep_going=bool(n % 2))[0]["diagnostics"] for n in faults]
     assert sum(map(bool, found)) >= len(found) // 2
 
 

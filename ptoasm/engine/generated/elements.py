@@ -11,9 +11,10 @@ from ptoasm.analysis.ranges import is_integer
 from ptoasm.engine.core import Core
 from ptoasm.engine.generated.loops import LoopWriter
 from ptoasm.engine.generated.source import Atom, Life, listed
+from ptoasm.engine.loads import Overwritten, load_without_data
 from ptoasm.engine.steps.instructions import Performer, instruction_step
 from ptoasm.engine.steps.views import OPEN_LENGTH
-from ptoasm.engine.values import TileRef
+from ptoasm.engine.values import TileRef, View
 from ptoasm.isa.scalars import as_type
 from ptoasm.isa.tiles.scalar import GET, SET
 from ptoasm.machine.buffers import Buffer
@@ -50,6 +51,31 @@ class _NarrowFloats:
         self.array[position] = element
 
 
+class _Given:
+    """The elements of a buffer whose contents are `known` to a walk without data, as one instruction meets them."""
+
+    def __init__(self, core: Core, buffer: Buffer, count: int, statement: Instr | None) -> None:
+        self.core, self.buffer, self.count = core, buffer, count
+        self.is_doubtful = bool(statement and core.launch.flow.origins(statement.inputs()) & core.launch.stand_ins)
+        self.changes = core.state.overwritten.setdefault(buffer, Overwritten())
+        self.one = extent(buffer.dtype, (1,), (1,), None)
+
+    def __getitem__(self, position: int) -> Any:
+        value, is_doubtful = self.changes.scalars.get(position, (0, True))
+        if not is_doubtful:
+            return value
+        buffer = self.buffer
+        if position >= self.count:
+            raise IndexError
+        buffer.reach = max(buffer.reach, (position + 1) * buffer.dtype.size)
+        return load_without_data(self.core, [View(buffer, position * buffer.dtype.size, self.one)], buffer.dtype)
+
+    def __setitem__(self, position: int, element: Any) -> None:
+        if position >= self.count:
+            raise IndexError
+        self.changes.scalars[position] = (int if self.buffer.dtype.is_integer else float)(element), self.is_doubtful
+
+
 def _indexable(array: Array) -> Any:
     return memoryview(array) if array.dtype.kind in "iu" or array.dtype == np.float32 else _NarrowFloats(array)  # type: ignore[arg-type]
 
@@ -77,6 +103,8 @@ class Elements:
             self.touched[home] = Cells(self._items(home, dtype), set(), set())
         self.sites.setdefault((home, writes), site)
         cells = self.touched[home]
+        if isinstance(cells.items, _Given):
+            return cells._replace(items=_Given(self.core, cells.items.buffer, self._count(home), site.statement))
         if writes and self.core.data is None:  # A store must not change the stand-in that loads give.
             return cells._replace(items=_all_one(0, dtype, self._count(home)))
         return cells
@@ -90,7 +118,7 @@ class Elements:
         ):
             return False
         if isinstance(home, Buffer):
-            return home.dtype is dtype and not (home.known and home.data is None)
+            return home.dtype is dtype
         tile, region = home.shape, home.shape.flat().region
         others = (other.shape.flat().region for other in self.touched if type(other) is TileRef and other is not home)
         return (
@@ -113,6 +141,8 @@ class Elements:
         data, count = self.core.data, self._count(home)
         if isinstance(home, Buffer) and home.data is not None and (data or not home.writable):
             return _indexable(home.view(0, extent(dtype, (count,), (1,), None))) if count else []
+        if isinstance(home, Buffer) and home.known:
+            return _Given(self.core, home, count, None)
         if isinstance(home, TileRef) and data:
             return _indexable(data.memories[Space.VEC].view(home.shape.flat())[0])
         return _all_one(as_type(self.core.launch.loaded, dtype), dtype, count)

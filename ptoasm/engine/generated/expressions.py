@@ -49,6 +49,8 @@ _SIGNS: dict[Callable[..., Any], str] = {
 }
 # Those that it has a sign for where the first operand is not negative, and the second is in the table's domain.
 _SIGNS_WITHOUT_NEGATIVES = {"div": "//", "rem": "%", "shl": "<<", "shr": ">>"}
+# The comparison by which an extreme is its first operand.
+_PICKS = {"min": "<=", "minu": "<=", "max": ">=", "maxu": ">="}
 
 
 class Unsure(Exception):
@@ -173,6 +175,8 @@ class ExpressionWriter:
                 return source.fixed(self.plain(step, args))
             case ValidSize():
                 return source.varying(f"{args[0]}.shape.{'cols' if node.axis else 'rows'}")
+            case Element() if not (is_global(node) or self.watched):
+                return source.varying(f"{args[0]}[{args[1]}]")
             case Element() if not is_global(node):
                 (array, at), inside = args, f"0 <= {args[1]} < {source.pure(f'len({args[0]})', args[0])}"
                 return source.varying(f"{array}[{at}] if {inside} else {self.plain(step, args)}")
@@ -238,9 +242,15 @@ class ExpressionWriter:
         op, last = node.op, node.args[-1]
         function = exact_function(op, scalar_type(last), node.type)
         is_safe = op.domain is None or (type(last) is Const and op.domain(last.value))
+        if op.unsigned and is_integer(last):
+            mask, ranges = (1 << scalar_type(last).bits) - 1, map(self.facts.ranges.of, node.args)
+            function = op.function
+            args = [Atom(f"({arg} & {mask})") if low < 0 else arg for arg, (low, _) in zip(args, ranges)]
         if function in _SIGNS:
             return f"{args[0]} {_SIGNS[function]} {args[1]}", is_safe
-        if op.name == "cast":
+        if op.name in _PICKS and is_integer(last):
+            return f"({args[0]} if {args[0]} {_PICKS[op.name]} {args[1]} else {args[1]})", True
+        if op.name in ("cast", "castu"):
             return f"{args[0]} + 0" if last.type is BOOL else f"{args[0]}", True
         general = f"{self.source.constant(function)}({listed(*args)})"
         if is_safe and op.name in _SIGNS_WITHOUT_NEGATIVES and type(last) is Const and last.value > 0:
