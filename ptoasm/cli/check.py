@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from enum import StrEnum, auto
 from functools import partial
@@ -80,6 +81,8 @@ def check(
                     if workers == 1:
                         progress((number + done) / len(paths))
 
+                if number:
+                    gc.collect(0)  # The last file's objects are freed fastest while the processor has them cached.
                 return checker.check(shown_path(paths[number]), partial(parsing.open_source, paths[number]), within)
 
             results = spread(check_file, len(paths), workers, progress)

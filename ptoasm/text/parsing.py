@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from lark import Lark, Token, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
+from lark import Lark, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from ptoasm.resources import data_dir
 from ptoasm.source.diagnostics import Diagnostic, PtoError
@@ -31,7 +31,7 @@ def _cache_file(name: str) -> str | bool:
     return False
 
 
-def token_span(source: Source, token: Token, caller: Span | None = None) -> Span:
+def token_span(source: Source, token: Any, caller: Span | None = None) -> Span:
     start = token.start_pos or 0
     return Span(source, start, start + len(token), caller)
 

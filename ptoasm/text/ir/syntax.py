@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from lark import Lark, Token
+from lark import Lark
 
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, error
 from ptoasm.source.text import Source, Span
+from ptoasm.text.ir.lexer import IrLexer, Token
 from ptoasm.text.mlir_types import attribute_word, split_list
 from ptoasm.text.parsing import build_parser, syntax_error
 from ptoasm.text.recovery import MASK, parse_leniently, punctuation
@@ -32,16 +33,16 @@ class Operation:
 
     __slots__ = ("is_generic", "items", "name", "results", "start", "written")
 
-    def __init__(self, parts: list[Any]) -> None:
-        self.written: Token = parts[0]
-        self.start: int = parts[0].start_pos
-        results, _, name = parts[0].value.rpartition("=")
+    def __init__(self, written: Token, items: list[Any]) -> None:
+        self.written = written
+        self.start = written.start_pos
+        results, _, name = written.rpartition("=")
         self.results: str = results.rstrip()
         self.name: str = name.strip()
         self.is_generic = self.name[0] == '"'
         if self.is_generic:
             self.name = self.name[1:-1]
-        self.items: list[Any] = parts[1:]
+        self.items = items
 
     @property
     def end(self) -> int:
@@ -69,23 +70,30 @@ class Operation:
         return names
 
 
+def _items(parts: list[Any]) -> list[Any]:
+    """All that follows the first of a rule's parts."""
+    items: list[Any] = parts[0].followers
+    for part in parts[1:]:
+        items += (part, *part.followers) if type(part) is Token else (part,)
+    return items
+
+
+def _nest(kind: str, parts: list[Any]) -> Nest:
+    closer = parts.pop()
+    return Nest(kind, parts[0], _items(parts), closer.start_pos + len(closer))
+
+
 class _Builder:
     """Builds operations while Lark parses, which spares making a tree first."""
 
     start = list
-    operation = Operation
+    group = staticmethod(partial(_nest, "GROUP"))
+    dictionary = staticmethod(partial(_nest, "DICTIONARY"))
+    region = staticmethod(partial(_nest, "REGION"))
 
     @staticmethod
-    def group(parts: list[Any]) -> Nest:
-        return Nest("GROUP", parts[0], parts[1:-1], parts[-1].end_pos)
-
-    @staticmethod
-    def dictionary(parts: list[Any]) -> Nest:
-        return Nest("DICTIONARY", parts[0], parts[1:-1], parts[-1].end_pos)
-
-    @staticmethod
-    def region(parts: list[Any]) -> Nest:
-        return Nest("REGION", parts[0], parts[1:-1], parts[-1].end_pos)
+    def operation(parts: list[Any]) -> Operation:
+        return Operation(parts[0], _items(parts))
 
 
 _EXPECTED = {"CLOSE": "`)`", "CLOSE_LIST": "`]`", "CLOSE_BRACE": "`}`", "HEAD": "an operation"}
@@ -93,7 +101,7 @@ _EXPECTED = {"CLOSE": "`)`", "CLOSE_LIST": "`]`", "CLOSE_BRACE": "`}`", "HEAD": 
 
 @cache
 def _parser() -> Lark:
-    return build_parser("ir", lexer="basic", transformer=_Builder(), maybe_placeholders=False)
+    return build_parser("ir", lexer=IrLexer, transformer=_Builder(), maybe_placeholders=False)
 
 
 _OPERATION_START = rf'%[\w$.:%, -]++=|"?[A-Za-z_]\w*+\.\w|(?:return|module|call)\b|[!#][\w.]++\s*+=|[\^}}{MASK}]'
@@ -270,7 +278,7 @@ def regions_of(operation: Operation) -> list[list[Operation]]:
             if inner.type == "REGION":
                 found.append(inner.items)
             elif inner.type == "DICTIONARY" and len(inner.items) == 1 and str(inner.items[0]).strip() in _ALONE:
-                found.append([Operation(inner.items)])
+                found.append([Operation(inner.items[0], [])])
     return found
 
 
