@@ -6,16 +6,31 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ptoasm.api.kernel import Kernel, load, loads
     from ptoasm.api.profile import Profile
+    from ptoasm.api.tuning import Tuning, tune
     from ptoasm.run.results import Report, Result
     from ptoasm.source.diagnostics import Diagnostic, PtoError, UsageError
 
 __version__ = "0.1.0"
-__all__ = ["Diagnostic", "Kernel", "Profile", "PtoError", "Report", "Result", "UsageError", "load", "loads"]
+__all__ = [
+    "Diagnostic",
+    "Kernel",
+    "Profile",
+    "PtoError",
+    "Report",
+    "Result",
+    "Tuning",
+    "UsageError",
+    "load",
+    "loads",
+    "tune",
+]
 
 
 def __getattr__(name: str) -> Any:
     """Imports on first use, so that the command can answer `--help` without loading NumPy."""
-    for module in ("source.diagnostics", "api.kernel", "run.results", "api.profile") if name in __all__ else ():
+    for module in (
+        ("source.diagnostics", "api.kernel", "run.results", "api.profile", "api.tuning") if name in __all__ else ()
+    ):
         if hasattr(loaded := import_module(f"ptoasm.{module}"), name):
             return getattr(loaded, name)
     raise AttributeError(f"module 'ptoasm' has no attribute {name!r}")

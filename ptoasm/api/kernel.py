@@ -195,6 +195,7 @@ class Kernel:
             walked_with=walked_with,
             reached=found.coverage.reached,
             unreached=found.coverage.unreached,
+            buffer_bytes={b.name: b.reach if b.size is None else b.size for b in first.state.buffers.values()},
         )
 
     def run(
@@ -240,14 +241,18 @@ class Kernel:
         *,
         max_steps: int = limits.STEPS,
         progress: Progress | None = None,
+        keep_going: bool = False,
         **named: Any,
     ) -> Profile:
-        """Estimates the time on a chip, without tile data. A fault raises `PtoError`."""
+        """Estimates the time on a chip, without tile data.
+
+        A fault raises `PtoError`, unless `keep_going` is set and the kernel ends despite it.
+        """
         from ptoasm.api.profile import profile_of
 
         given, tell = _by_name(arguments, named), progress or (lambda done: None)
         report = self.check(given, max_steps=max_steps, progress=lambda done: tell(done / 2))
-        if not report.ok:
+        if not (report.ok or (keep_going and self.is_whole)):
             raise PtoError(*report.diagnostics)
         return profile_of(report, self.setup(bind(self.program, given), max_steps, lambda done: tell((1 + done) / 2)))
 
@@ -292,10 +297,16 @@ def load(
     include: Iterable[str | os.PathLike[str]] = (),
 ) -> Kernel:
     """Reads a kernel in assembly, PTO IR or C++ from a file, or takes one from PTODSL."""
+    named: dict[str, Any] = {"arch": arch, "backend": backend, "entry": entry, "sync": sync}
+    options = options_of(defines or {}, include, cores=cores, l0_slot=l0_slot, **named)
+    return open_kernel(source_of(path), options)
+
+
+def options_of(defines: Mapping[str, Any], include: Iterable[str | os.PathLike[str]] = (), **named: Any) -> Options:
+    """The options for the keywords of `load`, which may be NumPy's numbers and any kind of path."""
     folders = tuple(os.fspath(folder) for folder in ([include] if isinstance(include, str | os.PathLike) else include))
-    constants = {name: _plain(value) for name, value in (defines or {}).items()}
-    options = Options(constants, arch, entry, _plain(cores), sync, _plain(l0_slot), folders, backend)
-    return open_kernel(_source_of(path), options)
+    constants, settings = ({name: _plain(value) for name, value in each.items()} for each in (defines, named))
+    return Options(constants, include=folders, **settings)
 
 
 def loads(
@@ -307,7 +318,7 @@ def loads(
     return load(checked_source(name, text), defines, **options)
 
 
-def _source_of(given: str | os.PathLike[str] | DslKernel | Source) -> Source:
+def source_of(given: str | os.PathLike[str] | DslKernel | Source) -> Source:
     if isinstance(given, str | os.PathLike):
         return read_source(os.fspath(given))
     if isinstance(given, Source):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from functools import cached_property
+from math import ceil
 from typing import Any
 
 from ptoasm.analysis.dependence import TILE_DATA
 from ptoasm.check.setup import Setup
 from ptoasm.machine.targets import PIPES
-from ptoasm.profile.summary import BlockSummary, LineCost, PipeUse, microseconds
+from ptoasm.profile.summary import BlockSummary, LineCost, PipeUse
 from ptoasm.profile.timing import Timing, time_kernel
 from ptoasm.profile.trace import Trace
 from ptoasm.run.results import Report
@@ -26,8 +27,16 @@ class Profile(Report):
         self.timing = timing
         self.summary = BlockSummary(report.program, timing.slowest)
         self.slowest_core = timing.slowest.index
-        self.time_us = microseconds(timing.slowest.cycles)
-        self.core_times_us = list(map(microseconds, timing.cycles))
+        self.speeds = report.program.target.speeds
+        self.core_times_us = list(map(self.speeds.microseconds, timing.cycles))
+        self.block_time_us = self.speeds.microseconds(timing.slowest.cycles)
+        self.launch_us = self.speeds.launch_us
+        self.time_us = self.launch_us + self.speeds.microseconds(timing.all_cycles)
+        # How many blocks run at once, and in how many turns all of them do.
+        self.at_once = timing.sharing.at_once
+        self.waves = ceil(len(timing.models) / self.at_once)
+        # How many times as long the copies take because global memory cannot keep up with all cores.
+        self.memory_slowdown = timing.sharing.slowdown
         # Each pipe that has work, in the order in which data passes through them.
         self.pipes: list[PipeUse] = list(self.summary.tracks.values())
         # By the spaces that they go from and to, the most first.
@@ -45,7 +54,7 @@ class Profile(Report):
 
     @property
     def busy(self) -> dict[str, float]:
-        """Each pipe's share of the time. Where the cube and the vector cores each have the pipe, the largest."""
+        """Each pipe's share of the block's time. Where the cube and the vector cores each have the pipe, the largest."""
         return {pipe.name: max((use.busy for use in self.pipes if use.pipe is pipe), default=0.0) for pipe in PIPES}
 
     @property
@@ -68,8 +77,28 @@ class Profile(Report):
 
     @property
     def peak_flops_per_second(self) -> float:
-        """What the cubes of all the cores can do in the element types that the kernel multiplies."""
-        return self.flops * self.cores / microseconds(self.timing.peak_cycles) * 1e6 if self.flops else 0.0
+        """What the cubes in use can do in the element types that the kernel multiplies."""
+        return (
+            self.flops * self.at_once / self.speeds.microseconds(self.timing.peak_cycles) * 1e6 if self.flops else 0.0
+        )
+
+    @property
+    def caveats(self) -> list[str]:
+        """What makes this estimate less sure than others."""
+        program, found = self.program, []
+        if self.speeds.chip != program.target.name:
+            found.append(f"{program.target} has no costs or cores of its own, so those of {self.speeds.chip} stand in")
+        if self.unsourced:
+            names = ", ".join(f"`{name}`" for name in self.unsourced)
+            found.append(f"no sourced cost for {names}, so the time there is a guess")
+        if self.made_up:
+            given = ", ".join(f"{name} = {value}" for name, value in self.made_up.items())
+            found.append(f"timed with made-up values: {given}; `--arg` and `--in` give real ones")
+        if not program.manual.issuperset(program.core_kinds):
+            found.append(
+                "timed with the flags that `ptoasm asm` inserts; such a wait counts for the line that it guards"
+            )
+        return found
 
     def trace(self) -> dict[str, Any]:
         """Chrome trace JSON as a dictionary. `otherData` says what was `left_out` to keep it small."""
@@ -78,7 +107,7 @@ class Profile(Report):
 
 def profile_of(report: Report, setup: Setup) -> Profile:
     """Times a kernel whose check gave this clean report."""
-    timing = time_kernel(setup)
+    timing = time_kernel(setup).held_to_memory(report.buffer_bytes)
     launch, flow = timing.launch, setup.plans.flow
     steering = launch.stand_ins & flow.deciding
     made_up = {a.name: launch.scalars[a.var] for a in flow.arguments_in(steering) if not a.is_buffer}

@@ -20,6 +20,7 @@ COMMANDS = {
     "asm": "asm",
     "disasm": "disasm",
     "profile": "profile",
+    "tune": "tune",
     "isa": "isa",
     "examples": "examples",
     "lsp": "lsp",

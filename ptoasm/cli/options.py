@@ -112,7 +112,7 @@ class InputOptions(NamedTuple):
         typer.Option(
             "--arg",
             metavar="NAME=VALUE",
-            help="A scalar argument. `check` takes ranges here and in -D: 1..257 or 16,48.",
+            help="A scalar argument. `check` and `tune` take ranges here and in -D: 1..257 or 16,48.",
             rich_help_panel=DATA,
         ),
     ] = None

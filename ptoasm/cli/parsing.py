@@ -40,7 +40,7 @@ def number(option: str, text: str) -> int | float:
         with suppress(KeyError, ValueError):
             return read(word)
     is_range = option.startswith(("-D", "--arg")) and re.search(r"\d *(\.\.|,) *-?\d", word)
-    help = "`ptoasm check` takes ranges and lists" if is_range else None
+    help = "`ptoasm check` and `ptoasm tune` take ranges and lists" if is_range else None
     raise usage_error("value", f"`{option}` needs a number, not `{text}`", help)
 
 

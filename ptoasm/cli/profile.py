@@ -19,6 +19,9 @@ def profile(
         Path | None, typer.Option("--trace", metavar="OUT.json", help="Write a timeline that Perfetto opens.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="List every line and wait, however many.")] = False,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="Report faults such as races, and estimate the time all the same.")
+    ] = False,
     as_json: o.JSON = False,
     jobs: o.JOBS = None,
 ) -> None:
@@ -37,7 +40,7 @@ def profile(
             array_files.check_writable(trace, parsing.input_paths(kernel.program, inputs), kinds=())
         given, limit = parsing.arguments(inputs), parsing.step_limit(kernel_options)
         with progress_bar(f"profiling {kernel.name}") as progress:
-            result = kernel.profile(given, max_steps=limit, progress=progress)
+            result = kernel.profile(given, max_steps=limit, progress=progress, keep_going=keep_going)
         written, closing = {}, []
         if trace:
             record = result.trace()
@@ -48,6 +51,6 @@ def profile(
         if as_json:
             return outcome.print_json(file, result.diagnostics, profile_view.record(result) | written)
         profile_view.show_profile(make_console(), file, result, closing, everything=everything)
-        return outcome.OK
+        return outcome.status_of(result.diagnostics)
 
     raise typer.Exit(outcome.guarded(file, profile_file, as_json=as_json))

@@ -1,12 +1,13 @@
-"""What an instruction costs on its pipe, by the cost model that pto-isa publishes for a2 and a3."""
+"""What an instruction costs on its pipe, at the speeds of its target."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from ptoasm.machine.dtypes import F32, DType
-from ptoasm.machine.targets import BLOCK_BYTES, CLOCK_HZ, REPEAT_BYTES, Space
+from ptoasm.machine.dtypes import DType
+from ptoasm.machine.speeds import Route, Speeds
+from ptoasm.machine.targets import BLOCK_BYTES, REPEAT_BYTES, Space
 from ptoasm.machine.tiles import BOX_ROWS, Layout, Window, ceil_div
 
 if TYPE_CHECKING:
@@ -30,8 +31,6 @@ class Cost(NamedTuple):
 Model = Callable[["Call"], Cost]
 
 SYNC_CYCLES = 1
-# A vector instruction takes this much longer when its last repeat is not full.
-RAGGED_CYCLES = 16
 CUBE_START_CYCLES = 6
 
 
@@ -50,75 +49,65 @@ def _repeats(count: int, length: int) -> int:
     return count * ceil_div(length, REPEAT_BYTES)
 
 
-def vector(head: int, slope: float, tail: int, *, sourced: bool = True) -> Model:
-    """`slope` cycles for each 256-byte repeat of the largest operand."""
+def vector(work: str, *, sourced: bool = True) -> Model:
+    """The rate of a kind of work, for each 256-byte repeat of the largest operand."""
 
     def cost(call: Call) -> Cost:
+        speeds = call.target.speeds
+        rate = speeds.vector[work]
         count, length = max(map(_runs, _windows(call)), key=lambda runs: _repeats(*runs), default=(0, 0))
-        ragged = RAGGED_CYCLES if length % REPEAT_BYTES else 0
-        return Cost(slope * _repeats(count, length) + ragged, head, tail, sourced=sourced)
+        slope = rate.half_slope if rate.half_slope and call.dtype.size == 2 else rate.slope
+        ragged = speeds.ragged_cycles if length % REPEAT_BYTES else 0
+        cycles = slope * _repeats(count, length) + ragged + (rate.per_row * count if count > 1 else 0)
+        return Cost(cycles, rate.head, rate.tail, sourced=sourced and rate.sourced)
 
     return cost
 
 
-def _by_form(two_tiles: Model, tile_and_scalar: Model) -> Model:
-    return lambda call: (two_tiles if len(_windows(call)) > 2 else tile_and_scalar)(call)
+def _by_form(two_tiles: str, tile_and_scalar: str) -> Model:
+    on_tiles, on_scalar = vector(two_tiles), vector(tile_and_scalar)
+    return lambda call: (on_tiles if len(_windows(call)) > 2 else on_scalar)(call)
 
 
-_ADD_TILES = vector(10, 2, 14)
-ADD = _by_form(_ADD_TILES, vector(13, 1, 18))
-MUL = _by_form(vector(10, 2, 15), vector(11, 1, 15))
-RELU = vector(10, 1, 13)
-MAX = _by_form(_ADD_TILES, RELU)
-MIN = _by_form(_ADD_TILES, vector(14, 1, 16))
-DIV = _by_form(vector(11, 4, 19), vector(11, 5, 34))
-BITWISE = vector(8, 2, 12)
-LEAKY_RELU = vector(11, 1, 15)
-ABS = vector(13, 1, 16)
-EXP = vector(13, 2, 18)
-LOG = vector(13, 2, 20)
-SQRT = vector(14, 2, 25)
-RSQRT = vector(10, 1, 14)
-COMPARE = vector(14, 2, 22)
-SELECT = vector(13, 2, 14)
-CONVERT = vector(14, 2, 18)
-SPREAD = vector(11, 1, 13)
-# 78 cycles for four runs of 256 bytes.
-MERGE = vector(20, 78 / 4, 0)
-UNSOURCED = vector(10, 2, 14, sourced=False)
+ADD = _by_form("add", "add scalar")
+MUL = _by_form("multiply", "multiply scalar")
+MAX = _by_form("add", "relu")
+MIN = _by_form("add", "min scalar")
+DIV = _by_form("divide", "divide scalar")
+RELU = vector("relu")
+BITWISE = vector("bitwise")
+LEAKY_RELU = vector("multiply scalar")
+ABS = vector("abs")
+EXP = vector("exp")
+LOG = vector("log")
+SQRT = vector("sqrt")
+RSQRT = vector("rsqrt")
+COMPARE = vector("compare")
+SELECT = vector("select")
+CONVERT = vector("convert")
+SPREAD = vector("spread")
+MERGE = vector("merge")
+SORT = vector("sort")
+UNSOURCED = vector("add", sourced=False)
 
 
-def _by_row(name: str, head: int, per_row: int, per_repeat: int, tail: int) -> Model:
-    """`per_row` cycles for a row of one repeat, and `per_repeat` for each further repeat in it."""
+def _by_row(operand: str, work: str) -> Model:
+    """The rate of a routine that goes through an operand row by row."""
 
     def cost(call: Call) -> Cost:
-        window = call.window(name)
+        window, rate = call.window(operand), call.target.speeds.vector[work]
         more = ceil_div(window.cols * window.tile.dtype.size, REPEAT_BYTES) - 1
-        return Cost(window.rows * (per_row + per_repeat * more), head, tail)
+        return Cost(window.rows * (rate.per_row + rate.slope * more), rate.head, rate.tail, sourced=rate.sourced)
 
     return cost
 
 
-# These follow the model's fitted table, which has them as whole routines.
-FOLD_ROWS = _by_row("src", 14, 7, 2, 32)
-FOLD_COLUMNS = _by_row("src", 0, 19, 2, 14)
-SPREAD_ROWS = _by_row("dst", 19, 14, 1, 18)
+FOLD_ROWS = _by_row("src", "fold rows")
+FOLD_COLUMNS = _by_row("src", "fold columns")
+SPREAD_ROWS = _by_row("dst", "spread rows")
 
-GIB_PER_SECOND = {
-    (Space.GM, Space.VEC): 100.9,
-    (Space.GM, Space.MAT): 135,
-    (Space.VEC, Space.GM): 188.46,
-    (Space.MAT, Space.GM): 32,
-    (Space.ACC, Space.GM): 70,
-    (Space.ACC, Space.MAT): 128,
-    (Space.MAT, Space.SCALING): 32,
-    (Space.MAT, Space.LEFT): 441,
-    (Space.MAT, Space.RIGHT): 220.5,
-    (Space.MAT, Space.BIAS): 32,
-    (Space.VEC, Space.VEC): 1024,
-}
 FILL_GIB_PER_SECOND = 32
-UNSOURCED_GIB_PER_SECOND = 128
+UNSOURCED_ROUTE = Route(128, sourced=False)
 
 
 def _nbytes(call: Call, name: str) -> int | None:
@@ -126,10 +115,6 @@ def _nbytes(call: Call, name: str) -> int | None:
     if isinstance(window, Window):
         return window.rows * window.cols * window.tile.dtype.size
     return window.count * window.dtype.size if window else None
-
-
-def _cycles_for(nbytes: int, gib_per_second: float) -> float:
-    return nbytes / 2**30 / gib_per_second * CLOCK_HZ
 
 
 def copy(call: Call) -> Cost:
@@ -140,31 +125,32 @@ def copy(call: Call) -> Cost:
     if not call.target.queue_through_global and "dst" not in call.args:
         target = Space.VEC if source is Space.ACC else Space.MAT
     nbytes = min(size for name in ("src", "dst") if (size := _nbytes(call, name)) is not None)
-    cost = transfer_cost(nbytes, source, target)
+    cost = transfer_cost(call.target.speeds, nbytes, source, target)
     # The model has no figure for a copy that goes by a tile of indices.
     return cost._replace(sourced=False) if "indices" in call.args else cost
 
 
-def transfer_cost(nbytes: int, source: Space, target: Space) -> Cost:
-    speed = GIB_PER_SECOND.get((source, target))
-    cycles = _cycles_for(nbytes, speed or UNSOURCED_GIB_PER_SECOND)
-    return Cost(cycles, moved_bytes=nbytes, route=(source, target), sourced=speed is not None)
+def transfer_cost(speeds: Speeds, nbytes: int, source: Space, target: Space) -> Cost:
+    route = speeds.routes.get((source, target), UNSOURCED_ROUTE)
+    cycles = route.start + speeds.cycles_for(nbytes, route.gib_per_second)
+    return Cost(cycles, tail=route.latency, moved_bytes=nbytes, route=(source, target), sourced=route.sourced)
 
 
 def fill(call: Call) -> Cost:
     if call.tile("dst").space is Space.VEC:
         return SPREAD(call)
-    return Cost(_cycles_for(sum(access.region.mask.bit_count() for access in call.writes), FILL_GIB_PER_SECOND))
+    nbytes = sum(access.region.mask.bit_count() for access in call.writes)
+    return Cost(call.target.speeds.cycles_for(nbytes, FILL_GIB_PER_SECOND))
 
 
 def matmul(call: Call) -> Cost:
     a, b = call.tile("a"), call.tile("b")
-    return product_cost(a.rows, a.cols * a.dtype.lanes, b.cols, a.dtype)
+    return product_cost(call.target.speeds, a.rows, a.cols * a.dtype.lanes, b.cols, a.dtype)
 
 
-def product_cost(m: int, k: int, n: int, dtype: DType) -> Cost:
-    """A cycle multiplies a box of 16 rows by 32 bytes with one of 16 columns; f32 takes two."""
-    per_box, depth = 2 if dtype is F32 else 1, k * dtype.size // dtype.lanes
+def product_cost(speeds: Speeds, m: int, k: int, n: int, dtype: DType) -> Cost:
+    """A cycle multiplies a box of 16 rows by 32 bytes with one of 16 columns, in most element types."""
+    per_box, depth = speeds.box_cycles.get(dtype.name, 1), k * dtype.size // dtype.lanes
     boxes = ceil_div(m, BOX_ROWS) * ceil_div(n, BOX_ROWS) * ceil_div(depth, BLOCK_BYTES)
     full_boxes = m * n * depth / (BOX_ROWS * BOX_ROWS * BLOCK_BYTES)
     flops = 2 * m * k * n

@@ -7,12 +7,12 @@ from enum import IntEnum, StrEnum
 from functools import cached_property
 
 from ptoasm.machine.dtypes import Shared
+from ptoasm.machine.speeds import A3_SPEEDS, A5_SPEEDS, Speeds
 
 KIB = 1024
 BLOCK_BYTES = 32
 REPEAT_BYTES = 256
 CACHE_LINE_BYTES = 64
-CLOCK_HZ = 1.85e9
 L0_SLOT_BYTES = 32 * KIB
 EVENT_IDS = 8
 BUFFER_IDS = 32
@@ -117,12 +117,11 @@ class Target(Shared):
     signal_waits_on_pipe: bool = False
     # Whether the cube can signal one vector core: ids from SIGNAL_IDS on then mean the second.
     signals_one_vector_core: bool = False
-    # How many cubes the largest chip has; 0 for no limit. Further blocks start only as others end.
-    cubes: int = 0
+    # How many cubes the largest chip has. Further blocks start only as others end.
+    cubes: int
     # How many ids `get_buf` and `rls_buf` have; 0 if the target lacks them.
     buffer_ids: int = 0
-    # Whether the profiler's costs were published for this target.
-    has_sourced_costs: bool = False
+    speeds: Speeds
     # The macros by which C++ code knows the target.
     cpp_macros: tuple[tuple[str, int], ...] = ()
 
@@ -155,7 +154,7 @@ A3 = Target(
     queue_through_global=True,
     signals_through_global=True,
     cubes=24,
-    has_sourced_costs=True,
+    speeds=A3_SPEEDS,
     cpp_macros=(("__NPU_ARCH__", 2201), ("__CCE_AICORE__", 220), ("__DAV_C220__", 1), ("PTO_NPU_ARCH_A2A3", 1)),
 )
 A5 = Target(
@@ -168,6 +167,7 @@ A5 = Target(
     signals_one_vector_core=True,
     strict_vector_flags=True,
     cubes=36,
+    speeds=A5_SPEEDS,
     buffer_ids=BUFFER_IDS,
 )
 CPU = Target(
@@ -176,6 +176,8 @@ CPU = Target(
     cpp_macros=(("__CPU_SIM", 1),),
     capacity=A3.capacity | _MX_MEMORIES,
     planned_vec_bytes=192 * KIB,
+    cubes=A3.cubes,
+    speeds=A3_SPEEDS,
     buffer_ids=BUFFER_IDS,
 )
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ptoasm.machine.dtypes import Array
-from ptoasm.machine.targets import CLOCK_HZ, Pipe
+from ptoasm.machine.targets import Pipe
 from ptoasm.profile.timer import Timer
 from ptoasm.profile.tracks import Track
 from ptoasm.program.kernel import Program
@@ -18,10 +18,6 @@ from ptoasm.source.text import Span
 PIPE_ORDER = (Pipe.MTE2, Pipe.MTE1, Pipe.M, Pipe.FIX, Pipe.V, Pipe.MTE3, Pipe.S)
 # A close-up spans this many runs of the costliest line of each pipe that matters.
 CLOSE_UP_RUNS = 4
-
-
-def microseconds(cycles: float) -> float:
-    return cycles / CLOCK_HZ * 1e6
 
 
 class PipeUse(NamedTuple):
@@ -52,7 +48,7 @@ class BlockSummary:
 
     def __init__(self, program: Program, timer: Timer) -> None:
         self.program, self.timer, self.cycles = program, timer, timer.cycles
-        self.topology = program.topology
+        self.topology, self.microseconds = program.topology, program.target.speeds.microseconds
         self.tracks = {
             track: PipeUse(
                 self.topology.half_name(track.core), pipe, self._share(track), int(self._tally(track)[0].sum())
@@ -75,14 +71,16 @@ class BlockSummary:
 
     def lines(self) -> list[LineCost]:
         return _ranked(
-            LineCost(span, use, microseconds(cycles), count)
+            LineCost(span, use, self.microseconds(cycles), count)
             for track, use in self.tracks.items()
             for span, cycles, count in self._costs(track)
         )
 
     def stalls(self) -> list[LineCost]:
         return _ranked(
-            LineCost(statement.span, self._use(track), microseconds(cycles), int(count), self._source(source, track))
+            LineCost(
+                statement.span, self._use(track), self.microseconds(cycles), int(count), self._source(source, track)
+            )
             for (statement, track, source), (cycles, count) in self.timer.stalls.items()
             if (track in self.tracks or track.pipe is Pipe.S) and statement not in self.timer.closing
         )

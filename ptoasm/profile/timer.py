@@ -14,6 +14,7 @@ from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Call
 from ptoasm.isa.cost import SYNC_CYCLES, Cost
 from ptoasm.machine.targets import PIPES, Pipe
+from ptoasm.profile.chip import Sharing
 from ptoasm.profile.tracks import Track
 from ptoasm.program.statements import Stmt
 
@@ -30,6 +31,8 @@ class Work(NamedTuple):
     statement: Stmt
     name: str
     cost: Cost
+    # The global buffer that it copies from or to, and whether it writes there.
+    stream: tuple[str, bool] | None
 
 
 # When a flag is set, by which track, and after how many of its instructions.
@@ -44,8 +47,9 @@ class Timer(Observer):
     No trip is skipped until it holds `unbroken` instructions and waits.
     """
 
-    def __init__(self, block: Block, unbroken: int = 0) -> None:
+    def __init__(self, block: Block, sharing: Sharing, unbroken: int = 0) -> None:
         self.index = block.index
+        self.sharing = sharing
         self.unbroken = unbroken
         self.tracks = [[Track(core.index, pipe) for pipe in PIPES] for core in block.cores]
         self.works: list[Work] = []
@@ -75,9 +79,10 @@ class Timer(Observer):
     def standing(self, tokens: list[Token], identify: Callable[[Any], int]) -> Standing | None:
         return _Standing(self, tokens) if self.size >= self.unbroken else None
 
-    def _learn(self, site: Site, call: Call) -> tuple[int, float, float, float]:
-        cost = Cost(0) if call.idle else call.op.cost(call)
-        self.works.append(Work(site.origin, call.op.name, cost))
+    def _learn(self, core: Core, site: Site, call: Call, values: Sequence[Any]) -> tuple[int, float, float, float]:
+        cost = Cost(0) if call.idle else self.sharing.slowed(call.op.cost(call), core.kind)
+        stream = next(((values[transfer.slot].buffer.name, transfer.writes) for transfer in call.transfers), None)
+        self.works.append(Work(site.origin, call.op.name, cost, stream))
         cycles, head, tail = (
             round(part * PARTS_OF_A_CYCLE) / PARTS_OF_A_CYCLE for part in (cost.cycles, cost.head, cost.tail)
         )
@@ -85,7 +90,7 @@ class Timer(Observer):
         return known
 
     def instruction(self, core: Core, site: Site, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
-        kind, cycles, head, tail = self._known.get((site, call)) or self._learn(site, call)
+        kind, cycles, head, tail = self._known.get((site, call)) or self._learn(core, site, call, values)
         track = self.tracks[core.index][call.pipe]
         start, done = track.free, track.done
         if start >= done:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from math import inf
@@ -23,6 +24,7 @@ from ptoasm.engine.launch import Launch
 from ptoasm.engine.scheduler import SLICE, Scheduler
 from ptoasm.machine.targets import Space
 from ptoasm.passes.pipeline import with_flags
+from ptoasm.profile.chip import Sharing, is_global
 from ptoasm.profile.timer import Timer
 from ptoasm.source.diagnostics import PtoError
 
@@ -30,6 +32,8 @@ from ptoasm.source.diagnostics import PtoError
 TRACE_ROOM = 100_000
 # Inserted flags are steps too, which should not take a kernel over the limit that it keeps without them.
 STEPS_WITH_FLAGS = 8
+# A smaller slowdown of the copies is not worth another walk.
+LEAST_SLOWDOWN = 1.01
 
 
 @dataclass(eq=False)
@@ -41,11 +45,15 @@ class Timing:
     judge: Judge
     # For each block, the first that provably does the same on chip. Only those are timed.
     models: list[int]
+    sharing: Sharing
     timed: dict[int, float] = field(default_factory=dict)
     slowest: Timer | None = None
     # The first blocks, as many as a trace could hold.
     first: list[Timer] = field(default_factory=list)
     moved: Counter[tuple[Space, Space]] = field(default_factory=Counter)
+    # The bytes that go from and to each global buffer, and the cycles for which each timed block copies any.
+    streamed: Counter[tuple[str, bool]] = field(default_factory=Counter)
+    copying: dict[int, float] = field(default_factory=dict)
     flops: int = 0
     peak_cycles: float = 0
     unsourced: dict[str, None] = field(default_factory=dict)
@@ -66,13 +74,30 @@ class Timing:
     def cycles(self) -> list[float]:
         return [self.timed[model] for model in self.models if model in self.timed]
 
+    @property
+    def all_cycles(self) -> float:
+        """From the start of the first block to the end of the last."""
+        return self.sharing.in_waves(self.cycles)
+
     def unbroken(self) -> Timing:
         """The same timing, with no gap among as many instructions as a trace can hold."""
-        if not self.has_gaps:
-            return self
+        return self._again(self.sharing, 2 * TRACE_ROOM) if self.has_gaps else self
+
+    def held_to_memory(self, buffer_bytes: Mapping[str, int]) -> Timing:
+        """The timing with the copies so much slower that the memory behind the cache keeps up with them.
+
+        Each byte of a buffer comes from there once and goes there once, and all blocks copy at the same time.
+        """
+        speeds = self.sharing.speeds
+        nbytes = sum(min(count, buffer_bytes.get(name, count)) for (name, _), count in self.streamed.items())
+        copying = self.sharing.in_waves([self.copying[model] for model in self.models if model in self.copying])
+        slowdown = speeds.cycles_for(nbytes, speeds.memory_gib_per_second) / (copying or inf)
+        return self._again(self.sharing._replace(slowdown=slowdown)) if slowdown > LEAST_SLOWDOWN else self
+
+    def _again(self, sharing: Sharing, unbroken: int = 0) -> Timing:
         state = self.setup.start(self.choice)
-        again = Timing(replace(self.setup, progress=lambda done: None), self.choice, Judge(state), self.models)
-        return again.walk(Foresight(self.setup.plans.skeletons, state), 2 * TRACE_ROOM)
+        again = Timing(replace(self.setup, progress=lambda done: None), self.choice, Judge(state), self.models, sharing)
+        return again.walk(Foresight(self.setup.plans.skeletons, state), unbroken)
 
     def walk(self, foresight: Foresight | None, unbroken: int = 0) -> Timing:
         """Times each model block. Without `foresight` every trip is walked."""
@@ -80,7 +105,7 @@ class Timing:
         def watch(block: Block) -> list[Timer]:
             if foresight:
                 foresight.watch(block)
-            return [Timer(block, unbroken)]
+            return [Timer(block, self.sharing, unbroken)]
 
         models = sorted(set(self.models))
         scheduler = Scheduler(self.judge.state, self.judge, self.setup.plans.full, models, watch, self.collect)
@@ -100,15 +125,25 @@ class Timing:
         if self._seen <= TRACE_ROOM:
             self.first.append(timer)
         self.has_gaps |= timer.first_gap < inf
+        self.copying[block.index] = _copying_cycles(timer)
         counts = sum(track.tally(len(timer.works))[0] for tracks in timer.tracks for track in tracks)
-        for (_, name, cost), each in zip(timer.works, np.ravel(counts).tolist()):
+        for (_, name, cost, stream), each in zip(timer.works, np.ravel(counts).tolist()):
             count = int(each) * copies
             self.flops += cost.flops * count
             self.peak_cycles += cost.peak_cycles * count
             if cost.route:
                 self.moved[cost.route] += cost.moved_bytes * count
+            if stream:
+                self.streamed[stream] += cost.moved_bytes * count
             if not cost.sourced:
                 self.unsourced[name] = None
+
+
+def _copying_cycles(timer: Timer) -> float:
+    """For how long a block copies from or to global memory, if its pipes do so at different times where they can."""
+    cycles = np.array([work.cost.cycles if is_global(work.cost) else 0.0 for work in timer.works])
+    each = (track.tally(len(cycles))[0] @ cycles for tracks in timer.tracks for track in tracks)
+    return min(float(sum(each)), timer.cycles)
 
 
 def time_kernel(setup: Setup) -> Timing:
@@ -130,7 +165,7 @@ def time_kernel(setup: Setup) -> Timing:
             if setup.plans.full.meets
             else models_of_blocks(foresight, lambda: unsynced.plans.outline, unsynced.start(choice))
         )
-        timing = Timing(setup, choice, Judge(state), models).walk(foresight)
+        timing = Timing(setup, choice, Judge(state), models, Sharing.of(flow.program, len(models))).walk(foresight)
         if not (timing.halted or timing.judge.doubts.has_errors):
             return timing
         failed.append(timing)

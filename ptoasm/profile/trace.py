@@ -8,7 +8,7 @@ from itertools import count
 from math import inf
 from typing import Any
 
-from ptoasm.profile.summary import PIPE_ORDER, microseconds
+from ptoasm.profile.summary import PIPE_ORDER
 from ptoasm.profile.timer import MOST_WAITS_KEPT, Timer, Wait
 from ptoasm.profile.timing import TRACE_ROOM, Timing
 from ptoasm.profile.tracks import Track
@@ -18,11 +18,6 @@ from ptoasm.source.origins import origin_of
 
 Event = dict[str, Any]
 _SOURCE_ROOM = 100
-
-
-def _stamp(cycles: float) -> float:
-    """A time in microseconds, rounded to the nanoseconds that Perfetto counts in."""
-    return round(microseconds(cycles), 3)
 
 
 class Trace:
@@ -46,7 +41,7 @@ class Trace:
             why = "with the same timeline as" if timing.alike else "no slower than"
             self.left_out.append(f"{plural(missing, 'core')} {why} core {slowest.index}")
         if self.until < inf:
-            self.left_out.append(f"all after {_stamp(self.until):g} of {_stamp(slowest.cycles):g} µs")
+            self.left_out.append(f"all after {self._stamp(self.until):g} of {self._stamp(slowest.cycles):g} µs")
         self._arrows = count(1)
         self._places: dict[Stmt, Event] = {}
 
@@ -54,6 +49,10 @@ class Trace:
         about = {"kernel": self.program.name, "times": "estimated", "left_out": self.left_out}
         events = [event for index, timer in sorted(self.blocks.items()) for event in self._block(index, timer)]
         return {"traceEvents": events, "displayTimeUnit": "ns", "otherData": about}
+
+    def _stamp(self, cycles: float) -> float:
+        """A time in microseconds, rounded to the nanoseconds that Perfetto counts in."""
+        return round(self.program.target.speeds.microseconds(cycles), 3)
 
     def _place(self, statement: Stmt) -> Event:
         if statement not in self._places:
@@ -86,12 +85,12 @@ class Trace:
             yield from self._wait(wait, threads)
 
     def _slice(self, name: str, kind: str, start: float, end: float, statement: Stmt) -> Event:
-        length = round(_stamp(end) - _stamp(start), 3)
+        length = round(self._stamp(end) - self._stamp(start), 3)
         return {
             "ph": "X",
             "name": name,
             "cat": kind,
-            "ts": _stamp(start),
+            "ts": self._stamp(start),
             "dur": length,
             "args": self._place(statement),
         }
@@ -105,8 +104,8 @@ class Trace:
         if finished and source in threads and track in threads:
             arrow = {"name": "flag", "cat": "flag", "id": next(self._arrows)}
             middle = (source.starts[finished - 1] + source.ends[finished - 1]) / 2
-            yield {"ph": "s", **arrow, "ts": _stamp(middle), **threads[source]}
-            yield {"ph": "f", **arrow, "ts": _stamp(end), **threads[track]}
+            yield {"ph": "s", **arrow, "ts": self._stamp(middle), **threads[source]}
+            yield {"ph": "f", **arrow, "ts": self._stamp(end), **threads[track]}
 
 
 def _cut(timer: Timer, room: int) -> float:

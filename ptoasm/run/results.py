@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,23 @@ def memory_map(flow: Flow, addresses: Addresses) -> list[Placed]:
     placed = (Placed(var.name, kind.memory, at, kind.nbytes) for (var, at), kind in {**fixed, **addresses}.items())
     spaces = list(Space)
     return sorted(dict.fromkeys(placed), key=lambda tile: (spaces.index(tile.space), tile.address))
+
+
+def used_ranges(tiles: Iterable[Placed]) -> list[tuple[int, int]]:
+    """The stretches of bytes that the tiles of one space cover, given in order of address."""
+    merged: list[tuple[int, int]] = []
+    for tile in tiles:
+        if merged and tile.address <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(merged[-1][1], tile.address + tile.nbytes))
+        else:
+            merged.append((tile.address, tile.address + tile.nbytes))
+    return merged
+
+
+def used_bytes(memory: Iterable[Placed]) -> dict[Space, int]:
+    """How many bytes of each space the tiles of a memory map cover."""
+    by_space = groupby(memory, key=lambda tile: tile.space)
+    return {space: sum(end - start for start, end in used_ranges(tiles)) for space, tiles in by_space}
 
 
 def undisturbed_tiles(flow: Flow, addresses: Addresses) -> frozenset[tuple[TileType, int]]:
@@ -91,6 +109,8 @@ class Report:
     # From a check: the lines of the instructions that some walk ran, and of those that none did.
     reached: set[int] = field(default_factory=set)
     unreached: list[int] = field(default_factory=list)
+    # From a check: the size of each buffer, or where nothing states it, how far the accesses reach.
+    buffer_bytes: dict[str, int] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         head = f"<ptoasm.{type(self).__name__} {self.program.name}: {'ok' if self.ok else 'failed'}>"

@@ -9,12 +9,12 @@ from pathlib import PurePath
 from rich.console import Console
 
 from ptoasm.api.profile import Profile
-from ptoasm.machine.targets import CLOCK_HZ, Pipe
-from ptoasm.profile.summary import LineCost, microseconds
+from ptoasm.machine.targets import Pipe
+from ptoasm.profile.summary import LineCost
 from ptoasm.source.diagnostics import plural, size_text
 from ptoasm.source.origins import origin_of
 from ptoasm.source.rendering import Line, cells
-from ptoasm.view import records, state, values
+from ptoasm.view import records, state
 from ptoasm.view.terminal import clip, show, show_diagnostics, table
 
 TOP_ROWS = 5
@@ -35,7 +35,7 @@ JOBS = {
 COLOURS = dict(zip(JOBS, ("blue", "cyan", "green", "magenta", "green", "magenta", "yellow")))
 
 
-def _time(time_us: float) -> str:
+def time_text(time_us: float) -> str:
     return f"{time_us:,.0f} µs" if time_us >= 1000 else f"{time_us:.3g} µs" if time_us < 10 else f"{time_us:.1f} µs"
 
 
@@ -54,6 +54,9 @@ def limit_sentence(profile: Profile) -> str:
     if not (busiest := profile.busiest):
         return "No instruction runs."
     subject = f"{busiest.name} ({JOBS[busiest.pipe]})"
+    if profile.memory_slowdown > 1 and busiest.pipe in (Pipe.MTE2, Pipe.MTE3, Pipe.FIX):
+        rate = f"{profile.speeds.memory_gib_per_second:,.0f} GiB/s"
+        return f"Global memory is the limit: the cores share its {rate}, so {subject} is busy {busiest.busy:.0%} of the time."
     if busiest.busy >= LIMITING_SHARE:
         return f"{subject} is the limit: it is busy {busiest.busy:.0%} of the time."
     stall = next((stall for stall in profile.stalls if stall.pipe == busiest), None)
@@ -61,14 +64,25 @@ def limit_sentence(profile: Profile) -> str:
     return f"Waiting is the limit: the busiest pipe, {subject}, works only {busiest.busy:.0%} of the time{why}."
 
 
+def _blocks_sentence(profile: Profile) -> str:
+    """How long the blocks take, and in how many waves they run."""
+    clock = f"{profile.summary.cycles:,.0f} cycles at {profile.speeds.clock_hz / 1e9:g} GHz"
+    takes, unit = f"takes {time_text(profile.block_time_us)} ({clock})", "block" if profile.waves > 1 else "core"
+    if (fastest := min(profile.core_times_us)) < profile.block_time_us:
+        slowest = f"{unit.title()} {profile.slowest_core}, the slowest of {profile.cores:,},"
+        text = f"{slowest} {takes}; the fastest takes {time_text(fastest)}"
+    else:
+        text = f"Each of {profile.cores:,} {unit}s {takes}" if profile.cores > 1 else f"The core {takes}"
+    if profile.waves > 1:
+        text += f"; the chip runs {profile.at_once} at once, so there are {profile.waves:,} waves"
+    return text + "."
+
+
 def _headline(profile: Profile, width: int) -> Iterator[Line]:
-    text = f"{_time(profile.time_us)} ({profile.summary.cycles:,.0f} cycles at {CLOCK_HZ / 1e9:g} GHz)"
-    if (fastest := min(profile.core_times_us)) < profile.time_us:
-        text += f" on core {profile.slowest_core}, the slowest of {profile.cores}; the fastest takes {_time(fastest)}"
-    elif profile.cores > 1:
-        text += f" on each of {profile.cores} cores"
-    yield from state.wrapped(("estimate: ", "title"), text, width)
-    yield from state.wrapped(("", ""), limit_sentence(profile), width)
+    total = f"{time_text(profile.time_us)}, of which the launch takes {time_text(profile.launch_us)}"
+    yield from state.wrapped(("estimate: ", "title"), total, width)
+    for sentence in (_blocks_sentence(profile), limit_sentence(profile)):
+        yield from state.wrapped(("", ""), sentence, width)
 
 
 def _shade(share: float) -> str:
@@ -80,8 +94,12 @@ def _timeline(profile: Profile, start: float, end: float, width: int) -> Iterato
     whole = not start
     names = max(len("pipe"), *(len(use.name) for use in profile.pipes))
     room = max(20, width - names - 10)
-    left, right = ("0", _time(profile.time_us)) if whole else ("close-up from " + _time(microseconds(start)), "")
-    right = right or f"+{_time(microseconds(end - start))}"
+    left, right = (
+        ("0", time_text(profile.block_time_us))
+        if whole
+        else ("close-up from " + time_text(profile.speeds.microseconds(start)), "")
+    )
+    right = right or f"+{time_text(profile.speeds.microseconds(end - start))}"
     heading = f"  {'pipe':{names}}  busy  " if whole else " " * (names + 10)
     yield [(heading, "title"), (left + right.rjust(room - len(left)), "quiet")]
     for use, shares in profile.summary.occupancy(start, end, room).items():
@@ -95,7 +113,7 @@ def _ranking(profile: Profile, title: str, costs: Sequence[LineCost], width: int
     rows: list[Line] = [[(word, "quiet") for word in ("line", "time", "share", "times", "pipe")]]
     for cost in costs[:most]:
         pipe = f"{cost.pipe.name} for {cost.source}" if cost.source else cost.pipe.name
-        figures = (_time(cost.time_us), f"{cost.time_us / profile.time_us:.0%}", f"{cost.times:,}")
+        figures = (time_text(cost.time_us), f"{cost.time_us / profile.block_time_us:.0%}", f"{cost.times:,}")
         rows.append([(clip(_where(profile, cost), 24), "gutter"), *((text, "") for text in figures), (pipe, "name")])
     heading, *figured = table(rows, ">>>><")
     lines, start = [[(title, "title")], heading], 2 + max(map(_length, figured), default=0)
@@ -121,31 +139,15 @@ def _totals(profile: Profile, width: int) -> Iterator[Line]:
         yield from state.wrapped(("moved: ", "title"), text, width)
     if profile.flops:
         rate, peak = profile.flops_per_second, profile.peak_flops_per_second
-        text = f"{_rate(rate)}, {rate / peak:.0%} of the peak of {plural(profile.cores, 'cube')} ({_rate(peak)})"
+        text = f"{_rate(rate)}, {rate / peak:.0%} of the peak of {plural(profile.at_once, 'cube')} ({_rate(peak)})"
         yield from state.wrapped(("cube: ", "title"), text, width)
-
-
-def caveats(profile: Profile) -> list[str]:
-    """What makes this estimate less sure than others."""
-    program, found = profile.program, []
-    if not program.target.has_sourced_costs:
-        found.append(f"{program.target} has no sourced costs here, so those of a3 stand in")
-    if profile.unsourced:
-        names = ", ".join(f"`{name}`" for name in profile.unsourced)
-        found.append(f"no sourced cost for {names}, so the time there is a guess")
-    if profile.made_up:
-        given = ", ".join(f"{name} = {values.number(value)}" for name, value in profile.made_up.items())
-        found.append(f"timed with made-up values: {given}; `--arg` and `--in` give real ones")
-    if not program.manual.issuperset(program.core_kinds):
-        found.append("timed with the flags that `ptoasm asm` inserts; such a wait counts for the line that it guards")
-    return found
 
 
 def show_profile(console: Console, path: str, profile: Profile, closing: Sequence[str], *, everything: bool) -> None:
     """Prints a profile. `closing` has a line for each file that was written."""
     width, most = console.width, None if everything else TOP_ROWS
     parts = [list(_headline(profile, width))]
-    if profile.pipes and profile.time_us:
+    if profile.pipes and profile.block_time_us:
         stretches = [(0.0, profile.summary.cycles), profile.summary.close_up()]
         parts += [list(_timeline(profile, *stretch, width)) for stretch in stretches if stretch]
         parts.append(_ranking(profile, "lines that cost most", profile.lines, width, most))
@@ -153,7 +155,7 @@ def show_profile(console: Console, path: str, profile: Profile, closing: Sequenc
     parts.append(list(_totals(profile, width)))
     show(console, [line for part in parts if part for line in (*part, [])])
     show_diagnostics(console, profile.diagnostics)
-    notes = [*((("note: ", "note"), text) for text in caveats(profile)), *((("wrote: ", "note"), t) for t in closing)]
+    notes = [*((("note: ", "note"), text) for text in profile.caveats), *((("wrote: ", "note"), t) for t in closing)]
     show(console, [line for lead, text in notes for line in state.wrapped(lead, text, width)])
     covered = f"{profile.program.target}, {plural(profile.cores, 'core')}, estimated from a cost model"
     show(console, state.verdict(path, profile.diagnostics, covered, width))
@@ -167,6 +169,9 @@ def _line_record(cost: LineCost) -> records.Record:
 def record(profile: Profile) -> records.Record:
     return records.report_record(profile) | {
         "time_us": profile.time_us,
+        "launch_us": profile.launch_us,
+        "waves": profile.waves,
+        "memory_slowdown": profile.memory_slowdown,
         "busy": profile.busy,
         "limit": limit_sentence(profile),
         "slowest_core": profile.slowest_core,
@@ -180,5 +185,5 @@ def record(profile: Profile) -> records.Record:
         "peak_flops_per_second": profile.peak_flops_per_second,
         "unsourced": profile.unsourced,
         "made_up": profile.made_up,
-        "caveats": caveats(profile),
+        "caveats": profile.caveats,
     }

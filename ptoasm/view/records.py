@@ -38,7 +38,7 @@ def diagnostic_record(found: Diagnostic) -> Record:
     }
     record |= {"related": related, "notes": list(found.notes), "help": found.help}
     if found.values:
-        record["values"] = [{name: _finite(value) for name, value in each.items()} for each in found.values]
+        record["values"] = [{name: finite(value) for name, value in each.items()} for each in found.values]
     if found.fix:
         record["help"] = (
             f"{found.help}: insert {' and '.join(f'`{line}`' for line in found.fix.lines)} before line {found.fix.before.line}"
@@ -47,20 +47,20 @@ def diagnostic_record(found: Diagnostic) -> Record:
     return record
 
 
-def _finite(value: Any) -> Any:
+def finite(value: Any) -> Any:
     """The value with each NaN and infinity as a string, since JSON has no such numbers."""
     if isinstance(value, list):
-        return [_finite(item) for item in value]
+        return [finite(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def array_values(array: Array) -> Any:
-    return _finite(numbers(array).tolist())
+    return finite(numbers(array).tolist())
 
 
 def array_record(dtype: object, array: Array) -> Record:
     low, high, nans = summarise(array)
-    return {"dtype": str(dtype), "shape": list(array.shape), "min": _finite(low), "max": _finite(high), "nan": nans}
+    return {"dtype": str(dtype), "shape": list(array.shape), "min": finite(low), "max": finite(high), "nan": nans}
 
 
 def report_record(report: Report) -> Record:
@@ -71,8 +71,8 @@ def report_record(report: Report) -> Record:
         "backend": str(program.backend or "emitc"),
         "cores": report.cores,
         "sync": "manual" if program.manual & set(program.core_kinds) else "auto",
-        "stand_ins": {name: _finite(tried) for name, tried in report.stand_ins.items()},
-        **({"ranges": {name: _finite(each) for name, each in report.ranges.items()}} if report.ranges else {}),
+        "stand_ins": {name: finite(tried) for name, tried in report.stand_ins.items()},
+        **({"ranges": {name: finite(each) for name, each in report.ranges.items()}} if report.ranges else {}),
         "memory": [
             {"name": tile.name, "space": str(tile.space), "address": tile.address, "bytes": tile.nbytes}
             for tile in report.memory
@@ -84,7 +84,7 @@ def check_record(reports: Sequence[Report], patch: str | None) -> Record:
     kernels = [
         report_record(report)
         | {
-            "walked_with": [{name: _finite(value) for name, value in each.items()} for each in report.walked_with],
+            "walked_with": [{name: finite(value) for name, value in each.items()} for each in report.walked_with],
             "unreached": report.unreached,
         }
         for report in reports

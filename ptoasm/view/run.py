@@ -32,6 +32,17 @@ def _kind(result: Result, name: str) -> str:
     return state.type_text(result.global_memory.arguments[name].dtype, result[name].shape)
 
 
+def matches(comparisons: Sequence[Comparison], width: int) -> list[Line]:
+    """A line for each result that is as expected."""
+    lines = []
+    for comparison in (comparison for comparison in comparisons if not comparison.wrong):
+        error = abs(comparison.got - comparison.expected)
+        largest = values.number(error if error == error else 0, 2)
+        text = f"{comparison.name}, largest error {largest} (rtol {comparison.rtol:.2g}, atol {comparison.atol:.2g})"
+        lines += state.wrapped(("match: ", "ok"), text, width)
+    return lines
+
+
 def show_run(
     console: Console,
     path: str,
@@ -80,14 +91,7 @@ def show_run(
     show(console, [line for part in parts if part for line in (*part, [])])
     show_diagnostics(console, [found for found in result.diagnostics if not (quiet and found.severity == "note")])
     closing = state.made_up(result.made_up, result.global_memory, seed, width)
-    for comparison in comparisons:
-        if not comparison.wrong:
-            error = abs(comparison.got - comparison.expected)
-            closing += state.wrapped(
-                ("match: ", "ok"),
-                f"{comparison.name}, largest error {values.number(error if error == error else 0, 2)} (rtol {comparison.rtol:.2g}, atol {comparison.atol:.2g})",
-                width,
-            )
+    closing += matches(comparisons, width)
     closing += [[("wrote: ", "note"), (f"{', '.join(names)} to {target}", "")] for target, names in written.items()]
     covered = state.coverage(result)
     if quiet:
@@ -101,7 +105,9 @@ def show_run(
 def record(result: Result, shown: Sequence[Shown], comparisons: Sequence[Comparison]) -> records.Record:
     return records.result_record(result) | {
         "shown": {selection.text: records.array_values(array) for selection, array, _ in shown},
-        "compared": {
-            comparison.name: {"count": comparison.size, "wrong": comparison.wrong} for comparison in comparisons
-        },
+        "compared": compared(comparisons),
     }
+
+
+def compared(comparisons: Sequence[Comparison]) -> records.Record:
+    return {comparison.name: {"count": comparison.size, "wrong": comparison.wrong} for comparison in comparisons}

@@ -11,7 +11,7 @@ from math import prod
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import CoreKind, Target
 from ptoasm.run.global_memory import GlobalMemory
-from ptoasm.run.results import Placed, Report, Result, TileState
+from ptoasm.run.results import Placed, Report, Result, TileState, used_bytes, used_ranges
 from ptoasm.source.diagnostics import Diagnostic, plural, size_text
 from ptoasm.source.rendering import Line, cells, harmless
 from ptoasm.view import values
@@ -41,16 +41,6 @@ def wrapped(lead: tuple[str, str], text: str, width: int, role: str = "") -> lis
     return [[lead if not number else (" " * cells(lead[0]), ""), (part, role)] for number, part in enumerate(parts)]
 
 
-def _ranges(tiles: Sequence[Placed]) -> list[tuple[int, int]]:
-    merged: list[tuple[int, int]] = []
-    for tile in tiles:
-        if merged and tile.address <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(merged[-1][1], tile.address + tile.nbytes))
-        else:
-            merged.append((tile.address, tile.address + tile.nbytes))
-    return merged
-
-
 def _bar(ranges: list[tuple[int, int]], capacity: int) -> Line:
     """A bar that shows where in a memory the used bytes lie."""
     step = capacity / BAR_CELLS
@@ -70,8 +60,7 @@ def memory_map(
     """For each space a bar, and its tiles as `address size names`, in as many columns as fit."""
     for space, group in groupby(placed, key=lambda tile: tile.space):
         tiles, capacity = list(group), target.capacity.get(space, 1)
-        ranges = _ranges(tiles)
-        used = sum(end - start for start, end in ranges)
+        ranges, used = used_ranges(tiles), used_bytes(tiles)[space]
         yield [
             (f"{space.buffer:<4}", "title"),
             (f"{space:<8}", ""),

@@ -10,6 +10,7 @@ from ptoasm.check.on_chip.observer import OnChipChecker
 from ptoasm.check.stand_ins import StandIns
 from ptoasm.engine.faults import FaultSink
 from ptoasm.engine.scheduler import Scheduler
+from ptoasm.profile.chip import Sharing
 from ptoasm.profile.timer import Timer
 from ptoasm.run.inputs import Inputs
 
@@ -74,7 +75,10 @@ def test_observers_together_see_what_each_sees_alone():
         judge, blocks = Judge(state), []
 
         def observers(block):
-            both = {OnChipChecker(block, judge, racing=True): checking, Timer(block): timing}
+            both = {
+                OnChipChecker(block, judge, racing=True): checking,
+                Timer(block, Sharing.of(judge.state.launch.program, 1)): timing,
+            }
             return [observer for observer, wanted in both.items() if wanted]
 
         Scheduler(state, judge, code, None, observers, blocks.append).run()

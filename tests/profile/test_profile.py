@@ -1,4 +1,4 @@
-"""Expected times are worked out here from the published constants, or were measured on a chip by pto-isa."""
+"""Expected times are worked out here from the constants in docs/profiling.md, or were measured on a chip by pto-isa."""
 
 import json
 from collections import defaultdict
@@ -14,6 +14,7 @@ from ptoasm.profile.trace import Trace
 
 GEMM = (PROGRAMS / "gemm.pto").read_text()
 CYCLES_PER_US = 1850
+LAUNCH_US, LATENCY_US = 9, 400 / CYCLES_PER_US
 
 
 def copy_us(nbytes, gib_per_second):
@@ -30,8 +31,8 @@ def small_gemm():
     return gemm(1536)
 
 
-def test_the_smallest_gemm_is_within_a_quarter_of_the_chip(small_gemm):
-    assert small_gemm.time_us == pytest.approx(38.8, rel=0.25)
+def test_the_smallest_gemm_is_close_to_the_chip(small_gemm):
+    assert small_gemm.time_us == pytest.approx(38.8, rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_totals_cover_all_cores(small_gemm):
 
 def test_one_buffer_costs_time(small_gemm):
     single = gemm(1536, GEMM.replace("let l0 = 1 - l0", "").replace("let l1 = 1 - l1", ""))
-    assert single.time_us > 1.5 * small_gemm.time_us
+    assert single.block_time_us > 1.5 * small_gemm.block_time_us
 
 
 def test_inserted_flags_double_buffer_as_well_as_those_written_by_hand(small_gemm):
@@ -70,34 +71,37 @@ STREAM = """
 .tile u : vec f32[64, 64]
 """
 LOAD_US, STORE_US, EXP_US = copy_us(16384, 100.9), copy_us(16384, 188.46), (13 + 2 * 64 + 18) / CYCLES_PER_US
+TRIP_US = LOAD_US + LATENCY_US + EXP_US
 
 
 def test_a_chain_takes_the_sum_of_its_steps():
     profile = kernel(STREAM + "u = tload x\nu = texp u\ntstore u, y\n").profile()
-    assert profile.time_us == pytest.approx(LOAD_US + EXP_US + STORE_US, abs=8 / CYCLES_PER_US)
-    assert [(cost.span.line, cost.pipe.name) for cost in profile.lines] == [(8, "MTE2"), (9, "V"), (10, "MTE3")]
+    assert profile.time_us == pytest.approx(
+        LAUNCH_US + LOAD_US + EXP_US + STORE_US + 2 * LATENCY_US, abs=8 / CYCLES_PER_US
+    )
+    assert [(cost.span.line, cost.pipe.name) for cost in profile.lines] == [(8, "MTE2"), (10, "MTE3"), (9, "V")]
     assert [(cost.pipe.name, cost.source) for cost in profile.stalls] == [("MTE3", "V"), ("V", "MTE2")]
-    assert profile.stalls[1].time_us == pytest.approx(LOAD_US, abs=2 / CYCLES_PER_US)
+    assert profile.stalls[1].time_us == pytest.approx(LOAD_US + LATENCY_US, abs=2 / CYCLES_PER_US)
 
 
 @pytest.mark.parametrize(
     ("loop", "trip_us"),
     [
-        ("t[0] = tload x\nu = texp t[0]", LOAD_US + EXP_US),
-        ("t[i % 2] = tload x\nu = texp t[i % 2]", LOAD_US),
-        ("t[(i + 1) % 2] = tload x\nu = texp t[i % 2]", LOAD_US),
-        ("t[1 - p] = tload x\nu = texp t[p]\nlet p = 1 - p", LOAD_US),
+        ("t[0] = tload x\nu = texp t[0]", TRIP_US),
+        ("t[i % 2] = tload x\nu = texp t[i % 2]", TRIP_US / 2),
+        ("t[(i + 1) % 2] = tload x\nu = texp t[i % 2]", TRIP_US / 2),
+        ("t[1 - p] = tload x\nu = texp t[p]\nlet p = 1 - p", TRIP_US / 2),
     ],
 )
 def test_inserted_flags_overlap_a_ping_pong(loop, trip_us):
     text = f"{STREAM}let p = 0\nt[0] = tload x\nfor i in 0 .. TRIPS {{\n{loop}\n}}\n"
-    assert kernel(text).profile().time_us == pytest.approx(50 * trip_us, rel=0.05)
+    assert kernel(text).profile().block_time_us == pytest.approx(50 * trip_us, rel=0.05)
 
 
 def test_vector_instructions_overlap_unless_a_barrier_parts_them():
     def cycles(between):
         text = STREAM + f".sync manual\nt[0] = texpands 1.0\n{between}\nt[1] = texpands 1.0\n"
-        return kernel(text).profile().time_us * CYCLES_PER_US
+        return kernel(text).profile().block_time_us * CYCLES_PER_US
 
     assert (cycles(""), cycles("barrier V")) == pytest.approx((11 + 2 * 64 + 13, 2 * (11 + 64 + 13) + 1))
 
@@ -108,18 +112,18 @@ UNEVEN = STREAM + ".cores 3\nfor i in 0 .. block_idx % 2 * 9 + 1 {\nu = tload x\
 def test_the_slowest_core_decides():
     profile = kernel(UNEVEN).profile()
     assert profile.slowest_core == 1
-    assert profile.core_times_us == pytest.approx([LOAD_US, 10 * LOAD_US, LOAD_US], rel=0.02)
+    assert profile.core_times_us == pytest.approx([n * LOAD_US + LATENCY_US for n in (1, 10, 1)], rel=0.02)
 
 
 def test_cores_wait_for_each_other_at_a_syncall():
     profile = kernel(UNEVEN + "syncall\nu = texp u\n").profile()
-    assert profile.core_times_us == pytest.approx([10 * LOAD_US + EXP_US] * 3, rel=0.01)
+    assert profile.core_times_us == pytest.approx([10 * LOAD_US + LATENCY_US + EXP_US] * 3, rel=0.01)
 
 
 def test_a_vector_core_waits_for_the_cube():
     text = STREAM + ".tile m : mat f32[64, 64]\nsection cube {\nm = tload x\nset_signal MTE2, 0\n}\n"
     profile = kernel(text + "section vector {\nwait_signal MTE2, 0\nu = tload x\n}\n").profile()
-    assert profile.time_us == pytest.approx(copy_us(16384, 135) + LOAD_US, rel=0.02)
+    assert profile.block_time_us == pytest.approx(copy_us(16384, 146) + LOAD_US + 2 * LATENCY_US, rel=0.02)
     assert [(cost.pipe.pipe.name, cost.source) for cost in profile.stalls] == [("S", "cube MTE2")]
 
 
@@ -127,7 +131,7 @@ COUNTED = STREAM + ".arg n : i32\nfor i in 0 .. n {\nu = tload x\n}\n"
 
 
 def test_arguments_steer_and_missing_ones_are_named():
-    assert kernel(COUNTED).profile(n=7).time_us == pytest.approx(7 * LOAD_US, rel=0.01)
+    assert kernel(COUNTED).profile(n=7).block_time_us == pytest.approx(7 * LOAD_US + LATENCY_US, rel=0.01)
     assert (kernel(COUNTED).profile(n=7).made_up, kernel(COUNTED).profile().made_up) == ({}, {"n": 1})
 
 
@@ -146,9 +150,11 @@ STEPS = ["t[{}] = tload x", "u = texp t[{}]", "u = tadd t[0], t[{}]", "tstore t[
 def test_the_time_lies_between_the_busiest_pipe_and_all_pipes_in_turn(steps):
     body = "\n".join(steps)
     profile = kernel(f"{STREAM}t[0] = tload x\nt[1] = tload x\nfor i in 0 .. 4 {{\n{body}\n}}\n").profile()
-    flags = 8 * (2 + 4 * len(steps)) / CYCLES_PER_US / profile.time_us
+    flags = 8 * (2 + 4 * len(steps)) / CYCLES_PER_US / profile.block_time_us
     assert max(profile.busy.values()) <= 1 <= sum(profile.busy.values()) + flags
-    assert sum(cost.time_us for cost in profile.lines) == pytest.approx(sum(profile.busy.values()) * profile.time_us)
+    assert sum(cost.time_us for cost in profile.lines) == pytest.approx(
+        sum(profile.busy.values()) * profile.block_time_us
+    )
 
 
 def by_phase(trace):
@@ -196,8 +202,8 @@ def test_the_report_names_the_limit_and_fits_the_terminal(file_of):
 
 def test_the_report_says_what_has_no_source(file_of):
     path = file_of(STREAM + "u = tload x\nv = ttrans u\n")
-    text = cli("profile", path, "--arch", "a5").stdout
-    assert "a5 has no sourced costs" in text and "no sourced cost for `ttrans`" in text
+    text = cli("profile", path, "--arch", "cpu").stdout
+    assert "those of a3 stand in" in text and "no sourced cost for `ttrans`" in text
 
 
 def test_a_kernel_without_instructions_takes_no_time(file_of):
@@ -206,7 +212,7 @@ def test_a_kernel_without_instructions_takes_no_time(file_of):
 
 def test_json_and_trace(file_of, tmp_path):
     record = cli_json("profile", file_of(COUNTED), "--arg", "n=4", "--trace", tmp_path / "out.json")
-    assert record["ok"] and record["time_us"] == pytest.approx(4 * LOAD_US, rel=0.01)
+    assert record["ok"] and record["time_us"] == pytest.approx(LAUNCH_US + 4 * LOAD_US + LATENCY_US, rel=0.01)
     assert (record["busy"]["MTE2"], record["busy"]["M"]) == pytest.approx((1, 0), abs=0.01)
     assert len(by_phase(json.loads((tmp_path / "out.json").read_text()))["X"]) >= 4
 

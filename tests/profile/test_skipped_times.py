@@ -18,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("eager")
 
 def plain_twin(timing):
     judge = Judge(timing.setup.start(timing.choice))
-    return Timing(timing.setup, timing.choice, judge, list(range(len(timing.models)))).walk(None)
+    return Timing(timing.setup, timing.choice, judge, list(range(len(timing.models))), timing.sharing).walk(None)
 
 
 def figures(timing):

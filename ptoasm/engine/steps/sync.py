@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ptoasm.analysis.occupancy import blocks_at_once
 from ptoasm.engine import partners, pipes, rings
 from ptoasm.engine.channels import Channel, Wait
 from ptoasm.engine.code import Code, Registers
@@ -14,7 +15,6 @@ from ptoasm.isa.effects.entry import bad_id
 from ptoasm.isa.effects.flags import BARRIER, GET_BUF, RLS_BUF, SET_FLAG, WAIT_FLAG
 from ptoasm.isa.effects.signals import SET_SIGNAL, SYNCALL, SYNCALL_SIGNALS, WAIT_SIGNAL
 from ptoasm.machine.targets import BUFFER_IDS, EVENT_IDS, MOST_PENDING_SIGNALS, SIGNAL_IDS, CoreKind, Pipe
-from ptoasm.machine.topology import VECTOR_CORES_PER_CUBE
 from ptoasm.program.statements import Effect, Stmt
 from ptoasm.program.validate import describe_effect
 from ptoasm.source.diagnostics import Diagnostic, Label, Severity
@@ -239,9 +239,10 @@ def _signal(code: Code, effect: Effect, operands: Operands) -> None:
 
 def _check_room_to_meet(core: Core, effect: Effect) -> None:
     """Reports a `syncall` of more blocks than a chip runs at once."""
-    has_cube = core.block.cores[0].kind is CoreKind.CUBE
-    most = core.code.target.cubes * (1 if has_cube else VECTOR_CORES_PER_CUBE)
-    if 0 < most < core.launch.blocks and core.state.is_news("crowd", effect):
+    program = core.launch.program
+    if not program.target.is_chip or not core.state.is_news("crowd", effect):
+        return
+    if (most := blocks_at_once(program)) < core.launch.blocks:
         message = f"{core.launch.blocks} blocks never meet here, since {core.code.target} runs at most {most} at once"
         note, help = (
             "further blocks start only as others end",

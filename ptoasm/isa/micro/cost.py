@@ -8,6 +8,7 @@ from math import prod
 from ptoasm.isa.cost import Cost, product_cost, transfer_cost
 from ptoasm.isa.micro.entry import Signature, Work
 from ptoasm.machine.registers import REGISTER_BYTES, RegisterType
+from ptoasm.machine.speeds import Speeds
 from ptoasm.machine.targets import Pipe, Space
 from ptoasm.machine.tiles import ceil_div
 
@@ -31,11 +32,11 @@ def vector_function(counts: Mapping[Signature, int], *, launches: bool) -> Cost:
     return Cost(max(memory, arithmetic), LAUNCH_CYCLES * launches, latency, sourced=False)
 
 
-def work_cost(signature: Signature, work: Work, spaces: Sequence[Space]) -> Cost:
+def work_cost(speeds: Speeds, signature: Signature, work: Work, spaces: Sequence[Space]) -> Cost:
     if work.product:
-        return product_cost(*work.product, signature.types["lhs"].dtype)
+        return product_cost(speeds, *work.product, signature.types["lhs"].dtype)
     if signature.op.pipe is Pipe.S:
         return Cost(1, sourced=False)
     sizes = [area.run * prod(count for count, _ in area.repeats) for area in work.areas]
     source, target = (next((n for n, a in enumerate(work.areas) if a.writes is writes), 0) for writes in (False, True))
-    return transfer_cost(min(sizes[source], sizes[target]), spaces[source], spaces[target])
+    return transfer_cost(speeds, min(sizes[source], sizes[target]), spaces[source], spaces[target])

@@ -186,6 +186,7 @@ def _list_form(what: str, lists: int, optional: int, *tmp: Operand, marks: tuple
         (*sources, *tmp, *targets),
         attrs=(Attr("exhausted", False, inside_ins=True), *marks),
         chips=_LIST_ROUTINES,
+        cost=cost.MERGE,
         ptoas=chips(Spelled(always_written=("exhausted",)), wants_at_least(_room_for_lists)),
         generic=(*LISTS[:lists], "dst", *(operand.name for operand in tmp)),
         example=f"""\

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
     Demands,
@@ -146,6 +147,7 @@ def _past_last_record(call: Call, dst: Tile) -> Window:
         a3=_staging("elements", lambda call: 1),
         a5=_staging("bytes", lambda call: call.dtype.size),
     ),
+    cost=cost.SORT,
     example="""\
 .arg %scores : !pto.tile<1x64xf32>
 .tile %positions : vec ui32[1, 64]

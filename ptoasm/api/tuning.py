@@ -1,0 +1,204 @@
+"""Checks and profiles a kernel for every combination of its constants, and ranks those that pass."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from ptoasm.api.kernel import Kernel, Options, Progress, open_kernel, options_of, source_of
+from ptoasm.api.sweep import Combination, Number, Sweep, in_parallel, refuse_too_many
+from ptoasm.run.results import used_bytes
+from ptoasm.source import limits
+from ptoasm.source.diagnostics import Diagnostic, PtoError, UsageError, usage_error
+from ptoasm.source.text import Source
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """A combination that passed its check. `defines` has all the constants that were given."""
+
+    defines: dict[str, Number | str]
+    # The scalar arguments that were given several values.
+    args: dict[str, Number]
+    time_us: float
+    cores: int
+    waves: int
+    # The name of the busiest pipe and its share of a block's time; empty and 0 if no instruction runs.
+    busiest: str
+    busy: float
+    # The bytes in use and the capacity of each on-chip memory that has tiles, by names such as `UB`.
+    memory: dict[str, tuple[int, int]]
+    diagnostics: list[Diagnostic]
+    # What makes the estimate less sure than others.
+    caveats: list[str]
+    # The shapes of the inputs and outputs, where the kernel states them.
+    shapes: dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """A combination that was refused, with its first error."""
+
+    defines: dict[str, Number | str]
+    args: dict[str, Number]
+    error: Diagnostic
+
+    @property
+    def code(self) -> str:
+        return self.error.code
+
+
+@dataclass(eq=False, repr=False)
+class Tuning:
+    """The outcome of a search. `ranking` has the fastest first, and `rejected` is in the order of the search."""
+
+    source: Source
+    options: Options
+    sweep: Sweep
+    ranking: list[Ranked]
+    rejected: list[Rejected]
+
+    def __repr__(self) -> str:
+        best = f"; best {self.best.time_us:.4g} µs with {self.swept(self.best)}" if self.ranking else ""
+        return f"<ptoasm.Tuning {self.source.path}: {len(self.ranking)} ranked, {len(self.rejected)} rejected{best}>"
+
+    @property
+    def best(self) -> Ranked:
+        """The fastest combination. If none passed, it raises the error that most of them have."""
+        if not self.ranking:
+            raise PtoError(self.commonest_error)
+        return self.ranking[0]
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        """The kernel with the constants of the fastest combination."""
+        return open_kernel(self.source, replace(self.options, defines=self.best.defines))
+
+    def swept(self, entry: Ranked | Rejected) -> dict[str, Number | str]:
+        """An entry's values of the constants and arguments that were given several."""
+        return {name: entry.defines[name] for name in self.sweep.defines} | entry.args
+
+    @cached_property
+    def reasons(self) -> list[tuple[Rejected, int]]:
+        """The first combination that each kind of error refused, and how many it refused; the most first."""
+        firsts: dict[object, Rejected] = {}
+        counts: Counter[object] = Counter()
+        for entry in self.rejected:
+            # Each assertion is a reason of its own, since its author has worded it.
+            reason = entry.error.identity if entry.code == "assert" else entry.code
+            firsts.setdefault(reason, entry)
+            counts[reason] += 1
+        return [(firsts[reason], count) for reason, count in counts.most_common()]
+
+    @property
+    def commonest_error(self) -> Diagnostic:
+        entry = self.reasons[0][0]
+        values = ", ".join(f"{name} = {value}" for name, value in self.swept(entry).items())
+        note = "no combination passes" + (f"; the details are for {values}" if values else "")
+        return replace(entry.error, notes=[*entry.error.notes, note])
+
+    @property
+    def caveats(self) -> list[str]:
+        """What makes the ranking less sure than others."""
+        if not self.ranking:
+            return []
+        shapes = self.best.shapes
+        resized = [name for name in shapes if any(entry.shapes.get(name) != shapes[name] for entry in self.ranking)]
+        names = ", ".join(f"`{name}`" for name in resized)
+        unequal = [f"the combinations do different jobs, since the shape of {names} differs"] if resized else []
+        return [*unequal, *self.best.caveats]
+
+
+def search(
+    source: Source,
+    options: Options,
+    arguments: Mapping[str, Any],
+    sweep: Sweep,
+    *,
+    jobs: int | None = None,
+    max_steps: int = limits.STEPS,
+    progress: Progress = lambda done: None,
+) -> Tuning:
+    """Tries every combination of the sweep, by default on all processors."""
+
+    @lru_cache(maxsize=1)
+    def kernel_for(*defines: tuple[str, Number]) -> Kernel:
+        return open_kernel(source, Combination(dict(defines), {}).applied_to(options))
+
+    def attempt(combination: Combination) -> Ranked | Rejected:
+        defines = {**options.defines, **combination.defines}
+        try:
+            kernel = kernel_for(*combination.defines.items())
+            # What the text alone refuses needs no walk.
+            if any(found.is_error for found in kernel.diagnostics):
+                raise PtoError(*kernel.diagnostics)
+            profile = kernel.profile({**arguments, **combination.scalars}, max_steps=max_steps)
+        except UsageError:
+            raise
+        except PtoError as failure:
+            errors = [found for found in failure.diagnostics if found.is_error]
+            return Rejected(defines, combination.scalars, (errors or failure.diagnostics)[0])
+        program, busiest = profile.program, profile.busiest
+        return Ranked(
+            defines,
+            combination.scalars,
+            profile.time_us,
+            profile.cores,
+            profile.waves,
+            busiest.name if busiest else "",
+            busiest.busy if busiest else 0.0,
+            {
+                space.buffer: (used, program.target.capacity[space])
+                for space, used in used_bytes(profile.memory).items()
+            },
+            profile.diagnostics,
+            profile.caveats,
+            {a.name: a.shape for a in program.arguments if a.shape and a.direction != "work"},
+        )
+
+    outcomes = in_parallel(attempt, sweep.combinations(), jobs, progress)
+    ranking = sorted((entry for entry in outcomes if isinstance(entry, Ranked)), key=lambda entry: entry.time_us)
+    return Tuning(source, options, sweep, ranking, [entry for entry in outcomes if isinstance(entry, Rejected)])
+
+
+def tune(
+    path: str | os.PathLike[str] | Source,
+    defines: Mapping[str, Number | str | Iterable[Number]] | None = None,
+    arguments: Mapping[str, Any] | None = None,
+    *,
+    jobs: int | None = None,
+    max_steps: int = limits.STEPS,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Tuning:
+    """Ranks a kernel's constants by estimated time. A list or a range in `defines` gives the values to try.
+
+    `arguments` are those of `Kernel.profile`, and `options` those of `load`. It starts no process unless `jobs` asks.
+    """
+    given: Mapping[str, Any] = defines or {}
+    several = {name: _choices(name, values) for name, values in given.items() if _is_several(values)}
+    fixed = options_of({name: value for name, value in given.items() if name not in several}, **options)
+    tell = progress or (lambda done: None)
+    return search(
+        source_of(path), fixed, arguments or {}, Sweep(several), jobs=jobs or 1, max_steps=max_steps, progress=tell
+    )
+
+
+def _is_several(values: Any) -> bool:
+    return np.iterable(values) and not isinstance(values, str)
+
+
+def _choices(name: str, values: Iterable[Any]) -> list[Number]:
+    """The distinct values of a list, as Python's own numbers."""
+    if isinstance(values, range):
+        refuse_too_many(-((values.start - values.stop) // values.step))
+    found = [value.item() if isinstance(value, np.generic) else value for value in values]
+    if not found or not all(isinstance(value, int | float | str) for value in found):
+        raise usage_error("value", f"the constant `{name}` needs a number, or a list of at least one")
+    return list(dict.fromkeys(found))

@@ -1,0 +1,144 @@
+"""How fast each chip is. docs/profiling.md says which figures are published, which fitted and which assumed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+
+class Route(NamedTuple):
+    """A copy keeps its pipe for `start` cycles and its bytes. Its data arrives `latency` cycles later."""
+
+    gib_per_second: float
+    start: int = 0
+    latency: int = 0
+    sourced: bool = True
+
+
+class VectorRate(NamedTuple):
+    """Cycles of a vector instruction: `head` to start on an idle pipe, `slope` for each 256 bytes, `tail` to drain."""
+
+    head: float
+    slope: float
+    tail: float
+    # What each row adds, where the rows have gaps between them.
+    per_row: float = 0
+    # The slope on 16-bit elements, where it differs.
+    half_slope: float | None = None
+    sourced: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Speeds:
+    """The constants of one chip's cost model."""
+
+    # The chip that they are for.
+    chip: str
+    clock_hz: float
+    launch_us: float
+    # By the spaces that a copy goes from and to.
+    routes: Mapping[tuple[str, str], Route]
+    # All cores together get at most so much from the L2 cache, and that cache so much from the memory behind it.
+    cache_gib_per_second: float
+    memory_gib_per_second: float
+    # By the kind of work, as `isa/cost.py` names it.
+    vector: Mapping[str, VectorRate]
+    # A vector instruction takes this much longer when its last repeat is not full.
+    ragged_cycles: int
+    # The cycles for a box of a product, by the name of each element type for which that is not 1.
+    box_cycles: Mapping[str, int]
+
+    def microseconds(self, cycles: float) -> float:
+        return cycles / self.clock_hz * 1e6
+
+    def cycles_for(self, nbytes: float, gib_per_second: float) -> float:
+        return nbytes / 2**30 / gib_per_second * self.clock_hz
+
+
+A3_SPEEDS = Speeds(
+    chip="a3",
+    clock_hz=1.85e9,
+    launch_us=9,
+    routes={
+        ("gm", "vec"): Route(100.9, latency=400),
+        ("gm", "mat"): Route(146, latency=400),
+        ("vec", "gm"): Route(188.46, latency=400),
+        ("mat", "gm"): Route(32, latency=400),
+        ("acc", "gm"): Route(135, latency=400),
+        ("acc", "mat"): Route(128),
+        ("mat", "scaling"): Route(32),
+        ("mat", "left"): Route(441, start=45),
+        ("mat", "right"): Route(220.5, start=45),
+        ("mat", "bias"): Route(32),
+        ("vec", "vec"): Route(1024),
+    },
+    cache_gib_per_second=3510,
+    memory_gib_per_second=1300,
+    vector={
+        "add": VectorRate(10, 2, 14),
+        "add scalar": VectorRate(13, 1, 18),
+        "multiply": VectorRate(10, 2, 15),
+        "multiply scalar": VectorRate(11, 1, 15),
+        "relu": VectorRate(10, 1, 13),
+        "min scalar": VectorRate(14, 1, 16),
+        "divide": VectorRate(11, 4, 19),
+        "divide scalar": VectorRate(11, 5, 34),
+        "bitwise": VectorRate(8, 2, 12),
+        "abs": VectorRate(13, 1, 16),
+        "exp": VectorRate(13, 2, 18),
+        "log": VectorRate(13, 2, 20),
+        "sqrt": VectorRate(14, 2, 25),
+        "rsqrt": VectorRate(10, 1, 14),
+        "compare": VectorRate(14, 2, 22),
+        "select": VectorRate(13, 2, 14),
+        "convert": VectorRate(14, 2, 18),
+        "spread": VectorRate(11, 1, 13),
+        # 78 cycles for four runs of 256 bytes.
+        "merge": VectorRate(20, 78 / 4, 0),
+        "sort": VectorRate(20, 108, 0),
+        # Whole routines: the slope is for each repeat of a row after its first.
+        "fold rows": VectorRate(14, 2, 32, per_row=7),
+        "fold columns": VectorRate(0, 2, 14, per_row=19),
+        "spread rows": VectorRate(19, 1, 18, per_row=14),
+    },
+    ragged_cycles=16,
+    box_cycles={"f32": 2},
+)
+
+# On a5 an instruction is a loop over registers, whose fixed cycles divide into 23 to start and the rest to drain.
+_TWO_TILES = VectorRate(23, 1.25, 32, per_row=3.5)
+_ONE_TILE = VectorRate(23, 1.06, 30, per_row=4.5)
+_DIVIDE = VectorRate(23, 1.91, 42, per_row=2.5, half_slope=3.55)
+_EXP = VectorRate(23, 1.97, 40, per_row=2.5, half_slope=3.76)
+
+A5_SPEEDS = replace(
+    A3_SPEEDS,
+    chip="a5",
+    clock_hz=1.65e9,
+    routes={
+        **{spaces: route._replace(sourced=False) for spaces, route in A3_SPEEDS.routes.items()},
+        ("gm", "mat"): Route(142, latency=400),
+        ("acc", "gm"): Route(110, latency=400),
+        ("mat", "left"): Route(393.4),
+        ("mat", "right"): Route(196.7),
+        ("mat", "scaling"): Route(196.7),
+    },
+    cache_gib_per_second=4550,
+    memory_gib_per_second=2800,
+    vector={
+        **{name: rate._replace(sourced=False) for name, rate in A3_SPEEDS.vector.items()},
+        **dict.fromkeys(("add", "bitwise", "compare"), _TWO_TILES),
+        **dict.fromkeys(("add scalar", "multiply scalar", "min scalar", "relu", "abs", "spread"), _ONE_TILE),
+        **dict.fromkeys(("divide", "divide scalar"), _DIVIDE),
+        "multiply": VectorRate(23, 1.19, 33, per_row=3.5),
+        "exp": _EXP,
+        "sqrt": _EXP._replace(tail=41),
+        "log": _EXP._replace(sourced=False),
+        "rsqrt": VectorRate(23, 4.03, 53, half_slope=8.11),
+        "select": VectorRate(23, 1.93, 36, per_row=1.5, half_slope=2.1),
+        "convert": VectorRate(23, 1.32, 29, per_row=1.8),
+    },
+    ragged_cycles=0,
+    box_cycles={"f32": 2, "f4E2M1x2": 2, "f4E1M2x2": 2},
+)
