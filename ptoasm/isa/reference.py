@@ -20,6 +20,7 @@ from ptoasm.machine.targets import CHIPS, CPU, Pipe, Space, Target
 from ptoasm.machine.tiles import usual_tile
 
 _IR_OF = {LOAD: "%value = pto.load %pointer[%offset]", STORE: "pto.store %scalar, %pointer[%offset]"}
+_VALUES_OF: dict[type, tuple[object, ...]] = {bool: (True, False), float: ("a number",), tuple: ("a list of integers",)}
 _LONGEST_ROW = 240
 _USES = {Role.IN: "read", Role.OUT: "written", Role.INOUT: "read and written", Role.TMP: "scratch"}
 
@@ -61,6 +62,8 @@ def _routines(op: Instruction) -> Iterator[tuple[str, str]]:
 
 
 def _in_ir(op: Instruction) -> str:
+    if op.name == "timg2col":
+        return "pto.timg2col %dst, %src, pos_m = %row, pos_k = %col"
     if op in _IR_OF:
         return _IR_OF[op]
     ins, outs = (
@@ -92,9 +95,9 @@ def _operand(op: Instruction, operand: Operand) -> str:
 
 def _attribute(attr: Attr) -> str:
     def spelled(value: object) -> str:
-        return str(value).lower() if isinstance(value, bool) else str(value)
+        return str(value).lower() if isinstance(value, bool) else str(list(value) if type(value) is tuple else value)
 
-    values = attr.choices or ((True, False) if isinstance(attr.default, bool) else ("an integer",))
+    values = attr.choices or _VALUES_OF.get(type(attr.default), ("an integer",))
     default = ", required" if attr.required else "" if attr.default is None else f"; {spelled(attr.default)} by default"
     return either(map(spelled, values)) + default + f"; {attr.about}" * bool(attr.about)
 

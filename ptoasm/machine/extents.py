@@ -15,6 +15,7 @@ _TILE_AXES = {
     "nd": ((0, 1, 2, 3), (4,)),
     "dn": ((3,), (0, 1, 2, 4)),
     "nz": ((2, 3), (0, 1, 4)),
+    "nc1hwc0": ((2, 3), (0, 1, 4)),
     "mx_a_zz": ((0, 1, 3), (2, 4)),
     "mx_b_nn": ((2, 4), (0, 1, 3)),
     # Pairs of MX scales that are not in boxes. Only C++ has these.

@@ -60,9 +60,11 @@ class TileType(NamedTuple):
     own_pad: float | None = None
     # The multiple to which a packed `left` tile's columns are rounded up. Only C++ can raise it, with `SetKAligned`.
     depth_step: int = 1
+    # The axes of a convolution's feature map or weights, of which `rows` x `cols` is the matrix with the same bytes.
+    conv: tuple[int, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.space} {self.dtype}[{self.rows}, {self.cols}]"
+        return f"{self.space} {self.dtype}{list(self.conv or (self.rows, self.cols))}"
 
     @property
     def nbytes(self) -> int:
@@ -75,6 +77,8 @@ class TileType(NamedTuple):
     @property
     def is_packed(self) -> bool:
         """Whether the boxes lie only as far apart as the valid region needs. Elsewhere `compact` has no effect."""
+        if self.conv:
+            return self.layout is Layout.NZ
         if not (self.compact and self.is_boxed) or self.space is Space.MAT:
             return False
         if self.space is Space.VEC:
@@ -156,7 +160,9 @@ class Grid(NamedTuple):
 def grid_of(kind: TileType, valid_rows: int, valid_cols: int) -> Grid:
     h, w = kind.box
     rows, cols = kind.rows, kind.cols
-    if kind.is_packed:
+    if kind.is_packed and kind.conv:
+        rows = valid_rows
+    elif kind.is_packed:
         rows, cols = align_up(valid_rows, h) + (kind.compact == 2), align_up(valid_cols, w)
     return {
         Layout.ND: Grid(1, 1, cols, 0, 1, 0),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ptoasm.machine.convolution import broken_rule
 from ptoasm.machine.targets import BLOCK_BYTES, L0_SLOT_BYTES, Space, Target, planned_alignment
 from ptoasm.machine.tiles import Layout, TileType, align_up
 from ptoasm.program.kernel import Program
@@ -41,6 +42,8 @@ def _type_faults(name: str, kind: TileType, program: Program, span: Span) -> Ite
     if kind.fractal not in FRACTAL_BYTES:
         sizes = ", ".join(map(str, FRACTAL_BYTES))
         yield Diagnostic("shape", f"the fractal size of `{name}` is {kind.fractal}, but must be one of {sizes}", span)
+    elif kind.conv and (rule := broken_rule(kind)):
+        yield Diagnostic("shape", f"`{name}` cannot be {kind}: {rule}", span)
     elif problem := shape_problem(kind):
         yield Diagnostic(
             "shape",
@@ -71,6 +74,8 @@ def _slot_faults(name: str, kind: TileType, program: Program, span: Span) -> Ite
 def shape_problem(kind: TileType) -> tuple[str, int, int] | None:
     """The rule that a shape breaks, and the nearest shape that keeps it."""
     rows, cols, block = kind.rows, kind.cols, kind.block_elements
+    if kind.conv:
+        return None
     if kind.layout is Layout.ND and cols * kind.dtype.lanes % block:
         return f"a row must fill whole {BLOCK_BYTES}-byte blocks", rows, align_up(cols, block)
     if kind.layout is Layout.DN and rows * kind.dtype.lanes % block:

@@ -74,7 +74,7 @@ def _layouts(*conversions: tuple[str, Layout]) -> Checked:
     def pair(call: Call, layout: str) -> bool:
         tile = tile_of(call)
         if tile.space is Space.ACC:
-            return layout in ("nd", "nz")
+            return layout in ("nd", "nz", "nc1hwc0")
         if loads_scale_boxes(call):
             return layout.startswith("mx_a" if tile.layout is Layout.ZZ else "mx_b")
         if layout == tile.layout or 1 in (tile.type.rows, tile.type.cols):

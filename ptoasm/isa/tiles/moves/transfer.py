@@ -71,7 +71,7 @@ def view_layout(call: Call) -> str:
     stated = view.layout or call.attrs["layout"] or ("nz" if call.has(BOXES_OF_ANY_HEIGHT) else None)
     if stated in _SCALE_VIEWS.values():
         return str(stated) if view.sizes[-2:] == (BOX_ROWS, SCALE_PAIR) and len(view.sizes) > 2 else "nd"
-    if stated == "nz" or len(view.sizes) == 1:
+    if stated in ("nz", "nc1hwc0", "fractal_z") or len(view.sizes) == 1:
         return stated or "nd"
     if 1 in view.sizes[-2:] and tile.space is Space.VEC and not tile.type.is_boxed:
         return str(tile.layout) if len(view.sizes) == 2 or not stated else stated

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from lark import Token, Tree
 
+from ptoasm.machine.convolution import conv_tile
 from ptoasm.machine.tiles import Layout, Pad, TileType
 from ptoasm.program.addresses import FRACTAL_BYTES
 from ptoasm.program.expressions import Const, Expr, MakeArray, Var, apply, index
@@ -58,7 +59,9 @@ def with_options(reader: Reader, kind: TileType, options: Sequence[Node], frame:
         else:
             help = "write `valid = [ROWS, COLS]`" if key == "valid" else nearest(key, TILE_OPTIONS)
             raise error("name", f"a tile has no option `{token}` of this form", frame.span(token), help)
-        if value is not None:
+        if key == "layout" and kind.conv:
+            declared = declared._replace(kind=conv_tile(kind.dtype, kind.conv, value))
+        elif value is not None:
             declared = declared._replace(kind=declared.kind._replace(**{key: value}))
     return declared
 

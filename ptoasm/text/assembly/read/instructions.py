@@ -65,7 +65,9 @@ def attribute_values(reader: Reader, line: Line) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, node in (attribute.children for attribute in line.attributes):
         word = None if node is None or isinstance(node, Token) else reader.word(node, line.frame)
-        if node is None or isinstance(node, Token):
+        if getattr(node, "data", None) == "list":
+            values[key.value] = tuple(reader.constant(part, line.frame).value for part in node.children)
+        elif node is None or isinstance(node, Token):
             values[key.value] = True if node is None else string_value(node)
         elif word is not None and (key.lower() != "offset" and not hasattr(line.frame.find(word), "value")):
             values[key.value] = word

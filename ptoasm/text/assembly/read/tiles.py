@@ -8,6 +8,7 @@ from math import gcd
 
 from ptoasm.isa.effects.bindings import SET_VALIDSHAPE
 from ptoasm.isa.entry import Result
+from ptoasm.machine.convolution import is_feature_map
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import Space, Target
 from ptoasm.machine.tiles import Layout, TileType, usual_tile
@@ -107,6 +108,11 @@ def as_row(column: Expr) -> Expr:
 def corner(view: Var, offsets: list[Expr], tile: Expr) -> Expr:
     """The part of a tensor that starts at `offsets` and is as large as the tile's valid region."""
     rows, cols = ValidSize(tile, 0), ValidSize(tile, 1)
+    if axes := tile_type(tile).conv:
+        kind, shape = tile_type(tile), [index(size) for size in (1, *axes)[-5:]]
+        if is_feature_map(kind) and kind.valid_rows != kind.rows:
+            shape[2] = apply("div", rows, shape[3])
+        return Partition(view, offsets, shape[-len(offsets) :])
     is_column = tile_type(tile).cols == 1
     sizes: list[Expr] = (
         [rows if is_column else cols] if len(offsets) == 1 else [*[index(1)] * (len(offsets) - 2), rows, cols]

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from ptoasm.machine.convolution import VIEW_LAYOUT_OF
 from ptoasm.machine.dtypes import I64, DType
 from ptoasm.machine.tiles import Layout, Pad, TileType
 from ptoasm.program.expressions import Var
@@ -119,7 +120,15 @@ def _dimensions(sizes: Sequence[int | None], dtype: DType) -> str:
     return "".join(f"{'?' if size is None or size < 1 else size}x" for size in sizes) + dtype.ir
 
 
+def _conv_layout(layout: str | None) -> str:
+    """What ends the type of a view in one of a convolution's layouts."""
+    return f", #pto.conv_layout<{layout}>" if layout in VIEW_LAYOUT_OF.values() else ""
+
+
 def tile_text(kind: TileType) -> str:
+    if kind.conv:
+        layout = f"#pto.conv_layout<{VIEW_LAYOUT_OF[kind.layout]}>"
+        return f"!pto.conv_tile_buf<mat, {_dimensions(kind.conv, kind.dtype)}, layout={layout}>"
     words = [str(kind.space), _dimensions((kind.rows, kind.cols), kind.dtype)]
     if (valid := (kind.valid_rows, kind.valid_cols)) != (kind.rows, kind.cols):
         words.append("valid=" + "x".join("?" if size is None else str(size) for size in valid))
@@ -161,7 +170,7 @@ class MemoryBuilder(ScalarBuilder):
             ("valid_col", tile.cols, kind.cols, kind.valid_cols),
         ):
             is_static = static is StaticSizes.KNOWN or (static is StaticSizes.WHOLE and size.constant == side == stated)
-            valid.append(size.constant if is_static else None)
+            valid.append(side if kind.conv else size.constant if is_static else None)
             pieces += [] if valid[-1] is not None else [f" {key} = ", size]
         text = self.tile_type(kind._replace(valid_rows=valid[0], valid_cols=valid[1]))
         tag = ' {pto.view_semantics = "subview"}' if is_subview else ""
@@ -204,14 +213,16 @@ class MemoryBuilder(ScalarBuilder):
         return IrView(tensor, (self.constant(0),) * len(tensor.sizes), tensor.sizes)
 
     def tensor_type(self, tensor: IrTensor, *, static: bool = False) -> str:
-        return f"!pto.tensor_view<{_dimensions([size.constant if static else None for size in tensor.sizes], tensor.dtype)}>"
+        sizes = [size.constant if static else None for size in tensor.sizes]
+        return f"!pto.tensor_view<{_dimensions(sizes, tensor.dtype)}{_conv_layout(tensor.layout)}>"
 
     def tensor_view(self, tensor: IrTensor, name: str, *, static: bool = False) -> Value:
         if tensor.pointer is None:
             assert tensor.handle
             return tensor.handle
         text = self.tensor_type(tensor, static=static)
-        layout = f" {{layout = #pto.layout<{tensor.layout}>}}" if tensor.layout else ""
+        attribute = _conv_layout(tensor.layout).removeprefix(", ") or f"#pto.layout<{tensor.layout}>"
+        layout = f" {{layout = {attribute}}}" if tensor.layout else ""
         sides: list[Piece] = [", shape = [", tensor.sizes, "], strides = [", tensor.strides, f"]{layout} : {text}"]
         return self.pure(text, "pto.make_tensor_view ", self.pointer(tensor.pointer), *sides, name=f"{name}_view")
 
@@ -220,7 +231,8 @@ class MemoryBuilder(ScalarBuilder):
         sides = zip(view.whole.sizes, view.offsets, view.sizes)
         reach = (self.compute("add", at, size) if side in self.lengths.values() else side for side, at, size in sides)
         whole = self.tensor_view(view.whole._replace(sizes=tuple(reach)), name)
-        text = f"!pto.partition_tensor_view<{_dimensions([size.constant for size in view.sizes], view.whole.dtype)}>"
+        sizes = _dimensions([size.constant for size in view.sizes], view.whole.dtype)
+        text = f"!pto.partition_tensor_view<{sizes}{_conv_layout(view.whole.layout)}>"
         sides_text: list[Piece] = [", offsets = [", view.offsets, "], sizes = [", view.sizes, "]"]
         return self.pure(
             text, "pto.partition_view ", whole, *sides_text, f" : {whole.type_text} -> {text}", name=f"{name}_part"
