@@ -74,7 +74,7 @@ def article(written: str) -> list[Description]:
     if name and name in isa.TABLE:
         *forms, last = map(describe, isa.TABLE[name])
         last.facts.extend(vpto.facts_of(name))
-        return [*forms, last] + micro_article(plain if plain != name else "")
+        return [*forms, last, *micro_article(plain if plain != name else "")]
     if plain in MICRO:
         return micro_article(plain)
     if name in _STATEMENTS:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from ptoasm.isa.call import Call
+from ptoasm.isa.facts import Needs
 from ptoasm.isa.tiles.moves.global_memory import FINITE_PADS, pad_value
 from ptoasm.isa.tiles.moves.transfer import BOXES_OF_ANY_HEIGHT, LARGER_VIEWS
 from ptoasm.isa.tiles.padding import pad_of
 from ptoasm.isa.vpto.difference import adding, difference, having, operand
 from ptoasm.machine.dtypes import Array
+from ptoasm.machine.targets import REPEAT_BYTES
 from ptoasm.machine.tiles import Tile, Window
 
 
@@ -25,6 +27,15 @@ def _fill_valid_region(src: Array, *, call: Call) -> Array:
     return padded
 
 
+_ONE_REGISTER = Needs(
+    f"valid rows of at most {REPEAT_BYTES} bytes to pad columns under the back end `vpto`",
+    lambda call: call.tile("dst").cols * call.dtype.size <= REPEAT_BYTES,
+    "dst",
+    "`ptoas` 0.80 uses the mask of a row's first register for the others too, so it pads the wrong columns there",
+    "pad the last columns through a `subview`, or fill `{dst}` with `texpands` first",
+    when=lambda call: call.tile("src").cols < call.tile("dst").cols,
+    severity="warning",
+)
 TRANSFERS = [
     difference("tload", "the view has the sizes of the tile's valid region", LARGER_VIEWS.text, adding(LARGER_VIEWS)),
     difference(
@@ -39,7 +50,8 @@ TRANSFERS = [
     difference(
         "tfillpad",
         "pads each row to the width of `dst`",
-        "pads only the valid region of `dst`",
+        "pads only the valid region of `dst`; its columns go wrong in rows of more than 256 bytes, so ptoasm warns",
+        adding(_ONE_REGISTER),
         having(body=_fill_valid_region),
         operand("dst", window=_padded_part),
     ),
