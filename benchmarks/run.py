@@ -34,6 +34,7 @@ LONG_ATTENTION = (PROGRAMS / "flash_attn_online.pto", "-DS=32768", "-DH=8")
 CAUSAL = (PROGRAMS / "pse_attn.pto", "-DCAUSAL=1", "-DS1=8192", "-DS2=8192")
 # Kernels whose trips a walk skips: each row's name, target and command.
 AT_REAL_SIZES = (
+    ("skip: check gemm 6144^3", 2, "check", PROGRAMS / "gemm.pto"),
     ("skip: check gemm 24576^3", 3, "check", *HUGE_GEMM),
     ("skip: check online attention, S = 32768", 6, "check", *LONG_ATTENTION),
     ("skip: check causal attention, S = 8192", 4, "check", *CAUSAL),
@@ -123,7 +124,6 @@ def rows(folder: Path, kernels: Path | None) -> Iterator[tuple[str, Callable[[],
     yield row("run gemm 6144^3", 1.3, lambda: with_files(folder, "gemm.pto", {}, "c", "gemm"), memory_target=1.5)
     yield quick("run flash_attn", 1.35, "run", PROGRAMS / "flash_attn.pto")
     yield quick("run a small bf16 kernel", 2, "run", PROGRAMS / "gated_attn.pto", "-DB=1", "-DS=1", "-DH=16")
-    yield quick("check gemm, 24 cores", 2, "check", PROGRAMS / "gemm.pto")
     for name, target, *words in AT_REAL_SIZES:
         yield row(name, target, lambda words=words: ([*PTOASM, *words], [IMPORTS]), measure="cpu")
     attention = {"B": 1, "H": 2, "S": 4096, "D": 128}

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 STEPS_TO_FORESEE, STEPS_PER_STATEMENT = 6_000, 60
 # So many steps that any forecast pays.
 ANY_WORK = 1 << 62
-# The most accesses to global memory that a walk with skips may log. Each takes about 70 bytes while it is checked.
+# The most accesses to global memory that a walk with skips may log. Each takes about 85 bytes while it is checked.
 MOST_ACCESSES = 1 << 25
 STEPS_PER_SCALAR_ACCESS = 4
 
