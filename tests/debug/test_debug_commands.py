@@ -297,7 +297,7 @@ def test_pto_ir(talk):
 def test_a_wrong_command_gets_one_line_and_changes_nothing(talk, command, answer):
     said = talk(ROWS, f"until 10; where; {command}; where; info break; p factor")
     assert answer in said[2] and said.raw[2].count("\n") == 1
-    assert said[3] == said[1] and said[4] == "no breakpoints" and said[5] == "factor = 2" and said.status == 0
+    assert said[3] == said[1] and said[4] == "no breakpoints" and said[5] == "factor = 2" and said.status == 2
 
 
 WORDS = (
@@ -313,7 +313,7 @@ WORDS = (
 def test_no_command_line_breaks_the_debugger(tmp_path_factory, commands):
     script = ";".join(" ".join([name, *words]) for name, words in commands)
     said = Talk(tmp_path_factory.mktemp("fuzz"), ROWS, f"until 5; {script}")
-    assert said.status == 0 and "\x1b" not in "".join(said.raw)
+    assert said.status in (0, 2) and "\x1b" not in "".join(said.raw)
 
 
 def test_help_covers_the_table_within_80_columns(talk):

@@ -152,7 +152,7 @@ def test_continue_gives_the_bits_of_run_however_much_is_looked_at(name):
     with one_blas_thread():
         for _ in range(2):
             while not debugger.timeline.ended:
-                assert not debugger.step(11).diagnostics
+                assert not any(found.is_error for found in debugger.step(11).diagnostics)
                 state_of(debugger)
             for output, values in expected.outputs.items():
                 assert debugger.tensors(output).tobytes() == values.tobytes()

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from ptoasm.check.search.terms import Number, Term, Values, holds
+from ptoasm.check.search.terms import MOST_TRIPS, SHARED_FUEL, Number, Term, Values, holds
 from ptoasm.engine.loads import FILL
 from ptoasm.isa.scalars import OPERATIONS, as_type
 from ptoasm.machine.dtypes import BOOL
@@ -25,6 +25,8 @@ Move = tuple[Any, Number]
 
 MOST_EXPANSIONS = 120
 MOST_MOVES = 24
+# The trips of loops that one search may follow. A loop that never ends takes `MOST_TRIPS` of them each time.
+SEARCH_TRIPS = 8 * MOST_TRIPS
 # How far from its present value a leaf is moved in search of a change of sign, as a power of two.
 FARTHEST = 40
 
@@ -55,17 +57,18 @@ def solve(
     failing = [condition for condition in conditions if not holds(condition, start)]
     if not failing:
         return start
+    fuel = {SHARED_FUEL: [SEARCH_TRIPS]}
     pending: list[tuple[int, int, dict[Any, Number], Term]] = [(len(failing), 0, {}, failing[0])]
-    while pending and (patience := patience - 1) >= 0:
+    while pending and (patience := patience - 1) >= 0 and fuel[SHARED_FUEL][0] > 0:
         _, _, changes, wrong = heapq.heappop(pending)
-        values = start | changes
+        values = start | changes | fuel
         for leaf, value in _moves_to_mend(wrong, values, pinned):
             changed = changes | {leaf: value}
             if (key := frozenset(changed.items())) not in seen and (negative or value >= 0):
                 seen.add(key)
-                tried = start | changed
+                tried = start | changed | fuel
                 if not (failing := [condition for condition in conditions if not holds(condition, tried)]):
-                    return tried
+                    return start | changed
                 heapq.heappush(pending, (len(failing), next(order), changed, failing[0]))
     return None
 

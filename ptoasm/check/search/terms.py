@@ -18,6 +18,8 @@ LARGEST = 150
 # The most trips that one evaluation follows, over all loops that carry values.
 MOST_TRIPS = 600
 _FUEL = "fuel"
+# Under this key `Values` may hold a list of one number: the trips that all their evaluations together may still follow.
+SHARED_FUEL = "shared fuel"
 
 
 class Term:
@@ -106,13 +108,15 @@ class Recurrence:
         """The variables after `count` trips, or for None when the condition fails; and the trips made."""
         local = dict(values)
         fuel = local.setdefault(_FUEL, [MOST_TRIPS])
+        shared = local.get(SHARED_FUEL) or [MOST_TRIPS]
         state, trips = [term.value(local) for term in self.first], 0
         while True:
             local[self], local[self.trip] = [*state, None], trips
             if not self.condition.value(local) if count is None else trips >= count:
                 return state, trips
             fuel[0] -= 1
-            if fuel[0] < 0 or (count or 0) > MOST_TRIPS:
+            shared[0] -= 1
+            if min(fuel[0], shared[0]) < 0 or (count or 0) > MOST_TRIPS:
                 raise OverflowError
             state, trips = [term.value(local) for term in self.following], trips + 1
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ptoasm.analysis.dependence import BLOCK, BLOCK_COUNT
+from ptoasm.analysis.dependence import BLOCK, BLOCK_COUNT, TILE_DATA
 from ptoasm.check.search import advice
 from ptoasm.check.search.explorer import Explorer
 from ptoasm.check.search.trials import Trial
+from ptoasm.program.statements import Stmt, While
 from ptoasm.source.diagnostics import Diagnostic, Findings
 
 # The faults that the demands of `conditions` describe.
@@ -63,6 +64,8 @@ def _weigh_doubt(explorer: Explorer, showing: Sequence[Trial], identity: tuple[o
     if not avoiders and not behind & ~(BLOCK | BLOCK_COUNT) and cores[0] == 1:
         yield replace(found, notes=[*found.notes, f"it shows for every number of cores tried: {advice.listed(cores)}"])
         return
+    if _in_loop_on_tile_data(explorer, statements):
+        return
     if not avoiders:
         why = "no value that was tried avoids it"
     elif len(jurors) > max(1, sum(trial in avoiders for trial in explorer.jury)):
@@ -73,6 +76,12 @@ def _weigh_doubt(explorer: Explorer, showing: Sequence[Trial], identity: tuple[o
         return
     passing = [trial for trial in avoiders if trial.passes]
     yield replace(found, severity="warning", notes=[*found.notes, why, *advice.on_values(showing, passing, behind)])
+
+
+def _in_loop_on_tile_data(explorer: Explorer, statements: Iterable[Stmt]) -> bool:
+    """A stand-in for tile data never changes, so a `while` that waits for it to change makes far too many trips."""
+    ways = (way for statement in statements for way in explorer.regions.ways.get(statement, ()))
+    return any(type(loop) is While and explorer.flow.steering(loop) & TILE_DATA for loop, _ in ways)
 
 
 def _guards_code(explorer: Explorer, showing: Sequence[Trial]) -> bool:
