@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from ptoasm.analysis.ranks import RankUse
 from ptoasm.isa.effects.queues import CLAIM, POP
 from ptoasm.isa.entry import Role
 from ptoasm.isa.tiles.scalar import LOAD, STORE
@@ -99,7 +100,13 @@ class Flow(Shared):
                 found |= self.roots(statement.operands[name])
         for micro in self.micro_statements:
             found.update(*map(self.roots, micro.global_pointers(written=written)))
+        for effect in self.ranks.effects:
+            found.update(*map(self.roots, effect.used_globally(written=written)))
         return found
+
+    @cached_property
+    def ranks(self) -> RankUse:
+        return RankUse(self)
 
     @cached_property
     def micro_statements(self) -> list[Micro]:

@@ -150,7 +150,8 @@ def _accesses_of(flow: Flow, statement: Instr | Effect, values: dict[Instr, Oper
     touched = _touched(flow, statement)
     if isinstance(statement, Effect) or not touched:
         whole = [(root, WHOLE) for root in touched]
-        return TileAccesses(touched, whole, [], whole)
+        is_staging = isinstance(statement, Effect) and bool(statement.op.uses)
+        return TileAccesses(touched, [] if is_staging else whole, [], whole)
     found = TileAccesses(touched, [], [], [])
     windows = _windows(statement, values[statement], flow)
     for operand, window in windows.items():

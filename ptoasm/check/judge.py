@@ -84,8 +84,13 @@ class Judge(FaultSink):
             self._cut_at(statement)
         return cuts
 
+    def note(self, found: Diagnostic) -> None:
+        self.report(found)
+
     def contents_lost(self, buffer: Buffer) -> None:
-        self.stand_ins |= sum(self.flow.bits[var] for var, other in self.state.buffers.items() if other is buffer)
+        self.stand_ins |= sum(
+            self.flow.bits[var] for var, other in self.state.buffers.items() if other is buffer.on_rank(0)
+        )
 
     def report(self, found: Diagnostic, behind: int = 0, *, despite_stand_ins: bool = False) -> None:
         """Files a diagnostic that rests on the stand-ins in `behind`. With `despite_stand_ins` it is never doubted."""

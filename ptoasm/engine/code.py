@@ -36,6 +36,8 @@ class Code(Shared):
         self.kind = kind
         # Whether flags and barriers are run; if not, the core runs in program order.
         self.synchronised = synchronised
+        # Whether other blocks or ranks see how far the pipes have got, so that barriers count even in program order.
+        self.is_linked = False
         self.steps: list[Step] = []
         # For each step, the statement that it belongs to.
         self.statements: list[Stmt] = []

@@ -14,6 +14,7 @@ from ptoasm.engine.state import RunState
 from ptoasm.engine.values import Loops, View, loop_text
 from ptoasm.machine.dtypes import Array
 from ptoasm.machine.targets import Pipe, Space
+from ptoasm.machine.windows import STAND_IN_RANKS
 from ptoasm.program.statements import For, Stmt
 from ptoasm.source.diagnostics import Diagnostic, Moment
 
@@ -64,19 +65,23 @@ class Core:
         self.ended = False
         self.registers: list[Any] = list(code.registers)
         # The numbers by which a kernel tells where it runs, by their names in the language.
+        self.rank, block_idx = divmod(block.index, launch.blocks)
         self.identity = {
-            "block_idx": block.index,
+            "rank": self.rank,
+            "rank_num": launch.program.ranks or STAND_IN_RANKS,
+            "block_idx": block_idx,
             "block_num": launch.blocks,
             "subblock_idx": self.subblock,
             "subblock_num": launch.topology.subblock_num(index),
         }
+        scalars = {**launch.scalars, **launch.rank_scalars[self.rank]} if self.rank else launch.scalars
         for argument in launch.program.arguments:
             if (register := code.slots.get(argument.var)) is not None:
                 buffer = self.state.buffers.get(argument.var)
                 self.registers[register] = (
-                    View(buffer, 0, None)
+                    View(buffer.on_rank(self.rank), 0, None)
                     if buffer
-                    else launch.scalars.get(argument.var, self.identity.get(argument.launcher or ""))
+                    else scalars.get(argument.var, self.identity.get(argument.launcher or ""))
                 )
         # The queue of each pipe that is held up; the wait that holds it is first.
         self.backlog: dict[Pipe, deque[Any]] = {}
@@ -208,8 +213,10 @@ class Exchange:
         # Signals, and the tiles that travel through queues: by sender, receiver and name or queue.
         self.channels: dict[tuple[CoreKey, CoreKey, str], Channel] = {}
         self.parcels: dict[tuple[CoreKey, CoreKey, int], deque[Any]] = {}
-        # For each `syncall`, by kind and count, the token of each core that has arrived.
-        self.meetings: dict[tuple[str, int], dict[CoreKey, Any]] = {}
+        # For each `syncall`, by kind, rank and count, the token of each core that has arrived.
+        self.meetings: dict[tuple[str, int, int], dict[CoreKey, Any]] = {}
         # The pipes that a token has woken, and whether `pipes.wake` is at work on them.
         self.woken: deque[Waiter] = deque()
         self.waking = False
+        # The waits between blocks and ranks, from their first use on.
+        self.links: Any = None

@@ -39,6 +39,9 @@ class FaultSink(Shared, ABC):
     def doubts_values_of(self, statement: Stmt) -> bool:
         """Whether the statement runs on values that may never occur, so that a long loop on them may be cut short."""
 
+    def note(self, found: Diagnostic) -> None:
+        """Takes a remark on what the walk took for granted."""
+
     def contents_lost(self, buffer: Buffer) -> None:
         """A load from a buffer that was given has met a store whose value the walk does not know."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -33,6 +33,8 @@ class Launch(Shared):
     step_limit: int = limits.STEPS
     # Tiles, by type and address, that are known to keep their last value to the end, so that no copy of it is needed.
     undisturbed: frozenset[tuple[TileType, int]] = frozenset()
+    # For each rank, the scalars in which it differs from `scalars`.
+    rank_scalars: Sequence[Mapping[Var, int | float]] = ({},)
 
     @cached_property
     def program(self) -> Program:
@@ -42,6 +44,13 @@ class Launch(Shared):
     def topology(self) -> Topology:
         return self.program.topology
 
+    @property
+    def all_blocks(self) -> int:
+        """How many blocks all ranks have. They are numbered rank by rank."""
+        return self.blocks * (self.program.ranks or 1)
+
     def core_label(self, block: int, core: int) -> str:
         """The words that tell one core from the others; empty if there are none."""
-        return self.topology.label(core, block, self.blocks)
+        rank, block = divmod(block, self.blocks)
+        label = self.topology.label(core, block, self.blocks)
+        return f"rank {rank} {label}".rstrip() if self.program.ranks else label

@@ -18,6 +18,7 @@ from ptoasm.engine.steps.instructions import Performer, instruction_step
 from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Call
 from ptoasm.isa.effects.entry import Reach
+from ptoasm.isa.effects.flags import BARRIER
 from ptoasm.isa.tiles.scalar import PRINT
 from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.targets import Pipe
@@ -62,7 +63,9 @@ class Lowered(Shared):
         self.notes_decisions = bool(noted)
         self.codes = [by_kind[kind] for kind in kinds]
         # Whether the blocks wait for each other, and so must all run at once.
-        self.meets = any(e.op.reach is Reach.LAUNCH for code in by_kind.values() for e in effects(code.statements))
+        self.meets = flow.ranks.is_linked or any(
+            e.op.reach is Reach.LAUNCH for code in by_kind.values() for e in effects(code.statements)
+        )
 
 
 class _PrintSite(Performer):
@@ -84,6 +87,11 @@ class _Lowering:
         # The variables that have a value on every way to the statement being lowered.
         self.assigned: set[Var] = {argument.var for argument in flow.program.arguments}
         self.newly_assigned: list[Var] = []
+        self.makers, code.is_linked = MAKERS, flow.ranks.is_linked
+        if code.is_linked:
+            from ptoasm.engine.ranks import windows
+
+            self.makers = MAKERS | windows.MAKERS
         self.micro = None
         if flow.micro_statements:
             from ptoasm.engine.micro.lowering import MicroLowering
@@ -153,7 +161,7 @@ class _Lowering:
         args = [self.value(arg, statement) for arg in node.args]
         out = self.define(var) if var else self.code.register()
         self.code.add(
-            MAKERS[type(node)](scalar_steps.Job(node, args, out, self.code.following, statement, var)), statement
+            self.makers[type(node)](scalar_steps.Job(node, args, out, self.code.following, statement, var)), statement
         )
         return out
 
@@ -186,7 +194,8 @@ class _Lowering:
             sync_steps.add_barrier(self.code, statement, Pipe.ALL)
 
     def effect(self, effect: Effect) -> None:
-        if (effect.op.reach is Reach.PIPES and not self.code.synchronised) or not effect.runs_on(self.code.kind):
+        is_kept = self.code.synchronised or (self.code.is_linked and effect.op is BARRIER)
+        if (effect.op.reach is Reach.PIPES and not is_kept) or not effect.runs_on(self.code.kind):
             return
         operands = {name: self.value(value, effect) for name, value in effect.operands.items()}
         if effect.var:

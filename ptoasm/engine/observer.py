@@ -63,6 +63,9 @@ class Observer:
     def meet(self, core: Core, tokens: dict[tuple[int, int], Any], statement: Stmt) -> None:
         """A `syncall` ends. It has a token from each block and core that took part."""
 
+    def hear(self, core: Core, pipe: Pipe, tokens: dict[tuple[int, int], Any], statement: Stmt) -> None:
+        """A wait for other blocks, ranks or a copy ends. It has the last token of each core that took part."""
+
     def release(self, core: Core, ref: TileRef, statement: Stmt, issued: int) -> None:
         """A popped tile's slot goes back to the producer, after `issued` instructions of this core."""
 
@@ -102,6 +105,10 @@ class _Several(Observer):
     def meet(self, core: Core, tokens: dict[tuple[int, int], Any], statement: Stmt) -> None:
         for position, observer in enumerate(self.observers):
             observer.meet(core, {key: token[position] for key, token in tokens.items()}, statement)
+
+    def hear(self, core: Core, pipe: Pipe, tokens: dict[tuple[int, int], Any], statement: Stmt) -> None:
+        for position, observer in enumerate(self.observers):
+            observer.hear(core, pipe, {key: token[position] for key, token in tokens.items()}, statement)
 
     def release(self, core: Core, ref: TileRef, statement: Stmt, issued: int) -> None:
         for observer in self.observers:

@@ -37,7 +37,7 @@ class Scheduler:
         self.lowered = lowered
         self.observe = observe
         self.finished = finished
-        self.waiting = list(range(self.launch.blocks) if indices is None else indices)[::-1]
+        self.waiting = list(range(self.launch.all_blocks) if indices is None else indices)[::-1]
         self.blocks: list[Block] = []
         self.cores: list[Core] = []
         self.steps = 0
@@ -119,7 +119,7 @@ class Scheduler:
         patient = [core for core in self.cores if core.waiting and not core.impatient and core.code.synchronised]
         for core in patient:
             core.impatient = True
-        if patient:
+        if patient or ((links := self.core.exchange.links) and links.unstick(self.cores)):
             return
         from ptoasm.engine.deadlock import break_deadlock
 

@@ -44,6 +44,10 @@ class RunState(Shared):
         self.taken: set[tuple[Stmt, bool]] = set()
         self.overwritten: dict[Buffer, Overwritten] = {}
 
+    def all_buffers(self) -> list[Buffer]:
+        """The buffers of all ranks."""
+        return [copy for buffer in self.buffers.values() for copy in buffer.copies.values() or (buffer,)]
+
     def is_news(self, *key: Hashable) -> bool:
         """True once for each key, so that a loop does not build the same diagnostic on every trip."""
         if key in self.reported:
@@ -54,11 +58,11 @@ class RunState(Shared):
     def release(self) -> None:
         """Lets go of the tensors' memory. Cores refer to each other, so they and this state outlive their run."""
         self.panels.clear()
-        for buffer in self.buffers.values():
+        for buffer in self.all_buffers():
             buffer.data = buffer.marks = buffer.prepare = None
 
     def snapshot(self) -> Snapshot:
-        buffers = [(buffer, buffer.reach, buffer.data) for buffer in self.buffers.values()]
+        buffers = [(buffer, buffer.reach, buffer.data) for buffer in self.all_buffers()]
         return Snapshot(frozenset(self.reported), dict(self.addresses), buffers, deepcopy(self.overwritten))
 
     def restore(self, snapshot: Snapshot) -> None:

@@ -20,8 +20,7 @@ Match = tuple[Instruction, list[str]]
 
 # Valid PTO that ptoasm reads but cannot run, and what it belongs to.
 _OUT_OF_SCOPE = {
-    "communication between devices": r"comm\..*|t(wait|notify|put|get|test|broadcast|reduce)",
-    "asynchronous transfers": r".*async.*",
+    "the transfers between devices whose meaning is not published": r"comm\..*|.*(async|urma).*",
     "convolution set-up": r"timg2col|set.?fmatrix|set.?img2col.*|.*_l0a_3d|set_l3d_.*|set_padding",
     "the instructions whose meaning is not published": r"tpartsel|tdump|tpack|talias|tsync",
     "the compiler's internal forms": r"ptrtoint|inttoptr|.*struct.*|fusion_region|yield|.*_addr|bind_tile|pointer_cast",
@@ -59,6 +58,11 @@ class _Mnemonics(Mapping[str, str]):
 
 
 MNEMONICS = _Mnemonics()
+
+
+def may_join_devices(mnemonic: str) -> bool:
+    """Whether a name may be that of an effect between devices, whose entries are loaded only then."""
+    return bool(re.match(r"comm[._]|t(wait|notify|put|get|test|broadcast|reduce)$|.*async|prefetch_", mnemonic))
 
 
 def out_of_scope(mnemonic: str) -> str | None:

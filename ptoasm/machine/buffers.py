@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import mmap
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +37,11 @@ class Buffer(Shared):
         self.size = size
         self.writable = writable
         self.reach = 0
+        # With several devices: whose copy this is, and all the copies by rank.
+        self.rank = 0
+        self.copies: dict[int, Buffer] = {}
+        # Where set, that rank does not exist: the words for what an access would touch, and where the rank was chosen.
+        self.absence: tuple[str, Any] | None = None
         # A pointer has no shape but that of the views made from it.
         self.first_view: Extent | None = None
         self.data: Array | None = None
@@ -48,6 +54,9 @@ class Buffer(Shared):
         self.before_store: Callable[[Array], None] | None = None
         # Where set, atomic adds are collected here until `commit`, so that blocks can run side by side.
         self.postponed: list[tuple[int, Extent, Array]] | None = None
+
+    def on_rank(self, rank: int) -> Buffer:
+        return self.copies.get(rank, self)
 
     def add(self, offset: int, extent: Extent, values: Array) -> None:
         """An atomic add of values that have the extent's type."""

@@ -13,6 +13,8 @@ from ptoasm.program.types import ArrayType, PointerType, Type, ViewType
 
 # The numbers that tell a core which one it is.
 CORE_IDENTITY = ("block_idx", "block_num", "subblock_idx", "subblock_num")
+# Those that tell it which device it is on.
+RANK_IDENTITY = ("rank", "rank_num")
 
 
 @final
@@ -79,7 +81,7 @@ class Apply(Computed):
 
 @final
 class Identity(Computed):
-    """One of the numbers in `CORE_IDENTITY`."""
+    """One of the numbers in `CORE_IDENTITY` or `RANK_IDENTITY`."""
 
     type: DType
 
@@ -108,6 +110,17 @@ class AddPointer(Computed):
 
     def __init__(self, pointer: Expr, count: Expr, dtype: DType) -> None:
         self.args, self.type = (pointer, count), PointerType(dtype)
+
+
+@final
+class Peer(Computed):
+    """The same place as a pointer or a view, in the window of the given rank."""
+
+    word = "peer"
+    place, rank = _Operand(0), _Operand(1)
+
+    def __init__(self, place: Expr, rank: Expr) -> None:
+        self.args, self.type = (place, rank), place.type
 
 
 @final
@@ -272,7 +285,7 @@ class Element(Computed):
 # The operations that make a view of a tile, which shares its bytes.
 TileView = Subview | Reshape
 GlobalOperation = AddPointer | Length | MakeView | Partition | ViewSide | At
-Operation = Apply | Identity | Choose | GlobalOperation | TileView | ValidSize | Address | MakeArray | Element
+Operation = Apply | Identity | Choose | Peer | GlobalOperation | TileView | ValidSize | Address | MakeArray | Element
 Expr = Const | Var | Operation
 
 

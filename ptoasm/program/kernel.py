@@ -34,8 +34,10 @@ class Argument(Shared):
     shape: tuple[int, ...] | None = None
     transposed: bool = False
     default: int | float | None = None
-    # The part of `CORE_IDENTITY` that the launcher passes here.
+    # What the launcher passes here: a part of `CORE_IDENTITY` or `RANK_IDENTITY`, a `context` or a `workspace`.
     launcher: str | None = None
+    # Whether it lies in the window that other ranks reach.
+    shared: bool = False
 
     @property
     def name(self) -> str:
@@ -74,6 +76,8 @@ class Program(Shared):
     backend: Backend | None = None
     # The files that the source includes.
     includes: list[Path] = field(default_factory=list)
+    # How many devices run the kernel; None if nothing says, and then arrays have no rank axis.
+    ranks: int | None = None
     # What reading the text and the passes found, and could carry on from.
     diagnostics: list[Diagnostic] = field(default_factory=list)
 

@@ -12,6 +12,7 @@ from ptoasm.isa.effects.entry import EffectEntry
 from ptoasm.isa.entry import Instruction
 from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.targets import CoreKind, Pipe
+from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Expr, Var, name_of
 from ptoasm.program.types import ViewType
 from ptoasm.source.text import Span
@@ -139,6 +140,11 @@ class Effect(Stmt):
     def steering_inputs(self) -> list[Expr]:
         """The operands that decide what the effect touches or waits for."""
         return [self.operands[p.name] for p in self.op.operands if p.steers and p.name in self.operands]
+
+    def used_globally(self, *, written: bool) -> list[Expr]:
+        """The operands through which it writes global memory, or those through which it reads it."""
+        names = {use.part for use in self.op.uses if use.writes == written}
+        return [value for name, value in self.operands.items() if name in names and type(value.type) is not TileType]
 
     @property
     def changed(self) -> Expr | None:

@@ -84,11 +84,13 @@ class Reading:
         cores: int | None = None,
         folders: Sequence[str] = (),
         backend: Backend | None = None,
+        ranks: int | None = None,
     ) -> Program:
         if self._is_cpp:
             program = self._cpp_file(target, defines or {}, folders).program(entry, sync)
         else:
-            program = self._pto_program(entry, target, _numbers(defines or {}), sync, cores)
+            program = self._pto_program(entry, target, _numbers(defines or {}), sync, cores, ranks)
+        program.ranks = ranks or program.ranks
         return for_backend(program, backend)
 
     def _pto_program(
@@ -98,6 +100,7 @@ class Reading:
         constants: dict[str, int | float],
         sync: str | None,
         cores: int | None,
+        ranks: int | None,
     ) -> Program:
         if self._ir:
             from ptoasm.text.ir.read.kernel import read_ir
@@ -106,7 +109,7 @@ class Reading:
         from ptoasm.text.assembly.read.kernel import read_assembly
 
         with _naming_cpp(self.source):
-            program = read_assembly(self.source, target, constants, sync, entry, cores)
+            program = read_assembly(self.source, target, constants, sync, entry, cores, ranks)
         if any(found.code == "syntax" and found.is_error for found in program.diagnostics):
             _refuse_cpp(self.source)
         # An empty file is what a compiler that failed leaves behind.

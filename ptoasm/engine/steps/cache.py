@@ -41,8 +41,8 @@ def _add_marks(code: Code, effect: Effect, mark: Instruction, place: int | None 
     then = code.following
 
     def step(core: Core, r: Registers) -> int:
-        for var in core.launch.flow.cached_buffers:
-            buffer = core.state.buffers[var]
+        own = (core.state.buffers[var] for var in core.launch.flow.cached_buffers)
+        for buffer in (copy for buffer in own for copy in buffer.copies.values() or (buffer,)):
             if place is None or r[place].buffer is buffer:
                 offset = 0 if place is None else r[place].offset
                 values = (View(buffer, offset - offset % CACHE_LINE_BYTES, _FIRST_BYTE),)
@@ -70,5 +70,5 @@ def _fence(code: Code, effect: Effect, operands: Operands) -> None:
             pipes.pass_on(core, observer.post(core, Pipe.S, effect), effect)
         return then
 
-    if code.synchronised:
+    if code.synchronised or code.is_linked:
         code.add(step, effect)

@@ -14,14 +14,14 @@ Operands = Mapping[str, int]
 Adder = Callable[[Code, Effect, Operands], None]
 
 ADDERS: dict[EffectEntry, Adder] = {}
-# The modules under `engine.steps` that are imported only for a kernel with an effect that no other has registered.
-_ON_DEMAND = ("cache", "queues")
+# The modules under `engine` that are imported only for a kernel with an effect that no other has registered.
+_ON_DEMAND = ("steps.cache", "steps.queues", "ranks.transfers", "ranks.notifies", "ranks.sessions")
 
 
 def adder_of(entry: EffectEntry) -> Adder:
     for name in _ON_DEMAND:
         if entry not in ADDERS:
-            import_module(f"ptoasm.engine.steps.{name}")
+            import_module(f"ptoasm.engine.{name}")
     return ADDERS[entry]
 
 

@@ -91,6 +91,7 @@ class Performer(Site):
             has = f", which has {limit // size}" if start >= 0 else ""
             over = view.outside
             what = over.text if over else f"elements {start // size}..{-(-end // size)} of `{buffer.name}`{has}"
+            what = buffer.absence[0] if buffer.absence else what
             message = f"`{self.statement.op.name}` {'writes' if transfer.writes else 'reads'} {what}"
             help = None
             if (over.offset if over else start) < 0:
@@ -100,6 +101,7 @@ class Performer(Site):
             elif over and over.size > 1:
                 help = "it starts past the end: look at the index, and at the bound of any loop that gives it"
             found = Diagnostic("bounds", message, self.statement.place_of(transfer.operand.name), help=help)
+            found.related = buffer.absence[1:] if buffer.absence else ()
             core.report(self.origin, found, when)
         return inside
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from ptoasm.isa.entry import Fault, defining_family
 from ptoasm.machine.dtypes import Shared
-from ptoasm.machine.targets import CoreKind, Target
+from ptoasm.machine.targets import CoreKind, Pipe, Target
 
 Settings = Mapping[str, Any]
 
@@ -32,6 +32,7 @@ class Kind(Enum):
     GLOBAL = auto()
     TILE_OR_VIEW = auto()
     TILE_OR_SCALAR = auto()
+    HANDLE = auto()  # What another effect has made, such as an event.
     # Attributes, which the text settles.
     PIPE = auto()
     WORD = auto()
@@ -63,7 +64,7 @@ class Part:
     label: str = ""
     ir_key: str = ""
     # For a WORD: the value that each word of assembly stands for. PTO IR writes the value.
-    words: Mapping[str, str] = field(default_factory=dict)
+    words: Mapping[str, Any] = field(default_factory=dict)
     # The range of a COUNT, and the range in which PTO IR writes a constant operand as a literal.
     least: int = 0
     most: int = (1 << 31) - 1
@@ -102,6 +103,7 @@ class Reach(IntEnum):
     PIPES = auto()  # The pipes of its own core. It is left out where that core runs in program order.
     BLOCK = auto()  # The cube and the vector cores of its block.
     LAUNCH = auto()  # The cores of several blocks, which must therefore be walked together.
+    RANKS = auto()  # The cores of several devices.
 
 
 class Handover(Enum):
@@ -109,6 +111,14 @@ class Handover(Enum):
 
     RELEASE = auto()  # It tells another core that the work before it is done.
     ACQUIRE = auto()  # The work after it may use what another core has done.
+
+
+class PipeUse(NamedTuple):
+    """A pipe on which an effect reads or writes one of its operands."""
+
+    part: str
+    pipe: Pipe
+    writes: bool
 
 
 class Use(NamedTuple):
@@ -142,6 +152,11 @@ class EffectEntry(Shared):
     drains: bool = False
     # Its step adds to the log of accesses to global memory.
     touches_global: bool = False
+    # The memory that it moves or changes, and the pairs of pipes between which its routine uses the first flags.
+    uses: tuple[PipeUse, ...] = ()
+    flags: tuple[tuple[Pipe, Pipe], ...] = ()
+    # The type of the value that it gives, as PTO IR writes it.
+    result: str = ""
     # A kernel that has it orders its pipes by hand.
     by_hand: bool = False
     # Flag insertion leaves it out, since what it inserts does the same job.
@@ -194,6 +209,7 @@ class EffectEntry(Shared):
     def usage(self) -> str:
         """How assembly spells it."""
         assigned = "".join(f"{part.label or part.name.upper()} = " for part in self.written(Written.ASSIGNED))
+        assigned += "NAME = " if self.result else ""
         options = ", ".join(f"{part.key} = .." for part in self.written(Written.IN_BRACES))
         line = f"{assigned}{self.name} {self.listed_usage()}".rstrip() + (f" {{{options}}}" if options else "")
         return self.usage_line or line

@@ -6,14 +6,16 @@ from ptoasm.isa.effects.entry import EffectEntry, Handover, Kind, Part, Reach, S
 from ptoasm.isa.entry import Fault
 from ptoasm.machine.targets import CoreKind, Pipe, Target
 
-# The `ffts_mode` of a signal between a cube and its vector cores.
-HALVES_MODE = 2
+# The `ffts_mode` of a signal among the cores of one kind in all blocks, between the two vector cores of a block, and
+# between a cube and its vector cores. A wait in the last mode follows the mode of the set.
+BLOCKS_MODE, PAIR_MODE, HALVES_MODE = range(3)
+_SCOPES = {"blocks": BLOCKS_MODE, "pair": PAIR_MODE, "halves": HALVES_MODE}
 _SIGNAL = (
     Part("pipe", Kind.PIPE),
     Part("id", Kind.INTEGER),
     # On a5 the cube's `intra` signal is for one of its vector cores.
     Part("intra", Kind.SWITCH, Written.NOWHERE, False),
-    Part("mode", Kind.COUNT, Written.NOWHERE, HALVES_MODE, ir_key="ffts_mode"),
+    Part("mode", Kind.WORD, Written.IN_BRACES, HALVES_MODE, label="scope", ir_key="ffts_mode", words=_SCOPES),
 )
 _INTRA = {"intra": True}
 # The kind of core that stays away from each kind of `syncall`.
@@ -30,9 +32,8 @@ SYNCALL_SIGNALS = {
 def _signal_refusal(attrs: Settings) -> Fault | None:
     if attrs["pipe"] is Pipe.ALL:
         return Fault("flag", "a signal belongs to one pipe, and ALL is not a pipe")
-    if attrs["mode"] != HALVES_MODE:
-        message = "ptoasm runs signals between a cube and its vector cores (`ffts_mode` 2), not between blocks"
-        return Fault("unsupported", message, help="`syncall` orders blocks")
+    if attrs["mode"] not in _SCOPES.values():
+        return Fault("unsupported", f"ptoasm runs signals in the modes 0, 1 and 2, not {attrs['mode']}")
     return None
 
 
@@ -51,9 +52,14 @@ def _signal(verb: str, summary: str, handover: Handover, related_ir: str = "") -
         _SIGNAL,
         aliases=(Spelling(f"sync_{verb}"), Spelling(f"{verb}_intra_block", implies=_INTRA)),
         ir=(
+            *(
+                Spelling(f"sync.{verb}", f" <PIPE_{{pipe}}>, {number} {{{{ffts_mode = {mode} : i32}}}}", {"mode": mode})
+                for mode in (BLOCKS_MODE, PAIR_MODE)
+                for number in ("{id}", "{id:index}")
+            ),
             Spelling(f"sync.{verb}", " <PIPE_{pipe}>, {id}"),
             Spelling(f"sync.{verb}", " <PIPE_{pipe}>, {id:index}"),
-            Spelling(f"{verb}_cross_block", implies={"mode": 0}),
+            Spelling(f"{verb}_cross_block", implies={"mode": BLOCKS_MODE}),
             Spelling(f"{verb}_intra_block", " <PIPE_{pipe}>, {id}", _INTRA),
             Spelling(f"{verb}_intra_block", " <PIPE_{pipe}>, {id:i32} : i32", _INTRA),
         ),
@@ -68,11 +74,16 @@ def _signal(verb: str, summary: str, handover: Handover, related_ir: str = "") -
 
 SET_SIGNAL = _signal(
     "set",
-    "signals from the cube to its vector cores, or back, after the pipe's earlier work",
+    "signals from the cube to its vector cores, or back, after the pipe's earlier work. With `scope = blocks` it "
+    "signals every core of its kind in all blocks, and with `pair` both vector cores of its block",
     Handover.RELEASE,
     "set_ffts",
 )
-WAIT_SIGNAL = _signal("wait", "waits for that signal from the other half of the block", Handover.ACQUIRE)
+WAIT_SIGNAL = _signal(
+    "wait",
+    "waits for that signal from the other half of the block, or from all the cores in its scope",
+    Handover.ACQUIRE,
+)
 SYNCALL = EffectEntry(
     "syncall",
     "a barrier on all pipes, and then the cores of all blocks meet",

@@ -143,6 +143,11 @@ class UseFinder:
 
     def _effect(self, effect: Effect) -> Iterator[MemoryUse]:
         """The uses of an effect. A wait that stalls S has none, since everything after it follows it anyway."""
+        for use in effect.op.uses:
+            if value := effect.operands.get(use.part):
+                place = self.places.of(value) if isinstance(value.type, TileType) else ANYWHERE
+                mode = Mode.WRITE if use.writes else Mode.READ
+                yield from (MemoryUse(use.pipe, memory, mode, place) for memory in _memories(self.flow, value))
         if effect.op.handover is Handover.RELEASE:
             yield MemoryUse(effect.pipe or Pipe.S, _ALL_WORK, Mode.RELEASE)
         elif effect.op.handover is Handover.ACQUIRE and self.target.signal_waits_on_pipe:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ptoasm.machine.targets import EVENT_IDS, Pipe
@@ -51,14 +51,14 @@ def _width(flag: Flag) -> int:
     return min(flag.slots.width, _MOST_SLOTS) if flag.slots else 1
 
 
-def grant_ids(flags: list[Flag], reserved: Iterable[tuple[Pipe, Pipe]]) -> dict[Flag, Grant]:
+def grant_ids(flags: list[Flag], reserved: Mapping[tuple[Pipe, Pipe], int]) -> dict[Flag, Grant]:
     """Gives ids to flags, to those in the deepest loops first.
 
-    Library routines use the first id of the `reserved` pairs of pipes.
+    Library routines use the first ids of the `reserved` pairs of pipes, as many as each is mapped to.
     """
     bookings: dict[tuple[Pipe, Pipe], _Bookings] = defaultdict(_Bookings)
-    for pair in reserved:
-        bookings[pair].take(1, 0, sys.maxsize)
+    for pair, count in reserved.items():
+        bookings[pair].take(count, 0, sys.maxsize)
     held: Counter[tuple[Pipe, Pipe, Item]] = Counter()
     for flag in flags:
         if flag.carried:

@@ -15,6 +15,9 @@ from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Instr
 from ptoasm.source.text import Span
 
+# How many ids of each pair of pipes a transfer between devices may use.
+ROUTINE_IDS = 3
+
 
 def insert_flags(program: Program) -> Program:
     """Makes every kind of core of a placed program order its own pipes.
@@ -27,7 +30,8 @@ def insert_flags(program: Program) -> Program:
     flow = Flow(program)
     ranges, additions = Ranges(flow, wide_wraps=False), {}
     instructions = {statement.op for statement in flow.statements if type(statement) is Instr}
-    reserved = {pair for op in instructions for fact in op.facts(Flags, program.target) for pair in fact.pairs}
+    reserved = {pair: 1 for op in instructions for fact in op.facts(Flags, program.target) for pair in fact.pairs}
+    reserved |= {pair: ROUTINE_IDS for effect in flow.ranks.effects for pair in effect.op.flags}
     for core in cores:
         outline = Outline(flow, ranges, core)
         additions[core] = Additions(

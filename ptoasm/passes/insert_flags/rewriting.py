@@ -34,7 +34,7 @@ class Stage(IntEnum):
 class Additions:
     """The flags and barriers that one kind of core gains around each statement."""
 
-    def __init__(self, orderings: list[Ordering], reserved: set[tuple[Pipe, Pipe]]) -> None:
+    def __init__(self, orderings: list[Ordering], reserved: dict[tuple[Pipe, Pipe], int]) -> None:
         self._added: dict[Stmt, list[tuple[Stage, Effect]]] = defaultdict(list)
         grants = grant_ids([flag for ordering in orderings for flags in ordering.flags for flag in flags], reserved)
         for ordering in orderings:

@@ -6,7 +6,7 @@ import math
 
 from ptoasm.machine.dtypes import BOOL, F64
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.expressions import CORE_IDENTITY, Const, Expr, Identity, index
+from ptoasm.program.expressions import CORE_IDENTITY, RANK_IDENTITY, Const, Expr, Identity, index
 from ptoasm.program.statements import Binding
 
 BINDINGS = {"auto": Binding.AUTOMATIC, "pinned": Binding.PINNED, "later": Binding.LATER}
@@ -16,7 +16,7 @@ BUILT_IN: dict[str, Expr] = {
     "nan": Const(math.nan, F64),
     "true": Const(1, BOOL),
     "false": Const(0, BOOL),
-    **{name: Identity(name) for name in CORE_IDENTITY},
+    **{name: Identity(name) for name in (*CORE_IDENTITY, *RANK_IDENTITY)},
 }
 
 

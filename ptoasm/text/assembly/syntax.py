@@ -25,6 +25,7 @@ DIRECTIVES = (
     ".arch",
     ".backend",
     ".cores",
+    ".ranks",
     ".const",
     ".assert",
     ".arg",

@@ -56,6 +56,13 @@ def cores(reader: Reader, span: Span, frame: Frame, count: Node) -> None:
         raise error("limit", f"{number:,} cores are more than the limit of {limits.CORES:,}", span)
 
 
+def ranks(reader: Reader, span: Span, frame: Frame, count: Node) -> None:
+    _once(reader, "ranks", number := reader.size(count, frame, "value"), span)
+    reader.ranks = reader.ranks or number
+    if number > limits.RANKS:
+        raise error("limit", f"{number:,} ranks are more than the limit of {limits.RANKS}", span)
+
+
 def l0_slot(reader: Reader, span: Span, frame: Frame, size: Node) -> None:
     _once(reader, "l0_slot", reader.size(size, frame, "value"), span)
 
@@ -155,6 +162,7 @@ DIRECTIVES: dict[str, StatementReader] = {
     "arch": arch,
     "backend": backend,
     "cores": cores,
+    "ranks": ranks,
     "l0_slot": l0_slot,
     "sync": sync,
     "const": const,

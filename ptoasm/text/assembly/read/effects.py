@@ -9,7 +9,7 @@ from typing import Any, assert_never
 from lark import Token
 
 from ptoasm.isa.effects.bindings import TASSIGN
-from ptoasm.isa.effects.entry import EffectEntry, Kind, Part, Spelling, Written
+from ptoasm.isa.effects.entry import EffectEntry, Kind, Part, Reach, Spelling, Written
 from ptoasm.isa.effects.table import EFFECTS
 from ptoasm.isa.rules import either
 from ptoasm.machine.dtypes import F32
@@ -83,11 +83,13 @@ def read_part(reader: Reader, part: Part, node: Any, line: Line) -> Any:
             found = reader.value(node, frame)
             is_tile = isinstance(getattr(found, "type", None), TileType)
             return found if is_tile else _scalar(reader, node, line)
+        case Kind.HANDLE:
+            return reader.value(node, frame)
         case Kind.PIPE:
             return pipe_named(reader.word(node, frame) or frame.span(node).text, frame.span(node))
         case Kind.WORD:
             if (word := (reader.word(node, frame) or "").lower()) not in part.words:
-                message = f"`{line.mnemonic}` takes {either(part.words)} as its {part.name}"
+                message = f"`{line.mnemonic}` takes {either(part.words)} as its {part.key}"
                 raise error("name", message, frame.span(node), nearest(word, part.words))
             return part.words[word]
         case Kind.COUNT:
@@ -137,8 +139,9 @@ def _tassign(reader: Reader, line: Line) -> None:
         reader.declared.early_bindings[effect] = Passed(node, frame)
 
 
+_USUAL = [entry for entry in EFFECTS.values() if entry.reach is not Reach.RANKS]
 # By mnemonic, in which `_` and `.` are one character. The queues' irregular statements are read in `queues`.
 HANDLERS: dict[str, Handler] = {
-    **{each.name: partial(_read_effect, entry, each) for entry in EFFECTS.values() for each in entry.mnemonics},
+    **{each.name: partial(_read_effect, entry, each) for entry in _USUAL for each in entry.mnemonics},
     TASSIGN.name: _tassign,
 }

@@ -72,6 +72,9 @@ class Expressions:
         self.limits = Limits()
         # How many blocks run the kernel, once that is known. Where a constant is needed, `block_num` is this.
         self.blocks = cores
+        # The same for the ranks and `rank_num`, and whether a line has had to assume their number.
+        self.ranks: int | None = None
+        self.assumes_ranks = False
         self._call_function = call_function
         self._needs_constant = False
 
@@ -201,7 +204,10 @@ class Expressions:
         rows, cols = (self.size(size, frame) for size in sizes)
         return usual_tile(Space(space), self.element_dtype(dtype, frame), rows, cols, self.target)
 
-    def lookup(self, token: Token, frame: Frame) -> Value:
+    def lookup(self, token: Token | Node, frame: Frame) -> Value:
+        """What a name means, or what stands before subscripts."""
+        if not isinstance(token, Token):
+            return self.value(token, frame)
         name = plain_name(token)
         frame.note_use(token)
         found = frame.find(name) or BUILT_IN.get(name)
@@ -222,6 +228,11 @@ class Expressions:
                 help = "put `.cores N` above this line"
                 raise error("value", "`block_num` is a constant only after `.cores`", frame.span(token), help)
             return index(self.blocks)
+        if found is BUILT_IN["rank_num"] and self._needs_constant:
+            if self.ranks is None:
+                help = "put `.ranks N` above this line, or give `--ranks N`"
+                raise error("value", "`rank_num` is a constant only after `.ranks`", frame.span(token), help)
+            return index(self.ranks)
         return found
 
     def indices(self, name: str, nodes: list[Any] | tuple[Any, ...], rank: int, span: Span, frame: Frame) -> list[Expr]:
@@ -231,6 +242,7 @@ class Expressions:
     @staticmethod
     def expect_rank(name: str, given: int, rank: int, span: Span) -> None:
         if given != rank:
+            name = name if isinstance(name, str) else span.text.rpartition("[")[0]
             indices = "1 index" if given == 1 else f"{given} indices"
             raise error("shape", f"`{name}` has {plural(rank, 'dimension')}, but is given {indices}", span)
 

@@ -112,6 +112,12 @@ def _of_tensor(reader: Expressions, use: FunctionCall) -> Expr:
     return ViewSide(use.name, tensor.view, axis)
 
 
+def _peer(reader: Any, use: FunctionCall) -> Any:
+    from ptoasm.text.devices.read_assembly import peer_of
+
+    return peer_of(reader, reader.tensor(use.nodes[0], use.frame), reader.integer(use.nodes[1], use.frame), use.span)
+
+
 def _is_target(reader: Expressions, use: FunctionCall) -> Expr:
     node, frame = unwrap(use.nodes[0], use.frame)
     if (word := (reader.word(node, frame) or frame.span(node).text).lower()) not in TARGETS:
@@ -128,6 +134,7 @@ FUNCTIONS: dict[str, tuple[int, Callable[[Expressions, FunctionCall], Expr]]] = 
     **dict.fromkeys(("valid_rows", "valid_cols", "address"), (1, _of_tile)),
     **dict.fromkeys(("dim", "stride"), (2, _of_tensor)),
     "arch": (1, _is_target),
+    "peer": (2, _peer),
     "len": (1, _of_tensor),
     "sizeof": (1, _sizeof),
     "align_up": (2, _align_up),

@@ -53,17 +53,25 @@ def read_assembly(
     sync: str | None,
     entry: str | None = None,
     cores: int | None = None,
+    ranks: int | None = None,
 ) -> Program:
     """The kernel as a program. A statement with an error is left out, and the error is among the diagnostics."""
     nodes, syntax_errors = parse_assembly(source)
     with reporting_only(syntax_errors):
-        reader, frame, body = _read_until_settled(source, chosen_kernel(source, nodes, entry), target, defines, cores)
+        reader, frame, body = _read_until_settled(
+            source, chosen_kernel(source, nodes, entry), target, defines, cores, ranks
+        )
         reader.out.diagnostics[:0] = syntax_errors
         return _program(reader, frame, body, sync)
 
 
 def _read_until_settled(
-    source: Source, nodes: list[Node], target: Target | None, defines: Mapping[str, int | float], cores: int | None
+    source: Source,
+    nodes: list[Node],
+    target: Target | None,
+    defines: Mapping[str, int | float],
+    cores: int | None,
+    ranks: int | None,
 ) -> tuple[Reader, Frame, list[Stmt]]:
     """Reads the statements, and again whenever the target or a variable's type turns out to be another."""
     handlers = _HANDLERS if target else {**_HANDLERS, "arch": _arch_or_start_over}
@@ -72,6 +80,7 @@ def _read_until_settled(
     while True:
         declared = Declarations(defines, widened, source.edited, including=[Path(source.path).resolve()])
         reader, frame = Reader(target, declared, handlers, call_function, cores), Frame(source)
+        reader.ranks = ranks
         known_widened = len(widened)
         try:
             body = reader.block(nodes, frame, Span(source, 0, 0))
@@ -121,6 +130,7 @@ def _program(reader: Reader, frame: Frame, body: list[Stmt], sync: str | None) -
         reader.declared.arguments,
         body,
         cores=reader.blocks or reader.declared.settings.get("cores", 1),
+        ranks=reader.ranks,
         constants=reader.declared.constants,
         manual=manual if sync else reader.declared.settings.get("sync", manual),
         l0_slot=reader.declared.settings.get("l0_slot", L0_SLOT_BYTES),

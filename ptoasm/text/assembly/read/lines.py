@@ -8,7 +8,7 @@ from typing import Any
 from lark import Token
 
 from ptoasm.isa import TABLE
-from ptoasm.isa.match import MNEMONICS, out_of_scope
+from ptoasm.isa.match import MNEMONICS, may_join_devices, out_of_scope
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Var
 from ptoasm.program.statements import Scope
@@ -58,17 +58,18 @@ def _line(
     mnemonic = written.lower().removeprefix("pto.").replace(".", "_")
     if into := NAMED_MOVES.get(mnemonic):
         mnemonic = "tmov"
+    handler = HANDLERS.get(mnemonic) or (may_join_devices(mnemonic) and _devices().handler_of(mnemonic))
     # Asking the table for a name that it lacks would import all its families.
-    instruction = None if mnemonic in HANDLERS else MNEMONICS.get(mnemonic)
+    instruction = None if handler else MNEMONICS.get(mnemonic)
     if instruction or mnemonic == "tpop":
         trailers = declare_destination(reader, targets, trailers, span, frame)
-    elif mnemonic in HANDLERS and any(trailer.data == "binding" for trailer in trailers):
+    elif handler and any(trailer.data == "binding" for trailer in trailers):
         raise error("syntax", f"`{written}` makes no tile of its own, so it takes no `@`", span)
     attributes = [attribute for trailer in trailers if trailer.data == "attributes" for attribute in trailer.children]
     signature = next((trailer for trailer in trailers if trailer.data == "signature"), None)
     line = Line(instruction or mnemonic, targets, operands, attributes, signature, span, frame, into)
-    if mnemonic in HANDLERS:
-        HANDLERS[mnemonic](reader, line)
+    if handler:
+        handler(reader, line)
     elif instruction:
         read_instruction(reader, line)
     elif isinstance(frame.find(written), Failed):
@@ -82,6 +83,13 @@ def _line(
     else:
         help = _help_for_unknown(written, line)
         raise error("name", f"there is no instruction or macro `{token}`", frame.span(token), help)
+
+
+def _devices() -> Any:
+    """The reader of the effects between devices, which loads their entries."""
+    from ptoasm.text.devices import read_assembly
+
+    return read_assembly
 
 
 def _micro() -> Any:
@@ -110,7 +118,7 @@ def _help_for_unknown(word: str, line: Line) -> str | None:
         )
     macros = [name for name in frame.visible() if isinstance(frame.find(name), Macro)]
     micro = [name for name in _micro().MICRO if name[0] == word[0]]
-    return declared_below(word, line.span) or nearest(word, [*TABLE, *HANDLERS, *macros, *micro])
+    return declared_below(word, line.span) or nearest(word, [*TABLE, *HANDLERS, *_devices().ENTRIES, *macros, *micro])
 
 
 # By the grammar's rule.

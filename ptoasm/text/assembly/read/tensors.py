@@ -27,7 +27,7 @@ from ptoasm.text.assembly.syntax import Node, plain_name
 from ptoasm.text.mlir_types import dimensions, read_type
 
 DIRECTIONS = ("in", "out", "inout", "work")
-LAUNCHED = ("block_idx", "block_num", "subblock_idx")
+LAUNCHED = ("block_idx", "block_num", "subblock_idx", "rank", "rank_num")
 
 
 def _rank(sizes: list[Any], transposed: bool, span: Span) -> None:
@@ -73,7 +73,14 @@ def _buffer(reader: Reader, argument: Argument, frame: Frame) -> Tensor:
 
 
 def buffer(
-    reader: Reader, span: Span, frame: Frame, token: Token, direction: Token | None, tensor: Node, dn: Token | None
+    reader: Reader,
+    span: Span,
+    frame: Frame,
+    token: Token,
+    direction: Token | None,
+    tensor: Node,
+    dn: Token | None,
+    shared: Token | None,
 ) -> None:
     name, (dtype, *sizes) = plain_name(token), tensor.children
     is_open = _is_open(sizes, span)
@@ -86,6 +93,7 @@ def buffer(
     var = Var(name, PointerType(reader.element_dtype(dtype, frame)))
     way = choice(direction, DIRECTIONS, "direction", frame) if direction else None
     argument = Argument(var, frame.span(token), way, shape, transposed)
+    argument.shared = shared is not None and bool(choice(shared, ("shared",), "word after a tensor's type", frame))
     frame.declare(name, _buffer(reader, argument, frame), argument.span, SymbolKind.ARGUMENT)
 
 

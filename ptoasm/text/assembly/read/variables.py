@@ -24,7 +24,7 @@ from ptoasm.text.assembly.syntax import Node, plain_name
 
 
 def read_let(reader: Reader, span: Span, frame: Frame, target: Node, node: Node) -> None:
-    name = plain_name(target.children[0])
+    name = plain_name(target.children[0]) if isinstance(target.children[0], Token) else ""
     reads_itself = any(plain_name(used.children[0]) == name for used in node.find_data("name"))
     assign(reader, target, reader.value(node, frame), span, frame, reads_itself)
 

@@ -97,7 +97,7 @@ class Inlining:
         """The expression as it is to be printed."""
         if type(expression) is Var:
             return self._values.get(expression, expression)
-        if isinstance(expression, Const | Var | MakeArray):
+        if isinstance(expression, Const | Var) or (type(expression) is MakeArray and expression.word == "array"):
             return expression
         args = [self.resolve(arg) for arg in expression.args]
         if type(expression) is Apply:

@@ -311,6 +311,8 @@ def _settings(printer: _Printer, only: CoreKind | None) -> Iterator[str]:
         yield ".cores ?"
     elif program.cores not in (None, 1):
         yield f".cores {program.cores}"
+    if program.ranks:
+        yield f".ranks {program.ranks}"
     kinds = set(program.core_kinds)
     has_flags = any(effect.op.by_hand for effect in effects(statements))
     if (manual := kinds & program.manual) != (kinds if has_flags else set()):

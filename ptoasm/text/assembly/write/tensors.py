@@ -43,7 +43,7 @@ class TensorPrinter:
         use = "".join(word for word, buffers in uses if argument.var in buffers)
         direction = argument.direction or use or ("in" if argument.shape else "")
         shape = ", ".join(map(str, argument.shape or "?"))
-        return f"{direction} {argument.dtype}[{shape}]{' dn' if argument.transposed else ''}".lstrip()
+        return f"{direction} {argument.dtype}[{shape}]{' dn' if argument.transposed else ''}{' shared' if argument.shared else ''}".lstrip()
 
     def _scalar(self, argument: Argument) -> str:
         default = None if argument.default is None else self._text.number(argument.default, argument.dtype)

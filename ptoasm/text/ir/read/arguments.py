@@ -11,7 +11,17 @@ from ptoasm.isa.scalars import as_type
 from ptoasm.machine.dtypes import INDEX, DType
 from ptoasm.machine.targets import Target
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.expressions import CORE_IDENTITY, Expr, Length, MakeView, Var, ViewSide, index, usual_strides
+from ptoasm.program.expressions import (
+    CORE_IDENTITY,
+    RANK_IDENTITY,
+    Expr,
+    Length,
+    MakeView,
+    Var,
+    ViewSide,
+    index,
+    usual_strides,
+)
 from ptoasm.program.kernel import Argument
 from ptoasm.program.statements import Alloc, Binding, Let, Stmt
 from ptoasm.program.types import OpaqueType, PointerType, ViewType
@@ -96,13 +106,16 @@ def _describe_buffer(argument: Argument, parameter: Parameter) -> None:
         argument.transposed = attrs.get("ptoasm.layout") == "dn" and len(shape) > 1
     if attrs.get("ptoasm.direction") in ("in", "out", "inout", "work"):
         argument.direction = attrs["ptoasm.direction"]
+    argument.shared = bool(attrs.get("ptoasm.shared"))
+    if attrs.get("ptoasm.launcher") in ("context", "workspace"):
+        argument.launcher = attrs["ptoasm.launcher"]
 
 
 def _describe_scalar(argument: Argument, parameter: Parameter) -> None:
     if (default := _number(parameter.attrs.get("ptoasm.default"))) is not None:
         argument.default = constant_value(default, argument.dtype, parameter.span)
     role = parameter.attrs.get("ptoasm.launcher", parameter.name.removeprefix(LAUNCHER_PREFIX))
-    if role in CORE_IDENTITY:
+    if role in (*CORE_IDENTITY, *RANK_IDENTITY):
         argument.launcher = role
 
 

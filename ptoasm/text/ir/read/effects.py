@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ptoasm.isa.effects.cache import CACHE_INVALID, FENCE
-from ptoasm.isa.effects.entry import EffectEntry, Kind, Part, Spelling, Written
+from ptoasm.isa.effects.entry import EffectEntry, Kind, Part, Reach, Spelling, Written
 from ptoasm.isa.effects.table import EFFECTS
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.tiles import TileType
@@ -25,7 +25,7 @@ from ptoasm.text.mlir_types import pipe_named
 _GENERIC_KEYS = ("src_pipe", "dst_pipe", "src_op", "dst_op", "pipe", "op_type", "event_id", "buf_id", "format")
 
 
-class _Parts:
+class GivenParts:
     """Takes an operation's literals and values in turn."""
 
     def __init__(self, op: Op) -> None:
@@ -68,15 +68,23 @@ class _Parts:
         op, key = self.op, part.ir_key or part.name
         value = op.parts.attrs.get(key, next(iter(op.parts.keywords.get(key, ())), None))
         if value is None:
-            value = self.literals.pop(0) if self.literals and part.written is not Written.NOWHERE else default
-        if part.kind is Kind.WORD and value not in (words := list(part.words.values())):
-            raise error("name", f"there is no {key.replace('_', ' ')} `{value}`", op.span, nearest(str(value), words))
+            value = (
+                self.literals.pop(0)
+                if self.literals and part.written is not Written.NOWHERE and key != "ffts_mode"
+                else default
+            )
+        if part.kind is Kind.WORD and value not in (words := list(part.words.values())) and type(value) is not int:
+            if value is None:
+                raise op.malformed(f"its attribute `{key}`")
+            raise error(
+                "name", f"there is no {key.replace('_', ' ')} `{value}`", op.span, nearest(str(value), map(str, words))
+            )
         return type(part.default)(bool(value)) if part.kind is Kind.SWITCH else value
 
 
 def _read_effect(entry: EffectEntry, spelling: Spelling, op: Op) -> Expr | None:
     """Reads an effect by its entry. If the operation has a result, that is the tile which it changes."""
-    given = _Parts(op)
+    given = GivenParts(op)
     parts = {part.name: given.read(part, spelling.implies.get(part.name, part.default)) for part in entry.parts}
     if given.values and entry.operands:
         raise op.malformed(f"{plural(len(entry.operands), 'operand')}, but has {len(op.parts.values)}")
@@ -96,8 +104,9 @@ def _dcci(op: Op) -> None:
         op.emit(Effect(op.span, CACHE_INVALID, place=place))
 
 
+_USUAL = [entry for entry in EFFECTS.values() if entry.reach is not Reach.RANKS]
 HANDLERS: dict[str, Handler] = {
-    **{f"pto.{each.name}": partial(_read_effect, entry, each) for entry in EFFECTS.values() for each in entry.ir},
+    **{f"pto.{each.name}": partial(_read_effect, entry, each) for entry in _USUAL for each in entry.ir},
     **queues.HANDLERS,
     "pto.dcci": _dcci,
     "pto.dsb": lambda op: op.emit(Effect(op.span, FENCE, drains=False)),

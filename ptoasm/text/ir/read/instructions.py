@@ -8,7 +8,16 @@ from typing import Any
 
 from ptoasm.isa import TABLE
 from ptoasm.isa.entry import Role
-from ptoasm.isa.match import SCALAR, VIEW, find_form, find_generic_form, out_of_scope, resolve_attrs, tile_in
+from ptoasm.isa.match import (
+    SCALAR,
+    VIEW,
+    find_form,
+    find_generic_form,
+    may_join_devices,
+    out_of_scope,
+    resolve_attrs,
+    tile_in,
+)
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import Expr
@@ -96,6 +105,11 @@ def _attributes(op: Op, mnemonic: str) -> dict[str, Any]:
 
 def read_instruction(op: Op) -> list[Expr] | Expr | None:
     mnemonic = op.name.removeprefix("pto.")
+    if may_join_devices(mnemonic):
+        from ptoasm.text.devices import read_ir
+
+        if op.name in read_ir.ENTRIES:
+            return read_ir.read_effect(op)
     if not op.name.startswith("pto.") or not any(form.in_ir for form in TABLE.get(mnemonic, ())):
         if (results := read_micro(op)) is None:
             raise _unknown(op, mnemonic)

@@ -160,6 +160,7 @@ class IrReader:
             parameters.arguments,
             self.body,
             cores=attrs.get("ptoasm.cores"),
+            ranks=attrs.get("ptoasm.ranks"),
             constants=noted_constants(notes.get("ptoasm.constants")),
             manual=frozenset(self.manual),
             l0_slot=attrs.get("ptoasm.l0_slot"),

@@ -7,7 +7,7 @@ from string import Formatter
 
 from ptoasm.isa.effects.bindings import ASSERT, PRINT_SCALAR, SET_ELEMENT, SET_VALIDSHAPE, TASSIGN, TGET_SCALE_ADDR
 from ptoasm.isa.effects.cache import CACHE_INVALID
-from ptoasm.isa.effects.entry import EffectEntry
+from ptoasm.isa.effects.entry import EffectEntry, Reach
 from ptoasm.machine.dtypes import BOOL, DTYPES, F32, I64, INDEX
 from ptoasm.machine.targets import MX_ADDRESS_RATIO, Pipe
 from ptoasm.program.statements import Binding, Effect
@@ -126,4 +126,7 @@ _IRREGULAR: dict[EffectEntry, EffectWriter] = {
 
 
 def write_effect(out: FunctionBuilder, effect: Effect) -> None:
-    _IRREGULAR.get(effect.op, _as_spelled)(out, effect)
+    if effect.op.reach is Reach.RANKS:
+        out.devices.write_effect(out, effect)
+    else:
+        _IRREGULAR.get(effect.op, _as_spelled)(out, effect)

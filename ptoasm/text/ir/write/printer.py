@@ -115,6 +115,7 @@ def _argument_attributes(argument: Argument, spelled: str) -> list[str]:
         direction=argument.direction,
         default=argument.default,
         launcher=argument.launcher,
+        shared=argument.shared or None,
     )
 
 
@@ -133,8 +134,13 @@ class _Function:
         self.signals = Value(pointer_text(I64), "ffts")
         for value in (*self.parameters.values(), *self.out.lengths.values()):
             value.is_outermost = True
+        if usage.flow.ranks.effects or usage.flow.ranks.names_rank:
+            from ptoasm.text.devices import write_ir
+
+            self.out.devices = write_ir
+            write_ir.add_parameters(self.out)
         if self.program.target.signals_through_global and any(
-            e.op.reach >= Reach.BLOCK for e in effects(usage.flow.statements)
+            e.op.reach in (Reach.BLOCK, Reach.LAUNCH) for e in effects(usage.flow.statements)
         ):
             self.out.effect("pto.set_ffts ", self.signals, f" : {self.signals.type_text}")
 
@@ -150,8 +156,8 @@ class _Function:
         out.span = None
 
     def extras(self) -> list[Value]:
-        """The parameters that are no arguments of the kernel: the lengths of buffers, and the address for signals."""
-        return [*self.out.lengths.values(), self.signals]
+        """The parameters that are no arguments of the kernel: lengths of buffers, contexts, the address for signals."""
+        return [*self.out.lengths.values(), *self.out.launched, self.signals]
 
     def used_parameters(self) -> list[Value]:
         return [*self.parameters.values(), *(extra for extra in self.extras() if extra.is_live)]
@@ -170,6 +176,7 @@ class _Function:
         notes |= {
             value: _own_attributes(length_of=var.name.removeprefix("%")) for var, value in self.out.lengths.items()
         }
+        notes |= {value: _own_attributes(launcher=role) for value, role in self.out.launched.items()}
         notes[self.signals] = _own_attributes(launcher="ffts")
         parameters = [
             f"    {writer.name(value)}: {value.type_text}"
@@ -226,6 +233,7 @@ def _kernel(program: Program, aliases: dict[TileType, str], taken: set[str]) -> 
     attributes += _own_attributes(
         name=program.name if name != program.name else None,
         cores=program.cores,
+        ranks=program.ranks,
         sync="manual" if program.manual >= set(program.core_kinds) else None,
         l0_slot=program.l0_slot if program.l0_slot != L0_SLOT_BYTES else None,
         constants=program.constants or None,

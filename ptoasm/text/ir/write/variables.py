@@ -10,6 +10,7 @@ from ptoasm.machine.dtypes import I64, INDEX, DType
 from ptoasm.machine.targets import BLOCK_BYTES
 from ptoasm.machine.tiles import Layout, TileType, grid_of
 from ptoasm.program.expressions import (
+    RANK_IDENTITY,
     AddPointer,
     Address,
     Apply,
@@ -23,6 +24,7 @@ from ptoasm.program.expressions import (
     MakeArray,
     MakeView,
     Partition,
+    Peer,
     Reshape,
     Subview,
     ValidSize,
@@ -69,6 +71,10 @@ class FunctionBuilder(MemoryBuilder):
         self.meanings: dict[Var, Any] = {}
         # The IR's latest names for shared tiles, each with the tiles that it may stand for.
         self.recent: dict[tuple[IrTile, StaticSizes], tuple[Value, set[Var]]] = {}
+        # The parameters that a launcher of several devices fills, each with what it holds.
+        self.launched: dict[Value, str] = {}
+        # The writer of operations between devices, for a kernel that has any.
+        self.devices: Any = None
 
     def refusal(self, message: str, help: str | None = None) -> PtoError:
         """The error for something at the current statement that PTO IR cannot express."""
@@ -117,6 +123,10 @@ class FunctionBuilder(MemoryBuilder):
                 return expression if is_changing and self.usage.assignments[expression] == 1 else meaning
             case Apply():
                 return self.compute(expression.op.name, *map(self.scalar, expression.args), to=expression.type)
+            case Identity() if expression.word in RANK_IDENTITY:
+                return self.devices.identity(self, expression.word)
+            case Peer():
+                return self.devices.peer(self, expression)
             case Identity():
                 value = self.pure(I64, f"pto.get_{expression.word}", name=expression.word)
                 return self.cast(value, expression.type)

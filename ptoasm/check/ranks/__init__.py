@@ -1,0 +1,1 @@
+"""Checks the order between the cores of all blocks and ranks."""

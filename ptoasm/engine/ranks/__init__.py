@@ -1,0 +1,1 @@
+"""Steps for kernels that run on several devices, or whose blocks signal each other."""
