@@ -42,7 +42,7 @@ def _add_marks(code: Code, effect: Effect, mark: Instruction, place: int | None 
 
     def step(core: Core, r: Registers) -> int:
         own = (core.state.buffers[var] for var in core.launch.flow.cached_buffers)
-        for buffer in (copy for buffer in own for copy in buffer.copies.values() or (buffer,)):
+        for buffer in (copy for first in own for copy in first.copies.values() or (first,)):
             if place is None or r[place].buffer is buffer:
                 offset = 0 if place is None else r[place].offset
                 values = (View(buffer, offset - offset % CACHE_LINE_BYTES, _FIRST_BYTE),)
