@@ -117,6 +117,10 @@ class Target(Shared):
     signal_waits_on_pipe: bool = False
     # Whether the cube can signal one vector core: ids from SIGNAL_IDS on then mean the second.
     signals_one_vector_core: bool = False
+    # Whether starting an asynchronous copy includes a barrier on all pipes.
+    drains_before_async_copies: bool = False
+    # Whether `tput_async` is really a `tput` through the session's scratch tile.
+    stages_async_puts: bool = False
     # How many cubes the largest chip has. Further blocks start only as others end.
     cubes: int
     # How many ids `get_buf` and `rls_buf` have; 0 if the target lacks them.
@@ -153,6 +157,7 @@ A3 = Target(
     ordered_pipes=frozenset({Pipe.S, Pipe.M}),
     queue_through_global=True,
     signals_through_global=True,
+    drains_before_async_copies=True,
     cubes=24,
     speeds=A3_SPEEDS,
     cpp_macros=(("__NPU_ARCH__", 2201), ("__CCE_AICORE__", 220), ("__DAV_C220__", 1), ("PTO_NPU_ARCH_A2A3", 1)),
@@ -164,6 +169,7 @@ A5 = Target(
     planned_vec_bytes=248 * KIB,
     unsplit_queue_has_one_vector_core=True,
     signal_waits_on_pipe=True,
+    stages_async_puts=True,
     signals_one_vector_core=True,
     strict_vector_flags=True,
     cubes=36,

@@ -153,7 +153,7 @@ def add_barrier(code: Code, statement: Stmt, *held: Pipe) -> None:
                 observer.barrier(core, pipe, statement)
         return then
 
-    if code.synchronised:
+    if code.synchronised or code.is_linked:
         code.add(on_all if Pipe.ALL in held else on_some, statement)
 
 
@@ -234,11 +234,16 @@ def _signal(code: Code, effect: Effect, operands: Operands) -> None:
             send(core, own_pipe, channel, effect)
         return then
 
+    if code.is_linked:
+        from ptoasm.engine.ranks.block_signals import with_scopes
+
+        code.add(with_scopes(code, effect, number, step), effect)
+        return
     code.add(step, effect)
 
 
-def _check_room_to_meet(core: Core, effect: Effect) -> None:
-    """Reports a `syncall` of more blocks than a chip runs at once."""
+def check_room_to_meet(core: Core, effect: Effect) -> None:
+    """Reports a meeting of more blocks than a chip runs at once."""
     program = core.launch.program
     if not program.target.is_chip or not core.state.is_news("crowd", effect):
         return
@@ -275,7 +280,7 @@ def _syncall(code: Code, effect: Effect, operands: Operands) -> None:
     waits, then = code.following, code.following + 1
 
     def meeting(core: Core) -> dict[tuple[int, int], Any]:
-        tokens: dict[tuple[int, int], Any] = core.exchange.meetings.setdefault((cores, core.meetings.get(cores, 0)), {})
+        tokens: dict[tuple[int, int], Any] = core.exchange.meetings.setdefault((cores, core.rank, core.meetings.get(cores, 0)), {})
         return tokens
 
     def arrive(core: Core, r: Registers) -> int:
@@ -288,7 +293,7 @@ def _syncall(code: Code, effect: Effect, operands: Operands) -> None:
         if len(tokens) < core.launch.blocks * sum(effect.runs_on(other.kind) for other in core.block.cores):
             return STALLED
         if code.target.is_chip:
-            _check_room_to_meet(core, effect)
+            check_room_to_meet(core, effect)
             _check_own_signals(core, effect)
         core.meetings[cores] = core.meetings.get(cores, 0) + 1
         if core.block.observer:
