@@ -17,7 +17,7 @@ from ptoasm.isa.entry import Attr, Form, Instruction, Operand, Role
 from ptoasm.isa.operands import GM, VEC, In, InOut, Out, Scalar, whole
 from ptoasm.machine.dtypes import Array, widen
 from ptoasm.machine.extents import Extent
-from ptoasm.machine.targets import CLOCK_HZ, REPEAT_BYTES, Pipe, Space
+from ptoasm.machine.targets import REPEAT_BYTES, Pipe, Space
 from ptoasm.machine.tiles import Tile, Window, ceil_div
 
 # Bytes per second between two a2 or a3 devices, as pto-isa's `tget_bandwidth` example measures them for large reads.
@@ -80,15 +80,16 @@ def _fold(tile: Array, acc: Array, cargo: list[Array], view: None, *, op: str, c
 
 
 def _link_cost(call: Call, view: Extent, route: tuple[Space, Space], speed: float) -> Cost:
-    nbytes = view.count * view.dtype.size
+    nbytes, speeds = view.count * view.dtype.size, call.target.speeds
     if not call.attrs["remote"]:
-        return cost.transfer_cost(nbytes, *route)
-    return Cost(nbytes / speed * CLOCK_HZ, moved_bytes=nbytes, route=route, sourced=call.attrs["is_measured"])
+        return cost.transfer_cost(speeds, nbytes, *route)
+    # With no route, since the link takes none of the bandwidth that a chip's cores share.
+    return Cost(nbytes / speed * speeds.clock_hz, sourced=call.attrs["is_measured"])
 
 
 def _copy_cost(call: Call) -> Cost:
     whole_copy = _link_cost(call, call.args["src"], (Space.GM, Space.GM), ASYNC_LINK_SPEED)
-    return whole_copy._replace(cycles=1, tail=whole_copy.cycles)
+    return whole_copy._replace(cycles=1, tail=whole_copy.cycles + whole_copy.tail, route=None)
 
 
 def _fold_cost(call: Call) -> Cost:
