@@ -167,3 +167,11 @@ def test_no_word_of_the_kernel_reaches_the_generated_text(monkeypatch):
     compared('.arg zebra : out i32[9]\nfor yak in 0 .. 9 {\nstore_scalar yak, zebra[yak]\nprint "emu %d", yak\n}')
     assert texts
     assert not any(word in text for text in texts for word in ("zebra", "yak", "emu"))
+
+
+@pytest.mark.parametrize("body", ["store_scalar x[0] + 1, y[0]", "t = texpands 1 : vec i32[1, 8]"])
+def test_a_loop_whose_trips_alone_pass_the_step_limit_is_refused_on_entry(body):
+    text = f".arg x : in i32[8]\n.arg y : out i32[8]\nfor i in 0 .. 1000000000000 {{\n{body}\n}}"
+    ((message, moment),) = compared(text)[0]["diagnostics"]
+    assert "the 1,000,000,000,000 trips of this loop" in message
+    assert not moment.issued
