@@ -36,6 +36,15 @@ class Declared(NamedTuple):
     is_alias: bool = False
 
 
+def with_valid(declared: Declared, sizes: Sequence[Expr | None]) -> Declared:
+    """The type with these valid rows and columns. Those that are constants become part of it."""
+    fixed = [size.value if type(size) is Const else None for size in sizes]
+    rows, cols = (None if type(size) is Const else size for size in sizes)
+    return declared._replace(
+        kind=declared.kind._replace(valid_rows=fixed[0], valid_cols=fixed[1]), rows=rows, cols=cols
+    )
+
+
 def with_options(reader: Reader, kind: TileType, options: Sequence[Node], frame: Frame) -> Declared:
     declared = Declared(kind)
     for token, node in (option.children for option in options):
@@ -50,10 +59,7 @@ def with_options(reader: Reader, kind: TileType, options: Sequence[Node], frame:
                 raise error("value", f"`{key}` is one of {', '.join(map(str, _NUMBERS[key]))}", frame.span(node))
         elif key == "valid" and getattr(node, "data", None) == "list" and len(node.children) == 2:
             sizes = [None if size.data == "unknown" else reader.integer(size, frame) for size in node.children]
-            fixed = [size.value if type(size) is Const else None for size in sizes]
-            rows, cols = (None if type(size) is Const else size for size in sizes)
-            kind = declared.kind._replace(valid_rows=fixed[0], valid_cols=fixed[1])
-            declared = declared._replace(kind=kind, rows=rows, cols=cols)
+            declared = with_valid(declared, sizes)
         elif key == "alias" and node is None:
             declared = declared._replace(is_alias=True)
         else:

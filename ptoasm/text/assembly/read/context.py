@@ -78,6 +78,8 @@ class Declarations:
     variables: dict[Var, Origin] = field(default_factory=dict)
     # The tiles that an instruction declared by writing them.
     inferred: set[Var] = field(default_factory=set)
+    # The inferred tiles whose valid region is known to follow a computed one.
+    sized_at_run_time: set[Var] = field(default_factory=set)
     # For each tile argument, the view of the buffer that fills it.
     tile_arguments: dict[Var, Expr] = field(default_factory=dict)
     # For each name of a tile view, the tile whose pitch it has: a subview's parent, or else the view itself.

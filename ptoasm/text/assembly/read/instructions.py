@@ -215,7 +215,12 @@ def _destination(
         and tile in reader.declared.inferred
         and tile is not operands[next(side for side in (result.rows, result.cols) if side)[0]]
     ):
-        reader.emit(tiles.following(line.span, tile, result, operands))
+        reader.emit(following := tiles.following(line.span, tile, result, operands))
+        varying = reader.declared.sized_at_run_time
+        if not following.attrs["same_at_first"] or any(
+            source in varying for source in operands.values() if type(source) is Var
+        ):
+            varying.add(tile)
     return tile
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ptoasm.machine.tiles import TileType
-from ptoasm.program.expressions import Expr, Reshape, Subview, index, tile_type
+from ptoasm.machine.tiles import Pad, TileType
+from ptoasm.program.expressions import Const, Expr, Reshape, Subview, ValidSize, apply, index, tile_type
 from ptoasm.source.diagnostics import error
-from ptoasm.text.assembly.read.allocation import TILE_OPTIONS, with_options
+from ptoasm.text.assembly.read.allocation import TILE_OPTIONS, with_options, with_valid
 from ptoasm.text.assembly.read.effects import Handler, expect
 from ptoasm.text.assembly.read.instructions import Line, corner_of_tile
 from ptoasm.text.assembly.read.reader import Reader
@@ -40,6 +40,17 @@ def _reshape(reader: Reader, line: Line) -> None:
     reader.name_tile_view(line.targets[0], Reshape(tile, declared.kind, sizes), line.span, line.frame)
 
 
+def _valid_part(parent: Expr, axis: int, start: Expr, size: int, varies: bool) -> Expr:
+    """How many of `size` rows or columns from `start` on are valid. A part that has none is spare room, and is all valid."""
+    kind = tile_type(parent)
+    valid, whole = ((kind.valid_rows, kind.rows), (kind.valid_cols, kind.cols))[axis]
+    if valid == whole and not varies:
+        return index(size)
+    left = apply("sub", ValidSize(parent, axis) if varies or valid is None else index(valid), start)
+    part = apply("max", apply("min", left, index(size)), index(0))
+    return index(size) if type(part) is Const and not part.value else part
+
+
 def _subview(reader: Reader, line: Line) -> None:
     (node,) = expect(line, "TILE[..]", targets=1, attributes=_VIEW_OPTIONS)
     parent, row, col = corner_of_tile(reader, node, line.frame) or (reader.tile(node, line.frame), index(0), index(0))
@@ -50,6 +61,11 @@ def _subview(reader: Reader, line: Line) -> None:
         )
     kind = source._replace(rows=stated.rows, cols=stated.cols, valid_rows=stated.rows, valid_cols=stated.cols)
     declared = with_options(reader, kind, line.attributes, line.frame)
+    states_valid = any(option.children[0].lower() == "valid" for option in line.attributes)
+    if parent in reader.declared.inferred and source.pad is Pad.NONE and not states_valid:
+        varies = parent in reader.declared.sized_at_run_time
+        sides = enumerate(((row, kind.rows), (col, kind.cols)))
+        declared = with_valid(declared, [_valid_part(parent, axis, *side, varies) for axis, side in sides])
     view = Subview(parent, (row, col), valid_sizes(*declared[:3]), declared.kind)
     reader.name_tile_view(line.targets[0], view, line.span, line.frame)
 
