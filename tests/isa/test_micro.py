@@ -63,6 +63,11 @@ def run_on(kind, body):
         ("f32", "r = vcpadd a, all", lambda a, b: first(a[::2] + a[1::2])),
         ("f32", "r = vtrc a, all, F", lambda a, b: np.floor(a)),
         ("f32", "n = vcvt a, all {rnd = R, sat = SAT} : i32; r = vcvt n, all {rnd = R} : f32", lambda a, b: np.rint(a)),
+        (
+            "f32",
+            "n = vcvt a, all {rnd = R, sat = SAT, part = EVEN} : i16; w = vcvt n, all {part = EVEN} : ui32; k = vbitcast w : i32; r = vcvt k, all {rnd = R} : f32",
+            lambda a, b: np.maximum(np.rint(a), 0),
+        ),
         ("f32", "r, s = vintlv a, b", lambda a, b: np.stack([a, b], 1).ravel()[:64]),
         ("f32", "s, r = vldsx2 t[0], DINTLV_B32", lambda a, b: np.concatenate([a, b])[1::2]),
         ("f32", "r = vlds t[70] {dist = BRC_B32}", lambda a, b: np.full(64, b[6])),

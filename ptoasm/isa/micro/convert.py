@@ -56,6 +56,8 @@ def _in_part(s: Signature, values: Array, source: DType, mask: Array | None, sat
         if mask is not None and s.types["mask"].lanes == values.shape[1] * source.lanes:
             mask = active(mask, values.shape[1])[:, part::every]
         values = values[:, part::every]
+    if (source.kind, target.kind) == ("i", "u") and target.bits > source.bits:
+        values = np.maximum(values, 0)  # As upstream's tests of `tcvt` expect of the chip.
     if target.lanes == 2:
         result = converted(masked(values, mask), source, target, s.attrs.get("rnd"), saturation)
     else:
