@@ -66,7 +66,7 @@ def _is_cpp(path: str) -> bool:
 
 class Server(LanguageServer):
     def __init__(self) -> None:
-        super().__init__("ptoasm", __version__)
+        super().__init__("ptoasm", __version__, text_document_sync_kind=types.TextDocumentSyncKind.Full)
         self.settings: Mapping[str, Any] = {}
         self.documents: dict[str, Document] = {}
 
