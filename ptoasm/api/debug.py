@@ -13,7 +13,6 @@ from ptoasm.debug.session import Session
 from ptoasm.debug.timeline import Timeline
 from ptoasm.machine.dtypes import Array
 from ptoasm.run.global_memory import shape_from_use
-from ptoasm.run.inputs import bind
 from ptoasm.run.running import Prepared
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import nearest, usage_error
@@ -33,7 +32,7 @@ class Debugger(Session):
         max_memory: int = limits.MEMORY_BYTES,
         progress: Progress | None = None,
     ) -> None:
-        inputs = bind(kernel.program, arguments or {})
+        inputs = kernel.bind(arguments or {})
         setup = kernel.setup(inputs, max_steps, progress, seed)
         prepared = Prepared(setup, inputs, seed, max_memory)
         state = prepared.state

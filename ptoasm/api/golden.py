@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from ptoasm.program.kernel import Program
+from ptoasm.engine.launch import Launch
+from ptoasm.program.kernel import Argument, Program
 from ptoasm.run import array_files
 from ptoasm.run.global_memory import GlobalMemory
 from ptoasm.source.diagnostics import UsageError, nearest, usage_error
@@ -107,9 +108,11 @@ class Golden:
             is_input = a.direction not in ("out", "work") and (
                 a.direction or not a.is_buffer or a.var in launch.flow.read_buffers
             )
-            if a.name in parameters or (takes_all and is_input and not a.launcher):
+            if a.name in parameters or (
+                takes_all and is_input and not a.launcher and a.var not in launch.flow.ranks.contexts
+            ):
                 offered[a.name] = (
-                    np.array(array_files.portable(memory.initial(a.name))) if a.is_buffer else launch.scalars.get(a.var)
+                    np.array(array_files.portable(memory.initial(a.name))) if a.is_buffer else _scalar(launch, a)
                 )
         returned = self._guarded(lambda: self.function(**_taken_by(self.function, offered)))
         if isinstance(returned, Mapping) and returned:
@@ -122,6 +125,13 @@ class Golden:
                 "or a dict of arrays by name",
             )
         return dict(zip(outputs, listed))
+
+
+def _scalar(launch: Launch, argument: Argument) -> Any:
+    """A scalar's value; or an array along the ranks, if they differ in it."""
+    first = launch.scalars.get(argument.var)
+    values = [own.get(argument.var, first) for own in launch.rank_scalars]
+    return np.array(values) if any(value != first for value in values[1:]) else first
 
 
 def _taken_by(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:

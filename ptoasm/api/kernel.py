@@ -52,6 +52,7 @@ class Options:
     # The folders in which C++ includes are looked for.
     include: tuple[str, ...] = ()
     backend: str | None = None
+    ranks: int | None = None
 
     def __post_init__(self) -> None:
         if self.arch is not None and self.arch.lower() not in TARGETS:
@@ -60,9 +61,11 @@ class Options:
             raise usage_error("name", f"there is no back end `{self.backend}`", "choose `emitc` or `vpto`")
         if self.sync not in (None, "auto", "manual"):
             raise usage_error("name", f"there is no sync mode `{self.sync}`", "choose `auto` or `manual`")
-        for name, count in (("cores", self.cores), ("l0_slot", self.l0_slot)):
+        for name, count in (("cores", self.cores), ("ranks", self.ranks), ("l0_slot", self.l0_slot)):
             if count is not None and (not isinstance(count, int) or count < 1):
                 raise usage_error("value", f"`{name}` must be a whole number of at least 1, not {count}")
+        if (self.ranks or 1) > limits.RANKS:
+            raise error("limit", f"{self.ranks:,} ranks are more than the limit of {limits.RANKS}")
         for name, value in self.defines.items():
             if not isinstance(value, int | float | str) or (
                 isinstance(value, int) and value.bit_length() >= limits.INTEGER_BITS
@@ -81,7 +84,9 @@ class Options:
 
     def read(self, reading: Reading) -> Program:
         backend = Backend(self.backend.lower()) if self.backend else None
-        return reading.program(self.entry, self.target, self.defines, self.sync, self.cores, self.include, backend)
+        return reading.program(
+            self.entry, self.target, self.defines, self.sync, self.cores, self.include, backend, self.ranks
+        )
 
 
 def _tried_addresses(program: Program) -> dict[tuple[Var, int], TileType]:
@@ -106,6 +111,9 @@ class Kernel:
         program = replace(program, cores=options.cores or program.cores, l0_slot=options.l0_slot or program.l0_slot)
         if (program.cores or 1) > limits.CORES:
             raise error("limit", f"{program.cores:,} cores are more than the limit of {limits.CORES:,}")
+        if not 1 <= (ranks := program.ranks or 1) <= limits.RANKS or ranks * (program.cores or 1) > limits.CORES:
+            limit = f"{limits.RANKS} ranks and {limits.CORES:,} cores in all"
+            raise error("limit", f"{ranks:,} ranks of {program.cores or 1:,} cores are past the limit of {limit}")
         program = prepare(program) if prepare else program
         findings = Findings([*program.diagnostics, *validate(program)])
         if any(found.is_error and found.code in ("syntax", "name") for found in program.diagnostics):
@@ -155,6 +163,16 @@ class Kernel:
         if not self.is_whole:
             raise PtoError(*self.diagnostics)
 
+    def bind(self, given: Mapping[str, Any]) -> Inputs:
+        """Checks and converts the values of arguments. With ranks they are dealt out along their leading axis."""
+        if self.flow.ranks.has_ranks or any(
+            "@" in name or (type(v) is str and v == "rank") for name, v in given.items()
+        ):
+            from ptoasm.run.ranks import bind_ranks
+
+            return bind_ranks(self.flow, given)
+        return bind(self.program, given)
+
     def setup(
         self, inputs: Inputs, max_steps: int = limits.STEPS, progress: Progress | None = None, seed: int = 0
     ) -> Setup:
@@ -166,7 +184,10 @@ class Kernel:
             if a.var in inputs.recipes
         }
         tell, cores_given = progress or (lambda done: None), self.options.cores is not None
-        return Setup(self.plans, inputs.scalars, inputs.data, given, max_steps, tell, recipes, cores_given)
+        others = [self.setup(own, seed=fill.seed_of_rank(seed, rank)) for rank, own in enumerate(inputs.ranks) if rank]
+        return Setup(
+            self.plans, inputs.scalars, inputs.data, given, max_steps, tell, recipes, cores_given, other_ranks=others
+        )
 
     def check(
         self,
@@ -179,7 +200,7 @@ class Kernel:
         **named: Any,
     ) -> Report:
         """Finds faults without tile data. It never raises for a fault of the kernel: see `Report.ok`."""
-        inputs = bind(self.program, _by_name(arguments, named))
+        inputs = self.bind(_by_name(arguments, named))
         setup = self.setup(inputs, max_steps, progress)
         if not self.is_whole:
             return Report(self.program, self.diagnostics, setup.blocks)
@@ -221,7 +242,7 @@ class Kernel:
 
         if not keep_going:
             self.demand_whole()
-        inputs = bind(self.program, _by_name(arguments, named))
+        inputs = self.bind(_by_name(arguments, named))
         setup = self.setup(inputs, max_steps, progress, seed)
         return running.run(
             setup,
@@ -254,7 +275,7 @@ class Kernel:
         report = self.check(given, max_steps=max_steps, progress=lambda done: tell(done / 2))
         if not (report.ok or (keep_going and self.is_whole)):
             raise PtoError(*report.diagnostics)
-        return profile_of(report, self.setup(bind(self.program, given), max_steps, lambda done: tell((1 + done) / 2)))
+        return profile_of(report, self.setup(self.bind(given), max_steps, lambda done: tell((1 + done) / 2)))
 
 
 def _named_values(walks: list[Walk]) -> list[dict[str, int | float]]:
@@ -292,13 +313,14 @@ def load(
     backend: str | None = None,
     entry: str | None = None,
     cores: int | None = None,
+    ranks: int | None = None,
     sync: str | None = None,
     l0_slot: int | None = None,
     include: Iterable[str | os.PathLike[str]] = (),
 ) -> Kernel:
     """Reads a kernel in assembly, PTO IR or C++ from a file, or takes one from PTODSL."""
     named: dict[str, Any] = {"arch": arch, "backend": backend, "entry": entry, "sync": sync}
-    options = options_of(defines or {}, include, cores=cores, l0_slot=l0_slot, **named)
+    options = options_of(defines or {}, include, cores=cores, ranks=ranks, l0_slot=l0_slot, **named)
     return open_kernel(source_of(path), options)
 
 

@@ -22,8 +22,9 @@ def stored_names(flow: Flow) -> list[str]:
 
 def declared_arrays(program: Program) -> dict[str, Array]:
     """For each tensor with a declared shape, an array like it that takes no memory, to try options on before a run."""
+    along_ranks = [program.ranks] if program.ranks else []
     return {
-        argument.name: np.broadcast_to(np.zeros((), argument.dtype.numpy), argument.shape)
+        argument.name: np.broadcast_to(np.zeros((), argument.dtype.numpy), (*along_ranks, *argument.shape))
         for argument in program.arguments
         if argument.is_buffer and argument.shape
     }
@@ -58,6 +59,8 @@ class Selection(NamedTuple):
 def select(text: str, names: list[str], *, slices: bool = True) -> Selection:
     """Reads a name with optional slices. A tile of an array has its index in its name: `t[1]`, or `t[1][0:4, 0:8]`."""
     compact = "".join(text.split()).removeprefix("%")
+    if (ranked := re.fullmatch(r"(.+)@(\d{1,9})(?:\[(.*)\])?", compact)) and slices:
+        compact = f"{ranked[1]}[{','.join(filter(None, ranked.groups()[1:]))}]"
     if compact in names:
         return Selection(text, compact, ())
     name, _, inside = compact.rpartition("[") if compact.endswith("]") and slices else (compact, "", "")

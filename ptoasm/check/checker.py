@@ -40,7 +40,7 @@ def check(setup: Setup, *, fixing: bool = False) -> Verdict:
 def rehearse(setup: Setup) -> Walk:
     """The walk that a run will take. The last one is reused if nothing that it can depend on has changed."""
     plans, setup = setup.plans, replace(setup, for_run=True)
-    if any(plans.flow.bits[var] & plans.flow.deciding for var in setup.given):
+    if plans.flow.ranks.is_linked or any(plans.flow.bits[var] & plans.flow.deciding for var in setup.given):
         return best_trial(setup).walk
     key = (dict(setup.scalars), {var: data.size for var, data in setup.data.items()}, setup.given, setup.step_limit)
     last = plans.rehearsed

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+
+import numpy as np
 
 from ptoasm.analysis.dependence import BLOCK, BLOCK_COUNT, TILE_DATA
 from ptoasm.check.judge import Judge
@@ -39,6 +41,8 @@ class Setup:
     cores_given: bool = False
     # Whether a run will follow, which takes the steps that a walk may skip.
     for_run: bool = False
+    # What the ranks after the first are given.
+    other_ranks: Sequence[Setup] = ()
 
     @property
     def blocks(self) -> int:
@@ -66,6 +70,13 @@ class Setup:
             unknown |= BLOCK_COUNT | (BLOCK if choice.blocks else 0)
         buffers = {argument.var: self._buffer(argument) for argument in program.arguments if argument.is_buffer}
         unknown |= sum(flow.bits[var] for var in buffers if var not in self.given)
+        others = self.other_ranks or [self] * ((program.ranks or 1) - 1)
+        for var, buffer in buffers.items() if flow.ranks.is_linked else ():
+            argument = next(argument for argument in program.arguments if argument.var is var)
+            copies = dict(enumerate([buffer, *(other._buffer(argument) for other in others)]))
+            for rank, copy in copies.items():
+                copy.rank, copy.copies = rank, copies
+            unknown |= 0 if all(var in other.given for other in others) else flow.bits[var]
         scalars = {**choice.scalars, **defaults, **self.scalars}
         launch = Launch(
             flow,
@@ -75,6 +86,7 @@ class Setup:
             loaded=choice.loaded,
             cells=choice.cells,
             step_limit=self.step_limit,
+            rank_scalars=[{}, *({**defaults, **other.scalars} for other in others)],
         )
         return RunState(launch, buffers)
 
@@ -86,7 +98,10 @@ class Setup:
         )
         buffer.data = None if writable else data
         read = self.recipes.get(argument.var) if data is None else lambda offset: data[offset:]
-        if read and self.plans.flow.bits[argument.var] & self.plans.flow.deciding:
+        flow = self.plans.flow
+        if argument.var in flow.ranks.signals:
+            buffer.known = partial(_scalar_at, read or (lambda offset: np.zeros(8, np.uint8)))
+        elif read and flow.bits[argument.var] & flow.deciding:
             buffer.known = partial(_scalar_at, read)
         return buffer
 
@@ -98,7 +113,7 @@ class Setup:
     def walk(self, choice: StandIns, *, fixing: bool = False, patient: bool = False, own_limit: bool = False) -> Walk:
         """Makes a walk. `Judge` explains the last two keywords."""
         state = self.start(choice)
-        walk = Walk(
+        walk = walk_class(self.plans)(
             self.plans,
             Judge(state, patient=patient, own_limit=own_limit),
             self.fresh(state),
@@ -108,6 +123,15 @@ class Setup:
         )
         walk.run()
         return walk
+
+
+def walk_class(plans: Plans) -> type[Walk]:
+    """The kind of walk that a kernel needs."""
+    if not plans.flow.ranks.is_linked:
+        return Walk
+    from ptoasm.check.ranks.walk import LinkedWalk
+
+    return LinkedWalk
 
 
 def _scalar_at(read: Bytes, offset: int, kind: DType) -> int | float:

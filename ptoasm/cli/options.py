@@ -102,6 +102,12 @@ class KernelOptions(NamedTuple):
             "--max-steps", metavar="N", help="Raise the limit on steps for each core.", rich_help_panel=RESOURCES
         ),
     ] = None
+    ranks: Annotated[
+        int | None,
+        typer.Option(
+            "--ranks", metavar="N", help="How many devices run it. Arrays get a rank axis.", rich_help_panel=KERNEL
+        ),
+    ] = None
 
 
 class InputOptions(NamedTuple):

@@ -65,7 +65,7 @@ def kernel_options(given: KernelOptions) -> Options:
     l0_slot = count("--l0-slot", given.l0_slot, 1) if given.l0_slot else None
     sync, include = given.sync and given.sync.lower(), tuple(given.include or ())
     defines = _defines(given.define or [])
-    return Options(defines, given.arch, given.entry, given.cores, sync, l0_slot, include, given.backend)
+    return Options(defines, given.arch, given.entry, given.cores, sync, l0_slot, include, given.backend, given.ranks)
 
 
 def step_limit(given: KernelOptions) -> int:
@@ -102,7 +102,10 @@ def arguments(options: InputOptions) -> dict[str, Any]:
         given |= array_files.load_archive(Path(text))
     named = pairs("--in", [text for text in buffers or () if not _is_archive(text)], "NAME=SOURCE")
     given |= {name: os.path.expanduser(source) for name, source in named.items()}
-    return given | {name: number(f"--arg {name}", text) for name, text in pairs("--arg", scalars).items()}
+    return given | {
+        name: text if text == "rank" else number(f"--arg {name}", text)
+        for name, text in pairs("--arg", scalars).items()
+    }
 
 
 def data_paths(options: InputOptions) -> list[Path]:

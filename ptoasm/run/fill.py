@@ -67,6 +67,11 @@ def reader(recipe: Recipe | None, dtype: DType) -> Callable[[int], Array]:
     return read
 
 
+def seed_of_rank(seed: int, rank: int) -> int:
+    """The seed of a rank's random inputs, which differ from rank to rank."""
+    return seed + (rank << 64)
+
+
 def seeded(seed: int, name: str, dtype: DType, integers_below: int = SMALL_INTEGERS) -> Recipe:
     """The `random` recipe: floats from -1 to 1, and integers so small that they do no harm as indices or sizes."""
 

@@ -31,7 +31,7 @@ def only_streams(rehearsal: Walk) -> bool:
 def unwatched_code(rehearsal: Walk, *, faulty: bool, progress: Callable[[int], None]) -> Lowered:
     """The fastest code that does what a rehearsal did. `progress` hears of steps that no scheduler counts."""
     plans = rehearsal.plans
-    if rehearsal.reordered and not faulty:
+    if plans.flow.ranks.is_linked or (rehearsal.reordered and not faulty):
         return plans.full
     if faulty or rehearsal.steps < STEPS_WORTH_GENERATING:
         return plans.in_program_order

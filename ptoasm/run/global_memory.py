@@ -53,10 +53,21 @@ class GlobalMemory:
     """
 
     def __init__(
-        self, state: RunState, rehearsal: RunState, inputs: Inputs, seed: int, limit: int, *, exact: bool, shared: bool
+        self,
+        state: RunState,
+        rehearsal: RunState,
+        inputs: Inputs,
+        seed: int,
+        limit: int,
+        *,
+        exact: bool,
+        shared: bool,
+        rank: int = 0,
     ) -> None:
         self.state = state
         self.seed = seed
+        self.rank = rank
+        self.buffers = {var: buffer.on_rank(rank) for var, buffer in state.buffers.items()}
         self.launch = launch = state.launch
         self.inputs = inputs
         self.shared = shared
@@ -66,16 +77,18 @@ class GlobalMemory:
         self._recipes: dict[str, fill.Recipe] = {}
         sizes = {}
         for name, argument in self.arguments.items():
-            buffer, walked = state.buffers[argument.var], rehearsal.buffers[argument.var]
+            buffer, walked = self.buffers[argument.var], rehearsal.buffers[argument.var].on_rank(rank)
             buffer.first_view = walked.first_view
             if exact:
                 buffer.reach = walked.reach
             if argument.var not in inputs.data or buffer.writable:
                 sizes[name] = buffer.size if buffer.size is not None else self._open_size(walked, limit, exact)
-        if failure := too_much_memory(sizes, limit):
+        if failure := too_much_memory(
+            {name: size * (launch.program.ranks or 1) for name, size in sizes.items()}, limit
+        ):
             raise failure
         for name, size in sizes.items():
-            self._allocate(self.arguments[name], size, seed)
+            self._allocate(self.arguments[name], size, fill.seed_of_rank(seed, rank))
 
     def __del__(self) -> None:
         # Large arrays do not hasten Python's collection of cycles, so those of many runs would otherwise pile up.
@@ -90,7 +103,7 @@ class GlobalMemory:
         return align_up(max(size, min(declared, limit // 8)) + SPARE_BYTES, 64)
 
     def _allocate(self, argument: Argument, size: int, seed: int) -> None:
-        buffer = self.state.buffers[argument.var]
+        buffer = self.buffers[argument.var]
         try:
             buffer.data = zeroed_bytes(size, shared=self.shared)
         except (OSError, OverflowError, MemoryError):
@@ -146,19 +159,19 @@ class GlobalMemory:
         return [
             name
             for name, a in self.arguments.items()
-            if self.state.buffers[a.var].writable and a.direction != "work" and (a.direction or a.var not in rings)
+            if self.buffers[a.var].writable and a.direction != "work" and (a.direction or a.var not in rings)
         ]
 
     def settle_writable(self) -> None:
         """Fills all buffers that the kernel may overwrite now, before workers or checkpoints could do so twice."""
-        for buffer in self.state.buffers.values():
+        for buffer in self.buffers.values():
             if buffer.writable and buffer.data is not None:
                 self._finish(buffer, buffer.data.size)
 
     def track_stores(self) -> None:
         """Makes the `out` tensors that were given no contents remember which of their elements are stored to."""
         for argument in self.arguments.values():
-            var, buffer = argument.var, self.state.buffers[argument.var]
+            var, buffer = argument.var, self.buffers[argument.var]
             if argument.direction == "out" and var not in self.inputs.data and var not in self.inputs.recipes:
                 assert buffer.data is not None
                 buffer.marks = zeroed_bytes(buffer.data.size, shared=self.shared)
@@ -166,14 +179,12 @@ class GlobalMemory:
 
     def unwritten(self, name: str) -> Array | None:
         """Whether each element of a tracked tensor was never stored to; None for any other name."""
-        flags = self.state.buffers[self.arguments[name].var].unwritten() if name in self.arguments else None
+        flags = self.buffers[self.arguments[name].var].unwritten() if name in self.arguments else None
         return None if flags is None else self._shaped(name, flags)
 
     def shape(self, name: str) -> tuple[int, ...]:
         argument = self.arguments[name]
-        return (
-            argument.shape or self.inputs.shapes.get(argument.var) or shape_from_use(self.state.buffers[argument.var])
-        )
+        return argument.shape or self.inputs.shapes.get(argument.var) or shape_from_use(self.buffers[argument.var])
 
     def _shaped(self, name: str, elements: Array) -> Array:
         shape = self.shape(name)
@@ -185,7 +196,7 @@ class GlobalMemory:
 
     def tensor(self, name: str) -> Array:
         """The tensor as it is now, not a copy."""
-        buffer = self.state.buffers[self.arguments[name].var]
+        buffer = self.buffers[self.arguments[name].var]
         assert buffer.data is not None
         self._finish(buffer, min(buffer.data.size, prod(self.shape(name)) * buffer.dtype.size))
         return self._shaped(name, buffer.data.view(buffer.dtype.numpy))

@@ -30,6 +30,8 @@ class Inputs:
     shapes: dict[Var, tuple[int, ...]] = field(default_factory=dict)
     recipes: dict[Var, str] = field(default_factory=dict)
     notes: list[Diagnostic] = field(default_factory=list)
+    # For a kernel with ranks: the inputs of each, of which these are the first.
+    ranks: list[Inputs] = field(default_factory=list)
 
 
 def find_argument(program: Program, name: str) -> Argument:

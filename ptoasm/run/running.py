@@ -14,9 +14,8 @@ from typing import Any
 from ptoasm.analysis.dependence import TILE_DATA
 from ptoasm.check.checker import rehearse
 from ptoasm.check.judge import Judge
-from ptoasm.check.setup import Setup
+from ptoasm.check.setup import Setup, walk_class
 from ptoasm.check.stand_ins import StandIns
-from ptoasm.check.walk import Walk
 from ptoasm.engine.core import Block
 from ptoasm.engine.scheduler import SLICE, Scheduler
 from ptoasm.engine.state import RunState
@@ -57,7 +56,7 @@ class Prepared:
             for a in flow.arguments_in(flow.deciding & judge.stand_ins)
             if a.is_buffer and (tried.buffers[a.var].writable or not a.dtype.is_integer)
         ]
-        self.exact = not (unforeseen or flow.deciding & TILE_DATA or judge.cut)
+        self.exact = not (unforeseen or flow.deciding & TILE_DATA or judge.cut or flow.ranks.stores_tiles_to_signals)
         self.findings = Findings([*judge.findings, *judge.doubts] if self.exact else ())
         given = sum(flow.bits[var] for var in setup.given) | TILE_DATA
         start = setup.start(StandIns(dict(tried.launch.scalars), tried.launch.loaded, tried.launch.cells))
@@ -78,7 +77,10 @@ class Prepared:
         self.state = RunState(self.launch, self.setup.start(StandIns(dict(self.launch.scalars), 1)).buffers)
 
     def allocate(self, *, shared: bool = False, track_stores: bool = False) -> GlobalMemory:
-        memory = GlobalMemory(
+        kind = GlobalMemory
+        if self.launch.program.ranks:
+            from ptoasm.run.ranks import RankedMemory as kind
+        memory = kind(
             self.state, self.rehearsal.state, self._inputs, self._seed, self._limit, exact=self.exact, shared=shared
         )
         if track_stores:
@@ -150,7 +152,8 @@ def _watched(prepared: Prepared, progress: Callable[[float], None], *, plain: bo
     None means that only a `plain` run can say what is wrong.
     """
     judge = Judge(prepared.state, doubting=False)
-    walk = Walk(prepared.setup.plans, judge, prepared.setup.fresh(prepared.state), plain=plain, progress=progress)
+    plans = prepared.setup.plans
+    walk = walk_class(plans)(plans, judge, prepared.setup.fresh(prepared.state), plain=plain, progress=progress)
     walk.run()
     if walk.is_unsure:
         return None
@@ -171,7 +174,7 @@ def _unwatched(prepared: Prepared, memory: GlobalMemory, jobs: int, progress: Ca
             progress(min(taken / max(rehearsal.steps, 1), 1 / len(groups)))
 
     parent, lowered = os.getpid(), unwatched_code(rehearsal, faulty=prepared.findings.has_errors, progress=count)
-    groups = [range(launch.blocks)] if lowered.meets else [range(n, n + 1) for n in range(launch.blocks)]
+    groups = [range(launch.all_blocks)] if lowered.meets else [range(n, n + 1) for n in range(launch.blocks)]
     summed: list[Buffer] = []
     if jobs > 1:
         memory.settle_writable()

@@ -52,7 +52,7 @@ def _wording(hazard: Hazard, scalar: Side, other: Side, name: str) -> tuple[str,
     )
 
 
-def report_hazard(judge: Judge, buffer: Buffer, hazard: Hazard) -> None:
+def report_hazard(judge: Judge, buffer: Buffer, hazard: Hazard, *, is_unconfirmed: bool = False) -> None:
     """Reports a hazard at its scalar access, once for each pair of instructions."""
     if not judge.state.is_news("cache", hazard.harm, frozenset((hazard.scalar.stamp[SITE], hazard.other.stamp[SITE]))):
         return
@@ -69,7 +69,7 @@ def report_hazard(judge: Judge, buffer: Buffer, hazard: Hazard) -> None:
         message,
         scalar.span,
         _by(scalar, "written" if scalar.writes else "read"),
-        "warning" if hazard.harm is Harm.UNFENCED else "error",
+        "warning" if is_unconfirmed or hazard.harm is Harm.UNFENCED else "error",
         related,
         [reason, line],
         help,

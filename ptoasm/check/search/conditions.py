@@ -30,6 +30,7 @@ from ptoasm.machine.buffers import Buffer
 from ptoasm.machine.dtypes import BOOL, INDEX, DType
 from ptoasm.machine.targets import CoreKind
 from ptoasm.machine.tiles import TileType
+from ptoasm.machine.windows import STAND_IN_RANKS
 from ptoasm.program import expressions as e
 from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Scope, Stmt, While
 from ptoasm.program.traversal import walk
@@ -123,6 +124,7 @@ class Conditions:
         self.block, self.subblock = free(), free()
         self._launch = launch
         self._identity = {"block_idx": self.block, "block_num": self.cores, "subblock_idx": self.subblock}
+        self._identity |= {"rank": free(), "rank_num": const(launch.program.ranks or STAND_IN_RANKS)}
         self._env: dict[e.Var, Any] = {}
         self._sources: dict[object, Source] = {}
         self._demanded: list[Term] = []
@@ -130,6 +132,8 @@ class Conditions:
             var = argument.var
             if argument.is_buffer:
                 self._env[var] = _View(state.buffers[var], ZERO)
+            elif any(own.get(var, launch.scalars.get(var)) != launch.scalars.get(var) for own in launch.rank_scalars):
+                self._env[var] = make("cast", free(), to=argument.dtype)
             elif var in launch.scalars:
                 op = "unknown" if launch.flow.bits[var] & launch.stand_ins else "given"
                 self._env[var] = self.arguments[var] = Term(op, (), argument.dtype, launch.scalars[var])
@@ -160,7 +164,7 @@ class Conditions:
         count = const(topology.subblock_num(kinds.index(core) if core in kinds else len(kinds) - 1))
         self._identity["subblock_num"] = count
         for argument in self._launch.program.arguments:
-            if argument.launcher and argument.var not in self.arguments:
+            if argument.launcher and not argument.is_buffer and argument.var not in self.arguments:
                 self._env[argument.var] = make("cast", self._identity[argument.launcher], to=argument.dtype)
         self._body(body, path.within(self.subblock, count, make("lt", self.subblock, count)))
 

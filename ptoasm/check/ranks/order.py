@@ -1,0 +1,225 @@
+"""Works out, after a walk, what each wait for another block or rank is sure to follow.
+
+An access precedes the end of a wait if the notifies that do not follow it cannot satisfy the wait by themselves. So the
+order in which this walk met the notifies must not count. Each wait starts out knowing all that came before it in the
+walk, and then forgets what some other order would not have brought, until nothing changes.
+
+Knowledge is a *vector*: for each lane of each block, how many of its instructions have finished.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ptoasm.isa.effects.devices import COMPARISONS
+from ptoasm.machine.dtypes import Array
+
+
+class Point(NamedTuple):
+    """A moment of a lane: its block, the instructions of that block which have finished, and the waits behind it."""
+
+    block: int
+    ticks: Sequence[int]
+    waits: tuple[Wait, ...]
+
+
+class Change(NamedTuple):
+    """A write to a signal, by the instruction `tick` of the lane `place`. A stored tile's `value` is None."""
+
+    point: Point
+    place: int
+    tick: int
+    adds: bool
+    value: int | None
+    access: object = None
+
+
+class Cell:
+    """One signal, with its changes in the order of the walk."""
+
+    def __init__(self, first: int = 0) -> None:
+        self.first = first
+        self.changes: list[Change] = []
+
+    def after(self, changes: Sequence[Change]) -> int:
+        """Its value after some of its changes. A stored tile is taken to clear it."""
+        value = self.first
+        for change in changes:
+            value = (value if change.adds else 0) + (change.value or 0)
+        return value
+
+
+class Wait:
+    """A wait that has ended. It needs all of `points`, or else that `cells` compare true with `wanted`.
+
+    `seen` has, for each cell, how many of its changes came earlier in the walk.
+    """
+
+    def __init__(self, start: Point, points: Sequence[Point] = ()) -> None:
+        self.start, self.points = start, points
+        self.cells: Sequence[Cell] = ()
+        self.seen: Sequence[int] = ()
+        self.comparison, self.wanted = "ge", 0
+        # Whether the walk only assumed that it ends; and whether nothing that it may see can satisfy it.
+        self.is_assumed = self.is_hopeless = False
+        self.vector: Array = np.zeros(0, np.int32)
+
+
+def _distance(comparison: str, value: int, wanted: int) -> int:
+    """By how much a value must move to compare true: upwards if positive. For `ne` either way will do."""
+    if COMPARISONS[comparison](value, wanted):
+        return 0
+    return 1 if comparison == "ne" else wanted - value + {"gt": 1, "lt": -1}.get(comparison, 0)
+
+
+class _Threshold:
+    """For each lane, the least knowledge of it that enough adds to cover a distance must bring."""
+
+    def __init__(self, vectors: Array, amounts: Array) -> None:
+        self.total, self.lanes = int(amounts.sum()), np.flatnonzero(np.ptp(vectors, axis=0))
+        self.common, varying = vectors[0], vectors[:, self.lanes]
+        order = np.argsort(varying, axis=0)
+        self.sorted, self.covered = np.take_along_axis(varying, order, 0), np.cumsum(amounts[order], axis=0)
+
+    def at(self, distance: int) -> Array | None:
+        if distance > self.total:
+            return None
+        vector: Array = self.common.copy()
+        vector[self.lanes] = self.sorted[(self.covered < distance).sum(axis=0), np.arange(self.lanes.size)]
+        return vector
+
+
+class Order:
+    """The waits of a walk, in its order. After `settle`, each has its vector."""
+
+    def __init__(self, blocks: int, width: int) -> None:
+        self.blocks, self.width = blocks, width
+        self.waits: list[Wait] = []
+        self._nothing = np.zeros(blocks * width, np.int32)
+        # What one pass over the waits has worked out. Many waits get the very same vector.
+        self._known: dict[object, object] = {}
+
+    def knows(self, point: Point, place: int, tick: int) -> bool:
+        """Whether an instruction of a lane is sure to have finished at a point."""
+        if place // self.width == point.block and tick <= point.ticks[place % self.width]:
+            return True
+        return any(wait.vector[place] >= tick for wait in point.waits)
+
+    def joined(self, points: Sequence[Point]) -> Array:
+        """All that is known at any of the points."""
+        vector = self._nothing.copy()
+        for other in {id(wait.vector): wait.vector for point in points for wait in point.waits}.values():
+            np.maximum(vector, other, out=vector)
+        if points:
+            own = np.array([point.ticks for point in points], np.int32)
+            np.maximum.at(vector.reshape(self.blocks, self.width), [point.block for point in points], own)
+        return vector
+
+    def settle(self) -> None:
+        is_first = True
+        while self._pass(is_first=is_first) or is_first:
+            is_first = False
+
+    def _pass(self, *, is_first: bool) -> bool:
+        """Works each wait out anew. Returns whether one has lost knowledge."""
+        self._known, changed = {}, False
+        for wait in self.waits:
+            parts = [earlier.vector for earlier in wait.start.waits]
+            if wait.points:
+                parts.append(self._once(id(wait.points), self.joined, wait.points))
+            for cell, seen in zip(wait.cells, wait.seen):
+                needed = None if is_first or wait.is_assumed else self._needed(wait, cell)
+                wait.is_hopeless |= needed is None and not (is_first or wait.is_assumed)
+                parts.append(self._so_far(cell, seen) if needed is None else needed)
+            old = None if is_first else wait.vector
+            wait.vector, has_lost, _ = self._once((id(old), *map(id, parts)), self._lowered, old, parts)
+            changed |= has_lost
+        return changed
+
+    def _once(self, key: object, function, *args):  # type: ignore[no-untyped-def]
+        if key not in self._known:
+            self._known[key] = function(*args)
+        return self._known[key]
+
+    def _lowered(self, old: Array | None, parts: list[Array]) -> tuple[Array, bool, object]:
+        """The new vector, whether it is less than the old, and the arguments, whose ids must stay taken."""
+        new = np.maximum.reduce([self._nothing, *parts])
+        if old is None or (new < old).any():
+            return new if old is None else np.minimum(new, old), old is not None, (old, parts)
+        return old, False, parts
+
+    def _so_far(self, cell: Cell, seen: int) -> Array:
+        """What a cell's first changes bring. Waits ask for ever more of them."""
+        done, vector = self._known.get(("so far", cell), (0, self._nothing))  # type: ignore[misc]
+        if seen > done:  # type: ignore[has-type]
+            vector = np.maximum(vector, self.joined([change.point for change in cell.changes[done:seen]]))  # type: ignore[has-type]
+            self._known["so far", cell] = seen, vector
+        return vector  # type: ignore[has-type,no-any-return]
+
+    def _vectors(self, cell: Cell) -> Array:
+        return np.array([self.joined([change.point]) for change in cell.changes], np.int32)
+
+    def _needed(self, wait: Wait, cell: Cell) -> Array | None:
+        """What a wait learns from one cell, in whatever order its changes come; None if they cannot satisfy it."""
+        rise = self._once(("rise", cell), _rise, cell)
+        distance = _distance(wait.comparison, cell.first, wait.wanted)
+        if rise is None or wait.comparison not in ("ge", "gt", "eq") or distance < 0:
+            return self._needed_of_any(wait, cell)
+        return self._once((cell, distance), self._needed_of_counter, cell, distance, rise)  # type: ignore[no-any-return]
+
+    def _needed_of_counter(self, cell: Cell, distance: int, rise: int) -> Array | None:
+        if not distance or distance >= rise:
+            return (
+                self._nothing
+                if not distance
+                else None
+                if distance > rise
+                else self.joined([c.point for c in cell.changes])
+            )
+        amounts = np.array([change.value for change in cell.changes])
+        threshold: _Threshold = self._once(("table", cell), lambda: _Threshold(self._vectors(cell), amounts))
+        return threshold.at(distance)
+
+    def _columns(self, cell: Cell) -> Array:
+        return np.array([(c.place, c.tick, c.adds, c.value or 0, c.value is None) for c in cell.changes], np.int64).T
+
+    def _needed_of_any(self, wait: Wait, cell: Cell) -> Array | None:
+        """The same for a cell that is also set or lowered. The changes that precede the wait's start are past choice."""
+        comparison, wanted = wait.comparison, wait.wanted
+        if not cell.changes:
+            return None if _distance(comparison, cell.first, wanted) else self._nothing
+        places, ticks, adds, values, unseen = self._once(("columns", cell), self._columns, cell)
+        is_past = self.joined([wait.start])[places] >= ticks
+        last_set = np.flatnonzero(is_past & (adds == 0))[-1:]
+        start = int(values[last_set[0]]) if last_set.size else cell.first
+        since = np.arange(adds.size) > (last_set[0] if last_set.size else -1)
+        distance = _distance(comparison, start + int(values[is_past & since].sum()), wanted)
+        if not distance:
+            return self._nothing
+        vectors = self._once(("vectors", cell), self._vectors, cell)
+
+        def by_adds(distance: int) -> Array | None:
+            helps = ~is_past & (adds == 1) & (values != 0 if comparison == "ne" else values * distance > 0)
+            return _Threshold(vectors[helps], np.abs(values[helps])).at(abs(distance)) if helps.any() else None
+
+        is_set = ~is_past & (adds == 0)
+        ways = [by_adds(distance)]
+        holds = getattr(np, _UFUNCS[comparison])(values, wanted) & (unseen == 0)
+        ways += [vectors[is_set & holds].min(axis=0)] if (is_set & holds).any() else []
+        for value in set(values[is_set & ~holds].tolist()) if adds.any() else ():
+            if (more := by_adds(_distance(comparison, value, wanted) or 1)) is not None:
+                ways.append(np.maximum(more, vectors[is_set & (values == value)].min(axis=0)))
+        found = [way for way in ways if way is not None] or list(vectors[is_set & (unseen == 1)])
+        return np.minimum.reduce(found) if found else None  # type: ignore[no-any-return]
+
+
+_UFUNCS = {"eq": "equal", "ne": "not_equal", "gt": "greater", "ge": "greater_equal", "lt": "less", "le": "less_equal"}
+
+
+def _rise(cell: Cell) -> int | None:
+    """The sum of a cell's changes, if they all add something positive."""
+    is_counter = all(change.adds and (change.value or 0) > 0 for change in cell.changes)
+    return sum(change.value or 0 for change in cell.changes) if is_counter else None
