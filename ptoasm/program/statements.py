@@ -129,7 +129,7 @@ class Instr(Stmt):
 class Effect(Stmt):
     """An entry of the table of effects. `parts` are its operands and attributes by name; defaults may be left out."""
 
-    def __init__(self, span: Span, op: EffectEntry, var: Var | None = None, **parts: Any) -> None:
+    def __init__(self, span: Span, op: EffectEntry, /, var: Var | None = None, **parts: Any) -> None:
         self.span, self.op, self.var = span, op, var
         self.operands: dict[str, Expr] = {p.name: parts[p.name] for p in op.operands if parts.get(p.name) is not None}
         self.attrs: dict[str, Any] = {part.name: parts.get(part.name, part.default) for part in op.attrs}

@@ -17,7 +17,8 @@ from ptoasm.source.diagnostics import Diagnostic, Insertion, Label, Moment
 from ptoasm.source.text import Span
 
 _FENCE = {"assembly": "fence", "ir": "pto.fence.barrier_all #pto.fence_scope<gm>", "cpp": "dsb(DSB_DDR);"}
-_DRAIN = {"assembly": "barrier ALL", "ir": "pto.barrier <PIPE_ALL>", "cpp": "pipe_barrier(PIPE_ALL);"}
+# The fence of C++ does not drain the pipes by itself.
+_DRAIN = {"cpp": ("pipe_barrier(PIPE_ALL);",)}
 _INVALIDATE = {"assembly": "cacheinvalid", "ir": "pto.cmo.cacheinvalid all #pto.address_space<gm>"}
 _OVERTAKES = "`tnotify` runs on S, which does not wait for the other pipes, and `ptoas` inserts nothing before it"
 
@@ -46,7 +47,7 @@ class Reporter:
         return f"`{buffer.name}`" + (f" on rank {buffer.rank}" if len(buffer.copies) > 1 else "")
 
     def _publishing(self, notify: Touched) -> Insertion:
-        return Insertion(_span(notify.stamp), (_DRAIN[self.language], _FENCE[self.language]))
+        return Insertion(_span(notify.stamp), (*_DRAIN.get(self.language, ()), _FENCE[self.language]))
 
     def _file(self, found: Diagnostic, first: Touched, second: Touched) -> None:
         sides = first.side(self.launch), second.side(self.launch)

@@ -32,7 +32,7 @@ def over_link(core: Core, view: View, *, is_read: bool) -> Attrs:
     """The attributes that give a part its cost. Only reads from a peer have been measured."""
     if view.buffer.rank == core.rank:
         return ()
-    return ("remote", True), ("is_measured", is_read and core.code.target.has_sourced_costs)
+    return ("remote", True), ("is_measured", is_read and core.code.target.speeds.chip == links.MEASURED_CHIP)
 
 
 def same_shape(one: Extent, other: Extent) -> bool:

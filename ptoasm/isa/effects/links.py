@@ -22,6 +22,7 @@ from ptoasm.machine.tiles import Tile, Window, ceil_div
 
 # Bytes per second between two a2 or a3 devices, as pto-isa's `tget_bandwidth` example measures them for large reads.
 STAGED_LINK_SPEED, ASYNC_LINK_SPEED = 4e9, 10.5e9
+MEASURED_CHIP = "a3"
 _FOLDS: dict[str, Any] = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 _ATTRS = (Attr("remote", False), Attr("atomic", False), Attr("is_measured", False), Attr("op", None))
 _CARGO = Scalar("cargo", own_type=True)
@@ -151,4 +152,4 @@ WARM = _part(Pipe.S, lambda src: None, In("src", _all, GM, form=Form.RAW))
 COMMAND = _part(Pipe.MTE2, lambda: None, Operand("tile", Role.TMP, VEC, whole))
 
 # A wait that covers a session's copies up to a ticket. It touches nothing.
-ENDED = _part(Pipe.S, lambda tile, ticket: None, Operand("tile", Role.TMP, VEC), Scalar("ticket", own_type=True))
+ENDED = _part(Pipe.S, lambda ticket: None, Operand("tile", Role.TMP, VEC), Scalar("ticket", own_type=True))
