@@ -72,11 +72,15 @@ class Call(Shared):
     def __init__(self, op: Instruction, target: Target, attrs: Attrs, shapes: tuple[Any, ...]) -> None:
         self.op = op
         self.target: Target = target
-        self.attrs: Mapping[str, Any] = {**{attr.name: attr.default for attr in op.attrs}, **dict(attrs)}
-        self.args: dict[str, Any] = {o.name: shape for o, shape in zip(op.operands, shapes) if shape is not ABSENT}
-        self.tiles = [(o, self.args[o.name]) for o in op.operands if isinstance(self.args.get(o.name), Tile)]
-        typed = [o for o in op.operands if o.is_memory and o.name in self.args]
-        self.dtype: DType = self.args[next((o for o in typed if not o.own_type), typed[0]).name].dtype
+        self.attrs: Mapping[str, Any] = op.defaults | dict(attrs) if attrs else op.defaults
+        self.args: dict[str, Any] = {}
+        self.tiles: list[tuple[Operand, Tile]] = []
+        for operand, shape in zip(op.operands, shapes):
+            if shape is not ABSENT:
+                self.args[operand.name] = shape
+                if isinstance(shape, Tile):
+                    self.tiles.append((operand, shape))
+        self.dtype: DType = self.args[next(filter(self.args.__contains__, op.typing_operands))].dtype
         # What may be true of the call on this target. `has` says whether it is.
         self.facts = op.chips.get(target, ())
         self.pipe = self._pipe()
@@ -143,6 +147,7 @@ class Call(Shared):
             self.clobbered[Access(replace(operand, role=Role.TMP), self.op.operands.index(operand), window)] = fact
 
     def resolve(self) -> None:
+        """Works out what the call touches, and the faults of that."""
         for slot, operand in enumerate(self.op.operands):
             touched = (
                 operand.window(self, self.args[operand.name]) if operand.window and operand.name in self.args else None
@@ -150,16 +155,15 @@ class Call(Shared):
             if touched is None:
                 continue
             self.windows[operand.name] = touched
-            if isinstance(touched, Extent):
-                if not touched.is_empty:
-                    self.transfers.append(Transfer(operand, slot, touched))
-            elif not touched.is_empty:
+            if touched.is_empty:
+                self.idle |= operand.is_destination or operand.folds is not None
+            elif isinstance(touched, Extent):
+                self.transfers.append(Transfer(operand, slot, touched))
+            else:
                 access = Access(operand, slot, touched)
                 self.reads += [access] * operand.reads
                 self.writes += [access] * operand.writes
         # Nothing to compute means nothing is touched, scratch included.
-        deciding = [o for o in self.op.operands if (o.is_destination or o.folds is not None) and o.name in self.windows]
-        self.idle = any(self.windows[operand.name].is_empty for operand in deciding)
         if self.idle:
             self.reads, self.writes, self.transfers = [], [], []
             return
@@ -223,6 +227,11 @@ def nominal(op: Instruction, target: Target, attrs: Attrs, types: tuple[Any, ...
         return extent(kind, (1,), (1,), None) if operand.is_global else place(kind, 0)
 
     return Call(op, target, attrs, tuple(map(shape, op.operands, types)))
+
+
+@lru_cache(maxsize=1 << 14)
+def pipe_of(op: Instruction, target: Target, attrs: Attrs, types: tuple[Any, ...]) -> Pipe:
+    return nominal(op, target, attrs, types).pipe
 
 
 @lru_cache(maxsize=1 << 14)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ptoasm.isa.cost import UNSOURCED, Cost
@@ -123,23 +124,23 @@ class Operand(Shared):
     # For the reference, where the instruction's summary does not explain it.
     about: str = ""
 
-    @property
+    @cached_property
     def is_memory(self) -> bool:
         return bool(self.spaces)
 
-    @property
+    @cached_property
     def is_global(self) -> bool:
         return self.spaces == (Space.GM,)
 
-    @property
+    @cached_property
     def is_destination(self) -> bool:
         return self.role in (Role.OUT, Role.INOUT)
 
-    @property
+    @cached_property
     def reads(self) -> bool:
         return self.role in (Role.IN, Role.INOUT)
 
-    @property
+    @cached_property
     def writes(self) -> bool:
         return self.role in (Role.OUT, Role.INOUT, Role.TMP)
 
@@ -248,7 +249,22 @@ class Instruction(Shared):
         return self.name
 
     def operand(self, name: str) -> Operand:
-        return next(operand for operand in self.operands if operand.name == name)
+        return self._operands_by_name[name]
+
+    @cached_property
+    def _operands_by_name(self) -> dict[str, Operand]:
+        return {operand.name: operand for operand in self.operands}
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        """The value of each attribute that a call does not give."""
+        return {attr.name: attr.default for attr in self.attrs}
+
+    @cached_property
+    def typing_operands(self) -> list[str]:
+        """The operands that can give a call its element type. The first that the call has does."""
+        in_memory = (operand for operand in self.operands if operand.is_memory)
+        return [operand.name for operand in sorted(in_memory, key=lambda operand: bool(operand.own_type))]
 
     def facts(self, kind: type[SomeFact], target: Target) -> list[SomeFact]:
         """The facts of one kind on a target, whichever calls they hold for."""
@@ -258,7 +274,7 @@ class Instruction(Shared):
         """The compiler's demands of one kind that hold for a call."""
         return [fact for fact in self.ptoas.get(call.target, ()) if isinstance(fact, kind) and fact.when(call)]
 
-    @property
+    @cached_property
     def keywords(self) -> tuple[str, ...]:
         """What the body takes by keyword."""
         code = getattr(self.body, "__code__", None)

@@ -60,6 +60,7 @@ class Extent(Shared):
         missing = MAX_RANK - len(self.sizes)
         return (1,) * missing + self.sizes, (0,) * missing + self.strides
 
+    @lru_cache(maxsize=1 << 14)  # noqa: B019 (extents are kept by a cache anyway)
     def in_tile_order(self, layout: str) -> tuple[Extent, int, int]:
         """The order in which a tile's rows and then its columns run over the view's axes, and that tile's shape."""
         sizes, strides = self.at_full_rank

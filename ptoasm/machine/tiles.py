@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from enum import StrEnum
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -241,6 +241,7 @@ class Tile(Shared):
 _tile = lru_cache(maxsize=1 << 16)(Tile)
 
 
+@lru_cache(maxsize=1 << 14)
 def place(kind: TileType, address: int, rows: int | None = None, cols: int | None = None) -> Tile:
     """A tile of this type at an address. A valid size that is not given is the type's."""
     if rows is None:
@@ -276,9 +277,9 @@ class Window(NamedTuple):
 
     def addresses(self) -> Array:
         """The byte address of each element."""
-        rows = [self.tile.grid.offset(self.row + i, 0) for i in range(self.rows)]
-        cols = [self.tile.grid.offset(0, self.col + j) for j in range(self.cols)]
-        offsets = np.add.outer(np.array(rows, np.int64), np.array(cols, np.int64))
+        rows: Any = np.arange(self.row, self.row + self.rows)
+        cols: Any = np.arange(self.col, self.col + self.cols)
+        offsets = self.tile.grid.offset(rows[:, None], cols)
         return np.asarray(offsets * self.tile.dtype.size + self.tile.address)
 
     @property

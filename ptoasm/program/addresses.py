@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from ptoasm.machine.convolution import broken_rule
 from ptoasm.machine.targets import BLOCK_BYTES, L0_SLOT_BYTES, Space, Target, planned_alignment
@@ -27,7 +28,7 @@ def type_faults(name: str, kind: TileType, program: Program, span: Span) -> Iter
 
 
 def _type_faults(name: str, kind: TileType, program: Program, span: Span) -> Iterator[Diagnostic]:
-    target, space, size = program.target, kind.memory, size_text(kind.nbytes)
+    target, space = program.target, kind.memory
     if space not in target.capacity:
         yield Diagnostic(
             "space", f"{target} has no memory for MX scales such as `{name}`", span, help="they exist on a5"
@@ -35,6 +36,7 @@ def _type_faults(name: str, kind: TileType, program: Program, span: Span) -> Ite
     elif space in (Space.LEFT, Space.RIGHT):
         yield from _slot_faults(name, kind, program, span)
     if space in target.capacity and kind.nbytes > target.capacity[space]:
+        size = size_text(kind.nbytes)
         message = (
             f"`{name}` takes {size}, but all of {space.buffer} holds {size_text(target.capacity[space])} on {target}"
         )
@@ -71,6 +73,7 @@ def _slot_faults(name: str, kind: TileType, program: Program, span: Span) -> Ite
     yield Diagnostic("l0-slot", message, span, str(kind), severity=severity, notes=[note], help=help)
 
 
+@lru_cache(maxsize=1 << 12)
 def shape_problem(kind: TileType) -> tuple[str, int, int] | None:
     """The rule that a shape breaks, and the nearest shape that keeps it."""
     rows, cols, block = kind.rows, kind.cols, kind.block_elements

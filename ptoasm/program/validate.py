@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
-from ptoasm.isa.call import nominal, type_faults
+from ptoasm.isa.call import nominal, pipe_of, type_faults
 from ptoasm.isa.effects.entry import Use
 from ptoasm.isa.entry import Fault
 from ptoasm.isa.facts import LeavesMask, ScalarNeeds
@@ -63,7 +63,7 @@ def _instruction(statement: Instr, program: Program, core: CoreKind) -> Iterator
         if type(value := statement.operands[fact.operand]) is Const:
             yield from (describe(fault, statement) for fault in fact.faults_for(nominal(*signature), value.value))
     if not faults and core is not CoreKind.UNIFIED:
-        yield from _foreign_pipe(statement, nominal(*signature).pipe, program, core)
+        yield from _foreign_pipe(statement, pipe_of(*signature), program, core)
 
 
 def _foreign_pipe(statement: Instr | Micro, pipe: Pipe, program: Program, core: CoreKind) -> Iterator[Diagnostic]:
@@ -97,7 +97,7 @@ def _masks_left_set(program: Program, body: list[Stmt]) -> Iterator[Diagnostic]:
         if type(first) is not Instr or not (facts := first.op.facts(LeavesMask, target)):
             continue
         later = (s for s in walk(islice(body, position + 1, None)) if type(s) is Instr)
-        second = next((s for s in later if nominal(s.op, target, s.attrs, s.types()).pipe is Pipe.V), None)
+        second = next((s for s in later if pipe_of(s.op, target, s.attrs, s.types()) is Pipe.V), None)
         call = nominal(first.op, target, first.attrs, first.types())
         if second and any(second.op.name in fact.breaks and fact.when(call) for fact in facts):
             yield Diagnostic(

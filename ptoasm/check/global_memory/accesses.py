@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,13 @@ def _by_place(journal: Journal, buffer: Buffer, columns: Array) -> Iterator[tupl
             yield place, chosen, columns[1, chosen], columns[2, chosen]
 
 
+def _loops_at(kind: Kind, placing: Placing, ordinal: int, logged: list[int]) -> Loops:
+    loops: Loops = None
+    for loop, counter in reversed([*zip(kind.loops, placing.counters(kind.place, ordinal, logged))]):
+        loops = (loop, counter, loops)
+    return loops
+
+
 class Accesses:
     """The accesses to a buffer in an order that a run could take: by `syncall`s passed, by block, and as they ran.
 
@@ -58,6 +65,7 @@ class Accesses:
         self.buffer = buffer
         self.shares = shares
         self.kinds: list[Kind] = []
+        self._known: dict[tuple[object, ...], int] = {}
         # Each journal's rows are numbered on from those of the one before it, and so are its kinds.
         self._first_row: dict[Journal, int] = {}
         self._whole: dict[Journal, Array] = {}
@@ -68,13 +76,14 @@ class Accesses:
             self._first_row[journal] = rows
             rows += own.shape[1]
             kinds.append(self._numbers_of(journal)[own[0]])
-        places = {journal: list(_by_place(journal, buffer, own)) for journal, own in columns.items()}
-        offsets = [np.empty(columns[share.journal].shape[1], np.int64) for share in shares]
+        moved = {share.journal for share in shares if type(share.placing) is not Placing}
+        places = {journal: list(_by_place(journal, buffer, columns[journal])) for journal in moved}
+        offsets = [columns[share.journal][2].copy() for share in shares]
         for share, own in zip(shares, offsets):
-            for place, chosen, ordinals, logged in places[share.journal]:
+            for place, chosen, ordinals, logged in places.get(share.journal, ()):
                 own[chosen] = share.placing.offsets(place, ordinals, logged)
         self.offset: Array = np.concatenate(offsets)
-        self.share: Array = np.repeat(np.arange(len(shares), dtype=np.int32), [own.size for own in offsets])
+        self.share: Array = np.arange(len(shares), dtype=np.int32).repeat([own.size for own in offsets])
         self.row: Array = np.concatenate(
             [np.arange(own.size) + self._first_row[s.journal] for s, own in zip(shares, offsets)]
         )
@@ -88,13 +97,13 @@ class Accesses:
 
     def _numbers_of(self, journal: Journal) -> Array:
         """For each of a journal's kinds its number here, where equal kinds of all journals are one."""
-        known = {(kind.site, kind.transfer, kind.lane): number for number, kind in enumerate(self.kinds)}
-        numbers = np.zeros(len(journal.kinds), np.int32)
+        numbers = [0] * len(journal.kinds)
         for position, kind in enumerate(journal.kinds):
             if kind.buffer is self.buffer:
-                numbers[position] = known.get((kind.site, kind.transfer, kind.lane), len(self.kinds))
-                self.kinds += [kind] * int(numbers[position] == len(self.kinds))
-        return numbers
+                numbers[position] = self._known.setdefault((kind.site, kind.transfer, kind.lane), len(self.kinds))
+                if numbers[position] == len(self.kinds):
+                    self.kinds.append(kind)
+        return np.array(numbers, np.int32)
 
     def _select(self, chosen: Array) -> None:
         self.offset, self.share = self.offset[chosen], self.share[chosen]
@@ -105,7 +114,7 @@ class Accesses:
 
     def each(self, value: Callable[[Kind], int]) -> Array:
         """For each access, something that its kind tells."""
-        return np.take([value(kind) for kind in self.kinds], self.kind)
+        return np.array([value(kind) for kind in self.kinds]).take(self.kind)
 
     @property
     def epoch(self) -> Array:
@@ -171,11 +180,9 @@ class Accesses:
             self._whole[journal] = journal.columns(self.buffer, range(1, length))
         row = self._whole[journal][:, self.row[number] - self._first_row[journal]].tolist()
         end = CLOCK + journal.width
-        loops: Loops = None
-        for loop, counter in reversed([*zip(kind.loops, placing.counters(kind.place, row[ORDINAL], row[end:]))]):
-            loops = (loop, counter, loops)
-        stamp = (kind.lane, row[TICK], kind.site, kind.call, kind.values, loops, row[ISSUED])
-        return Record(block, int(self.offset[number]), kind.transfer, stamp, row[CLOCK:end])
+        stamp = (kind.lane, row[TICK], kind.site, kind.call, kind.values, None, row[ISSUED])
+        loops = partial(_loops_at, kind, placing, row[ORDINAL], row[end:])
+        return Record(block, int(self.offset[number]), kind.transfer, stamp, row[CLOCK:end], loops)
 
     def records(self) -> Iterator[Record]:
         """All accesses, one by one. That takes a thousand times as long as a look at the columns."""

@@ -51,13 +51,17 @@ class GlobalLog:
                 self.accesses[buffer] = accesses
                 self._find_races(accesses)
                 self._find_unwritten(accesses)
-            for hazard in scalar_cache.hazards([*Accesses(buffer, shares).records()]) if buffer in cached else ():
-                if not self.broken & {hazard.scalar.block, hazard.other.block}:
-                    cache.report_hazard(self.judge, buffer, hazard)
+                if buffer in cached and not scalar_cache.is_private(accesses):
+                    self._find_cache_hazards(Accesses(buffer, shares))
         for finish in self.judge.at_end:
             finish()
         if not (self.judge.stopper or self.broken):
             self._find_outputs_without_values()
+
+    def _find_cache_hazards(self, with_marks: Accesses) -> None:
+        for hazard in scalar_cache.hazards([*with_marks.records()]):
+            if not self.broken & {hazard.scalar.block, hazard.other.block}:
+                cache.report_hazard(self.judge, with_marks.buffer, hazard)
 
     def _find_outputs_without_values(self) -> None:
         judge = self.judge

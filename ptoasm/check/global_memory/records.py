@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ptoasm.check.clocks import EPOCH, LANE, TICK, Clock, Stamp, Touch
 from ptoasm.check.global_memory.byte_classes import Footprint
 from ptoasm.check.reports.races import Side
 from ptoasm.engine.launch import Launch
+from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Transfer
 from ptoasm.machine.targets import PIPES
 
@@ -18,8 +20,10 @@ class Record(NamedTuple):
     block: int
     offset: int
     transfer: Transfer
+    # It lacks the loops, which are dear to find where trips were skipped, and which only a report needs.
     stamp: Stamp
     clock: Clock
+    find_loops: Callable[[], Loops]
 
     @property
     def footprint(self) -> Footprint:
@@ -39,5 +43,5 @@ class Record(NamedTuple):
 
     def side(self, launch: Launch) -> Side:
         """The access as a report shows it."""
-        transfer = self.transfer
-        return Side(Touch(*self.stamp), transfer.slot, transfer.writes, self.block, launch.core_label(*self.core))
+        transfer, touch = self.transfer, Touch(*self.stamp)._replace(loops=self.find_loops())
+        return Side(touch, transfer.slot, transfer.writes, self.block, launch.core_label(*self.core))

@@ -14,7 +14,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ptoasm.check.clocks import CALL, LANE, Touch
-from ptoasm.check.global_memory.byte_classes import Footprint
+from ptoasm.check.global_memory.accesses import Accesses
+from ptoasm.check.global_memory.byte_classes import Footprint, sorted_set
 from ptoasm.check.global_memory.records import Record
 from ptoasm.isa.effects.cache import DROP_ALL, DROP_LINE, MARKS, SETTLE
 from ptoasm.isa.tiles.scalar import LOAD, STORE
@@ -134,21 +135,16 @@ def _between(write: _Write, record: Record, mask: int, stay: Stay | None) -> Ite
             yield Hazard(Harm.OVERWRITTEN, record, stay, earlier)
 
 
-def _are_private(records: Sequence[Record]) -> bool:
-    """Whether there are only scalar accesses, and each line is one core's alone."""
-    owners: dict[int, object] = {}
-    for record in records:
-        if (op := record.stamp[CALL].op) not in MARKS:
-            core = record.core
-            if (op is not LOAD and op is not STORE) or owners.setdefault(record.offset // LINE, core) != core:
-                return False
-    return True
+def is_private(accesses: Accesses) -> bool:
+    """Whether there are only scalar accesses, and each line is one core's alone. No hazard can then arise."""
+    if not accesses.each(lambda kind: kind.call.op in (LOAD, STORE)).all():
+        return False
+    lines, cores = accesses.offset // LINE, accesses.each(lambda kind: kind.place[0])
+    return len({*zip(lines.tolist(), accesses.share.tolist(), cores.tolist())}) == sorted_set(lines).size
 
 
 def hazards(records: Sequence[Record]) -> Iterator[Hazard]:
     """The hazards among one buffer's accesses and marks, which come in an order that a run could take."""
-    if _are_private(records):
-        return
     stays = _stays(records)
     lines = sorted({records[position].offset // LINE for position in stays})
     masks: dict[Footprint, dict[int, int]] = {}

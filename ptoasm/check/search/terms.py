@@ -37,7 +37,9 @@ class Term:
 
     def __init__(self, op: str, args: Sequence[Term], kind: DType, detail: Any = None) -> None:
         self.op, self.args, self.type, self.detail = op, tuple(args), kind, detail
-        self.size: int = 1 + sum(arg.size for arg in args)
+        self.size = 1
+        for arg in args:
+            self.size += arg.size
 
     def become(self, other: Term) -> None:
         self.op, self.args, self.detail = other.op, other.args, other.detail
@@ -48,7 +50,8 @@ class Term:
         if not args and op != "trips":
             return self.detail if op == "const" else values.get(self, self.detail)
         if len(args) == 2 and op != "implies":
-            result = self.detail(args[0].value(values), args[1].value(values))
+            left, right = args
+            result = self.detail(left.value(values), right.detail if right.op == "const" else right.value(values))
             exact = type(result) is bool or (type(result) is int and self.type.low <= result <= self.type.high)
             return result if exact else as_type(result, self.type)
         if op == "select":
@@ -62,8 +65,9 @@ class Term:
             return (values.get(loop) or loop.follow(values, self.args[0].value(values))[0])[position]
         if op == "trips":
             return self.detail.follow(values, None)[1]
-        result, kind = self.detail(*[arg.value(values) for arg in self.args]), self.type
-        return result if kind.is_integer and type(result) is int and 0 <= result <= kind.high else as_type(result, kind)
+        result, kind = self.detail(args[0].value(values)), self.type
+        exact = kind.is_integer and type(result) is int and kind.low <= result <= kind.high
+        return result if exact else as_type(result, kind)
 
     def parts(self, seen: set[Any] | None = None) -> Iterator[Term]:
         """The term and all that its value depends on, each once."""
