@@ -21,7 +21,7 @@ Match = tuple[Instruction, list[str]]
 # Valid PTO that ptoasm reads but cannot run, and what it belongs to.
 _OUT_OF_SCOPE = {
     "the transfers between devices whose meaning is not published": r"comm\..*|.*(async|urma).*",
-    "convolution set-up": r"timg2col|set.?fmatrix|set.?img2col.*|.*_l0a_3d|set_l3d_.*|set_padding",
+    "the micro operations of convolution": r".*_l0a_3d|set_l3d_.*|set_padding",
     "the instructions whose meaning is not published": r"tpartsel|tdump|tpack|talias|tsync",
     "the compiler's internal forms": r"ptrtoint|inttoptr|.*struct.*|fusion_region|yield|.*_addr|bind_tile|pointer_cast",
     "SIMT, the threads of the vector unit": (
@@ -185,6 +185,15 @@ def resolve_attrs(op: Instruction, given: Mapping[str, Any], span: Span) -> Attr
 
 
 def _attr_value(attr: Attr, value: Any, span: Span) -> Any:
+    if type(attr.default) is tuple:
+        if type(value) is not tuple or len(value) != len(attr.default) or any(type(n) is not int for n in value):
+            message = f"`{attr.name}` takes {len(attr.default)} integers, as in `{list(attr.default)}`"
+            raise error("value", message, span.find(attr.name))
+        return value
+    if type(attr.default) is float:
+        if not isinstance(value, int | float):
+            raise error("value", f"`{attr.name}` takes a number", span.find(attr.name))
+        return float(value)
     if not attr.choices:
         value = {"true": 1, "false": 0}.get(str(value).lower(), value)
         if not isinstance(value, int):

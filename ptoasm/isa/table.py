@@ -24,6 +24,7 @@ FAMILIES = (
     "moves.global_memory",
     "moves.on_chip",
     "moves.rearrange",
+    "moves.convolution",
     "scalar",
     "reorder.shuffle",
     "reorder.gather",

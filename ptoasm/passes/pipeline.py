@@ -13,15 +13,34 @@ imported where they are used, so that the others start faster.
 
 from __future__ import annotations
 
+from ptoasm.isa.effects.convolution import REGISTER_EFFECTS
 from ptoasm.passes import cube_tiles, inference, tile_arguments
 from ptoasm.passes.inference import LeftOpen
 from ptoasm.passes.placement import Trial, place
+from ptoasm.program.expressions import tile_type
 from ptoasm.program.kernel import Program
+from ptoasm.program.statements import Alloc, Stmt
+from ptoasm.program.traversal import is_effect, walk
+
+
+def with_convolutions(program: Program) -> Program:
+    """The program with the registers of its convolutions read. Every reader applies this."""
+
+    def needs_it(statement: Stmt) -> bool:
+        return is_effect(statement, *REGISTER_EFFECTS) or (
+            type(statement) is Alloc and bool(tile_type(statement.var).conv)
+        )
+
+    if not any(map(needs_it, walk(program.body))):
+        return program
+    from ptoasm.passes.convolution import with_registers_read
+
+    return with_registers_read(program)
 
 
 def completed(program: Program, left_open: LeftOpen) -> Program:
     """The program with all that its source leaves open decided. A reader whose language infers tiles ends with this."""
-    program = inference.drop_unused(program, left_open.optional)
+    program = inference.drop_unused(with_convolutions(program), left_open.optional)
     program = inference.mark_bound_tiles(program)
     program = inference.drop_needless_resizes(program)
     program = cube_tiles.settle_pitches(program, left_open.inferred)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
+from ptoasm.machine.convolution import VIEW_LAYOUT_OF, conv_tile
 from ptoasm.machine.dtypes import DTYPES, DType
 from ptoasm.machine.registers import (
     BF16X2,
@@ -114,6 +115,8 @@ def _type(text: str, target: Target) -> Type:
     match name.lower().removeprefix("!pto."):
         case "tile_buf":
             return _tile(parts, target)
+        case "conv_tile_buf":
+            return _conv_tile(parts)
         case "tile":
             return _manual_tile(parts, target)
         case "multi_tile_buf":
@@ -191,6 +194,21 @@ def _shape(text: str) -> tuple[int, int, DType]:
     if len(sizes) != 2 or not all(sizes):
         raise BadType(f"a tile has two fixed sizes above 0, as in `16x64xf32`, not `{text}`")
     return sizes[0] or 0, sizes[1] or 0, dtype
+
+
+def _conv_tile(parts: list[str]) -> TileType | OpaqueType:
+    """The type is opaque, and so `unsupported`, with three dimensions or a smaller valid shape."""
+    plain = [part for part in parts if "=" not in part]
+    keys = {key.strip(): value.strip() for key, equals, value in (part.partition("=") for part in parts) if equals}
+    if len(plain) != 2 or _space(plain[0]) is not Space.MAT or "layout" not in keys:
+        raise BadType("write `!pto.conv_tile_buf<mat, 1x2x7x7x16xf16, layout=#pto.conv_layout<nc1hwc0>>`")
+    (sizes, dtype), word = dimensions(plain[1]), attribute_word(keys["layout"])
+    layout = next((layout for layout, name in VIEW_LAYOUT_OF.items() if name == word), None)
+    if layout is None or keys.keys() - {"layout", "buffer_size"}:
+        return OpaqueType(f"!pto.conv_tile_buf<{', '.join(parts)}>")
+    if not all(sizes) or len(sizes) not in ((5,) if layout is Layout.NZ else (4, 5)):
+        raise BadType("a feature map has five fixed sizes above 0, and weights have four or five")
+    return conv_tile(dtype, tuple(size or 0 for size in sizes), layout)
 
 
 def _manual_tile(parts: list[str], target: Target) -> TileType:

@@ -10,6 +10,7 @@ from lark import Token, Tree
 
 from ptoasm.isa import TABLE
 from ptoasm.isa.tiles.scalar import LOAD
+from ptoasm.machine.convolution import conv_tile
 from ptoasm.machine.dtypes import BOOL, F64, INDEX, DType
 from ptoasm.machine.registers import MicroType
 from ptoasm.machine.targets import TILE_SPACES, Space, Target
@@ -199,6 +200,8 @@ class Expressions:
         space = self.word_of(written, frame).lower()
         if space not in TILE_SPACES:
             raise error("name", f"there is no space `{written}`", frame.span(written), nearest(space, TILE_SPACES))
+        if space == Space.MAT and len(sizes) in (4, 5):
+            return conv_tile(self.element_dtype(dtype, frame), tuple(self.size(size, frame) for size in sizes))
         if len(sizes) != 2:
             raise error("shape", f"a tile has two dimensions, not {len(sizes)}", frame.span(node))
         rows, cols = (self.size(size, frame) for size in sizes)

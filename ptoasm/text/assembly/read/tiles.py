@@ -109,7 +109,8 @@ def corner(view: Var, offsets: list[Expr], tile: Expr) -> Expr:
     """The part of a tensor that starts at `offsets` and is as large as the tile's valid region."""
     rows, cols = ValidSize(tile, 0), ValidSize(tile, 1)
     if axes := tile_type(tile).conv:
-        kind, shape = tile_type(tile), [index(size) for size in (1, *axes)[-5:]]
+        kind = tile_type(tile)
+        shape: list[Expr] = [index(size) for size in (1, *axes)[-5:]]
         if is_feature_map(kind) and kind.valid_rows != kind.rows:
             shape[2] = apply("div", rows, shape[3])
         return Partition(view, offsets, shape[-len(offsets) :])

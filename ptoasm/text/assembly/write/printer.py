@@ -16,6 +16,7 @@ from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import (
     AddPointer,
     Choose,
+    Const,
     Expr,
     MakeArray,
     MakeView,
@@ -289,6 +290,10 @@ class _Printer:
     def _attribute(self, key: str, value: Any) -> str:
         if isinstance(value, str):
             return f"{key} = {quoted(value) if self.names.is_given(value) else word_or_string(value)}"
+        if type(value) is tuple:
+            return f"{key} = {list(value)}"
+        if type(value) is float:
+            return f"{key} = {self.text(Const(value, F64))}"
         return key if value is True else f"{key} = {int(value)}"
 
 

@@ -8,13 +8,14 @@ from typing import Any
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.registers import ChipPointerType
 from ptoasm.machine.targets import DEFAULT_CHIP, CoreKind, Target
+from ptoasm.passes.pipeline import with_convolutions
 from ptoasm.passes.tile_arguments import load_before_first_use
 from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Micro
 from ptoasm.program.traversal import walk
 from ptoasm.source.diagnostics import Diagnostic, usage_error
 from ptoasm.text.ir.module import IrFile, entry_name
-from ptoasm.text.ir.read import dsl_scalars, effects, memory, scalars, structs
+from ptoasm.text.ir.read import convolution, dsl_scalars, effects, memory, scalars, structs
 from ptoasm.text.ir.read.instructions import read_instruction, read_micro
 from ptoasm.text.ir.read.reader import Handler, IrReader, Op
 from ptoasm.text.recovery import reporting_only
@@ -40,6 +41,7 @@ def _bitcast(op: Op) -> Any:
 _ON_POINTERS = ("pto.addptr", "pto.castptr", "pto.load", "pto.load_scalar", "pto.store", "pto.store_scalar")
 _HANDLERS = {**scalars.HANDLERS, **dsl_scalars.HANDLERS, **structs.HANDLERS, **memory.HANDLERS, **effects.HANDLERS}
 _HANDLERS |= {name: _or_on_chip(_HANDLERS[name]) for name in _ON_POINTERS}
+_HANDLERS |= convolution.HANDLERS
 _HANDLERS["pto.bitcast"] = _bitcast
 
 
@@ -78,4 +80,4 @@ def read_ir(
         from ptoasm.text.micro.products import with_micro_products
 
         program = with_micro_products(program)
-    return load_before_first_use(program, reader.tile_arguments)
+    return load_before_first_use(with_convolutions(program), reader.tile_arguments)

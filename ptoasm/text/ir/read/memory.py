@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 from typing import Any
 
 from ptoasm.isa.effects.bindings import SET_ELEMENT
 from ptoasm.isa.tiles.moves.transfer import VIEW_LAYOUTS
 from ptoasm.isa.tiles.scalar import LOAD, STORE
+from ptoasm.machine.convolution import VIEW_LAYOUT_OF
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.extents import MAX_RANK
 from ptoasm.machine.tiles import TileType
@@ -31,8 +33,9 @@ from ptoasm.program.expressions import (
     tile_type,
 )
 from ptoasm.program.statements import Alloc, Binding, Effect, Instr
-from ptoasm.program.types import ArrayType, PointerType, ViewType
+from ptoasm.program.types import ArrayType, OpaqueType, PointerType, ViewType
 from ptoasm.source.diagnostics import error, nearest
+from ptoasm.text.ir.read.convolution import note_config
 from ptoasm.text.ir.read.reader import Handler, Op, zero_of
 
 
@@ -44,8 +47,19 @@ def _allocation_operands(op: Op, kind: TileType) -> list[Expr | None]:
     return [address, rows if kind.valid_rows is None else None, cols if kind.valid_cols is None else None]
 
 
-def _alloc_tile(op: Op) -> Expr:
+def _new_tile(op: Op) -> Var:
+    if any(isinstance(kind, OpaqueType) and "conv_tile" in kind.name for kind in op.result_types()):
+        help = "it takes the layouts nc1hwc0 and fractal_z, without a valid shape"
+        raise error("unsupported", "ptoasm does not run this kind of `conv_tile_buf`", op.span, help)
     var = op.new_var(kind := op.result_type(TileType))
+    if kind.conv:
+        note_config(op, var)
+    return var
+
+
+def _alloc_tile(op: Op) -> Expr:
+    var = _new_tile(op)
+    kind = tile_type(var)
     address, rows, cols = _allocation_operands(op, kind)
     tagged = "pto.view_semantics" in op.parts.attrs
     binding = Binding.AUTOMATIC if address is None else Binding.SUBVIEW if tagged else Binding.GIVEN
@@ -66,7 +80,7 @@ def _alloc_multi_tile(op: Op) -> Expr:
 
 
 def _declare_tile(op: Op) -> Expr:
-    var = op.new_var(op.result_type(TileType))
+    var = _new_tile(op)
     op.emit(Alloc(op.span, var, Binding.LATER))
     return var
 
@@ -97,7 +111,11 @@ def _make_view(op: Op) -> Expr:
     if len(sides) % 2 or len(sides) > 2 * MAX_RANK:
         raise op.malformed(f"as many strides as sizes, and at most {MAX_RANK} of each")
     layout = op.parts.attrs.get("layout")
-    if layout not in (None, *VIEW_LAYOUTS):
+    if layout is None and (stated := re.search(r"conv_layout<(\w+)>", "".join(op.parts.types))):
+        layout = stated[1]
+    if layout in ("ndc1hwc0", "fractal_z_3d", "gnc1hwc0", "nchw", "nhwc", "ncdhw", "gnchw"):
+        raise error("unsupported", f"ptoasm does not run views of layout `{layout}`", op.span)
+    if layout not in (None, *VIEW_LAYOUTS, *VIEW_LAYOUT_OF.values()):
         raise error("name", f"there is no view layout `{layout}`", op.span, nearest(str(layout), VIEW_LAYOUTS))
     rank = len(sides) // 2
     return MakeView(pointer, sides[:rank], sides[rank:], layout)

@@ -129,6 +129,8 @@ class IrReader:
         self.manual: set[CoreKind] = set()
         self.queues: dict[Expr, Any] = {}
         self.tile_arguments: dict[Var, Expr] = {}
+        # The settings of each tile of a convolution.
+        self.conv_configs: dict[Expr, dict[str, Any]] = {}
         # For each struct, the array that holds the scalar at each path.
         self.structs: dict[Expr, dict[tuple[int, ...], Var]] = {}
         # The operations that did not parse.

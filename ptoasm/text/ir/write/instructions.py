@@ -10,8 +10,9 @@ from ptoasm.isa.compiler import Spelled
 from ptoasm.isa.entry import Attr, Operand, Role
 from ptoasm.isa.tiles.scalar import LOAD, STORE
 from ptoasm.machine.dtypes import F32, INDEX, DType
-from ptoasm.program.expressions import name_of
+from ptoasm.program.expressions import name_of, tile_type
 from ptoasm.program.statements import Instr
+from ptoasm.text.ir.write import convolution
 from ptoasm.text.ir.write.builder import Piece, Value, types_of
 from ptoasm.text.ir.write.memory import IrPointer, IrTile
 from ptoasm.text.ir.write.tile_usage import StaticSizes
@@ -106,6 +107,9 @@ def write_instruction(out: FunctionBuilder, statement: Instr) -> Value | None:
     form, name = statement.op, statement.op.name
     if form in (LOAD, STORE):
         return _write_element_access(out, statement)
+    if name == "timg2col" or (name == "tload" and tile_type(statement.operands["dst"]).conv):
+        (convolution.write_load if name == "tload" else convolution.write_timg2col)(out, statement)
+        return None
     if not form.in_ir or "counts" in statement.operands:
         what = f"form of `{name}`" if form.in_ir or "index" in statement.operands else f"`{name}`"
         raise out.refusal(
