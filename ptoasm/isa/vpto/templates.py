@@ -49,7 +49,7 @@ TYPES = [_taking(dtypes, names) for dtypes, names in _TYPES.items()]
 FORMS = [
     difference(
         "taxpy tconcatidx tinterleave tdeinterleave tpartargmax tpartargmin tpow tpows tquant tquant.mx mgather "
-        "mscatter tprefetch tgetval tsetval",
+        "mscatter timg2col tprefetch tgetval tsetval",
         "compiles",
         "has no template, so ptoasm warns",
         adding(Checked("the back end `emitc`", _no_template, static=True)),
