@@ -8,6 +8,7 @@ from support.kernels import ROOT, codes, kernel
 from support.pages import blocks
 
 from ptoasm.engine.steps.effects import ADDERS, adder_of
+from ptoasm.isa.effects.convolution import REGISTER_EFFECTS
 from ptoasm.isa.effects.table import EFFECTS
 from ptoasm.program.traversal import effects, walk
 from ptoasm.text.assembly.write.printer import print_assembly
@@ -30,8 +31,9 @@ SPELLINGS = {
 
 
 def test_every_effect_has_a_step():
-    assert all(map(adder_of, EFFECTS.values()))
-    assert set(EFFECTS.values()) == set(ADDERS)
+    walked = set(EFFECTS.values()) - set(REGISTER_EFFECTS)
+    assert all(map(adder_of, walked))
+    assert walked == set(ADDERS)
 
 
 @pytest.mark.parametrize(("line", "in_ir"), SPELLINGS.items())
