@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from ptoasm.analysis.dependence import TILE_DATA, Flow
 from ptoasm.analysis.needed import needed_by
-from ptoasm.check.equivalent_blocks import BlockMatcher, outline_code
 from ptoasm.check.global_memory.accesses import Placing, Share
 from ptoasm.check.global_memory.journal import Journal
 from ptoasm.check.global_memory.log import GlobalLog
@@ -60,6 +59,8 @@ class Plans:
     @cached_property
     def outline(self) -> Lowered | None:
         """The code that tells which blocks are equivalent; None if there can be none."""
+        from ptoasm.check.equivalent_blocks import outline_code
+
         return outline_code(self.flow)
 
     @cached_property
@@ -171,7 +172,8 @@ class Walk:
             self.plain, self._code = usual
         self.log.find_faults()
         # Of a rehearsal that cannot foresee the run, no finding is shown.
-        is_shown = not (self.foresight.counts_skipped and flow.deciding & TILE_DATA)
+        computed = TILE_DATA | (self.judge.stand_ins & sum(flow.bits[var] for var in flow.written_buffers))
+        is_shown = not (self.foresight.counts_skipped and flow.deciding & computed)
         return not (is_shown and needs_plain_walk(flow, [*self.judge.findings, *self.judge.doubts]))
 
     def _walk_blocks(self) -> None:
@@ -179,6 +181,8 @@ class Walk:
         if plans.full.meets or self.plain or launch.blocks == 1:
             self._drive(Scheduler(self.state, self.judge, self._code, None, self.watch, self.collect))
             return
+        from ptoasm.check.equivalent_blocks import BlockMatcher
+
         models: dict[int, _Model] = {}
         matcher = BlockMatcher(lambda: plans.outline, self.foresight, self.state)
         for number in range(launch.blocks):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -124,6 +123,8 @@ def result_record(result: Result) -> Record:
 
 def file_line(path: str, diagnostics: Sequence[Diagnostic], more: Record | None = None) -> str:
     ok = not any(found.is_error for found in diagnostics)
+    import json
+
     return json.dumps(
         {"file": path, "ok": ok, "diagnostics": list(map(diagnostic_record, diagnostics)), **(more or {})}
     )
