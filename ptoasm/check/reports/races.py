@@ -17,8 +17,10 @@ from ptoasm.machine.dtypes import DType
 from ptoasm.machine.pipe_order import LONG_CHAIN_BYTES, keeps_write_order
 from ptoasm.machine.targets import Pipe
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.expressions import Expr, MakeView, Partition, Var
+from ptoasm.program.expressions import Expr, Identity, MakeView, Partition, Var
+from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Let, Stmt
+from ptoasm.program.traversal import subexpressions, walk
 from ptoasm.source.diagnostics import Diagnostic, Label, Moment, Severity
 from ptoasm.source.text import Span
 
@@ -170,8 +172,13 @@ def report_core_race(judge: Judge, earlier: Side, later: Side, shared: str) -> N
         "give each core bytes of its own, or order them with "
         + ("a signal" if earlier.block == later.block else "`syncall`"),
     )
+    level: Severity = "error"
     if earlier.block == later.block and earlier.touch.site.origin is later.touch.site.origin:
-        help = "both vector cores run this line: choose the bytes, or the one core that goes on, by `get_subblock_idx`"
+        asks = "get_subblockid()" if judge.flow.program.language == "cpp" else "get_subblock_idx"
+        help = f"both vector cores run this line: choose the bytes, or the one core that goes on, by `{asks}`"
+        if earlier.writes and later.writes and _vector_cores_do_the_same(judge.flow.program):
+            level = "warning"
+            notes.append("nothing in the kernel tells the two apart, so they store the same values")
     if earlier.ring or later.ring:
         notes.append("a push writes its slot of the ring in global memory, and a pop reads it")
         help = (
@@ -187,7 +194,7 @@ def report_core_race(judge: Judge, earlier: Side, later: Side, shared: str) -> N
         message,
         later.span,
         f"{_did(later)} by {later.core}{later.when}",
-        "error",
+        level,
         related,
         notes,
         help,
@@ -195,6 +202,12 @@ def report_core_race(judge: Judge, earlier: Side, later: Side, shared: str) -> N
     )
     behind = stand_ins_behind_pair(judge, earlier, later)
     judge.report(found, behind, despite_stand_ins=bool(behind) and not _placed_by_stand_ins(judge, earlier, later))
+
+
+def _vector_cores_do_the_same(program: Program) -> bool:
+    """A mixed C++ kernel always gets two vector cores, and many are written as if for one."""
+    nodes = (node for statement in walk(program.body) for node in subexpressions(statement.inputs()))
+    return program.language == "cpp" and not any(type(n) is Identity and n.word == "subblock_idx" for n in nodes)
 
 
 def _placed_by_stand_ins(judge: Judge, *sides: Side) -> bool:

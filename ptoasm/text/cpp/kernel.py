@@ -114,14 +114,14 @@ class CppFile:
 
     def _no_kernel(self) -> PtoError:
         parsed = self.parses[self.cores[-1]]
-        if parsed.broken:
-            return PtoError(*parsed.broken.values())
         for declaration in parsed.tree.declarations:
             if declaration.kind == Kind.FUNCTION_TEMPLATE and any(c.name == "kernel" for c in declaration.children):
                 help = f"give its template arguments with `--entry '{declaration.name}<...>'`"
-                return error(
-                    "name", f"nothing launches or instantiates `{declaration.name}`", declaration.name_span, help
-                )
+                who = "no host code that can be read" if parsed.broken else "nothing"
+                message = f"{who} launches or instantiates `{declaration.name}`"
+                return PtoError(Diagnostic("name", message, declaration.name_span, help=help), *self._unread_host_code())
+        if parsed.broken:
+            return PtoError(*parsed.broken.values())
         help = "a kernel is a `__global__` function; name another function with `--entry`, or check the macros that guard it"
         return error("name", f"`{self.source.path}` has no kernel for {self.target}", help=help)
 

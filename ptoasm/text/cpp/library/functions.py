@@ -35,7 +35,7 @@ from ptoasm.text.cpp.evaluate.arithmetic import cast, compute, is_constant, numb
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
 from ptoasm.text.cpp.evaluate.memory import get_element, global_pointer, set_element
 from ptoasm.text.cpp.evaluate.places import as_place, element, load, store
-from ptoasm.text.cpp.evaluate.values import Array, Place, Pointer, Root, Value
+from ptoasm.text.cpp.evaluate.values import Array, Buffer, Place, Pointer, Value
 from ptoasm.text.cpp.library import vector_mask
 from ptoasm.text.cpp.library.header import INSTRUCTIONS, PIPES
 from ptoasm.text.cpp.library.instructions import await_events, call_instruction
@@ -150,9 +150,9 @@ def _signal_in_block(op: EffectEntry, call: Call) -> None:
     call.effect(op, pipe=call.pipe(0), id=call.integer(1), intra=True)
 
 
-def _root(call: Call) -> Root | None:
+def _root(call: Call) -> Buffer | None:
     pointer = load(call.ev, call.values[0])
-    return pointer.root if isinstance(pointer, Pointer) else None
+    return pointer.root if isinstance(pointer, Pointer) and isinstance(pointer.root, Buffer) else None
 
 
 def _place_signals(call: Call) -> None:

@@ -8,13 +8,15 @@ from ptoasm.machine.dtypes import INDEX
 from ptoasm.program.expressions import Const, Expr, MakeView, index
 from ptoasm.source.diagnostics import Diagnostic
 from ptoasm.text.cpp.clang.tree import CType
-from ptoasm.text.cpp.evaluate.arithmetic import cast, is_constant, number
+from ptoasm.text.cpp.evaluate.arithmetic import cast, compute, is_constant, number
 from ptoasm.text.cpp.evaluate.cells import rename
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
 from ptoasm.text.cpp.evaluate.memory import element_dtype, global_pointer
 from ptoasm.text.cpp.evaluate.places import element, leaves, load, member
 from ptoasm.text.cpp.evaluate.tiles import in_bytes
 from ptoasm.text.cpp.evaluate.values import Array, Place, Record
+
+_UNBOXED_SCALES = ("MX_A_ND", "MX_A_DN", "MX_B_ND", "MX_B_DN")
 
 
 def is_tensor(kind: CType) -> bool:
@@ -53,6 +55,11 @@ def view_of(ev: Evaluator, tensor: Place) -> Expr:
     sizes, strides = sides(ev, shape), sides(ev, stride)
     if layout not in ("ND", "DN", "NZ") and not layout.startswith("MX_"):
         raise ev.unsupported(f"ptoasm does not move data in the layout `{layout}`")
+    if layout in _UNBOXED_SCALES and is_constant(sizes[2], 1) and not is_constant(sizes[4], 2):
+        # The library looks at the strides alone, so authors also give these the two sizes of a matrix.
+        lines, groups = sizes[3:] if layout.startswith("MX_A") else sizes[:2:-1]
+        pairs = compute("div", groups, index(2))
+        sizes[2:] = [lines, pairs, index(2)] if layout in ("MX_A_ND", "MX_B_DN") else [pairs, lines, index(2)]
     if layout == "DN" and is_constant(sizes[-1], 1) and type(strides[-2]) is Const and strides[-2].value != 1:
         message = f"the chip takes the column `{record.name}` to have no gaps, though its stride is {strides[-2].value}"
         ev.diagnostics.append(Diagnostic("shape", message, ev.span, severity="warning"))
