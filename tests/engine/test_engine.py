@@ -158,7 +158,7 @@ def test_sharing_changes_no_finding(lines):
         return [(d.code, d.line, d.message, d.moment) for d in spread_walk(lines).judge.findings]
 
     with_sharing = found()
-    with patch("ptoasm.check.walk.outline_code", return_value=None):
+    with patch("ptoasm.check.equivalent_blocks.outline_code", return_value=None):
         assert with_sharing == found()
 
 
