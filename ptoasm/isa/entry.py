@@ -163,7 +163,7 @@ class Attr(NamedTuple):
     not_in_ir: tuple[str, ...] = ()
 
 
-class Result(NamedTuple):
+class Inference(NamedTuple):
     """How sources decide a destination. A size is 1 or (operand, axis); it holds for the valid region too."""
 
     rows: tuple[str, int] | None
@@ -180,14 +180,14 @@ class Result(NamedTuple):
     sized_at_run_time: Callable[[TileType, int], bool] | None = None
 
     @staticmethod
-    def like(name: str) -> Result:
-        return Result((name, 0), (name, 1))
+    def like(name: str) -> Inference:
+        return Inference((name, 0), (name, 1))
 
     def deciding(self, side: tuple[str, int] | None) -> tuple[str, ...]:
         """The sources whose largest size along one side is the destination's."""
         return (side[0], *filter(None, [self.covering])) if side else ()
 
-    def given(self, types: Mapping[str, Any]) -> Result:
+    def given(self, types: Mapping[str, Any]) -> Inference:
         """The rule that holds for operands of these types."""
         other = self.unless_wider
         if other and self.cols and types[other].cols > types[self.cols[0]].cols:
@@ -223,10 +223,10 @@ class Instruction(Shared):
     # What the official compiler demands beyond that. See `compiler` for the kinds.
     ptoas: Mapping[Target, tuple[Fact, ...]] = field(default_factory=dict)
     # Inference of a destination in assembly. `follows` gives only its valid region.
-    result: Result | None = None
-    follows: Result | None = None
+    result: Inference | None = None
+    follows: Inference | None = None
     # The same where it depends on the attributes and on the types of the first source and the destination.
-    follows_by_type: Callable[[Mapping[str, Any], TileType, TileType], Result | None] | None = None
+    follows_by_type: Callable[[Mapping[str, Any], TileType, TileType], Inference | None] | None = None
     cost: Callable[[Call], Cost] = UNSOURCED
     # Whether a call copies the bits of its first operand to its destination, so that the body can be skipped.
     copies: Callable[[Call], bool] | None = None

@@ -34,6 +34,7 @@ FAMILIES = (
     "reorder.merge",
     "quantise",
     "microscaling",
+    "scaled_products",
     "philox",
     "library",
     "library_forms",

@@ -21,6 +21,10 @@ MASK = "\ud800"
 _SPARE_CHARACTERS = 200_000
 
 
+class Skipped(Exception):
+    """Raised to leave a statement out in silence, because it uses a name whose own statement has an error."""
+
+
 def punctuation(comment: str, separator: str, block: str = r"\{") -> re.Pattern[str]:
     """What `parse_leniently` must know of a language: its comments, what ends a statement, and what opens a block."""
     marks = rf"(?P<end>{separator})|(?P<block>{block})|(?P<open>[(\[{{])|(?P<close>[)\]}}])"

@@ -15,7 +15,7 @@ from ptoasm.isa.compiler import (
     other_types,
     wants_no_scratch,
 )
-from ptoasm.isa.entry import Fault, Form, Result, WindowRule, define
+from ptoasm.isa.entry import Fault, Form, Inference, WindowRule, define
 from ptoasm.isa.facts import Asserts, Field, Hidden, MayShare, Needs, Note, chips, through_scalar_unit
 from ptoasm.isa.operands import (
     ANY_AND_64,
@@ -382,7 +382,7 @@ def _expanding(
         (In("a", _full_or_per_row("a")), In("b", _full_or_per_row("b")), Tmp(), Out()),
         rules=(row_major("dst"),),
         checks=(_per_row_shape,),
-        result=Result.like("a")._replace(unless_wider="b", sized_at_run_time=_narrower_than_source),
+        result=Inference.like("a")._replace(unless_wider="b", sized_at_run_time=_narrower_than_source),
         chips=_ROW_FACTS,
         ptoas=chips(*refused, a3=[wants_no_scratch(lambda call: call.tile(_row_vector(call)).layout is not Layout.DN)]),
         adjust=_marking_full_source(_row_vector, 1),
@@ -395,7 +395,7 @@ def _expanding(
         f"dst = {formula}, where b, or else a, has a single value for each column",
         (In("a", _full_or_first_row("a"), aligned=True), In("b", _full_or_first_row("b")), Out()),
         rules=ROW_MAJOR,
-        result=Result.like("a")._replace(sized_at_run_time=_too_large_to_repeat),
+        result=Inference.like("a")._replace(sized_at_run_time=_too_large_to_repeat),
         chips=_COLUMN_FACTS,
         ptoas=chips(*refused, _FULL_SOURCE_LIKE_DST),
         adjust=_marking_full_source(_column_vector, 0),

@@ -16,7 +16,7 @@ from ptoasm.isa.compiler import (
     other_types,
     wants_at_least,
 )
-from ptoasm.isa.entry import Attr, Fault, Operand, Result, WindowRule, define
+from ptoasm.isa.entry import Attr, Fault, Inference, Operand, WindowRule, define
 from ptoasm.isa.facts import (
     Area,
     Asserts,
@@ -129,7 +129,7 @@ def _comparison(name: str, second: Operand, a3_types: tuple[DType, ...], routine
         (In("a", own, aligned=True), second, Out(window=_mask_for("a"), own_type=MASK_TYPES)),
         dtypes=on(a3_types, A5_ALL),
         attrs=(CMP_MODE,),
-        result=Result(("a", 0), ("a", 1), lambda types: UI8, packed=8),
+        result=Inference(("a", 0), ("a", 1), lambda types: UI8, packed=8),
         rules=ROW_MAJOR,
         chips=routines,
         cost=cost.COMPARE,
@@ -156,7 +156,7 @@ def _select(mask: Array, a: Array, b: Array) -> Array:
     return np.where(chosen, a, b)
 
 
-_SELECT: dict[str, Any] = {"rules": ROW_MAJOR, "result": Result.like("a")}
+_SELECT: dict[str, Any] = {"rules": ROW_MAJOR, "result": Inference.like("a")}
 _MASK = In("mask", _mask_for("dst"), own_type=MASK_TYPES)
 _MASK_OF_BYTES = other_types(UI16, UI32, I32, operand="mask")
 _BLOCK = Tmp(supply=one_row(lambda call: 32))

@@ -12,7 +12,7 @@ from ptoasm.isa.compiler import (
     ValidSizes,
     Wants,
 )
-from ptoasm.isa.entry import Attr, Fault, Result, instruction
+from ptoasm.isa.entry import Attr, Fault, Inference, instruction
 from ptoasm.isa.facts import Checked, Clobbers, Field, Note, chips
 from ptoasm.isa.operands import In, Out, Tmp, everywhere, one_row, per_repeat, shaped_like
 from ptoasm.isa.rules import ROW_MAJOR, either, pitch
@@ -223,7 +223,7 @@ _FP8_TO_NEAREST = Note("to fp8, every mode rounds to nearest", when=lambda call:
         ValidSizes(static=False, when=_is_cut),
         a3=[Wants(_wanted_scratch, when=_wraps_by_wider_routine)],
     ),
-    follows=Result.like("src"),
+    follows=Inference.like("src"),
     example="""\
 .arg %x : !pto.tile<8x32xf32>
 %halves = tcvt %x {rmode = ROUND} : vec f16[8, 32]

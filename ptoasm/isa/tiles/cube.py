@@ -14,7 +14,7 @@ from ptoasm.isa.compiler import (
     ValidSizes,
     agree,
 )
-from ptoasm.isa.entry import Fact, Fault, Form, Result, define
+from ptoasm.isa.entry import Fact, Fault, Form, Inference, define
 from ptoasm.isa.facts import Asserts, Needs, chips
 from ptoasm.isa.operands import In, Out, on, own, phase
 from ptoasm.isa.pitch import Pitch, as_one_row, pack, packed_window
@@ -235,7 +235,7 @@ PRODUCT: dict[str, Any] = {
     "attrs": (ACC_PHASE,),
     "rules": (*PRODUCT_RULES, _no_pairs),
     "checks": (_sides_agree,),
-    "result": Result(("a", 0), ("b", 1), lambda types: accumulator_type(types["a"].dtype), Space.ACC),
+    "result": Inference(("a", 0), ("b", 1), lambda types: accumulator_type(types["a"].dtype), Space.ACC),
     "adjust": _junk_counts_as_written,
     "cost": cost.matmul,
 }

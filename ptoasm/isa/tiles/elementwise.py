@@ -22,7 +22,7 @@ from ptoasm.isa.compiler import (
     other_types,
     wants_like,
 )
-from ptoasm.isa.entry import Fact, Fault, Form, Operand, Result, define, instruction
+from ptoasm.isa.entry import Fact, Fault, Form, Inference, Operand, define, instruction
 from ptoasm.isa.facts import Apart, Approximate, Area, Asserts, Needs, Note, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
     ARITHMETIC,
@@ -81,7 +81,7 @@ def elementwise(
     """Enters an instruction whose result is shaped like its first tile. Nearly all share one walk on a5."""
     first = next(operand.name for operand in sources if operand.is_memory)
     target = () if any(operand.is_destination for operand in sources) else (Out(),)
-    facts = {"rules": ROW_MAJOR, "result": Result.like(first), "stacks": True, **facts}
+    facts = {"rules": ROW_MAJOR, "result": Inference.like(first), "stacks": True, **facts}
     if A5 in facts.get("dtypes", ()):
         known = facts.get("chips", {})
         facts["chips"] = {**known, A5: (*known.get(A5, ()), *a5_walk)}

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ptoasm.isa.call import Call
-from ptoasm.isa.entry import TABLE, Fault, Result, define, instruction
+from ptoasm.isa.entry import TABLE, Fault, Inference, define, instruction
 from ptoasm.isa.facts import Area, Asserts, Clobbers, Needs, Note, Scratch, chips, same_valid
 from ptoasm.isa.operands import FLOATS, INTEGERS, In, Out, Scalar, Tmp, everywhere, own, shaped_like, sized
 from ptoasm.isa.rules import ROW_MAJOR, ref
@@ -40,7 +40,7 @@ def _clamped_and_narrowed(name: str, combine: np.ufunc, sign: str) -> None:
         dtypes=everywhere(tuple(NARROWED)),
         rules=(*ROW_MAJOR, _narrows),
         chips=chips(same_valid("dst", "a", "b")),
-        result=Result(("a", 0), ("a", 1), lambda types: NARROWED.get(types["a"].dtype, I8)),
+        result=Inference(("a", 0), ("a", 1), lambda types: NARROWED.get(types["a"].dtype, I8)),
         in_ir=False,
         example=f".arg %a : !pto.tile<8x32xf32>\n.arg %b : !pto.tile<8x32xf32>\n%halves = {name} %a, %b\n",
     )
@@ -79,7 +79,7 @@ def _where_dst_is(call: Call, tile: Tile) -> Window:
             *(Clobbers(f"{{{name}}}, which holds one of its steps", name, _where_dst_is) for name in "ab"),
         ],
     ),
-    result=Result(("a", 0), ("a", 1), lambda types: F16),
+    result=Inference(("a", 0), ("a", 1), lambda types: F16),
     in_ir=False,
     example="""\
 .arg %a : !pto.tile<8x32xi32>
@@ -109,7 +109,7 @@ def tadddeqrelu(a: Array, b: Array, scale: float) -> Array:
         ),
         Note("in C++, {dst} with the valid region of {src}; a5 packs the rows of two fully valid tiles", label="needs"),
     ),
-    result=Result(("src", 0), ("src", 1), packed=2),
+    result=Inference(("src", 0), ("src", 1), packed=2),
     in_ir=False,
     example=".arg %a : !pto.tile<8x32xf32>\n%sums = tpairreducesum %a\n",
 )

@@ -16,7 +16,7 @@ from ptoasm.isa.compiler import (
     one_shape,
     other_types,
 )
-from ptoasm.isa.entry import Fact, Fault, Operand, Result, define
+from ptoasm.isa.entry import Fact, Fault, Inference, Operand, define
 from ptoasm.isa.facts import Apart, Asserts, Clobbers, Needs, Note, chips
 from ptoasm.isa.operands import (
     ARITHMETIC,
@@ -146,7 +146,7 @@ def _partial(name: str, combine: Callable[[Array, Array], Array], formula: str, 
         dtypes=dtypes,
         rules=ROW_MAJOR,
         checks=(_one_covers,),
-        result=Result.like("a")._replace(covering="b"),
+        result=Inference.like("a")._replace(covering="b"),
         chips=chips(
             a3=[_WITHIN_DST, *_copy_on_a3(), in_passes(strips_unless_few_rows)],
             a5=[_STAYS_IN_DST, one_register_of_int64()],

@@ -11,7 +11,7 @@ from ptoasm.isa.compiler import (
     Wants,
     one_shape,
 )
-from ptoasm.isa.entry import Attr, Fact, Fault, Result, instruction
+from ptoasm.isa.entry import Attr, Fact, Fault, Inference, instruction
 from ptoasm.isa.facts import (
     Area,
     Checked,
@@ -103,7 +103,7 @@ def _rounding_scratch(call: Call) -> TileType:
             Clobbers("{src}, which it scales in place", "src", own),
         ],
     ),
-    result=Result(("src", 0), ("src", 1), lambda types: UI8 if "offset" in types else I8),
+    result=Inference(("src", 0), ("src", 1), lambda types: UI8 if "offset" in types else I8),
     example="""\
 .arg %x : !pto.tile<8x32xf32>
 .arg %scale : !pto.tile<8x1xf32>
@@ -137,7 +137,7 @@ def tquant(src: Array, scale: Array, offset: Array | None, *, call: Call) -> Arr
             )
         ],
     ),
-    result=Result(("src", 0), ("src", 1), lambda types: F32),
+    result=Inference(("src", 0), ("src", 1), lambda types: F32),
     example="""\
 .arg %bytes : !pto.tile<8x32xi8>
 .arg %scale : !pto.tile<8x1xf32>

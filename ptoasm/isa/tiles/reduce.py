@@ -15,7 +15,7 @@ from ptoasm.isa.compiler import (
     fixed_valid,
     wants_no_scratch,
 )
-from ptoasm.isa.entry import Attr, Fact, Fault, Operand, Result, define
+from ptoasm.isa.entry import Attr, Fact, Fault, Inference, Operand, define
 from ptoasm.isa.facts import Approximate, Area, Asserts, Checked, Note, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
     ARITHMETIC,
@@ -74,7 +74,7 @@ def reduction(
     """Enters an instruction that folds `axis`. With `index` its results are positions."""
     by_row = axis == ROWS
     target = Out(window=over("src", cols=1) if by_row else over("src", rows=1), own_type=INDICES if index else False)
-    result = Result(("src", 0), None) if by_row else Result(None, ("src", 1))
+    result = Inference(("src", 0), None) if by_row else Inference(None, ("src", 1))
     define(
         name,
         body,

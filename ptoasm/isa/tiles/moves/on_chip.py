@@ -17,7 +17,7 @@ from ptoasm.isa.compiler import (
     other_types,
     without,
 )
-from ptoasm.isa.entry import Attr, Fault, Form, Result, define
+from ptoasm.isa.entry import Attr, Fault, Form, Inference, define
 from ptoasm.isa.facts import Asserts, chips
 from ptoasm.isa.operands import ANY_AND_64, INT64S, In, Index, Out
 from ptoasm.isa.rules import ref
@@ -139,7 +139,7 @@ define(
     _arrive,
     "dst = src, in the layout of dst",
     (SOURCE, *QUANTISATION, TARGET),
-    result=Result.like("src"),
+    result=Inference.like("src"),
     chips=together(
         chips(
             _one_shape("into bias or scaling", mat="bias scaling"),

@@ -10,7 +10,7 @@ from ptoasm.isa.compiler import (
     Demands,
     other_types,
 )
-from ptoasm.isa.entry import Form, Result, instruction
+from ptoasm.isa.entry import Form, Inference, instruction
 from ptoasm.isa.facts import Area, Asserts, Field, Flags, MayShare, Needs, Scratch, chips, through_scalar_unit
 from ptoasm.isa.operands import (
     ANY,
@@ -105,7 +105,7 @@ _BY_ELEMENT = "where a row of {dst} is no multiple of 16 elements, or of 32 byte
             )
         ],
     ),
-    result=Result(("src", 1), ("src", 0)),
+    result=Inference(("src", 1), ("src", 0)),
 )
 def ttrans(src: Array, *, call: Call) -> Array:
     """dst[j, i] = src[i, j]"""

@@ -16,7 +16,7 @@ from ptoasm.isa.compiler import (
     other_types,
     wants_like,
 )
-from ptoasm.isa.entry import Attr, Fault, Form, Result, instruction
+from ptoasm.isa.entry import Attr, Fault, Form, Inference, instruction
 from ptoasm.isa.facts import (
     Area,
     Asserts,
@@ -75,11 +75,11 @@ def _packed_result(call: Call, tile: Tile) -> Window:
     return tile.flat(rows * cols) if rows * cols else tile.window(0, 0)
 
 
-def _picked_region(attrs: Mapping[str, Any], src: TileType, dst: TileType) -> Result | None:
+def _picked_region(attrs: Mapping[str, Any], src: TileType, dst: TileType) -> Inference | None:
     """A new tile that has just the picked columns of the source is valid where those are."""
     step = PATTERNS[attrs["maskPattern"]].step or 1
     fits = attrs["axis"] == "row" and (dst.rows, dst.cols * step) == (src.rows, src.cols)
-    return Result(("src", 0), ("src", 1), packed=step) if fits else None
+    return Inference(("src", 0), ("src", 1), packed=step) if fits else None
 
 
 def _rows_land_in_rows(call: Call) -> bool:
@@ -196,7 +196,7 @@ def _wrong_index_width(call: Call) -> Iterator[Fault]:
             )
         ],
     ),
-    result=Result.like("indices"),
+    result=Inference.like("indices"),
     generic=("src", "dst", "indices", "tmp"),
     example="""\
 .arg %row : !pto.tile<1x64xf32>

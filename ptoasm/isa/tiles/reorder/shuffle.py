@@ -12,7 +12,7 @@ from ptoasm.isa.compiler import (
     in_rows,
     other_types,
 )
-from ptoasm.isa.entry import Fault, Form, Result, instruction
+from ptoasm.isa.entry import Fault, Form, Inference, instruction
 from ptoasm.isa.facts import (
     Asserts,
     Flags,
@@ -123,7 +123,7 @@ _PAIR = """\
     *HALVES,
     checks=(_halves_meet,),
     chips=_PAIRS,
-    result=Result.like("a"),
+    result=Inference.like("a"),
     example=f"{_PAIR}%first, %second = tinterleave %a, %b\n",
     **ZIP,
 )
@@ -139,7 +139,7 @@ def tinterleave(a: Array, b: Array) -> list[Array]:
     *HALVES,
     checks=(_even_width,),
     chips=_PAIRS,
-    result=Result.like("a"),
+    result=Inference.like("a"),
     example=f"{_PAIR}%first, %second = tdeinterleave %a, %b\n",
     **ZIP,
 )
@@ -153,7 +153,7 @@ def tdeinterleave(a: Array, b: Array) -> tuple[Array, Array]:
     *HALVES,
     name="tdeinterleave",
     chips=chips(same_type("dst", "second"), same_valid("dst", "second")),
-    result=Result(("src", 0), ("src", 1), packed=2),
+    result=Inference(("src", 0), ("src", 1), packed=2),
     example="""\
 .arch a5
 .arg %pairs : !pto.tile<8x64xf32>

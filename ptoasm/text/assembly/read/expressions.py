@@ -40,7 +40,6 @@ from ptoasm.text.assembly.read.scopes import (
     Frame,
     Macro,
     Passed,
-    Skipped,
     Tensor,
     TileArray,
     declared_below,
@@ -50,6 +49,7 @@ from ptoasm.text.assembly.read.slices import read_slice
 from ptoasm.text.assembly.spelling import BUILT_IN
 from ptoasm.text.assembly.syntax import Node, is_slice, number_value, plain_name
 from ptoasm.text.mlir_types import BadType, attribute_word, element_type, read_type
+from ptoasm.text.recovery import Skipped
 
 Value = Expr | Tensor | TileArray
 FunctionReader = Callable[["Expressions", Token, Sequence[Any], Span, Frame], Expr]

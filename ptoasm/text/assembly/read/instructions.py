@@ -8,7 +8,7 @@ from lark import Token, Tree
 
 from ptoasm.isa import TABLE
 from ptoasm.isa.call import nominal
-from ptoasm.isa.entry import Instruction, Result, Role
+from ptoasm.isa.entry import Inference, Instruction, Role
 from ptoasm.isa.match import SCALAR, TILE, VIEW, find_form, resolve_attrs, tile_in
 from ptoasm.isa.rules import ROW_MAJOR
 from ptoasm.isa.vector_unit import rows_or_whole_columns
@@ -162,7 +162,7 @@ def _check_signature(reader: Reader, line: Line, sources: list[Any]) -> None:
             expect_type(reader, stated, value, line.frame)
 
 
-def _result(form: Instruction, operands: dict[str, Any], position: int) -> Result | None:
+def _result(form: Instruction, operands: dict[str, Any], position: int) -> Inference | None:
     """How the sources decide a destination. A later one follows the first, unless it is scratch or of its own type."""
     if position and (position >= len(form.destinations) or form.destinations[position].own_type):
         return None
@@ -172,7 +172,7 @@ def _result(form: Instruction, operands: dict[str, Any], position: int) -> Resul
 
 def _result_by_type(
     reader: Reader, line: Line, form: Instruction, operands: dict[str, Any], kind: TileType, is_new: bool = True
-) -> Result | None:
+) -> Inference | None:
     """How the first source decides the valid region of a destination of this type, unless a new one states its own."""
     if not form.follows_by_type or (is_new and (kind.valid_rows, kind.valid_cols) != (kind.rows, kind.cols)):
         return None
@@ -234,7 +234,7 @@ def _warn_if_cut(reader: Reader, name: str, kind: TileType, sizes: tuple[int, in
 
 
 def _new_type(
-    reader: Reader, line: Line, form: Instruction, operands: dict[str, Any], stated: Any, result: Result | None
+    reader: Reader, line: Line, form: Instruction, operands: dict[str, Any], stated: Any, result: Inference | None
 ) -> TileType | None:
     if stated is not None:
         kind = reader.tile_type(stated, line.frame)

@@ -22,10 +22,10 @@ from ptoasm.text.assembly.read.directives import DIRECTIVES, arch, unknown_defin
 from ptoasm.text.assembly.read.functions import call_function
 from ptoasm.text.assembly.read.lines import LINES
 from ptoasm.text.assembly.read.reader import Reader, StatementReader
-from ptoasm.text.assembly.read.scopes import Failed, Frame, Skipped
+from ptoasm.text.assembly.read.scopes import Failed, Frame
 from ptoasm.text.assembly.read.variables import read_let
 from ptoasm.text.assembly.syntax import Node, parse_assembly
-from ptoasm.text.recovery import reporting_only
+from ptoasm.text.recovery import Skipped, reporting_only
 
 _HANDLERS: dict[str, StatementReader] = {
     **DIRECTIVES,

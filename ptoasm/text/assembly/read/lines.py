@@ -18,9 +18,10 @@ from ptoasm.text.assembly.read import effects, queues, tile_views
 from ptoasm.text.assembly.read.allocation import declare_destination
 from ptoasm.text.assembly.read.instructions import Line, read_instruction
 from ptoasm.text.assembly.read.reader import Reader, StatementReader
-from ptoasm.text.assembly.read.scopes import Failed, Frame, Macro, Skipped, declared_below
+from ptoasm.text.assembly.read.scopes import Failed, Frame, Macro, declared_below
 from ptoasm.text.assembly.read.signatures import NAMED_MOVES
 from ptoasm.text.assembly.syntax import Node
+from ptoasm.text.recovery import Skipped
 
 HANDLERS = {**effects.HANDLERS, **queues.HANDLERS, **tile_views.HANDLERS}
 

@@ -16,8 +16,9 @@ from ptoasm.source.diagnostics import Diagnostic, PtoError, error
 from ptoasm.source.text import Span
 from ptoasm.text.assembly.read.context import Declarations
 from ptoasm.text.assembly.read.expressions import Expressions, FunctionReader
-from ptoasm.text.assembly.read.scopes import Failed, Frame, Skipped, Tensor, unwrap
+from ptoasm.text.assembly.read.scopes import Failed, Frame, Tensor, unwrap
 from ptoasm.text.assembly.syntax import Node, plain_name
+from ptoasm.text.recovery import Skipped
 
 _ARGUMENTS = ("buffer", "scalar", "typed_argument")
 _DECLARING = (*_ARGUMENTS, "const", "view", "tile", "array", "let", "assignment")

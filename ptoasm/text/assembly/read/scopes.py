@@ -69,10 +69,6 @@ class Failed:
     """Stands for a name whose declaration has an error."""
 
 
-class Skipped(Exception):
-    """Raised to leave a statement out in silence, because it uses a `Failed` name."""
-
-
 Entity = Const | Var | Tensor | TileArray | Macro | Passed | Failed
 
 

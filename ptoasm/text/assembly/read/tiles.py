@@ -7,7 +7,7 @@ from functools import partial, reduce
 from math import gcd
 
 from ptoasm.isa.effects.bindings import SET_VALIDSHAPE
-from ptoasm.isa.entry import Result
+from ptoasm.isa.entry import Inference
 from ptoasm.machine.convolution import is_feature_map
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import Space, Target
@@ -24,7 +24,7 @@ def padded(kind: TileType) -> TileType:
     return kind._replace(rows=problem[1], cols=problem[2]) if problem else kind
 
 
-def _packing(result: Result, dtype: DType, operands: dict[str, Expr]) -> tuple[int, int]:
+def _packing(result: Inference, dtype: DType, operands: dict[str, Expr]) -> tuple[int, int]:
     """The destination's columns for each of the source's. A mask packs eight to a byte, and an `x2` type two."""
     if not result.cols or result.space is not Space.VEC:
         return 1, 1
@@ -33,7 +33,7 @@ def _packing(result: Result, dtype: DType, operands: dict[str, Expr]) -> tuple[i
 
 
 def _sizes(
-    result: Result, dtype: DType, operands: dict[str, Expr], size_of: Callable[[TileType, int], int]
+    result: Inference, dtype: DType, operands: dict[str, Expr], size_of: Callable[[TileType, int], int]
 ) -> tuple[int, int]:
     rows, cols = (
         max(size_of(tile_type(operands[name]), side[1]) for name in result.deciding(side)) if side else 1
@@ -52,7 +52,7 @@ def _valid_size(kind: TileType, axis: int) -> int:
     return _whole_size(kind, axis) if valid is None else valid
 
 
-def inferred_type(result: Result, operands: dict[str, Expr], target: Target) -> TileType | None:
+def inferred_type(result: Inference, operands: dict[str, Expr], target: Target) -> TileType | None:
     types = {name: value.type for name, value in operands.items() if isinstance(value.type, TileType)}
     model = types[next(side[0] for side in (result.rows, result.cols) if side)]
     if result.space is Space.VEC and model.space not in (Space.VEC, Space.ACC):
@@ -64,17 +64,17 @@ def inferred_type(result: Result, operands: dict[str, Expr], target: Target) -> 
     return with_valid_region_of_sources(padded(kind), result, operands)
 
 
-def valid_sizes(kind: TileType, result: Result, operands: dict[str, Expr]) -> tuple[int, int]:
+def valid_sizes(kind: TileType, result: Inference, operands: dict[str, Expr]) -> tuple[int, int]:
     """The valid region that the sources' types ask of a destination of this type."""
     return _sizes(result, kind.dtype, operands, _valid_size)
 
 
-def with_valid_region_of_sources(kind: TileType, result: Result, operands: dict[str, Expr]) -> TileType:
+def with_valid_region_of_sources(kind: TileType, result: Inference, operands: dict[str, Expr]) -> TileType:
     rows, cols = valid_sizes(kind, result, operands)
     return kind._replace(valid_rows=min(rows, kind.rows), valid_cols=min(cols, kind.cols))
 
 
-def following(span: Span, tile: Var, result: Result, operands: dict[str, Expr]) -> Effect:
+def following(span: Span, tile: Var, result: Inference, operands: dict[str, Expr]) -> Effect:
     """Gives an inferred tile the valid region that its sources have now."""
     kind = tile_type(tile)
     sizes: list[Expr] = []

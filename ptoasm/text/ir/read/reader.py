@@ -27,15 +27,11 @@ from ptoasm.text.ir.read.arguments import constant_value as constant_value
 from ptoasm.text.ir.read.symbols import ExpandedCall, Note, make_symbols
 from ptoasm.text.ir.syntax import Operation, Parts, first_result_alias, name_spans
 from ptoasm.text.mlir_types import read_type
-from ptoasm.text.recovery import MASK
+from ptoasm.text.recovery import MASK, Skipped
 
 TERMINATORS = ("return", "func.return", "scf.yield", "scf.condition")
 _GIVES_RESULTS = re.compile(r'"?(scf\.yield|scf\.condition|(func\.)?return\s+%)')
 _KIND_NAMES = {DType: "a scalar", TileType: "a tile", ViewType: "a view", PointerType: "a pointer"}
-
-
-class Skipped(Exception):
-    """Raised to leave an operation out in silence, because an operand comes from one that has an error."""
 
 
 class Op:

@@ -14,7 +14,7 @@ from ptoasm.isa.call import Attrs, nominal
 from ptoasm.isa.compiler import OpenIfPartial, SeparateHandles, ValidSizes
 from ptoasm.isa.effects.bindings import SET_VALIDSHAPE, TGET_SCALE_ADDR
 from ptoasm.isa.entry import Instruction, Role
-from ptoasm.isa.tiles.microscaling import SCALES_OF
+from ptoasm.isa.tiles.scaled_products import SCALES_OF
 from ptoasm.machine.targets import Space, Target
 from ptoasm.machine.tiles import TileType, Window
 from ptoasm.program.expressions import Const, Expr, Subview, TileView, Var, tile_type
