@@ -37,6 +37,7 @@ class Chooser:
         self._blocks = start.launch.blocks
         self._fixed = {conditions.cores} if fixed_cores else set()
         self._closed: dict[tuple[Way, bool], bool] = {}
+        self._goals: dict[tuple[object, ...], Goal | None] = {}
         self._demands = cache(conditions.universal)
         self._asserts = [term for statement in conditions.asserts for term in self._demands(statement)]
         self._asserts += make("ge", conditions.cores, ONE), make("le", conditions.cores, const(limits.CORES))
@@ -68,8 +69,12 @@ class Chooser:
     def goal(self, statement: Stmt, start: StandIns, second: int = 0) -> Goal | None:
         """The goal that a statement runs. `second` holds BLOCK or SUBBLOCK if that is to be on the second such core."""
         own = self._conditions
-        cores = [leaf for bit, leaf in ((BLOCK, own.block), (SUBBLOCK, own.subblock)) if second & bit][:1]
-        return self._goal([*(make("eq", leaf, ONE) for leaf in cores), *own.paths[statement].conditions], start)
+        key = (own.paths[statement], second, *self._values(start).items())
+        if key not in self._goals:
+            cores = [leaf for bit, leaf in ((BLOCK, own.block), (SUBBLOCK, own.subblock)) if second & bit][:1]
+            conditions = [*(make("eq", leaf, ONE) for leaf in cores), *own.paths[statement].conditions]
+            self._goals[key] = self._goal(conditions, start)
+        return self._goals[key]
 
     def goal_of_leaving(self, loop: Stmt, start: StandIns) -> Goal | None:
         """The goal that a `while` makes no trip."""
