@@ -111,6 +111,13 @@ def test_the_option_or_else_the_file_decides(in_file, option, cols, expected):
     assert codes(text, backend=option) == expected
 
 
+def test_all_of_a_larger_view_is_loaded():
+    text = ".arch a5\n.arg x : in f32[4, 16]\n.arg y : out f32[4, 16]\n.tile t : vec f32[4, 16] {valid = [2, 8]}\n"
+    x = np.arange(64, dtype=np.float32).reshape(4, 16)
+    result = kernel(f"{text}t = tload x[:, :]\nset_validshape t, 4, 16\ntstore t, y", backend="vpto").run(x=x)
+    assert np.array_equal(result["y"], x)
+
+
 def test_the_choice_survives_asm_and_disasm(tmp_path):
     ir = assembled(".arch a5\n.backend vpto\n.arg x : inout f32[8, 8]\nt = tload x\ntstore t, x")
     assert ".backend vpto" in disassemble(source(ir), Options()).text

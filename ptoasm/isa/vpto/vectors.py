@@ -50,7 +50,8 @@ def _row_extreme(name: str, side: np.ufunc, what: str) -> Difference:
     def body(src: Array, *, call: Call) -> Array:
         return side.reduce(src, -1, keepdims=True, initial=_start(call.dtype, side))  # type: ignore[no-any-return]
 
-    return difference(name, f"a row of {what} gives {what}", "it gives the nearest finite value", having(body=body))
+    gives = f"a row of {what} gives"
+    return difference(name, f"{gives} {what}", f"{gives} the nearest finite value", having(body=body))
 
 
 def _partial_extreme(name: str, side: np.ufunc, which: str) -> Difference:

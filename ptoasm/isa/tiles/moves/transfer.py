@@ -57,7 +57,8 @@ def _has_five_axes_for_boxes(call: Call) -> bool:
 
 # These two are true of the back end `vpto` alone.
 LARGER_VIEWS = Note(
-    "the view may be as large as a `vec` tile. Of a view with two axes it moves the valid region, and of others all",
+    "the view may be larger than the valid region of a `vec` tile, up to the tile's shape, and all of it is moved. "
+    "ptoasm assumes so too for computed sizes, where `ptoas` moves only the valid region",
     when=_is_plain_vec,
 )
 BOXES_OF_ANY_HEIGHT = Note(
@@ -100,8 +101,7 @@ def moved_part(call: Call) -> tuple[int, int]:
     _, rows, cols = view_of(call).in_tile_order(view_layout(call))
     if _same_shape(tile, rows, cols) or tile.valid.is_empty:
         return tile.rows, tile.cols
-    moves_all = call.has(LARGER_VIEWS) and len(view_of(call).sizes) > 2
-    limit = tile.type if moves_all or _view_decides(call) else tile
+    limit = tile.type if call.has(LARGER_VIEWS) or _view_decides(call) else tile
     return min(limit.rows, rows), min(limit.cols, cols)
 
 
