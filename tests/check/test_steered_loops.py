@@ -18,3 +18,15 @@ def test_a_search_gives_up_on_a_loop_that_never_ends():
     loop.condition = terms.Term("gt", (unknown, terms.ZERO), terms.BOOL, lambda a, b: not evaluations.append(a))
     assert solver.solve([terms.make("eq", terms.Term("trips", (), terms.INDEX, loop), terms.ONE)], {}) is None
     assert len(evaluations) < 2 * solver.SEARCH_TRIPS
+
+
+def test_the_search_finds_a_last_block_of_one_row():
+    text = """
+        .arg n : i32
+        assert n >= 0
+        .tile t : vec f32[1, 8]
+        for block in 0 .. ceil_div(n, 128) {
+            if min(128, n - block * 128) / 2 == 0 { t = texpands 1 }
+        }
+    """
+    assert codes(text) == []

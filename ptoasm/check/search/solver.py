@@ -239,7 +239,9 @@ def _left_for(term: Term, op: str, wanted: Any, now: Any, other: Any) -> Sequenc
             return [-(-wanted // other), wanted // other, *_wrapped_quotient(term, wanted, other)]
         case "mul":
             return [wanted / other]
-        case "divf" | "div" | "floor_div" | "ceil_div":
+        case "ceil_div":
+            return [wanted * other, (wanted - 1) * other + 1]
+        case "divf" | "div" | "floor_div":
             return [wanted * other]
         case "rem" | "remf" if other and abs(wanted) < abs(other):
             above = now + (wanted - now) % abs(other)
