@@ -51,9 +51,10 @@ class Debugger(Session):
         """A buffer that only its accesses describe has the rehearsal's shape until the run has got further."""
         if name.startswith(EXPECTED):
             return self._expected(name.removeprefix(EXPECTED))
-        memory = self.global_memory
+        name, _, rank = name.partition("@")
+        memory = self.global_memory.of_rank(int(rank or 0))
         var = memory.arguments[name].var
-        buffer, reach = memory.state.buffers[var], memory.state.buffers[var].reach
+        buffer, reach = memory.buffers[var], memory.buffers[var].reach
         rehearsed = self._rehearsed_buffers[var]
         if not self.timeline.ended and prod(shape_from_use(rehearsed)) > prod(memory.shape(name)):
             buffer.reach = max(reach, rehearsed.reach)
@@ -74,6 +75,8 @@ class Debugger(Session):
 
     def result(self, name: str) -> Stored:
         """What `run` gives under that name: an output rather than the tile that was loaded from it."""
+        if self.program.ranks and name in self.global_memory.arguments:
+            return Stored(name, self.global_memory.arguments[name].dtype, self.global_memory.tensor(name))
         if name in self.outputs:
             return self.names.argument(self.global_memory.arguments[name])
         return self.stored(Expression(name if name[0].isalpha() else f"%{name}"))

@@ -26,15 +26,17 @@ class Profile(Report):
         assert timing.slowest
         self.timing = timing
         self.summary = BlockSummary(report.program, timing.slowest)
-        self.slowest_core = timing.slowest.index
+        self.slowest_rank, self.slowest_core = divmod(timing.slowest.index, timing.launch.blocks)
         self.speeds = report.program.target.speeds
         self.core_times_us = list(map(self.speeds.microseconds, timing.cycles))
         self.block_time_us = self.speeds.microseconds(timing.slowest.cycles)
         self.launch_us = self.speeds.launch_us
         self.time_us = self.launch_us + self.speeds.microseconds(timing.all_cycles)
+        # The time of each rank, with its launch.
+        self.rank_times_us = [self.launch_us + self.speeds.microseconds(cycles) for cycles in timing.rank_cycles]
         # How many blocks run at once, and in how many turns all of them do.
         self.at_once = timing.sharing.at_once
-        self.waves = ceil(len(timing.models) / self.at_once)
+        self.waves = ceil(timing.launch.blocks / self.at_once)
         # How many times as long the copies take because global memory cannot keep up with all cores.
         self.memory_slowdown = timing.sharing.slowdown
         # Each pipe that has work, in the order in which data passes through them.
@@ -91,6 +93,11 @@ class Profile(Report):
         if self.unsourced:
             names = ", ".join(f"`{name}`" for name in self.unsourced)
             found.append(f"no sourced cost for {names}, so the time there is a guess")
+        if self.timing.launch.flow.ranks.has_ranks:
+            found.append(
+                "only the speeds of `tget` and `tget_async` between two a3 devices have a source, and other transfers "
+                "use them; `tload`, `tstore` and `tnotify` cost on a peer what they cost here, and no link is ever crowded"
+            )
         if self.made_up:
             given = ", ".join(f"{name} = {value}" for name, value in self.made_up.items())
             found.append(f"timed with made-up values: {given}; `--arg` and `--in` give real ones")

@@ -122,7 +122,10 @@ class Names:
 
     def _fixed(self) -> dict[str, Any]:
         core = self.core
-        scalars = {bare(var.name): value for var, value in core.launch.scalars.items()}
+        scalars = {
+            bare(var.name): value
+            for var, value in {**core.launch.scalars, **core.launch.rank_scalars[core.rank]}.items()
+        }
         return {**_LITERALS, **core.identity, **self.program.constants, **scalars}
 
     def known(self) -> list[str]:
@@ -177,19 +180,25 @@ class Names:
         raise self.unknown(name)
 
     def argument(self, argument: Argument) -> Stored:
-        buffer = self.core.state.buffers[argument.var]
-        return Stored(argument.name, argument.dtype, self.tensors(argument.name), buffer=buffer)
+        buffer = self.core.state.buffers[argument.var].on_rank(self.core.rank)
+        return Stored(argument.name, argument.dtype, self.tensors(_on_its_rank(buffer)), buffer=buffer)
 
     def content(self, core: SteppedCore, name: str, content: Any) -> Any:
         if content is None:
             raise no_value(name)
         if type(content) is TileRef:
             return tile_now(core, content)
+        if (
+            type(content) is not View
+            and not isinstance(content, int | float | list | np.generic)
+            and type(content) is not tuple
+        ):
+            raise usage_error("name", f"`{name}` stands for asynchronous copies, and has no value to show")
         if type(content) is not View:
             return [(core, item) for item in content] if isinstance(content, list | tuple) else content + 0
         buffer = content.buffer
         if content.shape is None:
-            elements = self.tensors(buffer.name).ravel("K")[content.offset // buffer.dtype.size :]
+            elements = self.tensors(_on_its_rank(buffer)).ravel("K")[content.offset // buffer.dtype.size :]
             return Stored(name, buffer.dtype, elements, buffer=buffer)
         if (live := live_view(content, content.shape)) is None:
             raise usage_error("bounds", f"`{name}` is empty or reaches outside `{buffer.name}`")
@@ -267,3 +276,7 @@ def writes_to(tile: Stored) -> list[Write]:
     """All writes to the memory that holds the tile, newest first."""
     assert tile.ref and tile.owner
     return tracker_of(tile.owner).writes(tile.owner, tile.ref.shape.type.memory)
+
+
+def _on_its_rank(buffer: Buffer) -> str:
+    return f"{buffer.name}@{buffer.rank}" if buffer.rank else buffer.name

@@ -222,7 +222,7 @@ class Session:
     def choose_core(self, block: int, half: int) -> Move | None:
         """Looks at another core. The run moves only if that core has not started, or has not kept its tiles."""
         timeline, move = self.timeline, None
-        if not 0 <= block < timeline.launch.blocks:
+        if not 0 <= block < timeline.launch.all_blocks:
             raise usage_error(
                 "value", f"there is no core {block}: the kernel has {plural(timeline.launch.blocks, 'core')}"
             )

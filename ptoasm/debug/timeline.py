@@ -11,7 +11,8 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 from ptoasm.check.judge import Judge
-from ptoasm.check.walk import Plans, Walk
+from ptoasm.check.setup import walk_class
+from ptoasm.check.walk import Plans
 from ptoasm.debug.changes import Change, Touched, touched
 from ptoasm.debug.checkpoints import Checkpoint, Checkpoints
 from ptoasm.debug.faults import Faults
@@ -112,7 +113,7 @@ class Timeline(Shared):
         tiles = sum(tile_type(s.var).nbytes for s in launch.flow.statements if type(s) is Alloc)
         self._core_bytes = TILE_COPIES * tiles + 200 * sum(len(code.registers) for code in self.stops)
         self.checkpoints = Checkpoints(Checkpoint(0, self._state(None, None), 0))
-        for buffer in state.buffers.values():
+        for buffer in state.all_buffers():
             buffer.before_store = lambda view: self.checkpoints.note_store(view, self.running)
         self.restart()
 
@@ -172,13 +173,15 @@ class Timeline(Shared):
         newest.seconds += time.process_time() - started
         if newest.seconds >= self.spacing * max(1, CHECKPOINT_SHARE * self._copy_seconds / CHECKPOINT_SECONDS):
             self._checkpoint()
-            self.progress(len(self.finished) / self.launch.blocks)
+            self.progress(len(self.finished) / self.launch.all_blocks)
 
     def _end(self) -> None:
         self.clock.now += 1
         self.changes = self.changes or []
         checked = [block for block in self.finished if is_checked(block)]
-        walk = Walk(self.plans, self.judge, self._fresh if len(checked) == len(self.finished) else set())
+        walk = walk_class(self.plans)(
+            self.plans, self.judge, self._fresh if len(checked) == len(self.finished) else set()
+        )
         for block in checked:
             walk.collect(block)
         walk.log.find_faults()

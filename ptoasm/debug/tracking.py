@@ -135,6 +135,10 @@ def _write(done: Executed, access: Access, launch: Launch) -> Write:
 
 def rewindable_checker(block: Block, judge: Judge, *, racing: bool) -> OnChipChecker:
     """The checker for a run that the rehearsal cannot vouch for. Checkpoints share the entries of its log."""
+    if block.launch.flow.ranks.is_linked:
+        from ptoasm.check.ranks.observer import LinkedChecker
+
+        return LinkedChecker(block, judge)
     checker = OnChipChecker(block, judge, racing=racing)
     checker.global_accesses = _Log()
     return checker

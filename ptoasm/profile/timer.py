@@ -151,6 +151,10 @@ class Timer(Observer):
     def meet(self, core: Core, tokens: dict[tuple[int, int], Token], statement: Stmt) -> None:
         self._join_all(core, max(tokens.values(), key=lambda token: token[0]), statement)
 
+    def hear(self, core: Core, pipe: Pipe, tokens: dict[tuple[int, int], Token], statement: Stmt) -> None:
+        if tokens:
+            self.join(core, pipe, max(tokens.values(), key=lambda token: token[0]), statement)
+
     def finish(self, core: Core) -> None:
         if (last := self.last_barrier.get(core.index)) and last[1] == core.issued:
             self.closing.add(last[0])

@@ -77,7 +77,13 @@ class Timing:
     @property
     def all_cycles(self) -> float:
         """From the start of the first block to the end of the last."""
-        return self.sharing.in_waves(self.cycles)
+        return max(self.rank_cycles)
+
+    @property
+    def rank_cycles(self) -> list[float]:
+        """The same for each rank, which has a chip of its own."""
+        cycles, blocks = self.cycles, self.launch.blocks
+        return [self.sharing.in_waves(cycles[first : first + blocks]) for first in range(0, len(self.models), blocks)]
 
     def unbroken(self) -> Timing:
         """The same timing, with no gap among as many instructions as a trace can hold."""
@@ -103,7 +109,7 @@ class Timing:
         """Times each model block. Without `foresight` every trip is walked."""
 
         def watch(block: Block) -> list[Timer]:
-            if foresight:
+            if foresight and not block.launch.flow.ranks.is_linked:
                 foresight.watch(block)
             return [Timer(block, self.sharing, unbroken)]
 
@@ -161,11 +167,13 @@ def time_kernel(setup: Setup) -> Timing:
         foresight = Foresight(setup.plans.skeletons, state)
         # Inserted flags depend on nothing that the statements which they guard do not.
         models = (
-            list(range(setup.blocks))
+            list(range(state.launch.all_blocks))
             if setup.plans.full.meets
             else models_of_blocks(foresight, lambda: unsynced.plans.outline, unsynced.start(choice))
         )
-        timing = Timing(setup, choice, Judge(state), models, Sharing.of(flow.program, len(models))).walk(foresight)
+        timing = Timing(setup, choice, Judge(state), models, Sharing.of(flow.program, state.launch.blocks)).walk(
+            foresight
+        )
         if not (timing.halted or timing.judge.doubts.has_errors):
             return timing
         failed.append(timing)

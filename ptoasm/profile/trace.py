@@ -27,7 +27,8 @@ class Trace:
         timing = timing.unbroken()
         slowest = timing.slowest
         assert slowest
-        self.program, blocks = timing.launch.program, timing.launch.blocks
+        self.program, blocks = timing.launch.program, timing.launch.all_blocks
+        self._blocks_of_rank = timing.launch.blocks
         self.blocks = {slowest.index: slowest}
         self.until = _cut(slowest, room)
         if not timing.alike:
@@ -69,7 +70,9 @@ class Trace:
         threads = {}
         for core, tracks in enumerate(timer.tracks):
             process = index * len(timer.tracks) + core + 1
-            name = f"core {index} {self.program.topology.half_name(core)}".strip()
+            rank, block = divmod(index, self._blocks_of_rank)
+            name = f"core {block} {self.program.topology.half_name(core)}".strip()
+            name = f"rank {rank} {name}" if self.program.ranks else name
             yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": name}}
             for position, pipe in enumerate(PIPE_ORDER):
                 if (track := tracks[pipe]).kinds or track in stalled:

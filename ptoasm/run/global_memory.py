@@ -162,6 +162,10 @@ class GlobalMemory:
             if self.buffers[a.var].writable and a.direction != "work" and (a.direction or a.var not in rings)
         ]
 
+    def of_rank(self, rank: int) -> GlobalMemory:
+        """The tensors of one rank, without a rank axis."""
+        return self
+
     def settle_writable(self) -> None:
         """Fills all buffers that the kernel may overwrite now, before workers or checkpoints could do so twice."""
         for buffer in self.buffers.values():

@@ -33,7 +33,7 @@ def _along_ranks(argument: Argument, value: Any, count: int) -> list[Any]:
     if argument.is_buffer and isinstance(value, str | os.PathLike):
         if not Path(value).suffix and not os.path.exists(value):
             return [value] * count
-        value, is_raw = array_files.load_file(Path(value), name, argument.dtype, shape and count * prod(shape))
+        value, is_raw = array_files.load_file(Path(value), name, argument.dtype, count * prod(shape) if shape else None)
         if is_raw and value.size % count == 0:
             in_memory = (*shape[:-2], shape[-1], shape[-2]) if shape and argument.transposed else shape
             value = value.reshape(count, *(in_memory or (-1,)))
@@ -122,6 +122,9 @@ class RankedMemory(GlobalMemory):
             GlobalMemory(state, rehearsal, own, seed, limit, rank=rank, **how) for rank, own in enumerate(inputs.ranks)
         ]
         vars(self).update(vars(self.ranks[0]))
+
+    def of_rank(self, rank: int) -> GlobalMemory:
+        return self.ranks[rank]
 
     def settle_writable(self) -> None:
         for memory in self.ranks:

@@ -77,9 +77,11 @@ class Prepared:
         self.state = RunState(self.launch, self.setup.start(StandIns(dict(self.launch.scalars), 1)).buffers)
 
     def allocate(self, *, shared: bool = False, track_stores: bool = False) -> GlobalMemory:
-        kind = GlobalMemory
+        kind: type[GlobalMemory] = GlobalMemory
         if self.launch.program.ranks:
-            from ptoasm.run.ranks import RankedMemory as kind
+            from ptoasm.run.ranks import RankedMemory
+
+            kind = RankedMemory
         memory = kind(
             self.state, self.rehearsal.state, self._inputs, self._seed, self._limit, exact=self.exact, shared=shared
         )

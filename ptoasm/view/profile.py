@@ -69,12 +69,15 @@ def _blocks_sentence(profile: Profile) -> str:
     clock = f"{profile.summary.cycles:,.0f} cycles at {profile.speeds.clock_hz / 1e9:g} GHz"
     takes, unit = f"takes {time_text(profile.block_time_us)} ({clock})", "block" if profile.waves > 1 else "core"
     if (fastest := min(profile.core_times_us)) < profile.block_time_us:
-        slowest = f"{unit.title()} {profile.slowest_core}, the slowest of {profile.cores:,},"
+        of_rank = f" of rank {profile.slowest_rank}" if profile.program.ranks else ""
+        slowest = f"{unit.title()} {profile.slowest_core}{of_rank}, the slowest of {len(profile.core_times_us):,},"
         text = f"{slowest} {takes}; the fastest takes {time_text(fastest)}"
     else:
         text = f"Each of {profile.cores:,} {unit}s {takes}" if profile.cores > 1 else f"The core {takes}"
     if profile.waves > 1:
         text += f"; the chip runs {profile.at_once} at once, so there are {profile.waves:,} waves"
+    if profile.program.ranks:
+        text += ". By rank: " + ", ".join(f"{rank}: {time_text(us)}" for rank, us in enumerate(profile.rank_times_us))
     return text + "."
 
 
@@ -157,7 +160,7 @@ def show_profile(console: Console, path: str, profile: Profile, closing: Sequenc
     show_diagnostics(console, profile.diagnostics)
     notes = [*((("note: ", "note"), text) for text in profile.caveats), *((("wrote: ", "note"), t) for t in closing)]
     show(console, [line for lead, text in notes for line in state.wrapped(lead, text, width)])
-    covered = f"{profile.program.target}, {plural(profile.cores, 'core')}, estimated from a cost model"
+    covered = f"{profile.program.target}, {state.cores_text(profile)}, estimated from a cost model"
     show(console, state.verdict(path, profile.diagnostics, covered, width))
 
 
@@ -175,6 +178,7 @@ def record(profile: Profile) -> records.Record:
         "busy": profile.busy,
         "limit": limit_sentence(profile),
         "slowest_core": profile.slowest_core,
+        "rank_times_us": profile.rank_times_us,
         "core_times_us": profile.core_times_us,
         "pipes": [use._asdict() | {"pipe": use.pipe.name} for use in profile.pipes],
         "lines": list(map(_line_record, profile.lines)),

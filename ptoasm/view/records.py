@@ -69,6 +69,7 @@ def report_record(report: Report) -> Record:
         "arch": program.target.name,
         "backend": str(program.backend or "emitc"),
         "cores": report.cores,
+        **({"ranks": report.program.ranks} if report.program.ranks else {}),
         "sync": "manual" if program.manual & set(program.core_kinds) else "auto",
         "stand_ins": {name: finite(tried) for name, tried in report.stand_ins.items()},
         **({"ranges": {name: finite(each) for name, each in report.ranges.items()}} if report.ranges else {}),

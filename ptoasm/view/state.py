@@ -145,7 +145,7 @@ def coverage(report: Report) -> str:
     flags = "flags left to the compiler, so not checked" if not by_hand else "flags checked"
     if by_hand and len(by_hand) < len(set(kinds)):
         flags = f"flags checked on the {by_hand[0]} side and left to the compiler on the {CoreKind.VECTOR if by_hand[0] is CoreKind.CUBE else CoreKind.CUBE} side"
-    text = f"{program.target}, {plural(report.cores, 'core')}{halves}, {flags}"
+    text = f"{program.target}, {cores_text(report)}{halves}, {flags}"
     if report.ranges:
         from ptoasm.api.sweep import values_text
 
@@ -203,3 +203,9 @@ def made_up(made: Mapping[str, str], memory: GlobalMemory, seed: int, width: int
     parts = [f"{', '.join(named)} random (seed {seed})"] if random else []
     parts += [f"{name} = {how}" for name, how in made.items() if how != "random"]
     return wrapped(("made up: ", "note"), "; ".join(parts) + "; `--in` and `--arg` give real values", width)
+
+
+def cores_text(report: Report) -> str:
+    """How many cores, and ranks if any, a report covers."""
+    cores, ranks = plural(report.cores, "core"), report.program.ranks
+    return f"{plural(ranks, 'rank')} of {cores}" if ranks else cores

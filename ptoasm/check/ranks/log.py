@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ptoasm.check.clocks import CALL, LANE, SITE, TICK, VALUES, Clock, Stamp
+from ptoasm.check.clocks import CALL, LANE, SITE, TICK, VALUES, Clock, Stamp, Touch
 from ptoasm.check.global_memory.byte_classes import Footprints, byte_classes_of, lie_apart
 from ptoasm.check.global_memory.records import Record
 from ptoasm.check.ranks.observer import Logged
@@ -44,8 +44,8 @@ class Touched(Record):
     # Whether its core runs in program order.
     in_order: bool
 
-    __hash__ = object.__hash__  # type: ignore[assignment]
-    __eq__ = object.__eq__  # type: ignore[assignment]
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
 
     @property
     def kind(self) -> object:
@@ -103,7 +103,7 @@ class History:
         buffer, lane, tick, pattern = view.buffer, stamp[LANE], stamp[TICK], transfer.extent.pattern
         if view.offset + pattern.low < 0 or view.offset + pattern.high > max(buffer.reach, 1):
             return
-        access = Touched(block, view.offset, transfer, stamp, clock)
+        access = Touched(block, view.offset, transfer, stamp, clock, lambda: Touch(*stamp).loops)
         access.history, access.buffer, access.number, access.in_order = (
             self,
             buffer,

@@ -157,7 +157,7 @@ class Order:
         if seen > done:  # type: ignore[has-type]
             vector = np.maximum(vector, self.joined([change.point for change in cell.changes[done:seen]]))  # type: ignore[has-type]
             self._known["so far", cell] = seen, vector
-        return vector  # type: ignore[has-type,no-any-return]
+        return vector
 
     def _vectors(self, cell: Cell) -> Array:
         return np.array([self.joined([change.point]) for change in cell.changes], np.int32)
@@ -213,7 +213,7 @@ class Order:
             if (more := by_adds(_distance(comparison, value, wanted) or 1)) is not None:
                 ways.append(np.maximum(more, vectors[is_set & (values == value)].min(axis=0)))
         found = [way for way in ways if way is not None] or list(vectors[is_set & (unseen == 1)])
-        return np.minimum.reduce(found) if found else None  # type: ignore[no-any-return]
+        return np.minimum.reduce(found) if found else None
 
 
 _UFUNCS = {"eq": "equal", "ne": "not_equal", "gt": "greater", "ge": "greater_equal", "lt": "less", "le": "less_equal"}

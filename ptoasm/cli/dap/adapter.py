@@ -292,7 +292,7 @@ class Adapter:
             return {"threads": []}
         debugger = self.shell.debugger
         launch = debugger.timeline.launch
-        last = min(self._thread_of((launch.blocks, 0)), MOST_THREADS + 1)
+        last = min(self._thread_of((launch.all_blocks, 0)), MOST_THREADS + 1)
         numbers = sorted({*range(1, last), self._thread_of(debugger.core.key)})
         return {"threads": [{"id": n, "name": launch.core_label(*self._key_of(n)) or "core 0"} for n in numbers]}
 

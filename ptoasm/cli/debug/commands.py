@@ -17,7 +17,7 @@ from ptoasm.debug.places import mnemonics
 from ptoasm.machine.dtypes import DTYPES, UI8
 from ptoasm.machine.targets import Space
 from ptoasm.run import array_files
-from ptoasm.source.diagnostics import PtoError, nearest, usage_error
+from ptoasm.source.diagnostics import PtoError, nearest, plural, usage_error
 from ptoasm.view import debug_state, values
 
 LISTED_AROUND = 5
@@ -131,7 +131,8 @@ def _core(shell: Shell, number: str | None, cube: str | None, vector: str | None
     if not (number or cube or vector):
         shell.show(debug_state.cores(shell.view))
         return
-    (block, half), halves = debugger.core.key, len(debugger.program.core_kinds)
+    blocks, halves = debugger.timeline.launch.blocks, len(debugger.program.core_kinds)
+    block, half = debugger.core.key[0] % blocks, debugger.core.index
     if cube or vector:
         block, half = int(number or block), 0 if cube else 1 + int(which or 0)
         if half >= halves or halves == 1:
@@ -140,7 +141,22 @@ def _core(shell: Shell, number: str | None, cube: str | None, vector: str | None
         half = int(number or 0)
     else:
         block = int(number or 0)
-    shell.move(lambda: debugger.choose_core(block, half))
+    if block >= blocks:
+        raise usage_error("value", f"there is no core {block}: the kernel has {plural(blocks, 'core')}")
+    shell.move(lambda: debugger.choose_core(debugger.core.rank * blocks + block, half))
+
+
+@command("rank [N]", r"(\d{1,9})?")
+def _rank(shell: Shell, number: str | None) -> None:
+    """Look at the same core of another rank, and at that rank's tensors; alone, list the cores."""
+    debugger = shell.debugger
+    ranks, blocks, (block, half) = debugger.program.ranks or 1, debugger.timeline.launch.blocks, debugger.core.key
+    if number is None:
+        shell.show(debug_state.cores(shell.view))
+    elif int(number) >= ranks:
+        raise usage_error("value", f"there is no rank {number}: the kernel has {plural(ranks, 'rank')}")
+    else:
+        shell.move(lambda: debugger.choose_core(int(number) * blocks + block % blocks, half))
 
 
 # Stopping

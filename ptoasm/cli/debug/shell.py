@@ -75,7 +75,8 @@ class Shell:
     def greet(self, seed: int) -> None:
         debugger, view = self.debugger, self.view
         launch, opening = debugger.timeline.launch, debugger.opening()
-        about = f"{debugger.program.target}, {plural(launch.blocks, 'core')}; `help` lists the commands"
+        ranks = f"{plural(debugger.program.ranks, 'rank')} of " if debugger.program.ranks else ""
+        about = f"{debugger.program.target}, {ranks}{plural(launch.blocks, 'core')}; `help` lists the commands"
         self.show(view.say(f"{debugger.program.name}: ", about, "title"))
         self.show(state.made_up(debugger.made_up, debugger.global_memory, seed, view.width))
         if ahead := sum(found.is_error and found not in opening.diagnostics for found in self._faults()):
