@@ -12,7 +12,7 @@ from ptoasm.machine.dtypes import I64, UI64
 from ptoasm.machine.windows import RANK_WORD
 from ptoasm.program.expressions import RANK_IDENTITY, AddPointer, Apply, At, Const, Expr, Identity, Peer, Var
 from ptoasm.program.statements import Instr, Let
-from ptoasm.program.traversal import effects, subexpressions
+from ptoasm.program.traversal import effects, subexpressions, variables
 
 if TYPE_CHECKING:
     from ptoasm.analysis.dependence import Flow
@@ -76,6 +76,16 @@ class RankUse:
     @cached_property
     def _nodes(self) -> list[Expr]:
         return [node for statement in self.flow.statements for node in subexpressions(statement.inputs())]
+
+    @cached_property
+    def used_variables(self) -> set[Var]:
+        """The variables that lead to anything but other variables."""
+        acting = {statement for statement in self.flow.statements if type(statement) is not Let}
+        used = set(variables(value for statement in acting for value in statement.inputs()))
+        lets = [statement for statement in self.flow.statements if type(statement) is Let]
+        while more := set(variables(let.value for let in lets if let.var in used)) - used:
+            used |= more
+        return used
 
     @cached_property
     def names_rank(self) -> bool:

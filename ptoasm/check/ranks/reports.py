@@ -176,7 +176,11 @@ class Reporter:
                 f"`{name}` may go past {wait.wanted}, to {value}, before {who} looks, and then this wait never ends"
             )
             found = Diagnostic("flag", message, _span(stamp), f"waits here{loop_suffix(touch.loops)}", "warning")
-            if is_missed and wait.is_hopeless:
+            past = [change for change in rivals if history.order.knows(wait.start, change.place, change.tick)]
+            only_rises = all(change.adds and (change.value or 0) > 0 for change in rivals)
+            if is_missed and (
+                wait.is_hopeless or len(past) == len(rivals) or (only_rises and cell.after(past) > wait.wanted)
+            ):
                 found.code, found.severity = "deadlock", "error"
                 found.message = f"{who} waits for ever: `{name}` is {value} by then, and must be == {wait.wanted}"
             last = [change.access for change in rivals[-1:] if isinstance(change.access, Touched)]

@@ -15,7 +15,9 @@ from ptoasm.engine.steps.instructions import Performer, issue
 from ptoasm.isa.call import ABSENT, Attrs, plan
 from ptoasm.isa.entry import Instruction
 from ptoasm.machine.targets import Pipe
+from ptoasm.program.expressions import Var
 from ptoasm.program.statements import Effect, Instr
+from ptoasm.program.types import OpaqueType
 from ptoasm.source.diagnostics import Diagnostic, Label
 
 MOST_SHOWN = 4
@@ -99,13 +101,13 @@ class Part(Performer):
 
     def __init__(self, code: Code, effect: Effect, kind: Instruction, **named: str) -> None:
         operands = {own: effect.operands[name] for own, name in named.items() if name in effect.operands}
+        # A tile that the effect does not name is its session's scratch.
+        operands.setdefault("tile", Var("scratch", OpaqueType("scratch")))
         self.kind = kind
         super().__init__(Instr(effect.span, _named(kind, effect.op.name), operands), code.target, effect)
 
     def name(self, slot: int, value: Any) -> str:
-        if hasattr(value, "buffer"):
-            return str(value.buffer.name)
-        return super().name(slot, value) if self.kind.operands[slot].name in self.statement.operands else value.var.name
+        return str(value.buffer.name if hasattr(value, "buffer") else value.var.name)
 
     def issue(self, core: Core, *values: Any, attrs: Attrs = ()) -> None:
         """Issues it on one value for each operand; None for one that is left out."""

@@ -211,6 +211,8 @@ def _look(code: Code, effect: Effect, operands: Operands) -> None:
             r[out] = int(ending is not None)
         if ending is not None:
             del state.polls[key]
+        # An answer that nothing uses holds nothing back.
+        if ending is not None and (out is None or effect.var in core.launch.flow.ranks.used_variables):
             firsts = {offset: cell.first for offset, cell in zip(watch.offsets, watch.cells)}
             look.issue(core, view, wanted, (ending, firsts), attrs=attrs)
             hear(core, Pipe.S, {key: token for cell in watch.cells for key, token in cell.tokens.items()}, effect)
