@@ -25,7 +25,7 @@ from ptoasm.program.expressions import (
 )
 from ptoasm.program.kernel import Argument, Program
 from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Micro, Stmt, While
-from ptoasm.program.traversal import is_effect, risky_operands, subexpressions, walk
+from ptoasm.program.traversal import effects, is_effect, risky_operands, subexpressions, walk
 
 # Origins are bits of a mask. Each scalar argument and each buffer that scalars are loaded from has one more.
 BLOCK = 1
@@ -109,16 +109,21 @@ class Flow(Shared):
         return RankUse(self)
 
     @cached_property
+    def effects(self) -> list[Effect]:
+        return effects(self.statements)
+
+    @cached_property
     def micro_statements(self) -> list[Micro]:
         return [statement for statement in self.statements if type(statement) is Micro]
 
-    def global_operands(self) -> Iterator[tuple[Instr, str]]:
+    def global_operands(self) -> list[tuple[Instr, str]]:
         """Each instruction that touches global memory, with the name of each operand that does."""
-        for statement in self.statements:
-            if type(statement) is Instr:
-                yield from (
-                    (statement, o.name) for o in statement.op.operands if o.is_global and o.name in statement.operands
-                )
+        return self._global_operands
+
+    @cached_property
+    def _global_operands(self) -> list[tuple[Instr, str]]:
+        instructions = (statement for statement in self.statements if type(statement) is Instr)
+        return [(s, o.name) for s in instructions for o in s.op.operands if o.is_global and o.name in s.operands]
 
     @cached_property
     def makers(self) -> dict[Var, Stmt]:
@@ -166,6 +171,7 @@ class Flow(Shared):
                 assignments[var] += 1
 
         def visit(body: list[Stmt], around: int) -> bool:
+            """Returns whether a mask grew after it was read, which is when it entered `masks`."""
             grew = False
             for statement in body:
                 control[statement] = around
@@ -193,7 +199,9 @@ class Flow(Shared):
                 for var in targets:
                     # Which of several assignments ran last depends on the path that was taken.
                     new = mask | path if assignments[var] > 1 else mask
-                    if new & ~masks[var]:
+                    if var not in masks:
+                        masks[var] = new
+                    elif new & ~masks[var]:
                         masks[var] |= new
                         grew = True
                 for part in statement.bodies():
@@ -228,7 +236,8 @@ class Flow(Shared):
 
     def _risks(self, statement: Stmt) -> int:
         """The origins that decide whether a statement's scalar arithmetic fails."""
-        return self.origins(risky_operands(statement.inputs()))
+        computed = [value for value in statement.inputs() if value.args]
+        return self.origins(risky_operands(computed)) if computed else 0
 
     def on_chip(self, statement: Stmt) -> int:
         """The origins that decide what a statement touches on the chip: `steering` without the global operands."""
@@ -267,7 +276,7 @@ def _origins(expressions: Iterable[Expr], masks: dict[Var, int]) -> int:
     mask = 0
     for expression in expressions:
         if type(expression) is Var:
-            mask |= masks.get(expression, 0)
+            mask |= masks[expression]
         elif type(expression) is Identity:
             mask |= _IDENTITY.get(expression.word, 0)
         elif expression.args:

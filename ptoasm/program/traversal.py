@@ -73,10 +73,11 @@ def altered(statement: AnyStatement, **fields: Any) -> AnyStatement:
 
 def subexpressions(expressions: Iterable[Expr]) -> Iterator[Expr]:
     """The expressions and all that they are made of, outermost first."""
-    for expression in expressions:
-        yield expression
+    pending = [*expressions][::-1]
+    while pending:
+        yield (expression := pending.pop())
         if expression.args:
-            yield from subexpressions(expression.args)
+            pending += expression.args[::-1]
 
 
 def variables(expressions: Iterable[Expr]) -> Iterator[Var]:

@@ -42,7 +42,7 @@ class Explorer:
         self.trials: list[Trial] = []
         # Trials with ordinary counts of trips. A fault that most of them show is worth a warning.
         self.jury: list[Trial] = []
-        self._has_asserts = bool(effects(self.flow.statements, ASSERT, TRAP))
+        self._has_asserts = bool(effects(self.flow.effects, ASSERT, TRAP))
         # The statements that stand-ins have made fail.
         self._troubled: dict[Stmt, None] = {}
         self._spent = 0
@@ -96,7 +96,7 @@ class Explorer:
     def _keeps_order(self) -> bool:
         """Whether the kernel has flags, signals or queues, whose faults may show only for some counts of trips."""
         flagged = any(code.synchronised for code in self.setup.plans.full.codes)
-        shared = any(effect.op.reach in (Reach.BLOCK, Reach.LAUNCH) for effect in effects(self.flow.statements))
+        shared = any(effect.op.reach in (Reach.BLOCK, Reach.LAUNCH) for effect in self.flow.effects)
         return bool(self.unknown & ~BLOCK_COUNT) and (flagged or shared)
 
     def _convene(self, jurors: Sequence[StandIns], pinned: Collection[Any]) -> None:

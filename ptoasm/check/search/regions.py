@@ -26,6 +26,7 @@ class Regions:
         # The instructions, flags and queue operations, by the ways to them.
         self.instructions: dict[tuple[Way, ...], list[Stmt]] = defaultdict(list)
         self.flow = flow
+        self._at: dict[Span | None, list[Stmt]] = {}
         self._add(flow.program.body, ())
 
     def _add(self, body: list[Stmt], ways: tuple[Way, ...]) -> None:
@@ -60,6 +61,11 @@ class Regions:
 
     def at(self, span: Span | None) -> list[Stmt]:
         """The statements that a diagnostic points into: the innermost, of which a pass may have made several."""
+        if span not in self._at:
+            self._at[span] = self._innermost_at(span)
+        return self._at[span]
+
+    def _innermost_at(self, span: Span | None) -> list[Stmt]:
         around = [
             statement
             for statement in self.ways

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from lark import UnexpectedCharacters
 from lark.common import LexerConf
 from lark.lexer import Lexer
 
-# The terminals of the grammar's rule `_plain`, and all those after which it allows any number of them.
+# The terminals of the grammar's rule `_plain`.
 _PLAIN = {
     *("OPERANDS", "KEYED", "VALUES", "SIGNATURE", "RESULT_TYPE", "NUMBER"),
     *("TYPE", "ATTRIBUTE", "STRING", "SYMBOL", "WORD", "PUNCTUATION"),
 }
-_LEADING = {*_PLAIN, "HEAD", "ALIAS", "LABEL", "OPEN", "OPEN_LIST", "OPEN_DICTIONARY"}
+# After each of these terminals the grammar takes any number of those others, and then goes on as it would without them.
+_FOLLOWERS = {
+    **dict.fromkeys((*_PLAIN, "OPEN", "OPEN_LIST", "OPEN_DICTIONARY"), _PLAIN),
+    **dict.fromkeys(("HEAD", "ALIAS", "LABEL"), _PLAIN | {"HEAD"}),
+}
 
 
 class Token(str):
-    """A piece of text. `followers` are the plain tokens after it, which cannot change what the parser does."""
+    """A piece of text. `followers` are those tokens right after it that the parser need not see."""
 
     __slots__ = ("followers", "start_pos", "type", "value")
     type: str
@@ -44,16 +48,17 @@ class IrLexer(Lexer):
         self._ignored = {*grammar.ignore, "END"}
 
     def lex(self, text: str) -> Iterator[Any]:  # type: ignore[override]
-        followers: list[Token] | None = None
+        followers: list[Token] = []
+        may_follow: Container[str] = ()
         for match in self._pattern.finditer(text):
             kind: Any = match.lastgroup
             token = Token(value := match[kind])
             token.type, token.value, token.start_pos = kind, value, match.start(kind)
-            if followers is not None and kind in _PLAIN:
+            if kind in may_follow:
                 followers.append(token)
             elif kind == "STRAY":
                 raise UnexpectedCharacters(text, token.start_pos, 0, 0)  # type: ignore[no-untyped-call]
             elif kind not in self._ignored:
-                token.followers = []
-                followers = token.followers if kind in _LEADING else None
+                token.followers = followers = []
+                may_follow = _FOLLOWERS.get(kind, ())
                 yield token

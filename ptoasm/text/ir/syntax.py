@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
 from lark import Lark
@@ -80,20 +80,32 @@ def _items(parts: list[Any]) -> list[Any]:
 
 def _nest(kind: str, parts: list[Any]) -> Nest:
     closer = parts.pop()
-    return Nest(kind, parts[0], _items(parts), closer.start_pos + len(closer))
+    items = [*chain.from_iterable(parts[1:])] if kind == "REGION" else _items(parts)
+    return Nest(kind, parts[0], items, closer.start_pos + len(closer))
 
 
 class _Builder:
     """Builds operations while Lark parses, which spares making a tree first."""
 
-    start = list
     group = staticmethod(partial(_nest, "GROUP"))
     dictionary = staticmethod(partial(_nest, "DICTIONARY"))
     region = staticmethod(partial(_nest, "REGION"))
 
     @staticmethod
-    def operation(parts: list[Any]) -> Operation:
-        return Operation(parts[0], _items(parts))
+    def start(parts: list[list[Operation]]) -> list[Operation]:
+        return [*chain.from_iterable(parts)]
+
+    @staticmethod
+    def operation(parts: list[Any]) -> list[Operation]:
+        """The operation, and those that came as followers of its head."""
+        own: list[Any] = []
+        operations = [Operation(parts[0], own)]
+        for item in _items(parts):
+            if item.type == "HEAD":
+                operations.append(Operation(item, own := []))
+            else:
+                own.append(item)
+        return operations
 
 
 _EXPECTED = {"CLOSE": "`)`", "CLOSE_LIST": "`]`", "CLOSE_BRACE": "`}`", "HEAD": "an operation"}
@@ -138,6 +150,8 @@ def value_names(token: str) -> list[str]:
 def number(text: str, span: Span) -> int | float:
     if len(text) > 400:
         raise error("limit", f"this number has more than {limits.INTEGER_BITS} bits", span)
+    if text.isdecimal():
+        return int(text)
     if "x" in text.lower():
         return int(text, 16)
     return float(text) if re.search("[.eE]", text) else int(text)
@@ -176,6 +190,10 @@ class Parts:
             elif kind == "SIGNATURE":
                 if not depth:
                     types += _signature(item.value)
+            elif kind == "NUMBER":
+                self.literals.append(value := number(item.value, self.span))
+                if under is not None:
+                    under.append(value)
             elif kind == "OPERANDS":
                 side, _, rest = item.value[: item.index(":")].partition("(")
                 self.keywords[side] = names = value_names(rest)

@@ -31,6 +31,7 @@ from ptoasm.text.recovery import MASK, Skipped
 
 TERMINATORS = ("return", "func.return", "scf.yield", "scf.condition")
 _GIVES_RESULTS = re.compile(r'"?(scf\.yield|scf\.condition|(func\.)?return\s+%)')
+_SEVERAL = (list, tuple)
 _KIND_NAMES = {DType: "a scalar", TileType: "a tile", ViewType: "a view", PointerType: "a pointer"}
 
 
@@ -134,6 +135,7 @@ class IrReader:
         self._function_core: CoreKind | None = None
         self._namespace = self._outermost = Namespace()
         self._notes: list[Note] = []
+        self._types: dict[str, Type] = {}
         self._added: list[str] = []
         self._depth = 0
         self._count = 0
@@ -167,7 +169,9 @@ class IrReader:
         )
 
     def type(self, text: str, span: Span) -> Type:
-        return read_type(self.module.type_text(text, span), self.target, span)
+        if text not in self._types:
+            self._types[text] = read_type(self.module.type_text(text, span), self.target, span)
+        return self._types[text]
 
     def lookup(self, name: str, span: Span) -> Expr:
         try:
@@ -302,14 +306,15 @@ class IrReader:
             )
         self._notes.append((self._namespace, span, None, None, None))
         names = operation.result_names()
-        results: Sequence[Expr | None] = [None] * len(names)
+        results: list[Expr | None] = [None] * len(names)
         try:
             op = Op(self, operation, span)
             made = (self.handlers.get(operation.name) or self._read_other)(op)
-            values = () if made is None else made if isinstance(made, list | tuple) else (made,)
+            values = () if made is None else made if isinstance(made, _SEVERAL) else (made,)
             if names and len(names) != len(values):
                 raise error("syntax", f"`{operation.name}` has {len(values)} results, but {len(names)} are named", span)
-            results = [self._kept(name, value, span) for name, value in zip(names, values)]
+            for position, name in enumerate(names):
+                results[position] = self._kept(name, values[position], span)
         except Skipped:
             pass
         except PtoError as failure:
@@ -320,7 +325,7 @@ class IrReader:
             self.bind(name, value, span)
 
     def _kept(self, name: str, value: Any, span: Span) -> Expr:
-        if isinstance(value, Const | Var):
+        if type(value) is Const or type(value) is Var:
             return value
         var = Var(name, value.type)
         self.body.append(Let(span, var, value))
