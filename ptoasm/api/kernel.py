@@ -53,6 +53,8 @@ class Options:
     include: tuple[str, ...] = ()
     backend: str | None = None
     ranks: int | None = None
+    # How many cubes the chip has.
+    cubes: int | None = None
 
     def __post_init__(self) -> None:
         if self.arch is not None and self.arch.lower() not in TARGETS:
@@ -61,7 +63,12 @@ class Options:
             raise usage_error("name", f"there is no back end `{self.backend}`", "choose `emitc` or `vpto`")
         if self.sync not in (None, "auto", "manual"):
             raise usage_error("name", f"there is no sync mode `{self.sync}`", "choose `auto` or `manual`")
-        for name, count in (("cores", self.cores), ("ranks", self.ranks), ("l0_slot", self.l0_slot)):
+        for name, count in (
+            ("cores", self.cores),
+            ("ranks", self.ranks),
+            ("l0_slot", self.l0_slot),
+            ("cubes", self.cubes),
+        ):
             if count is not None and (not isinstance(count, int) or count < 1):
                 raise usage_error("value", f"`{name}` must be a whole number of at least 1, not {count}")
         if (self.ranks or 1) > limits.RANKS:
@@ -107,7 +114,7 @@ class Kernel:
         self._reading = reading
         # The same kernel, read again for other numbers of blocks.
         self._for_blocks: dict[int, Kernel] = {}
-        program = options.read(reading)
+        program = replace(options.read(reading), cubes=options.cubes)
         program = replace(program, cores=options.cores or program.cores, l0_slot=options.l0_slot or program.l0_slot)
         if (program.cores or 1) > limits.CORES:
             raise error("limit", f"{program.cores:,} cores are more than the limit of {limits.CORES:,}")
@@ -313,6 +320,7 @@ def load(
     backend: str | None = None,
     entry: str | None = None,
     cores: int | None = None,
+    cubes: int | None = None,
     ranks: int | None = None,
     sync: str | None = None,
     l0_slot: int | None = None,
@@ -320,7 +328,7 @@ def load(
 ) -> Kernel:
     """Reads a kernel in assembly, PTO IR or C++ from a file, or takes one from PTODSL."""
     named: dict[str, Any] = {"arch": arch, "backend": backend, "entry": entry, "sync": sync}
-    options = options_of(defines or {}, include, cores=cores, ranks=ranks, l0_slot=l0_slot, **named)
+    options = options_of(defines or {}, include, cores=cores, cubes=cubes, ranks=ranks, l0_slot=l0_slot, **named)
     return open_kernel(source_of(path), options)
 
 

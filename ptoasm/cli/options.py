@@ -79,6 +79,15 @@ class KernelOptions(NamedTuple):
     cores: Annotated[
         int | None, typer.Option("--cores", metavar="N", help="How many cores run the kernel.", rich_help_panel=KERNEL)
     ] = None
+    cubes: Annotated[
+        int | None,
+        typer.Option(
+            "--cubes",
+            metavar="N",
+            help="How many cubes the chip has, each with two vector cores. By default 24, and 36 on a5.",
+            rich_help_panel=KERNEL,
+        ),
+    ] = None
     sync: Annotated[
         str | None,
         typer.Option(

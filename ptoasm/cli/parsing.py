@@ -65,7 +65,9 @@ def kernel_options(given: KernelOptions) -> Options:
     l0_slot = count("--l0-slot", given.l0_slot, 1) if given.l0_slot else None
     sync, include = given.sync and given.sync.lower(), tuple(given.include or ())
     defines = _defines(given.define or [])
-    return Options(defines, given.arch, given.entry, given.cores, sync, l0_slot, include, given.backend, given.ranks)
+    return Options(
+        defines, given.arch, given.entry, given.cores, sync, l0_slot, include, given.backend, given.ranks, given.cubes
+    )
 
 
 def step_limit(given: KernelOptions) -> int:

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from ptoasm.machine.dtypes import DType
-from ptoasm.machine.speeds import Route, Speeds
-from ptoasm.machine.targets import BLOCK_BYTES, REPEAT_BYTES, Space
+from ptoasm.machine.speeds import Route, Speeds, VectorRate
+from ptoasm.machine.targets import BLOCK_BYTES, REPEAT_BYTES, Pipe, Space
 from ptoasm.machine.tiles import BOX_ROWS, Layout, Window, ceil_div
 
 if TYPE_CHECKING:
@@ -49,6 +49,13 @@ def _repeats(count: int, length: int) -> int:
     return count * ceil_div(length, REPEAT_BYTES)
 
 
+def _on_vector_pipe(call: Call, cycles: float, rate: VectorRate) -> Cost:
+    """Instructions share their start and drain, unless the pipe finishes each before it starts the next."""
+    if Pipe.V in call.target.ordered_pipes:
+        return Cost(rate.head + cycles + rate.tail, sourced=rate.sourced)
+    return Cost(cycles, rate.head, rate.tail, sourced=rate.sourced)
+
+
 def vector(work: str, *, sourced: bool = True) -> Model:
     """The rate of a kind of work, for each 256-byte repeat of the largest operand."""
 
@@ -59,7 +66,7 @@ def vector(work: str, *, sourced: bool = True) -> Model:
         slope = rate.half_slope if rate.half_slope and call.dtype.size == 2 else rate.slope
         ragged = speeds.ragged_cycles if length % REPEAT_BYTES else 0
         cycles = slope * _repeats(count, length) + ragged + (rate.per_row * count if count > 1 else 0)
-        return Cost(cycles, rate.head, rate.tail, sourced=sourced and rate.sourced)
+        return _on_vector_pipe(call, cycles, rate if sourced else rate._replace(sourced=False))
 
     return cost
 
@@ -97,7 +104,7 @@ def _by_row(operand: str, work: str) -> Model:
     def cost(call: Call) -> Cost:
         window, rate = call.window(operand), call.target.speeds.vector[work]
         more = ceil_div(window.cols * window.tile.dtype.size, REPEAT_BYTES) - 1
-        return Cost(window.rows * (rate.per_row + rate.slope * more), rate.head, rate.tail, sourced=rate.sourced)
+        return _on_vector_pipe(call, window.rows * (rate.per_row + rate.slope * more), rate)
 
     return cost
 

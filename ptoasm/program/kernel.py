@@ -72,6 +72,8 @@ class Program(Shared):
     manual: frozenset[CoreKind] = frozenset()
     # The largest tile allowed in L0A or L0B; None where the source cannot say, and a large one is only a warning.
     l0_slot: int | None = None
+    # How many cubes the chip has; None for as many as the target's largest.
+    cubes: int | None = None
     # None where nothing names one, and the compiler would take `emitc`.
     backend: Backend | None = None
     # The files that the source includes.

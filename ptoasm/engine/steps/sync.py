@@ -17,7 +17,7 @@ from ptoasm.isa.effects.signals import SET_SIGNAL, SYNCALL, SYNCALL_SIGNALS, WAI
 from ptoasm.machine.targets import BUFFER_IDS, EVENT_IDS, MOST_PENDING_SIGNALS, SIGNAL_IDS, CoreKind, Pipe
 from ptoasm.program.statements import Effect, Stmt
 from ptoasm.program.validate import describe_effect
-from ptoasm.source.diagnostics import Diagnostic, Label, Severity
+from ptoasm.source.diagnostics import Diagnostic, Label, Severity, plural
 
 
 def _bad_id(core: Core, effect: Effect, what: str, number: int, count: int) -> None:
@@ -245,10 +245,11 @@ def _signal(code: Code, effect: Effect, operands: Operands) -> None:
 def check_room_to_meet(core: Core, effect: Effect) -> None:
     """Reports a meeting of more blocks than a chip runs at once."""
     program = core.launch.program
-    if not program.target.is_chip or not core.state.is_news("crowd", effect):
+    if not (program.target.is_chip or program.cubes) or not core.state.is_news("crowd", effect):
         return
     if (most := blocks_at_once(program)) < core.launch.blocks:
-        message = f"{core.launch.blocks} blocks never meet here, since {core.code.target} runs at most {most} at once"
+        chip = f"a chip with {plural(program.cubes, 'cube')}" if program.cubes else program.target
+        message = f"{core.launch.blocks} blocks never meet here, since {chip} runs at most {most} at once"
         note, help = (
             "further blocks start only as others end",
             f"launch at most {most} blocks, and let each loop over its work",
@@ -280,7 +281,9 @@ def _syncall(code: Code, effect: Effect, operands: Operands) -> None:
     waits, then = code.following, code.following + 1
 
     def meeting(core: Core) -> dict[tuple[int, int], Any]:
-        tokens: dict[tuple[int, int], Any] = core.exchange.meetings.setdefault((cores, core.rank, core.meetings.get(cores, 0)), {})
+        tokens: dict[tuple[int, int], Any] = core.exchange.meetings.setdefault(
+            (cores, core.rank, core.meetings.get(cores, 0)), {}
+        )
         return tokens
 
     def arrive(core: Core, r: Registers) -> int:

@@ -1,0 +1,101 @@
+"""Blocks on a chip: waves, shared bandwidth, and the speeds of a5. Figures are those of docs/profiling.md."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.kernels import cli, cli_json, kernel
+
+from ptoasm import PtoError
+from ptoasm.machine.speeds import A3_SPEEDS
+from ptoasm.profile.chip import Sharing
+
+VECTOR = ".arch a3\n.tile t : vec f32[64, 64]\nt = texpands 1.0\nfor i in 0 .. 50 {\nt = texp t\n}\n"
+CUBE = """
+.arch a3
+.arg x : in f16[64, 64]
+m = tload x : mat f16[64, 64]
+a = tmov m : left f16[64, 64]
+b = tmov m : right f16[64, 64]
+c = tmatmul a, b
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "waves"),
+    [
+        (VECTOR, {"cores": 48}, 1),
+        (VECTOR, {"cores": 49}, 2),
+        (VECTOR + ".tile unused : mat f16[16, 16]", {"cores": 48}, 1),
+        (VECTOR, {"cores": 48, "cubes": 20}, 2),
+        (CUBE, {"cores": 128}, 6),
+        (CUBE, {"cores": 128, "arch": "cpu"}, 6),
+        (CUBE, {"cores": 36, "arch": "a5"}, 1),
+        (CUBE, {"cores": 128, "cubes": 128}, 1),
+    ],
+)
+def test_blocks_beyond_the_cores_run_in_waves(text, options, waves):
+    profile = kernel(text, **options).profile()
+    assert profile.waves == waves and profile.time_us == pytest.approx(9 + waves * profile.block_time_us)
+
+
+def test_the_peak_is_that_of_the_chip():
+    assert kernel(CUBE, cores=128).profile().peak_flops_per_second == pytest.approx(24 * 2 * 16**3 * 1.85e9)
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=12), st.integers(1, 5))
+def test_each_block_starts_on_the_core_that_is_free_first(times, cores):
+    free = [0] * cores
+    for time in times:
+        free[free.index(min(free))] += time
+    assert Sharing(A3_SPEEDS, cores, ()).in_waves(times) == max(free)
+
+
+def test_blocks_that_meet_must_all_have_a_core():
+    assert kernel(CUBE + "syncall\n", cores=24).check().ok
+    for options in ({"cores": 25}, {"cores": 24, "cubes": 20}):
+        with pytest.raises(PtoError, match="never meet"):
+            kernel(CUBE + "syncall\n", **options).profile()
+
+
+# Each block loads 8 MiB: the same 32 KiB over and over, or bytes of its own.
+LOADS = """
+.arch a3
+.const SPREAD = 1
+.arg x : in f32[{rows}, 1024]
+.tile t[2] : vec f32[8, 1024]
+for i in 0 .. 256 {{
+    t[i % 2] = tload x[(block_idx * 256 + i) * 8 * SPREAD, 0]
+}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("cores", "spread", "gib_per_second"), [(1, 1, 100.9), (8, 1, 8 * 100.9), (48, 1, 1300), (48, 0, 3510)]
+)
+def test_cores_share_the_bandwidth_of_memory_and_cache(cores, spread, gib_per_second):
+    text = LOADS.format(rows=cores * 2048 if spread else 8)
+    profile = kernel(text, defines={"SPREAD": spread}, cores=cores).profile()
+    assert cores * 8 / 1024 / profile.block_time_us * 1e6 == pytest.approx(gib_per_second, rel=0.01)
+
+
+def test_the_report_tells_of_waves_and_of_memory(tmp_path):
+    (path := tmp_path / "loads.pto").write_text(LOADS.format(rows=96 * 2048))
+    text = cli("profile", path, "--cores", 96).stdout
+    assert "runs 48 at once, so there are 2 waves" in text and "Global memory is the limit" in text
+    assert cli_json("profile", path, "--cores", 96, "--cubes", 20)["waves"] == 3
+    assert cli("profile", path, "--cubes", 0).exit_code == 2
+
+
+@pytest.mark.parametrize(("dtype", "line", "cycles"), [("f32", "tadd t, t", 135), ("f16", "texp t", 183)])
+def test_a5_follows_its_published_curves(dtype, line, cycles):
+    text = f".arch a5\n.tile t : vec {dtype}[64, 64]\nt = texpands 1.0\nu = {line}\n"
+    (cost,) = (cost for cost in kernel(text).profile().lines if cost.span.line == 4)
+    assert cost.time_us * 1650 == pytest.approx(cycles, rel=0.03)
+
+
+def test_keep_going_times_a_race_but_not_a_hang(tmp_path):
+    (path := tmp_path / "racy.pto").write_text(CUBE + ".sync manual\n")
+    record = cli_json("profile", path, "--keep-going")
+    assert not record["ok"] and record["time_us"] > 9
+    with pytest.raises(PtoError, match="deadlock"):
+        kernel(CUBE + "wait_flag M, FIX, 0\n").profile(keep_going=True)
