@@ -14,8 +14,8 @@ from ptoasm.machine.dtypes import Array
 from ptoasm.machine.memory import Memory
 from ptoasm.machine.tiles import Window
 
-# About what a processor's own cache holds.
-STACK_BYTES = 1 << 20
+# A larger stack needs fewer NumPy calls, and a smaller one stays in the cache.
+STACK_BYTES = 2 << 20
 MOST_TURNS = 512
 MOST_SLICES = 16
 
