@@ -24,12 +24,12 @@ class RankUse:
     def __init__(self, flow: Flow) -> None:
         self.flow = flow
         self.program = flow.program
-        self.effects = [effect for effect in effects(flow.statements) if effect.op.reach is Reach.RANKS]
+        self.effects = [effect for effect in flow.effects if effect.op.reach is Reach.RANKS]
 
     @cached_property
     def is_linked(self) -> bool:
         """Whether its cores must be walked together, with the order between all of them followed."""
-        signals = effects(self.flow.statements, SET_SIGNAL, WAIT_SIGNAL)
+        signals = effects(self.flow.effects, SET_SIGNAL, WAIT_SIGNAL)
         return self.has_ranks or any(signal.attrs["mode"] != HALVES_MODE for signal in signals)
 
     @cached_property

@@ -42,8 +42,13 @@ class Judge(FaultSink):
     ) -> None:
         self.state = state
         self.flow = state.launch.flow
-        self.stand_ins = state.launch.stand_ins
         self.doubting = doubting
+        self._patient, self._own_limit = patient, own_limit
+        self.start_afresh(findings)
+
+    def start_afresh(self, findings: Findings | None = None) -> None:
+        """Forgets all that a walk has shown."""
+        self.stand_ins = self.state.launch.stand_ins
         self.findings = Findings() if findings is None else findings
         self.doubts = Findings()
         # The stand-ins behind each finding and doubt, by its identity.
@@ -55,7 +60,6 @@ class Judge(FaultSink):
         self.taken_until_cut: set[tuple[Stmt, bool]] = set()
         # What reports still have to do once the walk has ended.
         self.at_end: list[Callable[[], None]] = []
-        self._patient, self._own_limit = patient, own_limit
         self._races: dict[object, Diagnostic] = {}
 
     def receive(self, fault: RunFault) -> None:

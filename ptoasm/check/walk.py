@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from copy import deepcopy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -134,10 +133,10 @@ class Walk:
         return [JournalingChecker(block, self.judge, racing=self.plans.racing, fixing=self.fixing)]
 
     def run(self) -> None:
-        launch, judge, before = self.launch, deepcopy(vars(self.judge)), self.state.snapshot()
+        launch, before = self.launch, self.state.snapshot()
 
         def start_again() -> None:
-            vars(self.judge).update(deepcopy(judge))
+            self.judge.start_afresh()
             self.state.restore(before)
             self.state.overwritten.clear()
             self._reset()
