@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Sequence
+from operator import add
 from typing import NamedTuple
 
 from ptoasm.analysis.occupancy import blocks_at_once
@@ -34,12 +35,14 @@ class Sharing(NamedTuple):
         share = self.speeds.cache_gib_per_second / (self.at_once * self.kinds.count(kind))
         return cost._replace(cycles=max(cost.cycles, self.speeds.cycles_for(cost.moved_bytes, share)) * self.slowdown)
 
+    def starts(self, times: Sequence[float]) -> list[float]:
+        """When each block starts, if each in its turn takes the core that falls free first."""
+        free = [0.0] * self.at_once
+        return [heapq.heapreplace(free, free[0] + time) for time in times]
+
     def in_waves(self, times: Sequence[float]) -> float:
-        """When the last block ends, if each in its turn starts on the core that falls free first."""
-        ends = sorted(times[: self.at_once])
-        for time in times[self.at_once :]:
-            heapq.heapreplace(ends, ends[0] + time)
-        return max(ends, default=0.0)
+        """When the last block ends."""
+        return max(map(add, self.starts(times), times), default=0.0)
 
 
 def is_global(cost: Cost) -> bool:

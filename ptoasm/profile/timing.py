@@ -82,8 +82,17 @@ class Timing:
     @property
     def rank_cycles(self) -> list[float]:
         """The same for each rank, which has a chip of its own."""
-        cycles, blocks = self.cycles, self.launch.blocks
-        return [self.sharing.in_waves(cycles[first : first + blocks]) for first in range(0, len(self.models), blocks)]
+        return list(map(self.sharing.in_waves, self._by_rank(self.timed)))
+
+    @property
+    def starts(self) -> list[float]:
+        """The cycle at which each block starts."""
+        return [start for times in self._by_rank(self.timed) for start in self.sharing.starts(times)]
+
+    def _by_rank(self, of_models: Mapping[int, float]) -> list[list[float]]:
+        """A figure of each block of each rank, given those of the models."""
+        each, blocks = [of_models.get(model, 0.0) for model in self.models], self.launch.blocks
+        return [each[first : first + blocks] for first in range(0, len(each), blocks)]
 
     def unbroken(self) -> Timing:
         """The same timing, with no gap among as many instructions as a trace can hold."""
@@ -94,9 +103,10 @@ class Timing:
 
         Each byte of a buffer comes from there once and goes there once, and all blocks copy at the same time.
         """
-        speeds = self.sharing.speeds
-        nbytes = sum(min(count, buffer_bytes.get(name, count)) for (name, _), count in self.streamed.items())
-        copying = self.sharing.in_waves([self.copying[model] for model in self.models if model in self.copying])
+        speeds, ranks = self.sharing.speeds, self._by_rank(self.copying)
+        counts = ((name, count / len(ranks)) for (name, _), count in self.streamed.items())
+        nbytes = sum(min(count, buffer_bytes.get(name, count)) for name, count in counts)
+        copying = max(map(self.sharing.in_waves, ranks))
         slowdown = speeds.cycles_for(nbytes, speeds.memory_gib_per_second) / (copying or inf)
         return self._again(self.sharing._replace(slowdown=slowdown)) if slowdown > LEAST_SLOWDOWN else self
 

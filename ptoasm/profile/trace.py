@@ -43,6 +43,7 @@ class Trace:
             self.left_out.append(f"{plural(missing, 'core')} {why} core {slowest.index}")
         if self.until < inf:
             self.left_out.append(f"all after {self._stamp(self.until):g} of {self._stamp(slowest.cycles):g} µs")
+        self._starts = timing.starts
         self._arrows = count(1)
         self._places: dict[Stmt, Event] = {}
 
@@ -67,7 +68,7 @@ class Trace:
     def _block(self, index: int, timer: Timer) -> Iterator[Event]:
         waits = [wait for wait in timer.waits if wait[0] < self.until]
         stalled = {track for end, start, track, _, _ in waits if end > start}
-        threads = {}
+        threads, origin = {}, self._starts[index]
         for core, tracks in enumerate(timer.tracks):
             process = index * len(timer.tracks) + core + 1
             rank, block = divmod(index, self._blocks_of_rank)
@@ -83,9 +84,9 @@ class Trace:
                 if start >= self.until:
                     break
                 work = timer.works[kind]
-                yield self._slice(work.name, "instruction", start, end, work.statement) | thread
+                yield self._slice(work.name, "instruction", origin + start, origin + end, work.statement) | thread
         for wait in waits:
-            yield from self._wait(wait, threads)
+            yield from self._wait(wait, threads, origin)
 
     def _slice(self, name: str, kind: str, start: float, end: float, statement: Stmt) -> Event:
         length = round(self._stamp(end) - self._stamp(start), 3)
@@ -98,17 +99,30 @@ class Trace:
             "args": self._place(statement),
         }
 
-    def _wait(self, wait: Wait, threads: dict[Track, Event]) -> Iterator[Event]:
+    def _wait(self, wait: Wait, threads: dict[Track, Event], origin: float) -> Iterator[Event]:
         """Adds a wait, with an arrow from the last instruction before its set to the first one after it."""
         end, start, track, statement, (_, source, finished) = wait
         if end > start:
             name = f"wait for {source.pipe.name}"
-            yield self._slice(name, "wait", start, end, statement) | threads[track]
-        if finished and source in threads and track in threads:
+            yield self._slice(name, "wait", origin + start, origin + end, statement) | threads[track]
+        if not (finished and source in threads and track in threads):
+            return
+        tail, head = (
+            self._inside(source, finished - 1, origin),
+            self._inside(track, bisect_left(track.starts, end), origin),
+        )
+        if tail is not None and head is not None:
             arrow = {"name": "flag", "cat": "flag", "id": next(self._arrows)}
-            middle = (source.starts[finished - 1] + source.ends[finished - 1]) / 2
-            yield {"ph": "s", **arrow, "ts": self._stamp(middle), **threads[source]}
-            yield {"ph": "f", **arrow, "ts": self._stamp(end), **threads[track]}
+            yield {"ph": "s", **arrow, "ts": tail, **threads[source]}
+            yield {"ph": "f", "bp": "e", **arrow, "ts": head, **threads[track]}
+
+    def _inside(self, track: Track, position: int, origin: float) -> float | None:
+        """A time that lies inside an instruction's slice and no other; None if the trace has no such time."""
+        if position >= len(track.starts) or track.starts[position] >= self.until:
+            return None
+        start, end = (self._stamp(origin + cycles[position]) for cycles in (track.starts, track.ends))
+        middle = round((start + end) / 2, 3)
+        return middle if start < middle < end else None
 
 
 def _cut(timer: Timer, room: int) -> float:

@@ -38,6 +38,13 @@ def test_blocks_beyond_the_cores_run_in_waves(text, options, waves):
     assert profile.waves == waves and profile.time_us == pytest.approx(9 + waves * profile.block_time_us)
 
 
+def test_a_trace_shows_the_second_wave_after_the_first():
+    profile = kernel(VECTOR, cores=3, cubes=1).profile()
+    slices = [event for event in profile.trace()["traceEvents"] if event["ph"] == "X"]
+    starts = [min(event["ts"] for event in slices if event["pid"] == process) for process in (1, 2, 3)]
+    assert starts == pytest.approx([0, 0, profile.block_time_us], abs=0.002)
+
+
 def test_the_peak_is_that_of_the_chip():
     assert kernel(CUBE, cores=128).profile().peak_flops_per_second == pytest.approx(24 * 2 * 16**3 * 1.85e9)
 

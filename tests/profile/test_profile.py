@@ -176,6 +176,16 @@ def test_a_trace_has_tracks_lines_and_arrows(small_gemm):
     assert all(a["id"] == b["id"] and a["ts"] <= b["ts"] for a, b in zip(events["s"], events["f"]))
 
 
+@pytest.mark.parametrize("room", [100, 100_000])
+def test_both_ends_of_every_arrow_lie_inside_an_instruction(room):
+    body = "t[i % 2] = tload x\nt[i % 2] = tsetval 0, 1.0\nu = texp t[i % 2]\ntstore u, y"
+    events = by_phase(Trace(kernel(f"{STREAM}for i in 0 .. 20 {{\n{body}\n}}\n").profile().timing, room).record())
+    assert events["f"] and all(end["bp"] == "e" for end in events["f"])
+    for end in events["s"] + events["f"]:
+        (around,) = (e for e in events["X"] if e["tid"] == end["tid"] and e["ts"] < end["ts"] < e["ts"] + e["dur"])
+        assert around["cat"] == "instruction"
+
+
 def test_a_trace_that_does_not_fit_says_what_it_left_out(small_gemm):
     trace = Trace(small_gemm.timing, room=100).record()
     assert 50 < len(by_phase(trace)["X"]) <= 100
