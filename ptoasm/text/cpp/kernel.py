@@ -15,6 +15,7 @@ from ptoasm.isa.scalars import as_type
 from ptoasm.machine.dtypes import UI8, UI64
 from ptoasm.machine.targets import DEFAULT_CHIP, CoreKind, Space, Target
 from ptoasm.machine.tiles import TileType
+from ptoasm.passes.pipeline import with_convolutions
 from ptoasm.program.expressions import Const, Identity, Var, index
 from ptoasm.program.kernel import Argument, Program
 from ptoasm.program.statements import Alloc, Binding, Effect, Instr, Micro, Scope, Stmt
@@ -119,7 +120,9 @@ class CppFile:
                 help = f"give its template arguments with `--entry '{declaration.name}<...>'`"
                 who = "no host code that can be read" if parsed.broken else "nothing"
                 message = f"{who} launches or instantiates `{declaration.name}`"
-                return PtoError(Diagnostic("name", message, declaration.name_span, help=help), *self._unread_host_code())
+                return PtoError(
+                    Diagnostic("name", message, declaration.name_span, help=help), *self._unread_host_code()
+                )
         if parsed.broken:
             return PtoError(*parsed.broken.values())
         help = "a kernel is a `__global__` function; name another function with `--entry`, or check the macros that guard it"
@@ -148,7 +151,7 @@ class CppFile:
         if is_automatic and self.target.is_chip and not setting.is_automatic:
             message = "no tile has an address, so the kernel is read as one for the compiler's automatic mode"
             diagnostics.append(Diagnostic("space", message, severity="note", help="say so with `-D __PTO_AUTO__`"))
-        return Program(
+        program = Program(
             name,
             self.source,
             "cpp",
@@ -161,6 +164,7 @@ class CppFile:
             includes=[Path(file.source.path) for file in self.files.all[1:]],
             diagnostics=[*self.notes, *self._unread_host_code(), *diagnostics],
         )
+        return with_convolutions(program)
 
     def _unread_host_code(self) -> list[Diagnostic]:
         broken = [found for parsed in self.parses.values() for found in parsed.broken.values()]
@@ -218,9 +222,11 @@ class _Parameters:
             return argument.var
         if constant == 0:
             return Const(0, UI64)
-        self.setting.arguments.append(
-            argument := Argument(Var(name, PointerType(element_dtype(kind.target) or UI8)), span)
-        )
+        target = kind.target
+        is_context = target.category is Category.RECORD and all(map(target.field, ("rankId", "windowsIn")))
+        argument = Argument(Var(name, PointerType(UI64 if is_context else element_dtype(target) or UI8)), span)
+        argument.launcher = "context" if is_context else None
+        self.setting.arguments.append(argument)
         return Pointer(Buffer(argument), index(0))
 
 

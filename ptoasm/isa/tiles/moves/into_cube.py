@@ -205,7 +205,7 @@ EXTRACT = together(
                 "dst",
                 "the chip's library asserts this of every window in mat and acc",
                 "enlarge the source, or extract into a smaller tile",
-                when=_only_padding_leaves,
+                when=lambda call: _only_padding_leaves(call) and not call.tile("src").type.conv,
                 code="bounds",
             ),
             _fill_pitch(_to_right, "bytes are transposed into right", depth_in_squares=True),

@@ -9,6 +9,7 @@ from ptoasm.isa.scalars import OPERATIONS
 from ptoasm.machine.dtypes import BOOL, I32, INDEX, UI64, DType
 from ptoasm.program.expressions import Apply, Choose, Const, Element, Expr, Var, apply, index, scalar_type
 from ptoasm.program.kernel import Argument
+from ptoasm.program.types import OpaqueType
 from ptoasm.text.cpp.clang.tree import Category, CType
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
 from ptoasm.text.cpp.evaluate.values import Buffer, Either, Pointer, Root, Rvalue, Unknown
@@ -124,7 +125,9 @@ def convert(ev: Evaluator, value: Rvalue, to: CType) -> Rvalue:
         return truth(ev, value)
     if isinstance(value, Pointer | Unknown) and to.dtype.is_integer and to.dtype.bits == 64:
         return value
-    return value if isinstance(value, Unknown) else cast(number(ev, value), to.dtype)
+    # The handle of an asynchronous copy is held in an integer.
+    is_opaque = isinstance(value, Unknown) or type(number(ev, value).type) is OpaqueType
+    return value if is_opaque else cast(number(ev, value), to.dtype)
 
 
 def count_in(pointer: Pointer, unit: int) -> Expr | None:

@@ -15,7 +15,7 @@ from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, PtoError, error
 from ptoasm.source.text import Span
 from ptoasm.text.cpp.clang.parsing import Parsed
-from ptoasm.text.cpp.clang.tree import Kind, Node
+from ptoasm.text.cpp.clang.tree import CType, Kind, Node
 from ptoasm.text.cpp.evaluate.builder import Builder, Facts
 from ptoasm.text.cpp.evaluate.values import Cell, Key, Place, Region, Root, Value
 
@@ -103,6 +103,8 @@ class Evaluator:
         self.statics: dict[Node, Place] = {}
         # The state of the core that intrinsics have changed.
         self.registers: dict[str, Cell] = {}
+        # For each type of feature map and each of its settings, the values given. None is one that is no constant.
+        self.map_settings: dict[tuple[CType, int], set[float | None]] = {}
         self.signal_buffers: list[Root] = []
         # The jumps that some branch of the last statement has taken.
         self.pending: list[Jump] = []

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
 from ptoasm.isa.effects.bindings import SET_VALIDSHAPE
+from ptoasm.machine.convolution import broken_rule, conv_tile
 from ptoasm.machine.dtypes import I4X2, INDEX, UI32
 from ptoasm.machine.targets import Space
 from ptoasm.machine.tiles import Layout, Pad, TileType, ceil_div
 from ptoasm.program.expressions import Const, Expr, MakeArray, Reshape, Var, index, tile_type
-from ptoasm.program.statements import Alloc, Binding, Effect
+from ptoasm.program.statements import Alloc, Binding, Effect, Let
 from ptoasm.text.cpp.clang.tree import CType
 from ptoasm.text.cpp.evaluate.arithmetic import cast, compute, is_constant, number
 from ptoasm.text.cpp.evaluate.builder import Fact
@@ -27,14 +29,33 @@ _SPACES = (Space.VEC, Space.MAT, Space.LEFT, Space.RIGHT, Space.ACC, Space.BIAS,
 # By the order of the boxes, and the order within one.
 _LAYOUTS = ((Layout.ND, Layout.ZZ, Layout.ZN), (Layout.DN, Layout.NZ, Layout.NN))
 _PADS = (Pad.NONE, Pad.ZERO, Pad.MAX, Pad.MIN)
+# By their numbers in the header's `Layout`: NC1HWC0 and FRACTAL_Z.
+_CONVOLUTION_LAYOUTS = {12: Layout.NZ, 19: Layout.ZN}
 _NO_ADDRESS = index(-1)
 
 
 def is_tile(kind: CType) -> bool:
-    return kind.library_name == "Tile"
+    return kind.library_name in ("Tile", "ConvMatrix")
+
+
+def _convolution_type(ev: Evaluator, kind: CType) -> TileType:
+    space, nbytes, order, axes, *sides = (kind.value_argument(position) for position in (0, *range(2, 10)))
+    dtype, layout, sides = element_dtype(kind.type_argument(1)), _CONVOLUTION_LAYOUTS.get(order), sides[:axes]
+    is_open = layout is Layout.NZ and sides[2] == -1
+    if dtype and is_open:
+        sides[2] = nbytes // max(-prod(sides) * dtype.size, 1)
+    if not (dtype and layout) or _SPACES[space] is not Space.MAT or axes not in (4, 5) or min(sides) < 1:
+        what = "in L1, in the layout NC1HWC0 or FRACTAL_Z, where only a feature map's height may be `DYNAMIC`"
+        raise ev.unsupported(f"ptoasm has a `ConvTile` only {what}")
+    found = conv_tile(dtype, tuple(sides), layout)
+    if rule := broken_rule(found):
+        raise ev.unsupported(f"ptoasm has no such `ConvTile`: {rule}")
+    return found._replace(valid_rows=None) if is_open else found
 
 
 def _tile_type(ev: Evaluator, kind: CType) -> TileType:
+    if kind.library_name == "ConvMatrix":
+        return _convolution_type(ev, kind)
     space, rows, cols, outer, valid_rows, valid_cols, inner, fractal, pad, compact = (
         kind.value_argument(position) for position in (0, *range(2, 11))
     )
@@ -100,6 +121,8 @@ def new_tile(ev: Evaluator, kind: CType, name: str, key: Key) -> Cell:
 def storage(ev: Evaluator, tile: Value) -> Place:
     """The member that stands for a tile."""
     first = next(leaves(tile)) if tile else None  # type: ignore[arg-type]
+    if isinstance(first, Record) and first.type.library_name == "ConvTile":
+        return storage(ev, member(ev, tile, first.type.fields[-1]))
     if not isinstance(first, Record) or not is_tile(first.type):
         raise ev.unsupported("ptoasm needs a `Tile` here")
     return member(ev, tile, first.type.fields[0])
@@ -149,9 +172,9 @@ def rebind(ev: Evaluator, holder: Place, tile: Expr, address: Expr | None) -> No
 
 
 def assign_tile(ev: Evaluator, target: Place, source: Place) -> None:
-    tile, made = number(ev, load(ev, source)), ev.builder.body[-1:]
-    kind = tile_type(tile)
-    if not (made and type(new := made[0]) is Alloc and new.var is tile and new.binding is Binding.LATER):
+    kind = tile_type(tile := number(ev, load(ev, source)))
+    new = next((statement for statement in reversed(ev.builder.body) if type(statement) is not Let), None)
+    if not (type(new) is Alloc and new.var is tile and new.binding is Binding.LATER):
         rebind(ev, target, Reshape(tile, kind), known_address(ev, source))
     elif None in (kind.valid_rows, kind.valid_cols):
         # A new tile's address is indeterminate, so the compiler leaves the old one in place.
@@ -180,6 +203,17 @@ def set_open_sizes(ev: Evaluator, tile: Place, sizes: Sequence[Expr]) -> None:
         store(ev, place, cast(size, UI32))
     if open_members:
         resize(ev, storage(ev, tile), *(number(ev, load(ev, place)) for place in members))
+
+
+def pack(ev: Evaluator, tile: Expr) -> None:
+    """The routines of a convolution pack the valid region of their result, whatever its type says."""
+    kind = tile_type(tile)
+    is_short = None not in (kind.valid_rows, kind.valid_cols) and (kind.valid_rows, kind.valid_cols) != (
+        kind.rows,
+        kind.cols,
+    )
+    if is_short and type(tile) is Var and tile not in ev.builder.changing:
+        tile.type = kind._replace(compact=1)
 
 
 def group(ev: Evaluator, name: str, items: Sequence[Place]) -> None:

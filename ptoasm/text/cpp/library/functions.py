@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Callable
 from difflib import get_close_matches
 from functools import partial
-from typing import Any
 
 from ptoasm.isa.effects import bindings, cache, flags, signals
 from ptoasm.isa.effects.entry import EffectEntry
-from ptoasm.machine.dtypes import BOOL, F32, INDEX, UI64
+from ptoasm.machine.dtypes import BOOL, F32, UI64
 from ptoasm.machine.targets import Pipe, Space
 from ptoasm.machine.tiles import BOX_ROWS
 from ptoasm.program.expressions import (
@@ -27,7 +25,7 @@ from ptoasm.program.expressions import (
     index,
     tile_type,
 )
-from ptoasm.program.statements import Alloc, Binding, Effect
+from ptoasm.program.statements import Alloc, Binding
 from ptoasm.source.diagnostics import Diagnostic, error
 from ptoasm.text.cpp.clang.tree import Node
 from ptoasm.text.cpp.evaluate import tiles
@@ -35,56 +33,15 @@ from ptoasm.text.cpp.evaluate.arithmetic import cast, compute, is_constant, numb
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
 from ptoasm.text.cpp.evaluate.memory import get_element, global_pointer, set_element
 from ptoasm.text.cpp.evaluate.places import as_place, element, load, store
-from ptoasm.text.cpp.evaluate.values import Array, Buffer, Place, Pointer, Value
+from ptoasm.text.cpp.evaluate.values import Array, Buffer, Pointer, Value
 from ptoasm.text.cpp.library import vector_mask
-from ptoasm.text.cpp.library.header import INSTRUCTIONS, PIPES
+from ptoasm.text.cpp.library.call import Call
+from ptoasm.text.cpp.library.header import INSTRUCTIONS
 from ptoasm.text.cpp.library.instructions import await_events, call_instruction
 
 # The names that the chip's compiler gives its intrinsics.
 _INTRINSIC = re.compile(r"(v[a-z]|p(set|ge|lt)|(copy|load|create|set|get|ld|st|mad|mem|atomic|wait)(_|$)|__)\w*")
 _CONVERSION = re.compile(r"%[-+ #0]*\d*(?:\.\d+)?(?:hh?|ll?|z)?[a-zA-Z]")
-
-
-class Call:
-    """A call whose arguments have been evaluated."""
-
-    def __init__(self, ev: Evaluator, node: Node) -> None:
-        self.ev, self.node = ev, node
-        self.values = [ev.value(argument) for argument in node.arguments if argument.span or ev.in_library]
-
-    def number(self, position: int) -> Expr:
-        return number(self.ev, load(self.ev, self.values[position]))
-
-    def integer(self, position: int) -> Expr:
-        return cast(self.number(position), INDEX)
-
-    def place(self, position: int) -> Place:
-        return as_place(self.ev, self.values[position])
-
-    def tile(self, position: int) -> Expr:
-        return tiles.tile_of(self.ev, self.values[position])
-
-    def constant(self, position: int, what: str) -> Any:
-        if type(found := self.number(position)) is not Const:
-            raise self.ev.unsupported(f"ptoasm needs {what} to be a constant")
-        return found.value
-
-    def pipe(self, position: int) -> Pipe:
-        if (chosen := self.constant(position, "a pipe")) not in PIPES:
-            raise error("flag", f"there is no pipe {chosen}", self.ev.span)
-        return PIPES[chosen]
-
-    def text(self, position: int) -> str:
-        pointer = load(self.ev, self.values[position])
-        if not isinstance(pointer, Pointer) or not isinstance(pointer.root, str):
-            raise self.ev.unsupported("ptoasm needs this text to be a literal")
-        return str(ast.literal_eval(f"b{pointer.root[pointer.root.index(chr(34)) :]}").decode(errors="replace"))
-
-    def effect(self, op: EffectEntry, **parts: Any) -> None:
-        effect = Effect(self.ev.span, op, **parts)
-        if fault := op.refusal(effect.attrs):
-            raise error(fault.code, fault.message, effect.span, fault.help)
-        self.ev.builder.emit(effect)
 
 
 def call_library(ev: Evaluator, node: Node, function: Node) -> Value:
@@ -94,6 +51,8 @@ def call_library(ev: Evaluator, node: Node, function: Node) -> Value:
     if name in INSTRUCTIONS:
         return call_instruction(ev, node, INSTRUCTIONS[name])
     span = ev.span.find(name)
+    if name not in ev.parsed.undeclared and (handler := _rare_function(name)):
+        return handler(Call(ev, node))
     if name not in ev.parsed.undeclared and function.pattern:
         from ptoasm.text.cpp.library import micro
 
@@ -108,6 +67,19 @@ def call_library(ev: Evaluator, node: Node, function: Node) -> Value:
         help = f"did you mean `{close[0]}`?" if close and "did you mean" not in ev.parsed.undeclared[name] else None
         raise error("name", ev.parsed.undeclared[name], span, help)
     raise error("unsupported", f"ptoasm does not know `{name}`, which looks like an intrinsic of the compiler", span)
+
+
+def _rare_function(name: str) -> Callable[[Call], Value] | None:
+    """Only a kernel that calls one of these loads their entries."""
+    if re.fullmatch(r"t(put|get|notify|wait|test)|\w+_async", name):
+        from ptoasm.text.cpp.library import devices
+
+        return devices.FUNCTIONS.get(name)
+    if re.search(r"img2col|fmatrix|note_setting", name):
+        from ptoasm.text.cpp.library import convolution
+
+        return convolution.FUNCTIONS.get(name)
+    return None
 
 
 def _flag(op: EffectEntry, call: Call) -> None:

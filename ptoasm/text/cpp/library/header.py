@@ -16,8 +16,13 @@ from ptoasm.text.cpp.clang.files import Files
 
 # The numbers that the chip's compiler gives the pipes.
 PIPES = {0: Pipe.S, 1: Pipe.V, 2: Pipe.M, 3: Pipe.MTE1, 4: Pipe.MTE2, 5: Pipe.MTE3, 6: Pipe.ALL, 10: Pipe.FIX}
-# The library's name for each instruction.
-INSTRUCTIONS = {spelling.upper() + ending: name for spelling, name in MNEMONICS.items() for ending in ("", "_IMPL")}
+# The library's name for each instruction. `TIMG2COL` is spelled out in the header.
+INSTRUCTIONS = {
+    spelling.upper() + ending: name
+    for spelling, name in MNEMONICS.items()
+    if name != "timg2col"
+    for ending in ("", "_IMPL")
+}
 
 # An event names the pipe of an instruction, which for these depends on the route.
 _EVENT_PIPES = {
@@ -41,6 +46,7 @@ _ORDERS = (
 _OPTIONAL = {
     "queues.h": r"TPipe|TileSplitAxis|Direction|Fixpipe|SET_QUANT|LayoutMode_t",
     "devices.h": r"\bcomm::|\bnamespace +(pto::)?comm\b|TPREFETCH_ASYNC",
+    "convolution.h": r"ConvTile",
     "transfers.h": r"\b(copy_\w+_to_|create_cbuf|load_cbuf|(ld|st)_dev|[gs]et_ctrl|set_padding|set_mask_count|vector_dup|mad(_mx)?\()",
 }
 _REGISTER_WORDS = r"__VEC_SCOPE__|RegTensor|MaskReg|\bvector_(bool|b?[fsu]\d+)\b"

@@ -103,7 +103,7 @@ def call_instruction(ev: Evaluator, node: Node, name: str) -> Value:
 
 def _operands(use: Use, kind: CType, value: Value) -> list[Expr]:
     ev = use.ev
-    if tiles.is_tile(kind):
+    if tiles.is_tile(kind) or kind.library_name == "ConvTile":
         return [tiles.tile_of(ev, value)]
     if is_tensor(kind):
         return [view_of(ev, as_place(ev, value))]
@@ -225,6 +225,8 @@ def _window(use: Use) -> None:
     numbers = [given for given in use.ins if not given.is_tile]
     corners = [*numbers, *[Given(index(0), use.ev.span)] * 4]
     others = [given for given in use.ins if given.is_tile]
+    if others and tile_type(others[0].value).conv:
+        tiles.pack(use.ev, use.outs[0].value)
     if len(others) == 2 and tile_type(others[1].value).space is not Space.SCALING:
         # It fills two tiles from one.
         use.name = "textract.nz"

@@ -53,7 +53,7 @@ def view_of(ev: Evaluator, tensor: Place) -> Expr:
     if dtype is None:
         raise ev.unsupported(f"ptoasm has no views of `{kind.type_argument(0)}`")
     sizes, strides = sides(ev, shape), sides(ev, stride)
-    if layout not in ("ND", "DN", "NZ") and not layout.startswith("MX_"):
+    if layout not in ("ND", "DN", "NZ", "NC1HWC0", "FRACTAL_Z") and not layout.startswith("MX_"):
         raise ev.unsupported(f"ptoasm does not move data in the layout `{layout}`")
     if layout in _UNBOXED_SCALES and is_constant(sizes[2], 1) and not is_constant(sizes[4], 2):
         # The library looks at the strides alone, so authors also give these the two sizes of a matrix.

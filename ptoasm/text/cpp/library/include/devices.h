@@ -48,12 +48,17 @@ namespace __ptoasm {
 template <class... Operands> void tput(bool adds, Operands&... operands);
 template <class... Operands> void tget(Operands&... operands);
 template <class Cells> void tnotify(Cells& cells, int32_t value, bool adds);
-template <class Cells> void twait(Cells& cells, int32_t value, pto::comm::WaitCmp how);
-template <class Cells> bool ttest(Cells& cells, int32_t value, pto::comm::WaitCmp how);
-void refuse(const char* what);
+template <class Cells> void twait(Cells& cells, int32_t value, int comparison);
+template <class Cells> bool ttest(Cells& cells, int32_t value, int comparison);
 
 template <class Tensor> Tensor& cells(Tensor& signal) { return signal; }
 template <int Rows, int Cols> auto& cells(pto::comm::Signal2D<Rows, Cols>& signal) { return signal.cells_; }
+
+template <int Tried = 0, class Action> void with_constant(pto::comm::WaitCmp how, Action action) {
+    if constexpr (Tried == static_cast<int>(pto::comm::WaitCmp::LE)) action(Tried);
+    else if (static_cast<int>(how) == Tried) action(Tried);
+    else with_constant<Tried + 1>(how, action);
+}
 
 // Calls `action` with the one or two staging tiles that lead a call's last arguments, once the events after them are over.
 template <class Action, class Ping, class... Rest> void staged(Action action, Ping& ping, Rest&... events) {
@@ -134,11 +139,14 @@ template <class Cells, class... Events> void TNOTIFY(Cells& signal, int32_t valu
 }
 template <class Cells, class... Events> void TWAIT(Cells& signal, int32_t value, WaitCmp how, Events&... events) {
     __ptoasm::await(events...);
-    __ptoasm::twait(__ptoasm::cells(signal), value, how);
+    auto wait = [&](int comparison) { __ptoasm::twait(__ptoasm::cells(signal), value, comparison); };
+    __ptoasm::with_constant(how, wait);
 }
 template <class Cells, class... Events> bool TTEST(Cells& signal, int32_t value, WaitCmp how, Events&... events) {
     __ptoasm::await(events...);
-    return __ptoasm::ttest(__ptoasm::cells(signal), value, how);
+    bool holds = false;
+    __ptoasm::with_constant(how, [&](int comparison) { holds = __ptoasm::ttest(__ptoasm::cells(signal), value, comparison); });
+    return holds;
 }
 
 #define __PTOASM_COLLECTIVE(NAME, copy) \
@@ -184,14 +192,16 @@ namespace pto::comm {
 struct AsyncSession {
     DmaEngine engine = DmaEngine::SDMA;
     bool valid = false;
-    uint64_t commBlockOffset = 0;
+    uint64_t commBlockOffset = 0, handle_ = 0;
 };
 }  // namespace pto::comm
 
 namespace __ptoasm {
-template <class To, class From> uint64_t tput_async(To& to, From& from);
-template <class To, class From> uint64_t tget_async(To& to, From& from);
-template <class From> uint64_t tprefetch_async(From& from);
+template <class Tile> uint64_t open_async(Tile& scratch);
+template <class To, class From> uint64_t tput_async(uint64_t session, To& to, From& from);
+template <class To, class From> uint64_t tget_async(uint64_t session, To& to, From& from);
+uint64_t open_prefetch_async();
+template <class From> uint64_t tprefetch_async(uint64_t context, From& from);
 bool wait_async(uint64_t event);
 bool test_async(uint64_t event);
 
@@ -204,19 +214,21 @@ template <class Tensor> Tensor shifted(Tensor tensor, const pto::comm::AsyncSess
 namespace pto::comm {
 struct AsyncEvent {
     AsyncEvent() = default;
-    AsyncEvent(uint64_t copy, DmaEngine on) : handle(copy), engine(on) {}
-    bool valid() const { return handle != 0; }
-    bool Wait(const AsyncSession&) const { return __ptoasm::wait_async(handle); }
-    bool Test(const AsyncSession&) const { return __ptoasm::test_async(handle); }
+    AsyncEvent(uint64_t copy, DmaEngine on) : handle(copy), engine(on), started_(true) {}
+    bool valid() const { return started_; }
+    bool Wait(const AsyncSession&) const { return !started_ || __ptoasm::wait_async(handle); }
+    bool Test(const AsyncSession&) const { return !started_ || __ptoasm::test_async(handle); }
 
     uint64_t handle = 0;
     DmaEngine engine = DmaEngine::SDMA;
+    bool started_ = false;
 };
 
 template <DmaEngine Engine = DmaEngine::SDMA, class Tile> requires(Engine == DmaEngine::SDMA)
-bool BuildAsyncSession(Tile&, uint8_t*, AsyncSession& session, uint32_t = 0,
+bool BuildAsyncSession(Tile& scratch, uint8_t*, AsyncSession& session, uint32_t = 0,
                        sdma::SdmaBaseConfig config = {sdma::kDefaultSdmaBlockBytes, 0, 1}, uint32_t = 0) {
     session.commBlockOffset = config.comm_block_offset;
+    session.handle_ = __ptoasm::open_async(scratch);
     return session.valid = true;
 }
 template <DmaEngine Engine, class... Settings> requires(Engine != DmaEngine::SDMA) bool BuildAsyncSession(Settings&&...) {
@@ -231,7 +243,7 @@ template <DmaEngine Engine, class... Settings> requires(Engine != DmaEngine::SDM
         else __ptoasm::await(events...); \
         auto target = __ptoasm::shifted(to, session); \
         auto source = __ptoasm::shifted(from, session); \
-        return AsyncEvent(__ptoasm::start(target, source), Engine); \
+        return AsyncEvent(__ptoasm::start(session.handle_, target, source), Engine); \
     }
 __PTOASM_ASYNC(TPUT_ASYNC, tput_async)
 __PTOASM_ASYNC(TGET_ASYNC, tget_async)
@@ -244,12 +256,13 @@ struct PrefetchAsyncContext {
     comm::AsyncSession& GetSession() { return session; }
 
     uint8_t* workspace = nullptr;
+    uint64_t handle_ = __ptoasm::open_prefetch_async();
     comm::AsyncSession session;
     Tile<TileType::Vec, uint8_t, 1, comm::sdma::UB_ALIGN_SIZE> scratchTile;
 };
 
-template <class From, class... Events> comm::AsyncEvent TPREFETCH_ASYNC(From& from, PrefetchAsyncContext&, Events&... events) {
+template <class From, class... Events> comm::AsyncEvent TPREFETCH_ASYNC(From& from, PrefetchAsyncContext& context, Events&... events) {
     __ptoasm::await(events...);
-    return comm::AsyncEvent(__ptoasm::tprefetch_async(from), comm::DmaEngine::SDMA);
+    return comm::AsyncEvent(__ptoasm::tprefetch_async(context.handle_, from), comm::DmaEngine::SDMA);
 }
 }  // namespace pto

@@ -14,6 +14,7 @@ template <class Tile, class Whole> void tsubview(Tile& tile, Whole& whole, int64
 template <class Tile, class Data> void tget_scale_addr(Data& data, Tile& scale);
 template <class... Events> void await(Events&... events);
 void syncall(int cores);
+void refuse(const char* what);
 
 constexpr pipe_t pipe_of(pto::Op op) { return static_cast<pipe_t>(static_cast<int>(op) & 15); }
 template <pipe_t Source, pipe_t Target> struct Ids { static inline int next = 0; };
