@@ -23,7 +23,9 @@ def accuracy():
         sizes = {"M": size, "N": size, "K": size, "CORE_M": size // 4, "CORE_N": size // 6}
         profile = ptoasm.load(ROOT / "programs/gemm.pto", sizes).profile()
         times = f"{time_us:g} | {profile.time_us:.1f} | {profile.time_us / time_us - 1:+.1%}"
-        print(f"| {size} | {times} | {cube:.1%} | {profile.busy['M']:.1%} | {load:.1%} | {profile.busy['MTE2']:.1%} |")
+        # The chip's shares are of a time that includes the launch.
+        busy = {pipe: share * profile.block_time_us / profile.time_us for pipe, share in profile.busy.items()}
+        print(f"| {size} | {times} | {cube:.1%} | {busy['M']:.1%} | {load:.1%} | {busy['MTE2']:.1%} |")
 
 
 def cpu_seconds(load, action):

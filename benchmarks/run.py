@@ -30,6 +30,7 @@ AGAINST_NUMPY = [
 
 Command = list[object]
 HUGE_GEMM = (PROGRAMS / "gemm.pto", "-DM=24576", "-DN=24576", "-DK=24576", "-DCORE_M=6144", "-DCORE_N=4096")
+GEMM_CHOICES = ("-DBASE_M=64,128,256", "-DBASE_K=32,64,128", "-DBASE_N=64,128,256", "-DSTEPS=1,2,4,8")
 LONG_ATTENTION = (PROGRAMS / "flash_attn_online.pto", "-DS=32768", "-DH=8")
 CAUSAL = (PROGRAMS / "pse_attn.pto", "-DCAUSAL=1", "-DS1=8192", "-DS2=8192")
 # Kernels whose trips a walk skips: each row's name, target and command.
@@ -149,6 +150,12 @@ def rows(folder: Path, kernels: Path | None) -> Iterator[tuple[str, Callable[[],
     )
     gemm = PROGRAMS / "gemm.pto"
     yield row("profile gemm, against check", 2, lambda: ([*PTOASM, "profile", gemm], [[*PTOASM, "check", gemm]]))
+    yield row(
+        "tune 108 gemms, against one profile",
+        25,
+        lambda: ([*PTOASM, "tune", gemm, *GEMM_CHOICES], [[*PTOASM, "profile", gemm]]),
+        measure="cpu",
+    )
     for verb, words in (("check", ()), ("run", ("-j1",))):
         loop = [*PTOASM, verb, HERE / "vector_loop.pto", *words]
         yield row(

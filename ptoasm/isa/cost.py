@@ -76,11 +76,33 @@ def _by_form(two_tiles: str, tile_and_scalar: str) -> Model:
     return lambda call: (on_tiles if len(_windows(call)) > 2 else on_scalar)(call)
 
 
+def _with_special_case(usual: Model, case_of: Callable[[Call], str | None]) -> Model:
+    """The usual cost, unless the call is of a kind for which the target has a rate of its own."""
+
+    def cost(call: Call) -> Cost:
+        work = case_of(call)
+        return (vector(work) if work and work in call.target.speeds.vector else usual)(call)
+
+    return cost
+
+
+def _precise_division(call: Call) -> str | None:
+    return "divide precisely" if call.attrs.get("precisionType") == "high_precision" and call.dtype.is_float else None
+
+
+def _narrow_conversion(call: Call) -> str | None:
+    """Whether f32 becomes a float of 8 bits, or is made from one."""
+    source, result = (call.tile(name).dtype for name in ("src", "dst"))
+    if {source.size, result.size} != {1, 4} or source.is_integer or result.is_integer:
+        return None
+    return "convert to 8 bits" if result.size == 1 else "convert from 8 bits"
+
+
 ADD = _by_form("add", "add scalar")
 MUL = _by_form("multiply", "multiply scalar")
 MAX = _by_form("add", "relu")
 MIN = _by_form("add", "min scalar")
-DIV = _by_form("divide", "divide scalar")
+DIV = _with_special_case(_by_form("divide", "divide scalar"), _precise_division)
 RELU = vector("relu")
 BITWISE = vector("bitwise")
 LEAKY_RELU = vector("multiply scalar")
@@ -91,10 +113,11 @@ SQRT = vector("sqrt")
 RSQRT = vector("rsqrt")
 COMPARE = vector("compare")
 SELECT = vector("select")
-CONVERT = vector("convert")
+CONVERT = _with_special_case(vector("convert"), _narrow_conversion)
 SPREAD = vector("spread")
 MERGE = vector("merge")
 SORT = vector("sort")
+PICK = vector("pick")
 UNSOURCED = vector("add", sourced=False)
 
 

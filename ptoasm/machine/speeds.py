@@ -42,7 +42,7 @@ class Speeds:
     # All cores together get at most so much from the L2 cache, and that cache so much from the memory behind it.
     cache_gib_per_second: float
     memory_gib_per_second: float
-    # By the kind of work, as `isa/cost.py` names it.
+    # By the kind of work, as `isa/cost.py` names it. Only some chips have a rate of its own for a special case.
     vector: Mapping[str, VectorRate]
     # A vector instruction takes this much longer when its last repeat is not full.
     ragged_cycles: int
@@ -96,7 +96,8 @@ A3_SPEEDS = Speeds(
         "spread": VectorRate(11, 1, 13),
         # 78 cycles for four runs of 256 bytes.
         "merge": VectorRate(20, 78 / 4, 0),
-        "sort": VectorRate(20, 108, 0),
+        "sort": VectorRate(20, 90, 0),
+        "pick": VectorRate(14, 14, 20),
         # Whole routines: the slope is for each repeat of a row after its first.
         "fold rows": VectorRate(14, 2, 32, per_row=7),
         "fold columns": VectorRate(0, 2, 14, per_row=19),
@@ -138,6 +139,9 @@ A5_SPEEDS = replace(
         "rsqrt": VectorRate(23, 4.03, 53, half_slope=8.11),
         "select": VectorRate(23, 1.93, 36, per_row=1.5, half_slope=2.1),
         "convert": VectorRate(23, 1.32, 29, per_row=1.8),
+        "convert to 8 bits": VectorRate(23, 12.3, 32),
+        "convert from 8 bits": VectorRate(23, 3.93, 58),
+        "divide precisely": VectorRate(23, 345, 26, half_slope=168),
     },
     ragged_cycles=0,
     box_cycles={"f32": 2, "f4E2M1x2": 2, "f4E1M2x2": 2},

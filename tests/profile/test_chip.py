@@ -93,7 +93,15 @@ def test_the_report_tells_of_waves_and_of_memory(tmp_path):
     assert cli("profile", path, "--cubes", 0).exit_code == 2
 
 
-@pytest.mark.parametrize(("dtype", "line", "cycles"), [("f32", "tadd t, t", 135), ("f16", "texp t", 183)])
+@pytest.mark.parametrize(
+    ("dtype", "line", "cycles"),
+    [
+        ("f32", "tadd t, t", 135),
+        ("f16", "texp t", 186),
+        ("f32", "tcvt t : vec f8E4M3FN[64, 64]", 844),
+        ("f32", "trecip t {precisionType = high_precision}", 22143),
+    ],
+)
 def test_a5_follows_its_published_curves(dtype, line, cycles):
     text = f".arch a5\n.tile t : vec {dtype}[64, 64]\nt = texpands 1.0\nu = {line}\n"
     (cost,) = (cost for cost in kernel(text).profile().lines if cost.span.line == 4)

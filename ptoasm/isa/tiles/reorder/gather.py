@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ptoasm.isa import cost
 from ptoasm.isa.call import Call
 from ptoasm.isa.compiler import (
     AS_OTHER_BITS,
@@ -107,6 +108,7 @@ def _warn_of_packed_rows(call: Call) -> Iterator[Fault]:
     rules=(*ROW_MAJOR, same_size),
     checks=(runs_fit("dst"), _warn_of_packed_rows),
     follows_by_type=_picked_region,
+    cost=cost.PICK,
     chips=chips(
         Needs(
             "{dst} no wider than its valid columns, if those are the result",
