@@ -26,6 +26,8 @@ class Unknown:
     expression: Expr
     range: Range
     congruent: tuple[Term, int] | None = None
+    # The time at which the visit first met it. It keeps its value throughout a loop that starts later.
+    since: int = 0
 
 
 class Term(NamedTuple):
@@ -115,7 +117,7 @@ class Terms:
         )
 
     def _unknown(self, expression: Expr, congruent: tuple[Term, int] | None = None) -> Term:
-        return Term.of(Unknown(expression, self.ranges.of(expression), congruent))
+        return Term.of(Unknown(expression, self.ranges.of(expression), congruent, self.time))
 
     def term(self, expression: Expr, time: int | None = None) -> Term:
         node = self.ranges.fixed_address(expression)
@@ -143,6 +145,8 @@ class Terms:
             case "shl", [a, b] if b.constant < 32:
                 return ZERO.plus(a, 1 << b.constant)
             case "cast" | "castu", [a] if is_wide(node.args[0].type) and (node.op.name == "cast" or a.range[0] >= 0):
+                return a
+            case "max", [a, b] if a.range[0] >= b.range[1]:
                 return a
             case "select", [condition, a, b] if not (a.parts or b.parts):
                 bit = Apply(node.op, (node.args[0], index(1), index(0)), INDEX)

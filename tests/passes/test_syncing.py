@@ -16,6 +16,7 @@ from ptoasm.machine.targets import CoreKind, Pipe
 from ptoasm.passes.insert_flags.insertion import insert_flags
 from ptoasm.program import traversal
 from ptoasm.program.expressions import Const
+from ptoasm.program.statements import Instr
 from ptoasm.program.traversal import walk
 from ptoasm.program.validate import validate
 from ptoasm.run.inputs import bind
@@ -185,6 +186,47 @@ def test_each_slot_of_a_ping_pong_has_its_own_id(body):
     assert faults(program) == []
 
 
+WIDE = ".arch a3\n.arg y : inout f32[256, 256]\n.arg n : i32\n.tile t[2] : vec f32[8, 16]\nt[1] = texpands 1.0\n"
+offsets = st.builds("{} * i + {} * j + {}".format, *[st.sampled_from([0, 4, 8, 16, 48])] * 3)
+transfers = st.builds(
+    str.format, st.sampled_from(["tstore t[1], y[{}, {}]", "t[0] = tload y[{}, {}]"]), offsets, offsets
+)
+
+
+@fewer
+@given(st.lists(transfers, min_size=1, max_size=3), transfers)
+def test_transfers_that_meet_in_any_two_trips_are_ordered(inner, outer):
+    loops = "for i in 0 .. 3 {{\nfor j in 0 .. 3 {{\n{}\n}}\n{}\n}}\n"
+    assert faults(synced(WIDE + loops.format("\n".join(inner), outer.replace("* j", "* 1")))) == []
+
+
+@pytest.mark.parametrize(
+    ("corner", "expected"),
+    [("8 * i, j", ["ALL"]), ("j, 16 * i", ["ALL"]), ("4 * i, j", ["MTE3", "ALL"]), ("8 * i, 0", ["MTE3", "ALL"])],
+)
+def test_stores_get_a_barrier_only_if_they_can_meet(corner, expected):
+    text = f"for i in 0 .. 4 {{\nfor j in 0 .. 256 step 16 {{\ntstore t[1], y[{corner}]\n}}\n}}\n"
+    assert barriers(synced(WIDE + text)) == expected
+
+
+def test_a_loop_that_updates_a_buffer_overlaps_its_trips():
+    body = "t[i % 2] = tload y[8 * i, 0]\ntstore t[i % 2], y[8 * i, 0]"
+    program = synced(f"{WIDE}for i in 0 .. n {{\n{body}\n}}\n")
+    back = [wait for wait in effects(program, WAIT_FLAG) if wait.attrs["source"] is Pipe.MTE3]
+    assert [type(wait.operands["id"]) is Const for wait in back] == [False, True, True]
+
+
+def test_the_first_set_of_a_loop_does_not_wait_for_earlier_work():
+    program = on_a3("b = texpands 1.0\nfor i in 0 .. n {\ntwo[0] = tload x[0, 0]\na = texp two[0]\n}\n")
+    work = [s for s in walk(program.body) if getattr(s, "op", None) is SET_FLAG or type(s) is Instr]
+    assert work[0].attrs == {"source": Pipe.V, "target": Pipe.MTE2}
+
+
+def test_flags_inside_a_loop_spare_those_around_it():
+    loop = "for i in 0 .. 4 {\nb = tload x[8, 0]\na = tadd a, b\n}\n"
+    assert routes(on_a3(f"a = tload x[0, 0]\n{loop}b = texp b\n")) == ["V>MTE2", "MTE2>V", "V>MTE2"]
+
+
 def test_more_flags_than_ids():
     count = 20
     text = ".arch a3\n.arg x : inout f32[8, 64]\n.arg n : i32\nfor i in 0 .. n {\n"
@@ -333,6 +375,20 @@ def test_a_slot_is_freed_only_after_its_last_use():
     statements = list(walk(program.body))
     before = statements[statements.index(effects(program, FREE)[0]) - 1]
     assert (before.op, before.attrs) == (WAIT_FLAG, {"source": Pipe.MTE3, "target": Pipe.V})
+
+
+def test_a_pop_waits_only_for_the_uses_of_its_own_slot():
+    def waits_before_pops(count):
+        use = "tstore popped, z[8 * subblock_idx, 0]"
+        text = queued("\ntfree {split = 1}\npopped = tpop {split = 1}\n".join([use] * count), "a3")
+        text = text.replace("tpush sum {split = 1}", "tpush sum {split = 1}\n" * count).replace(
+            "for trip in 0 .. 5", "let trip = 0\nif true"
+        )
+        program = synced(text)
+        assert faults(program) == []
+        return routes(program).count("MTE3>MTE2")
+
+    assert [waits_before_pops(count) for count in (2, 3)] == [0, 1]
 
 
 def test_a_half_that_is_manual_keeps_its_flags():

@@ -125,6 +125,8 @@ class UseFinder:
                 continue
             if operand.is_memory and (value := statement.operands.get(operand.name)):
                 place = self.places.of(value) if isinstance(value.type, TileType) else ANYWHERE
+                if statement.op.name == "textract" and operand.name == "src":
+                    place = self.places.extracted(place, statement.operands)
                 for memory in _memories(self.flow, value):
                     mode = Mode.WRITE if operand.writes else Mode.READ
                     yield MemoryUse(Pipe.S if operand.name in on_scalar_unit else pipe, memory, mode, place)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.linear_terms import Terms
 from ptoasm.analysis.ranges import Ranges
+from ptoasm.isa.effects.queues import POP
 from ptoasm.isa.tiles.scalar import PRINT
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.targets import CoreKind, Pipe
 from ptoasm.passes.insert_flags.accesses import MemoryUse, UseFinder
-from ptoasm.passes.insert_flags.byte_ranges import TileLocator, bound_by
+from ptoasm.passes.insert_flags.byte_ranges import ANYWHERE, TileLocator, bound_by
+from ptoasm.passes.insert_flags.footprints import ViewLocator
 from ptoasm.program.expressions import Var
 from ptoasm.program.statements import Alloc, Effect, For, If, Instr, Let, Micro, Scope, Stmt, While
-from ptoasm.program.traversal import all_run_by, walk
+from ptoasm.program.traversal import all_run_by, effects, walk
 
 
 @dataclass(eq=False)
@@ -30,6 +32,9 @@ class Item:
     across_runs: list[tuple[list[MemoryUse], list[MemoryUse]]] = field(default_factory=list)
     # Whether it waits for all the pipes.
     drains: bool = False
+    # The bodies of a loop or a branch, and whether one of them runs whenever the item does.
+    bodies: list[Body] = field(default_factory=list)
+    is_entered: bool = False
 
 
 @dataclass(eq=False)
@@ -59,12 +64,14 @@ class Outline:
         self.scalars = Terms(ranges, (argument.var for argument in program.arguments))
         self.places = TileLocator(flow, core, statements, self.scalars)
         self.uses = UseFinder(flow, core, statements, self.places)
+        self.views = ViewLocator(self.scalars, (argument.var for argument in program.arguments if argument.is_buffer))
+        # Each body comes after those inside it.
         self.bodies: list[Body] = []
         self._body(program.body, ())
 
-    def _body(self, statements: list[Stmt], loops: tuple[Item, ...]) -> list[MemoryUse]:
+    def _body(self, statements: list[Stmt], loops: tuple[Item, ...]) -> Body:
         self.bodies.append(body := Body(self._items(statements, loops), loops))
-        return _uses_of(body.items)
+        return body
 
     def _items(self, statements: list[Stmt], loops: tuple[Item, ...]) -> list[Item]:
         items = []
@@ -109,6 +116,9 @@ class Outline:
             item.drains = True
         elif isinstance(statement, Instr | Micro | Effect):
             item.uses = self.uses.of(statement)
+            if type(statement) is Instr and (footprint := self.views.footprint(statement)):
+                place = replace(ANYWHERE, footprint=footprint)
+                item.uses = [use._replace(place=place) if type(use.memory) is Var else use for use in item.uses]
             item.across_runs = [(item.uses, item.uses)]
         value = statement.value if type(statement) is Let else None
         for var in statement.results:
@@ -116,6 +126,7 @@ class Outline:
                 self.scalars.assign(var, self.scalars.term(value) if value else None)
             elif value:
                 self.places.refs[var] = self.places.ref(value)
+                self.views.views[var] = self.views.view(value)
             elif type(statement) is Micro:
                 self.places.derive(var, statement.inputs())
 
@@ -123,7 +134,8 @@ class Outline:
         """The variables that a statement may assign, and the tiles that it may bind."""
         inside = list(all_run_by(self.core, [statement]))
         tiles = [tile for inner in inside if type(tile := bound_by(inner)) is Var]
-        return list(dict.fromkeys(var for inner in inside for var in inner.results)), tiles
+        counts = (self.places.pop_counts.get(pop.attrs["queue"]) for pop in effects(inside, POP))
+        return list(dict.fromkeys([*(var for inner in inside for var in inner.results), *filter(None, counts)])), tiles
 
     def _forget(self, assigned: list[Var], tiles: list[Var], sure: set[Var]) -> None:
         """Makes the values of variables and the addresses of tiles unknown. The `sure` variables still have a value."""
@@ -131,7 +143,7 @@ class Outline:
             if isinstance(var.type, DType):
                 self.scalars.assign(var, is_sure=var in sure)
             else:
-                self.places.refs[var] = None
+                self.places.refs[var] = self.views.views[var] = None
         self.places.bound.update(dict.fromkeys(tiles))
 
     def _sure(self, assigned: list[Var]) -> set[Var]:
@@ -140,10 +152,15 @@ class Outline:
     def _loop(self, item: Item, loop: For | While, loops: tuple[Item, ...]) -> None:
         assigned, tiles = self._changed_in(loop)
         sure = self._sure(assigned)
+        if isinstance(loop, For):
+            start, stop, step = map(self.scalars.term, loop.inputs())
+            item.is_entered = step.range[0] > 0 and stop.plus(start, -1).range[0] > 0
         self._forget(assigned, tiles, sure | {loop.var} if loop.var else sure)
+        self.views.enter(loop, item.start)
         head = self._items(loop.head, loops) if isinstance(loop, While) else []
         self.bodies.append(body := Body(head + self._items(loop.body, loops), loops, len(head)))
-        item.uses = _uses_of(body.items)
+        item.uses, item.bodies = _uses_of(body.items), [body]
+        self.views.leave()
         self.scalars.tick()
         self._forget(assigned, tiles, sure)
 
@@ -151,6 +168,7 @@ class Outline:
         assigned, tiles = self._changed_in(branch)
         values = {var: self.scalars.held(var) for var in assigned}
         refs = {var: self.places.refs.get(var) for var in assigned}
+        views = {var: self.views.views.get(var) for var in assigned}
         bound = {tile: self.places.bound.get(tile) for tile in tiles}
         then = self._body(branch.then, loops)
         sure = self._sure(assigned)
@@ -158,9 +176,12 @@ class Outline:
         for var, value in values.items():
             self.scalars.assign(var, value.term, value.is_sure)
         self.places.refs.update(refs)
+        self.views.views.update(views)
         self.places.bound.update(bound)
         otherwise = self._body(branch.otherwise, loops)
         self.scalars.tick()
         self._forget(assigned, tiles, sure & self._sure(assigned))
-        item.uses = list(dict.fromkeys([*then, *otherwise]))
-        item.across_runs = [(then, otherwise), (otherwise, then)]
+        item.bodies, item.is_entered = [then, otherwise], True
+        item.uses = _uses_of([*then.items, *otherwise.items])
+        first, second = _uses_of(then.items), _uses_of(otherwise.items)
+        item.across_runs = [(first, second), (second, first)]

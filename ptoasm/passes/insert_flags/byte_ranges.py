@@ -12,9 +12,11 @@ from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.linear_terms import Term, Terms, differ
 from ptoasm.isa.effects.queues import INIT_QUEUE, POP, slots_address
 from ptoasm.isa.intervals import ANY, Range
+from ptoasm.machine.dtypes import INDEX
 from ptoasm.machine.registers import ChipPointerType
-from ptoasm.machine.targets import EVENT_IDS, CoreKind
+from ptoasm.machine.targets import EVENT_IDS, CoreKind, Space
 from ptoasm.machine.tiles import Grid, Tile, TileType, grid_of
+from ptoasm.passes.insert_flags.footprints import Footprint
 from ptoasm.program.expressions import Choose, Element, Expr, MakeArray, Reshape, Subview, Var, apply, index, tile_type
 from ptoasm.program.statements import Alloc, Effect, Stmt
 from ptoasm.program.traversal import effects, is_effect
@@ -28,17 +30,26 @@ class ByteRanges:
     """The byte ranges in one of which something lies.
 
     With a `slot`, it lies in the range of that number, which `expression` gave. With a `grid`, each range starts with
-    the tile's first element.
+    the tile's first element. In a global buffer, a `footprint` says more than the ranges.
     """
 
     ranges: tuple[Range, ...]
     slot: Term | None = None
     expression: Expr | None = field(default=None, compare=False)
     grid: Grid | None = field(default=None, compare=False)
+    footprint: Footprint | None = None
 
     def meets(self, other: ByteRanges) -> bool:
         """Whether the two can share a byte, at any two times."""
+        if self.footprint and other.footprint:
+            return self.meets_at_once(other) or self.meets_in_other_trips(other)
         return any(a[0] < b[1] and b[0] < a[1] for a in self.ranges for b in other.ranges)
+
+    def meets_in_other_trips(self, other: ByteRanges) -> bool:
+        """Whether the two can share a byte in different trips of a loop around both."""
+        if self.footprint and other.footprint:
+            return not self.footprint.is_apart_in_other_trips(other.footprint)
+        return self.meets(other)
 
     def meets_slot_by_slot(self, other: ByteRanges) -> bool:
         """Whether bytes are shared only where the slots have the same number."""
@@ -46,6 +57,8 @@ class ByteRanges:
 
     def meets_at_once(self, other: ByteRanges) -> bool:
         """Whether two that can meet also can while the unknowns in their slots keep one value."""
+        if self.footprint and other.footprint:
+            return not self.footprint.is_apart_at_once(other.footprint)
         if not (self.slot and other.slot):
             return True
         if self.slot == other.slot:
@@ -118,6 +131,11 @@ class TileLocator:
         self._untracked: set[Var] = set()
         for ring in effects(statements, INIT_QUEUE):
             self._rings[ring.attrs["queue"]].append(ring)
+        # For each queue, a variable that stands for the number of its pops so far.
+        of_views = {pop.attrs["queue"] for pop in effects(statements, POP) if not pop.changed}
+        self.pop_counts = {queue: Var("pops", INDEX) for queue in self._rings if queue not in of_views}
+        for count in self.pop_counts.values():
+            scalars.assign(count)
         for statement in statements:
             if tile := bound_by(statement):
                 for root in flow.roots(tile):
@@ -142,24 +160,51 @@ class TileLocator:
         ranges = []
         for ring in self._rings[effect.attrs["queue"]]:
             low, high = self.scalars.ranges.of(ring.operands[slots_address(self.core)])
-            count, size = (
-                ring.attrs["local_slots" if self.flow.program.target.queue_through_global else "slots"],
-                ring.attrs["slot_size"],
-            )
+            count, size = self._slots_of(ring)
             ranges.append((low, high + (count - 1) * size + max(size, length)))
         return _union(ranges)
+
+    def _slots_of(self, ring: Effect) -> tuple[int, int]:
+        """How many slots of a queue lie in the core's own memory, and their size."""
+        count = ring.attrs["local_slots" if self.flow.program.target.queue_through_global else "slots"]
+        return count, ring.attrs["slot_size"]
+
+    def _next_slot(self, pop: Effect, length: int) -> ByteRanges:
+        """The slot that a pop fills. Its number tells it from those of other pops, but no flag can be picked by it."""
+        rings, whole = self._rings[pop.attrs["queue"]], self.ring(pop, length)
+        if len(rings) != 1 or pop.attrs["queue"] not in self.pop_counts:
+            return whole
+        (count, size), ((low, high),) = self._slots_of(rings[0]), whole.ranges
+        pops = self.pop_counts[pop.attrs["queue"]]
+        slot = self.scalars.term(apply("rem", pops, index(max(count, 1))))
+        self.scalars.assign(pops, self.scalars.term(pops).plus(Term(1)))
+        if high - low != count * size or not 1 < count <= _MOST_RANGES:
+            return whole
+        return ByteRanges(tuple((low + n * size, low + (n + 1) * size) for n in range(count)), slot)
+
+    def extracted(self, source: ByteRanges, operands: dict[str, Expr]) -> ByteRanges:
+        """The part of a `mat` tile that `textract` reads, if that is made of whole boxes at a fixed place."""
+        kind, taken, grid = tile_type(operands["src"]), tile_type(operands["dst"]), source.grid
+        corner = operands["row"], operands["col"]
+        if not (grid and kind.space is Space.MAT and kind.is_boxed and kind.dtype is taken.dtype):
+            return source
+        if taken.rows % grid.height or taken.cols % grid.width or kind.conv:
+            return source
+        window = kind._replace(rows=taken.rows, cols=taken.cols)
+        return self._subview(Subview(operands["src"], corner, (), window), source)
 
     def bind(self, statement: Stmt) -> None:
         """Notes the address that a statement gives a tile."""
         tile = bound_by(statement)
         if type(statement) is Alloc:
             self.refs[statement.var] = statement.var
-        if type(tile) is Var:
+        if is_effect(statement, POP):
+            slot = self._next_slot(statement, _length(tile_type(tile)) if tile else 0)
+            self.bound.update({tile: slot} if type(tile) is Var else {})
+        elif type(tile) is Var:
             kind, address = tile_type(tile), _address(statement)
             grid = None if kind.compact else _own_grid(kind)
-            self.bound[tile] = (
-                _at(self.scalars.term(address), _length(kind), grid) if address else self._given(statement, kind)
-            )
+            self.bound[tile] = _at(self.scalars.term(address), _length(kind), grid) if address else ANYWHERE
 
     def anywhere_for(self, tile: Expr) -> ByteRanges:
         """All the ranges in which the tile lies at any time."""

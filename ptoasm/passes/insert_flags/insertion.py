@@ -7,9 +7,9 @@ from dataclasses import replace
 from ptoasm.analysis.dependence import Flow
 from ptoasm.analysis.ranges import Ranges
 from ptoasm.isa.facts import Flags
-from ptoasm.machine.targets import CoreKind
+from ptoasm.machine.targets import CoreKind, Pipe
 from ptoasm.passes.insert_flags.bodies import Outline
-from ptoasm.passes.insert_flags.ordering import Ordering
+from ptoasm.passes.insert_flags.ordering import order_bodies
 from ptoasm.passes.insert_flags.rewriting import Additions, Rewriter
 from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Instr
@@ -17,6 +17,13 @@ from ptoasm.source.text import Span
 
 # How many ids of each pair of pipes a transfer between devices may use.
 ROUTINE_IDS = 3
+
+
+def reserved_ids(flow: Flow) -> dict[tuple[Pipe, Pipe], int]:
+    """How many of the first ids of each pair of pipes the kernel's library routines use themselves."""
+    instructions = {statement.op for statement in flow.statements if type(statement) is Instr}
+    reserved = {pair: 1 for op in instructions for fact in op.facts(Flags, flow.program.target) for pair in fact.pairs}
+    return reserved | {pair: ROUTINE_IDS for effect in flow.ranks.effects for pair in effect.op.flags}
 
 
 def insert_flags(program: Program) -> Program:
@@ -29,14 +36,10 @@ def insert_flags(program: Program) -> Program:
         return program
     flow = Flow(program)
     ranges, additions = Ranges(flow, wide_wraps=False), {}
-    instructions = {statement.op for statement in flow.statements if type(statement) is Instr}
-    reserved = {pair: 1 for op in instructions for fact in op.facts(Flags, program.target) for pair in fact.pairs}
-    reserved |= {pair: ROUTINE_IDS for effect in flow.ranks.effects for pair in effect.op.flags}
+    reserved = reserved_ids(flow)
     for core in cores:
         outline = Outline(flow, ranges, core)
-        additions[core] = Additions(
-            [Ordering(body, outline.scalars, program.target) for body in outline.bodies], reserved
-        )
+        additions[core] = Additions(order_bodies(outline.bodies, outline.scalars, program.target), reserved)
     rewriter = Rewriter(program.core_kinds, additions)
     body = rewriter.body(program.body)
     end = len(program.source.text.rstrip())

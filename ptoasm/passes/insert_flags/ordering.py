@@ -2,13 +2,13 @@
 
 Two uses are ordered in the innermost body that holds both, so that a set and its wait always run equally often. A first
 round orders the uses of one run of the body. In a loop, further rounds order a run after the run before it. Vector
-clocks leave out what other flags already imply.
+clocks leave out what other flags already imply, be they in the same body, inside its items or around it.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -68,8 +68,18 @@ Conflict = Callable[[ByteRanges, ByteRanges], bool]
 class Ordering:
     """The flags and barriers of one body. `flags` and `barriers` hold, for each item, those that come before it."""
 
-    def __init__(self, body: Body, scalars: Terms, target: Target) -> None:
+    def __init__(self, body: Body, scalars: Terms, target: Target, inner: Mapping[Body, Ordering]) -> None:
+        """`inner` has the orderings of the bodies inside this one."""
         self.body, self.scalars = body, scalars
+        self._inner = [[inner[part] for part in item.bodies] for item in body.items]
+        # The last item that uses each pipe.
+        self._last = {use.pipe: number for number, item in enumerate(body.items) for use in item.uses}
+        # What is known before each item in a run that follows another.
+        self._again: list[Clocks] = []
+        # For each use, the pipes whose work from before the body it follows through the body's own flags.
+        self._guards: dict[MemoryUse, set[Pipe]] = {}
+        # The pipes that the clocks may show as followed although no flag has run.
+        self._maybe_idle: set[Pipe] = set()
         self.flags: list[list[Flag]] = [[] for _ in body.items]
         self.barriers: list[list[Pipe]] = [[] for _ in body.items]
         self._target = target
@@ -83,7 +93,73 @@ class Ordering:
                 return a.slot if a.slot in terms and a.slot == b.slot and a.meets_slot_by_slot(b) else None
 
             for term in (None, *terms):
-                self._round([], lambda a, b: a.meets(b) and slot_of(a, b) == term, term)  # noqa: B023
+                self._round([], lambda a, b: a.meets_in_other_trips(b) and slot_of(a, b) == term, term)  # noqa: B023
+
+    def drop_implied(self, around: Iterable[tuple[Pipe, Pipe]] = ()) -> None:
+        """Drops the carried flags that the flags around the body imply, here and in the branches inside.
+
+        `around` has the pairs of pipes of which the second follows all that the first did in earlier runs of the body.
+        """
+        known = set(around)
+
+        def is_implied(flag: Flag) -> bool:
+            passed_on = (pipe for pipe in PIPES if self._first[flag.after][flag.source][pipe] >= 0)
+            return flag.carried and all(
+                (pipe, flag.target) in known for pipe in (flag.source, *passed_on) if pipe is not flag.target
+            )
+
+        for flags in self.flags if known else ():
+            flags[:] = [flag for flag in flags if not is_implied(flag)]
+        for number, item in enumerate(self.body.items):
+            for inner in self._inner[number]:
+                if inner.body.loops != self.body.loops or not self._again:
+                    inner.drop_implied()
+                    continue
+                clocks, pipes = self._again[number], {use.pipe for use in item.uses}
+                inner.drop_implied(known | {(a, b) for a in pipes for b in pipes if clocks[b][a] >= number})
+
+    def _hands_over(self, source: Pipe, target: Pipe) -> bool:
+        """Whether `target` follows all the body's work on `source` once the body has run."""
+        return not self.body.exit and self._first[-1][target][source] >= self._last[source]
+
+    def _starts_with_barrier(self, pipe: Pipe) -> bool:
+        """Whether a barrier on the pipe comes before all its work in the body."""
+        for item, barriers, inner in zip(self.body.items, self.barriers, self._inner):
+            if pipe in barriers:
+                return True
+            if any(use.pipe is pipe for use in item.uses) and not _start_with_barrier(inner, pipe):
+                return False
+        return True
+
+    def _learn_from_inside(self, number: int, now: int, clocks: Clocks, latest: dict[Pipe, int]) -> None:
+        """Notes the order that the flags inside an item leave behind. `latest` is the last item so far on each pipe."""
+        item, inner = self.body.items[number], self._inner[number]
+        pipes = {use.pipe for use in item.uses}
+        for source in pipes:
+            working = [ordering for ordering in inner if source in ordering._last]
+            always_works = item.is_entered and all(ordering._always_uses(source) for ordering in inner)
+            for target in pipes - {source} if working else ():
+                covers_earlier = always_works or clocks[target][source] >= latest.get(source, -1)
+                if covers_earlier and all(ordering._hands_over(source, target) for ordering in working):
+                    if not always_works and clocks[target][source] < 0:
+                        self._maybe_idle.add(source)
+                    clocks[target] = _with(clocks[target], source, now)
+            latest[source] = now
+
+    def _inner_guards(self, number: int, use: MemoryUse) -> set[Pipe]:
+        """The pipes whose work from before an item one of its uses follows through the flags inside the item."""
+        each = [inner._guards[use] for inner in self._inner[number] if use in inner._guards]
+        return set.intersection(*each) if each else set()
+
+    def _note_guards(self, number: int, clocks: Clocks) -> None:
+        for use in self.body.items[number].uses:
+            direct = {use.pipe, *self._inner_guards(number, use)}
+            guards = {pipe for pipe in PIPES if any(clocks[via][pipe] >= 0 for via in direct)} - self._maybe_idle
+            guards |= self._inner_guards(number, use)
+            self._guards[use] = guards & self._guards.get(use, guards)
+
+    def _always_uses(self, pipe: Pipe) -> bool:
+        return any(use.pipe is pipe for item in self.body.items if not item.bodies for use in item.uses)
 
     def _slot_terms(self) -> list[Term]:
         """The slot numbers that the body uses most."""
@@ -106,6 +182,8 @@ class Ordering:
         offset = len(self.body.items) * carried
         clocks = list(self._first[-1]) if carried else [(-1,) * len(PIPES)] * len(PIPES)
 
+        latest = dict(self._last) if carried else {}
+
         def wait(flag: Flag) -> None:
             known = list((self._first if flag.carried else history)[flag.after][flag.source])
             known[flag.source] = flag.after + (0 if flag.carried else offset)
@@ -113,7 +191,7 @@ class Ordering:
                 clocks[pipe] = tuple(map(max, clocks[pipe], known))
 
         def drain(pipe: Pipe, now: int) -> None:
-            clocks[pipe] = (*clocks[pipe][:pipe], now - 1, *clocks[pipe][pipe + 1 :])
+            clocks[pipe] = _with(clocks[pipe], pipe, now - 1)
 
         for number, item in enumerate(self.body.items):
             for flag in self.flags[number]:
@@ -121,15 +199,24 @@ class Ordering:
                     wait(flag)
             for pipe in self.barriers[number]:
                 drain(pipe, number + offset)
-            for need in sorted(self._needs(number, clocks, conflict, carried), key=_serving_order):
+            needs = [
+                (need, self._inner_guards(number, need.later))
+                for need in self._needs(number, clocks, conflict, carried)
+            ]
+            for need, guards in sorted(needs, key=lambda each: (_serving_order(each[0]), len(each[1]))):
                 source, target = need.earlier.pipe, need.later.pipe
-                if clocks[target][source] >= need.number:
+                if source in guards or any(clocks[pipe][source] >= need.number for pipe in (target, *guards)):
                     continue
-                if source is target:
+                if source is not target:
+                    wait(self._add_flag(need, number, carried, term))
+                elif not _start_with_barrier(self._inner[number], target):
                     self.barriers[number].append(target)
                     drain(target, number + offset)
-                else:
-                    wait(self._add_flag(need, number, carried, term))
+            if carried and term is None:
+                self._again.append(list(clocks))
+            if not carried:
+                self._note_guards(number, clocks)
+            self._learn_from_inside(number, number + offset, clocks, latest)
             if item.drains:
                 clocks[:] = [(number + offset,) * len(PIPES)] * len(PIPES)
             history.append(list(clocks))
@@ -161,7 +248,7 @@ class Ordering:
         item = self.body.items[number]
         for use in item.uses:
             for (pipe, mode), groups in self._seen[use.memory].items():
-                if self._matters(pipe, mode, use):
+                if must_follow(self._target, pipe, mode, use):
                     yield from _latest_conflict(use, groups, number, clocks[use.pipe][pipe], conflict)
         for earlier, later in item.across_runs if carried else ():
             kinds: dict[tuple[Hashable, Pipe, Mode], list[MemoryUse]] = defaultdict(list)
@@ -169,19 +256,35 @@ class Ordering:
                 kinds[use.memory, use.pipe, use.mode].append(use)
             for use in later:
                 for (memory, pipe, mode), group in kinds.items():
-                    if memory == use.memory and self._matters(pipe, mode, use):
+                    if memory == use.memory and must_follow(self._target, pipe, mode, use):
                         yield from _latest_conflict(use, [(number, group)], -1, clocks[use.pipe][pipe], conflict)
 
-    def _matters(self, pipe: Pipe, mode: Mode, later: MemoryUse) -> bool:
-        """Whether an earlier use of the same bytes has to be ordered before `later`."""
-        if mode is Mode.RELEASE or later.mode is Mode.ACQUIRE or mode is later.mode is Mode.READ:
-            return False
-        if pipe is not later.pipe:
-            return True
-        writes_in_order = keeps_write_order(pipe) and mode is later.mode
-        return not (
-            keeps_order(self._target, pipe) or writes_in_order or mode is Mode.ACQUIRE or later.mode is Mode.RELEASE
-        )
+
+def order_bodies(bodies: list[Body], scalars: Terms, target: Target) -> list[Ordering]:
+    """The orderings of an outline's bodies."""
+    orderings: dict[Body, Ordering] = {}
+    for body in bodies:
+        orderings[body] = Ordering(body, scalars, target, orderings)
+    orderings[bodies[-1]].drop_implied()
+    return list(orderings.values())
+
+
+def must_follow(target: Target, pipe: Pipe, mode: Mode, later: MemoryUse) -> bool:
+    """Whether an earlier use of the same bytes has to be ordered before `later`."""
+    if mode is Mode.RELEASE or later.mode is Mode.ACQUIRE or mode is later.mode is Mode.READ:
+        return False
+    if pipe is not later.pipe:
+        return True
+    writes_in_order = keeps_write_order(pipe) and mode is later.mode
+    return not (keeps_order(target, pipe) or writes_in_order or mode is Mode.ACQUIRE or later.mode is Mode.RELEASE)
+
+
+def _with(clock: tuple[int, ...], pipe: Pipe, number: int) -> tuple[int, ...]:
+    return (*clock[:pipe], number, *clock[pipe + 1 :])
+
+
+def _start_with_barrier(inner: list[Ordering], pipe: Pipe) -> bool:
+    return bool(inner) and all(ordering._starts_with_barrier(pipe) for ordering in inner)
 
 
 def _latest_conflict(

@@ -22,13 +22,13 @@ from ptoasm.source.text import Span
 class Stage(IntEnum):
     """The order of what is added around one statement."""
 
+    FIRST_SET = auto()
     WAIT = auto()
     BARRIER = auto()
-    FIRST_SET = auto()
     STATEMENT = auto()
     REST_OF_WHILE = auto()
-    LAST_WAIT = auto()
     SET = auto()
+    LAST_WAIT = auto()
 
 
 class Additions:
@@ -36,7 +36,8 @@ class Additions:
 
     def __init__(self, orderings: list[Ordering], reserved: dict[tuple[Pipe, Pipe], int]) -> None:
         self._added: dict[Stmt, list[tuple[Stage, Effect]]] = defaultdict(list)
-        grants = grant_ids([flag for ordering in orderings for flags in ordering.flags for flag in flags], reserved)
+        all_flags = [flag for ordering in orderings for flags in ordering.flags for flag in flags]
+        grants = grant_ids(all_flags, [ordering.body for ordering in orderings], reserved)
         for ordering in orderings:
             for item, flags, barriers in zip(ordering.body.items, ordering.flags, ordering.barriers):
                 for flag in flags:
@@ -70,10 +71,10 @@ class Additions:
         at_wait, at_set = _events(flag, grant)
         add(consumer, Stage.WAIT, WAIT_FLAG, at_wait)
         add(producer, Stage.SET, SET_FLAG, at_set)
-        if grant.loop:
+        if grant.held:
             for number in range(grant.first, grant.first + grant.width):
-                add(grant.loop, Stage.FIRST_SET, SET_FLAG, index(number))
-                add(grant.loop, Stage.LAST_WAIT, WAIT_FLAG, index(number))
+                add(grant.held[0], Stage.FIRST_SET, SET_FLAG, index(number))
+                add(grant.held[1], Stage.LAST_WAIT, WAIT_FLAG, index(number))
 
 
 def _events(flag: Flag, grant: Grant) -> Iterator[Expr]:
