@@ -1,0 +1,258 @@
+"""Tells whether a change of flags leaves two conflicting accesses unordered, on any path, that were ordered before.
+
+One run of an access is followed along the paths as a mask: of its own pipe, and of the pipes, flags and buffer ids that
+know it to have finished. Accesses with the same mask travel together, as the bits of one integer.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from heapq import heappop, heappush
+from typing import Generic, NamedTuple, TypeVar
+
+from ptoasm.check.unneeded.paths import Channel, Event, Paths
+from ptoasm.isa.effects.cache import FENCE
+from ptoasm.isa.effects.entry import Reach
+from ptoasm.isa.effects.flags import BARRIER, GET_BUF, RLS_BUF, SET_FLAG, WAIT_FLAG
+from ptoasm.isa.effects.queues import POP
+from ptoasm.isa.facts import Flags
+from ptoasm.machine.targets import PIPES, CoreKind, Pipe, Space, Target
+from ptoasm.passes.insert_flags.accesses import MemoryUse, Mode
+from ptoasm.passes.insert_flags.ordering import must_follow
+from ptoasm.program.statements import Effect, Instr, Stmt
+from ptoasm.program.traversal import is_effect
+
+# A pipe whose earlier work another follows: a flag, or with one pipe a barrier.
+Link = tuple[Pipe, Pipe]
+# The links that take the place of each statement; none for one that is removed.
+Change = Mapping[Stmt, Sequence[Link]]
+Key = TypeVar("Key", int, tuple[int, int])
+
+_ALL_KNOW = (1 << len(PIPES)) - 1
+# Stands for every global buffer in the use of an operation on the scalar cache.
+_ALL_BUFFERS = "all buffers"
+
+
+class Move(NamedTuple):
+    """Where a mask has a bit of `test`, it gains `gives`. It loses `takes` in any case."""
+
+    test: int
+    gives: int
+    takes: int = 0
+
+
+def _own(pipe: Pipe) -> int:
+    return 1 << len(PIPES) + pipe
+
+
+def _waiting(pipe: Pipe) -> int:
+    """The pipes that a wait holds up. S issues the instructions of all."""
+    return _ALL_KNOW if pipe is Pipe.S else 1 << pipe
+
+
+def _link(source: Pipe, target: Pipe) -> Move:
+    if source is Pipe.ALL:
+        return Move(-1, _ALL_KNOW)
+    return Move(_own(source) | 1 << source, 1 << source if source is target else _waiting(target))
+
+
+def _moved(mask: int, moves: Iterable[Move]) -> int:
+    for test, gives, takes in moves:
+        if mask & test:
+            mask = (mask | gives) & ~takes
+    return mask
+
+
+class _Node(NamedTuple):
+    statement: Stmt | None = None
+    moves: tuple[Move, ...] = ()
+    # The numbers of its uses.
+    uses: tuple[int, ...] = ()
+
+
+class Order:
+    """The order that one core's flags give its accesses on all its paths."""
+
+    def __init__(self, paths: Paths, core: CoreKind, target: Target) -> None:
+        self.paths, self._core, self._target = paths, core, target
+        self.nodes_of: dict[Stmt, list[int]] = defaultdict(list)
+        self._bits: dict[Hashable, int] = {}
+        self._numbers: dict[MemoryUse, int] = {}
+        self._conflicts: dict[int, int] = {}
+        self._nodes = [self._node(event) for event in paths.events]
+        self._following = [list(later) for later in paths.following]
+        self._uses = list(self._numbers)
+        for number, event in enumerate(paths.events):
+            if event:
+                self.nodes_of[event.statement].append(number)
+                self._add_inner_flags(number, event.statement)
+
+    def _bit(self, holder: Hashable) -> int:
+        return self._bits.setdefault(holder, 1 << 2 * len(PIPES) + len(self._bits))
+
+    def _node(self, event: Event | None) -> _Node:
+        if not event:
+            return _Node()
+        statement, uses = event.statement, list(event.uses)
+        if type(statement) is Effect and statement.op.reach >= Reach.BLOCK and statement.op is not POP:
+            # Whatever a pipe knows when it hands over may come back through the other core.
+            uses += [MemoryUse(use.pipe, None, Mode.RELEASE) for use in uses if use.mode is not Mode.ACQUIRE]
+        elif type(statement) is Effect and statement.op.touches_global and not uses:
+            uses.append(MemoryUse(Pipe.S, _ALL_BUFFERS, Mode.WRITE))
+        numbers = tuple(self._numbers.setdefault(use, len(self._numbers)) for use in dict.fromkeys(uses))
+        return _Node(statement, tuple(self._moves(event)), numbers)
+
+    def _moves(self, event: Event) -> Iterator[Move]:
+        effect = event.statement
+        if event.drains:
+            yield _link(Pipe.ALL, Pipe.ALL)
+        if type(effect) is not Effect:
+            return
+        if effect.op is FENCE and effect.attrs["drains"]:
+            held = (Pipe.MTE2, Pipe.MTE3, Pipe.FIX) if self._core is CoreKind.CUBE else (Pipe.ALL,)
+            yield from (_link(pipe, pipe) for pipe in held)
+        elif (pipe := effect.pipe) is None:
+            return
+        elif effect.op is BARRIER:
+            yield _link(pipe, pipe)
+        elif effect.op in (SET_FLAG, RLS_BUF):
+            yield Move(_own(pipe) | 1 << pipe, self._bit(event.channel or event.number))
+        elif effect.op is WAIT_FLAG:
+            yield Move(token := self._bit(event.channel), _waiting(pipe), token)
+        elif effect.op is GET_BUF and not effect.attrs["mode"]:
+            yield Move(self._bit(event.number), _waiting(pipe))
+
+    def _add_inner_flags(self, number: int, statement: Stmt) -> None:
+        """Puts the flags of an instruction's routine around its node. Each group may or may not be on its path."""
+        facts = list(statement.op.facts(Flags, self._target)) if type(statement) is Instr else []
+        if type(statement) is Effect and statement.op.flags:
+            facts.append(Flags(before=statement.op.flags, after=statement.op.flags))
+        if not facts:
+            return
+        before, after = (
+            [tuple(_link(*pair) for pair in getattr(f, side)) for f in facts] for side in ("before", "after")
+        )
+        chain = [
+            *(_Node(moves=moves) for moves in before),
+            self._nodes[number],
+            *(_Node(moves=moves) for moves in after),
+        ]
+        self._nodes[number], rest = _Node(), self._following[number]
+        for node in chain:
+            added = len(self._nodes)
+            self._nodes += [node, _Node()]
+            self._following[number] = [added] if node.statement else [added, added + 1]
+            self._following += [[added + 1], rest]
+            number = added + 1
+
+    def _conflicts_with(self, later: int) -> int:
+        """The uses that have to finish before this one starts."""
+        if later not in self._conflicts:
+            use = self._uses[later]
+            meeting = (number for number, earlier in enumerate(self._uses) if self._conflict(earlier, use))
+            self._conflicts[later] = sum(1 << number for number in meeting)
+        return self._conflicts[later]
+
+    def _conflict(self, earlier: MemoryUse, later: MemoryUse) -> bool:
+        if not must_follow(self._target, earlier.pipe, earlier.mode, later):
+            return False
+        if later.mode is Mode.RELEASE or earlier.mode is Mode.ACQUIRE:
+            return True
+        if _ALL_BUFFERS in (earlier.memory, later.memory):
+            return not isinstance(earlier.memory, Space) and not isinstance(later.memory, Space)
+        return earlier.memory == later.memory and earlier.place.meets(later.place)
+
+    @cached_property
+    def _masks(self) -> list[dict[int, int]]:
+        """For each node, the uses that can reach it with each mask."""
+        spread = _Spread[int](self._following)
+        for number, node in enumerate(self._nodes):
+            for use in node.uses:
+                spread.pass_on(number, _own(self._uses[use].pipe), 1 << use)
+        for number, arrived in spread:
+            for mask, uses in arrived.items():
+                if (mask := _moved(mask, self._nodes[number].moves)) & _ALL_KNOW != _ALL_KNOW:
+                    spread.pass_on(number, mask, uses)
+        return spread.seen
+
+    def lost(self, change: Change) -> Iterator[Link]:
+        """The pipes of the pairs of accesses that the change leaves unordered, some more than once."""
+        spread = _Spread[tuple[int, int]](self._following)
+        replaced = {statement: [_link(*link) for link in links] for statement, links in change.items()}
+        for number in (number for statement in change for number in self.nodes_of.get(statement, ())):
+            for mask, uses in self._masks[number].items():
+                spread.add(number, (mask, mask), uses)
+        for number, arrived in spread:
+            statement, moves, own_uses = self._nodes[number]
+            new_moves = replaced.get(statement, moves) if statement else moves
+            for (old, new), uses in arrived.items():
+                old, new = _moved(old, moves), _moved(new, new_moves)
+                for use in own_uses:
+                    pipe = self._uses[use].pipe
+                    if (old & ~new) >> pipe & 1 and uses & self._conflicts_with(use):
+                        yield next(source for source in PIPES if old & _own(source)), pipe
+                if old & ~new and new & _ALL_KNOW != _ALL_KNOW:
+                    spread.pass_on(number, (old, new), uses)
+
+    def make(self, change: Change) -> None:
+        for statement, links in change.items():
+            for number in self.nodes_of.get(statement, ()):
+                self._nodes[number] = _Node(statement, tuple(_link(*link) for link in links))
+                self.__dict__.pop("_masks", None)
+
+    def partners(self) -> Iterator[tuple[Stmt, Stmt]]:
+        """Each set with each wait that can take its token."""
+        sets: dict[tuple[Stmt, Channel], list[int]] = defaultdict(list)
+        waits: dict[Channel, dict[int, Stmt]] = defaultdict(dict)
+        for number, event in enumerate(self.paths.events):
+            if event and (channel := event.channel):
+                if is_effect(event.statement, SET_FLAG):
+                    sets[event.statement, channel].append(number)
+                else:
+                    waits[channel][number] = event.statement
+        for (statement, channel), nodes in sets.items():
+            takers = waits[channel]
+            yield from ((statement, takers[node]) for node in self.paths.reached_from(nodes, takers) if node in takers)
+
+    def closing_barriers(self) -> set[Stmt]:
+        """The barriers on all pipes that end the kernel, and so let its last stores finish."""
+        events = self.paths.events
+        barriers = [s for s in self.nodes_of if is_effect(s, BARRIER) and s.pipe is Pipe.ALL]
+        nodes = {node for barrier in barriers for node in self.nodes_of[barrier]}
+        stops = nodes | {number for number, event in enumerate(events) if event and event.uses}
+        closing = set[Stmt]()
+        for barrier in barriers:
+            reached = self.paths.reached_from(self.nodes_of[barrier], stops)
+            ends = any(not self.paths.following[n] for n in (*self.nodes_of[barrier], *(reached - stops)))
+            if ends and reached & stops <= nodes - set(self.nodes_of[barrier]):
+                closing.add(barrier)
+        return closing
+
+
+class _Spread(Generic[Key]):
+    """Carries sets of uses along a graph under their keys. Iterating gives each node with what is new there."""
+
+    def __init__(self, following: list[list[int]]) -> None:
+        self.following = following
+        self.seen: list[dict[Key, int]] = [{} for _ in following]
+        self._new: dict[int, dict[Key, int]] = {}
+        self._queue: list[int] = []
+
+    def add(self, node: int, key: Key, uses: int) -> None:
+        seen = self.seen[node].get(key, 0)
+        if uses := uses & ~seen:
+            self.seen[node][key] = seen | uses
+            if node not in self._new:
+                self._new[node] = {}
+                heappush(self._queue, node)
+            self._new[node][key] = self._new[node].get(key, 0) | uses
+
+    def pass_on(self, node: int, key: Key, uses: int) -> None:
+        for later in self.following[node]:
+            self.add(later, key, uses)
+
+    def __iter__(self) -> Iterator[tuple[int, dict[Key, int]]]:
+        while self._queue:
+            yield (node := heappop(self._queue)), self._new.pop(node)
