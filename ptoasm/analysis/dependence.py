@@ -109,6 +109,12 @@ class Flow(Shared):
         return RankUse(self)
 
     @cached_property
+    def operations(self) -> list[Expr]:
+        """Every expression and part of one, but for variables and constants, in source order."""
+        computed = [value for statement in self.statements for value in statement.inputs() if value.args]
+        return [node for node in subexpressions(computed) if node.args]
+
+    @cached_property
     def effects(self) -> list[Effect]:
         return effects(self.statements)
 

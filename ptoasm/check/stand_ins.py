@@ -75,13 +75,13 @@ def _roles(flow: Flow, unknown: list[Argument]) -> tuple[int, int]:
             counts += [size for size in (statement.rows, statement.cols) if size]
         elif is_effect(statement, SET_VALIDSHAPE):
             counts += [statement.operands["rows"], statement.operands["cols"]]
-        for node in subexpressions(value for value in statement.inputs() if value.args):
-            if type(node) is MakeView:
-                tensor_sizes += [*node.sizes, *node.strides]
-            elif type(node) is Partition:
-                counts += sizes_in([node])
-            elif type(node) is Apply and node.op.divides:
-                counts.append(node.args[1])
+    for node in flow.operations if unknown else ():
+        if type(node) is MakeView:
+            tensor_sizes += [*node.sizes, *node.strides]
+        elif type(node) is Partition:
+            counts += sizes_in([node])
+        elif type(node) is Apply and node.op.divides:
+            counts.append(node.args[1])
     return (flow.origins(tensor_sizes), flow.origins(counts) & ~flow.origins(starts)) if unknown else (0, 0)
 
 
@@ -128,9 +128,9 @@ class _Landmarks:
                 self.scales.append((flow.origins((statement.start, statement.stop)), abs(statement.step.value)))
             elif is_effect(statement, INIT_QUEUE):
                 self.turns.append(statement.attrs["slots"] or usual_slots(statement.attrs["directions"]))
-            for node in subexpressions(value for value in statement.inputs() if value.args):
-                if type(node) is Apply and type(last := node.args[-1]) is Const and last.type.is_integer:
-                    self._note(node, last.value, flow)
+        for node in flow.operations:
+            if type(node) is Apply and type(last := node.args[-1]) is Const and last.type.is_integer:
+                self._note(node, last.value, flow)
 
     def _note(self, node: Apply, constant: int, flow: Flow) -> None:
         if node.op.is_remainder and constant <= EVENT_IDS:

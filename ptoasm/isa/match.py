@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from ptoasm.isa import TABLE
@@ -60,6 +60,7 @@ class _Mnemonics(Mapping[str, str]):
 MNEMONICS = _Mnemonics()
 
 
+@lru_cache(maxsize=1 << 10)
 def may_join_devices(mnemonic: str) -> bool:
     """Whether a name may be that of an effect between devices, whose entries are loaded only then."""
     return bool(re.match(r"comm[._]|t(wait|notify|put|get|test|broadcast|reduce)$|.*async|prefetch_", mnemonic))
@@ -172,6 +173,8 @@ def usage(op: Instruction) -> str:
 
 def resolve_attrs(op: Instruction, given: Mapping[str, Any], span: Span) -> Attrs:
     """The attributes that differ from their defaults, under their table names and in table order."""
+    if not given:
+        return ()
     found = {}
     for key, value in given.items():
         attr = next((attr for attr in op.attrs if key.lower() in _names(attr)), None)

@@ -20,8 +20,8 @@ def walk(body: Iterable[Stmt]) -> Iterator[Stmt]:
     while pending:
         for statement in pending[-1]:
             yield statement
-            if inner := statement.bodies():
-                pending.extend(iter(part) for part in reversed(inner))
+            if statement.body_fields:
+                pending += map(iter, reversed(statement.bodies()))
                 break
         else:
             pending.pop()

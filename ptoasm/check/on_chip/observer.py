@@ -203,23 +203,19 @@ class OnChipChecker(Observer):
         return self.bits.setdefault(origin, 1 << len(self.bits))
 
     def _route(self, core: Core, call: Call) -> Route:
-        def placed(access: Access) -> tuple[Shadow, Access, Region, int]:
-            return (
-                self.shadow(core.owner_of(access.space, access.vector_core).index, access.space),
-                access,
-                access.region,
-                access.slot,
-            )
-
-        def owner(access: Access) -> str | None:
-            if access.operand.role is Role.TMP:
-                return NOBODY if isinstance(call.clobbered.get(access), Spoils) else SCRATCH
-            return None if core.owner_of(access.space, access.vector_core) is core else NOBODY
-
         lane = self.lanes[core.index][call.pipe if core.code.synchronised else Pipe.S]
-        route = self.routes[core.index][call] = Route(
-            lane, list(map(placed, call.reads)), [(*placed(access), owner(access)) for access in call.writes]
-        )
+        route = self.routes[core.index][call] = Route(lane, [], [])
+        holder_of = core.launch.topology.owner
+        for access in call.reads:
+            shadow = self.shadow(holder_of(core.index, access.space, access.vector_core), access.space)
+            route.reads.append((shadow, access, access.region, access.slot))
+        for access in call.writes:
+            holder = holder_of(core.index, access.space, access.vector_core)
+            if access.operand.role is Role.TMP:
+                owner: str | None = NOBODY if isinstance(call.clobbered.get(access), Spoils) else SCRATCH
+            else:
+                owner = None if holder == core.index else NOBODY
+            route.writes.append((self.shadow(holder, access.space), access, access.region, access.slot, owner))
         return route
 
     def _read(self, core: Core, lane: Lane, shadow: Shadow, access: Access, stamp: Stamp) -> tuple[int, int]:

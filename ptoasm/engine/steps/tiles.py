@@ -40,6 +40,27 @@ def allocate(alloc: Alloc, address: int, rows: int, cols: int, out: int, then: i
 
     A register that holds None stands for what the type says.
     """
+    return _allocate_constant(alloc, out, then) or _allocate_varying(alloc, address, rows, cols, out, then)
+
+
+def _allocate_constant(alloc: Alloc, out: int, then: int) -> Step | None:
+    """The step for a tile that is the same each time, and sound; None for any other."""
+    values = []
+    for part in (alloc.address, alloc.rows, alloc.cols):
+        if alloc.binding is Binding.SUBVIEW or not (part is None or type(part) is Const):
+            return None
+        values.append(part and part.value)
+    var, kind, (at, rows, cols) = alloc.var, tile_type(alloc.var), values
+    fixed = place(kind, UNBOUND if at is None else at, rows, cols)
+
+    def constant(core: Core, r: Registers) -> int:
+        r[out] = TileRef(fixed, var, var, {})
+        return then
+
+    return constant if 0 <= fixed.rows <= kind.rows and 0 <= fixed.cols <= kind.cols else None
+
+
+def _allocate_varying(alloc: Alloc, address: int, rows: int, cols: int, out: int, then: int) -> Step:
     var, kind = alloc.var, tile_type(alloc.var)
     computed_address = alloc.binding is Binding.GIVEN and type(alloc.address) is not Const
     is_view = alloc.binding is Binding.SUBVIEW
@@ -61,18 +82,7 @@ def allocate(alloc: Alloc, address: int, rows: int, cols: int, out: int, then: i
         return then
 
     known: dict[tuple[object, ...], Tile] = {}
-    if is_view or not all(type(part) is Const for part in alloc.inputs()):
-        return varying
-    at, *sizes = (part.value if type(part) is Const else None for part in (alloc.address, alloc.rows, alloc.cols))
-    fixed = place(kind, UNBOUND if at is None else at, *sizes)
-    if not (0 <= fixed.rows <= kind.rows and 0 <= fixed.cols <= kind.cols):
-        return varying
-
-    def constant(core: Core, r: Registers) -> int:
-        r[out] = TileRef(fixed, var, var, {})
-        return then
-
-    return constant
+    return varying
 
 
 @lowers(SET_VALIDSHAPE)

@@ -48,10 +48,13 @@ def _allocation_operands(op: Op, kind: TileType) -> list[Expr | None]:
 
 
 def _new_tile(op: Op) -> Var:
-    if any(isinstance(kind, OpaqueType) and "conv_tile" in kind.name for kind in op.result_types()):
+    kind = next(iter(op.result_types()), None)
+    if isinstance(kind, OpaqueType) and "conv_tile" in kind.name:
         help = "it takes the layouts nc1hwc0 and fractal_z, without a valid shape"
         raise error("unsupported", "ptoasm does not run this kind of `conv_tile_buf`", op.span, help)
-    var = op.new_var(kind := op.result_type(TileType))
+    if not isinstance(kind, TileType):
+        raise op.malformed("the type of its result, which is a tile")
+    var = op.new_var(kind)
     if kind.conv:
         note_config(op, var)
     return var
