@@ -188,11 +188,7 @@ class Names:
             raise no_value(name)
         if type(content) is TileRef:
             return tile_now(core, content)
-        if (
-            type(content) is not View
-            and not isinstance(content, int | float | list | np.generic)
-            and type(content) is not tuple
-        ):
+        if hasattr(content, "session") or hasattr(content, "awaited"):
             raise usage_error("name", f"`{name}` stands for asynchronous copies, and has no value to show")
         if type(content) is not View:
             return [(core, item) for item in content] if isinstance(content, list | tuple) else content + 0

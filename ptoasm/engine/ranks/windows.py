@@ -58,7 +58,7 @@ def _across_windows(maker: Maker) -> Maker:
             if abs(view.offset) >= WINDOW_SPACING // 2:
                 further, offset = split_offset(view.offset)
                 buffer = copy_on(core, view.buffer, view.buffer.rank + further, job.statement)
-                r[out] = View(buffer, offset, view.shape, view.outside)
+                r[out] = View(buffer, offset, view.shape)
             return then
 
         return step
