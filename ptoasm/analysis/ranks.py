@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from ptoasm.isa.effects.entry import Reach
 from ptoasm.isa.effects.signals import HALVES_MODE, SET_SIGNAL, WAIT_SIGNAL
@@ -11,17 +12,31 @@ from ptoasm.isa.tiles.scalar import LOAD, STORE
 from ptoasm.machine.dtypes import I64, UI64
 from ptoasm.machine.windows import RANK_WORD
 from ptoasm.program.expressions import RANK_IDENTITY, AddPointer, Apply, At, Const, Expr, Identity, Peer, Var
-from ptoasm.program.statements import Instr, Let
+from ptoasm.program.kernel import Program
+from ptoasm.program.statements import Instr, Let, Stmt
 from ptoasm.program.traversal import effects, subexpressions, variables
 
-if TYPE_CHECKING:
-    from ptoasm.analysis.dependence import Flow
+
+class Dependences(Protocol):
+    """What `RankUse` needs of the `Flow` that holds it."""
+
+    program: Program
+    statements: list[Stmt]
+    bits: dict[Var, int]
+
+    @property
+    def written_buffers(self) -> set[Var]: ...
+    @property
+    def makers(self) -> dict[Var, Stmt]: ...
+    def roots(self, expression: Expr) -> set[Var]: ...
+    def origins(self, expressions: Iterable[Expr]) -> int: ...
+    def global_operands(self) -> Iterator[tuple[Instr, str]]: ...
 
 
 class RankUse:
     """How a program uses ranks. It is cheap to ask `is_linked` of one that does not."""
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Dependences) -> None:
         self.flow = flow
         self.program = flow.program
         self.effects = [effect for effect in flow.effects if effect.op.reach is Reach.RANKS]

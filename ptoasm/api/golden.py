@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from ptoasm.engine.launch import Launch
 from ptoasm.program.kernel import Argument, Program
 from ptoasm.run import array_files
 from ptoasm.run.global_memory import GlobalMemory
@@ -112,7 +111,7 @@ class Golden:
                 takes_all and is_input and not a.launcher and a.var not in launch.flow.ranks.contexts
             ):
                 offered[a.name] = (
-                    np.array(array_files.portable(memory.initial(a.name))) if a.is_buffer else _scalar(launch, a)
+                    np.array(array_files.portable(memory.initial(a.name))) if a.is_buffer else _scalar(memory, a)
                 )
         returned = self._guarded(lambda: self.function(**_taken_by(self.function, offered)))
         if isinstance(returned, Mapping) and returned:
@@ -127,11 +126,12 @@ class Golden:
         return dict(zip(outputs, listed))
 
 
-def _scalar(launch: Launch, argument: Argument) -> Any:
-    """A scalar's value; or an array along the ranks, if they differ in it."""
+def _scalar(memory: GlobalMemory, argument: Argument) -> Any:
+    """A scalar's value; or an array along the ranks, if it was given one for each."""
+    launch = memory.launch
     first = launch.scalars.get(argument.var)
     values = [own.get(argument.var, first) for own in launch.rank_scalars]
-    return np.array(values) if any(value != first for value in values[1:]) else first
+    return np.array(values) if launch.program.ranks and argument.name in memory.inputs.along_ranks else first
 
 
 def _taken_by(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ptoasm import isa
 from ptoasm.isa import statements
+from ptoasm.isa.effects import devices
 from ptoasm.isa.effects.table import EFFECTS, FAMILIES
 from ptoasm.isa.match import MNEMONICS, out_of_scope
 from ptoasm.isa.micro import reference as micro
@@ -21,7 +22,7 @@ def _statement_families() -> dict[str, list[Statement]]:
     for entry in EFFECTS.values():
         if entry.has_mnemonic:
             families.setdefault(entry.family.partition(".")[0], []).append(statements.of_effect(entry))
-    titles = (str(module.__doc__).partition(".")[0] for module in FAMILIES)
+    titles = (str(module.__doc__).partition(".")[0] for module in (*FAMILIES, devices))
     return {title: families[title] for title in titles}
 
 
@@ -87,6 +88,6 @@ def article(written: str) -> list[Description]:
 
 def _describe_statement(statement: Statement) -> Description:
     others = statement.names.split()[1:]
-    facts = [("PTO IR", ", ".join(f"`pto.{name}`" for name in statement.in_ir.split()))]
+    facts = [("PTO IR", ", ".join(f"`pto.{name}`" for name in statement.in_ir.split()) or "none")]
     also = [("also", ", ".join(f"`{name}`" for name in others))] if others else []
     return Description(statement.usage, statement.meaning, also + facts)

@@ -19,6 +19,7 @@ from ptoasm.engine.values import Loops
 from ptoasm.isa.call import Call
 from ptoasm.isa.effects.entry import Reach
 from ptoasm.isa.effects.flags import BARRIER
+from ptoasm.isa.effects.signals import SET_SIGNAL, WAIT_SIGNAL
 from ptoasm.isa.tiles.scalar import PRINT
 from ptoasm.machine.dtypes import Shared
 from ptoasm.machine.targets import Pipe
@@ -201,6 +202,10 @@ class _Lowering:
         if effect.var:
             self.define(effect.var)
         adder_of(effect.op)(self.code, effect, operands)
+        if self.code.is_linked and effect.op in (SET_SIGNAL, WAIT_SIGNAL):
+            from ptoasm.engine.ranks.block_signals import with_scopes
+
+            self.code.steps[-1] = with_scopes(self.code, effect, operands["id"], self.code.steps[-1])
 
     def scope(self, statement: Scope) -> None:
         if statement.core in (None, self.code.kind):

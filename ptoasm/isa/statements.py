@@ -65,6 +65,15 @@ CORES = (
     ),
 )
 
+DEVICES = (
+    Statement(
+        "rank rank_num peer",
+        "let NAME = peer(TENSOR, rank)",
+        "this device's number, the number of devices, and a `shared` tensor on another; PTO IR loads them from a context",
+        "",
+    ),
+)
+
 # It is listed with the micro level.
 VECTOR_SCOPE = Statement(
     "vecscope",
@@ -74,7 +83,7 @@ VECTOR_SCOPE = Statement(
 )
 
 # The titles are those of the families of effects that these are listed with.
-FAMILIES = {"Tiles, views and scalars": TILES, "Ordering cores": CORES}
+FAMILIES = {"Tiles, views and scalars": TILES, "Ordering cores": CORES, "Several devices": DEVICES}
 
 
 def of_effect(entry: EffectEntry) -> Statement:

@@ -32,6 +32,8 @@ class Inputs:
     notes: list[Diagnostic] = field(default_factory=list)
     # For a kernel with ranks: the inputs of each, of which these are the first.
     ranks: list[Inputs] = field(default_factory=list)
+    # The names of the scalars that were given a value for each rank.
+    along_ranks: set[str] = field(default_factory=set)
 
 
 def find_argument(program: Program, name: str) -> Argument:

@@ -41,11 +41,11 @@ def _along_ranks(argument: Argument, value: Any, count: int) -> list[Any]:
     array = array_files.as_array(value, name)
     if not argument.is_buffer and array.size == 1:
         return [array] * count
-    if array.shape[:1] != (count,) or (argument.is_buffer and (array.shape[1:] != shape if shape else array.ndim < 2)):
+    if array.shape[:1] != (count,) or (argument.is_buffer and (shape and array.shape[1:] != shape)):
         wanted = f"[{count}, {', '.join(map(str, shape or ['..']))}]" if argument.is_buffer else f"[{count}]"
         message = f"with {plural(count, 'rank')} `{name}` needs a leading rank axis, as in {wanted}, but is given {array_files.shape_text(array.shape)}"
         raise usage_error("input", message, f"stack the ranks' values, or give one rank's as `{name}@0`")
-    return list(array)
+    return list(array[:, None] if argument.is_buffer and array.ndim == 1 else array)
 
 
 def _dealt(program: Program, given: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -102,6 +102,8 @@ def bind_ranks(flow: Flow, given: Mapping[str, Any]) -> Inputs:
             raise usage_error("input", f"`{argument.name}` is given different sizes on different ranks")
     first = ranks[0]
     first.ranks, first.notes = ranks, [note for inputs in ranks for note in inputs.notes]
+    several = (name for name, value in given.items() if not isinstance(value, int | float | np.generic) or "@" in name)
+    first.along_ranks = {name.partition("@")[0].removeprefix("%") for name in several} | ({RANK_ARGUMENT} - {*given})
     contexts = [a for a in program.arguments if a.var in flow.ranks.contexts and not a.launcher]
     if filled := ", ".join(f"`{a.name}`" for a in contexts if a.name not in dealt[0]):
         message = f"the kernel finds its rank and its peers through {filled}, which ptoasm has filled"

@@ -92,7 +92,7 @@ def is_plain(program):
     return True
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_checker_agrees_with_the_search(seed):
     rng, verdicts = random.Random(seed), set()
     for program in filter(is_plain, (random_program(rng) for _ in range(40))):

@@ -43,8 +43,16 @@ VALUES = {
     "get": (FILLED + "tget peer(inbox, next), y", "y", np.roll(X, -1, 0)),
     "async": (FILLED + "e = tget_async peer(inbox, next), y\nwait_async e", "y", np.roll(X, -1, 0)),
     "broadcast": ("if rank == 2 { tbroadcast x, peers(inbox) }", "inbox", [X[2]] * 3),
-    "reduce": (FILLED + "treduce peers(inbox), y {op = sum}", "y", [X[0] + X[1] + X[2], X[1] + X[0] + X[2], X[2] + X[0] + X[1]]),
-    "least": (FILLED + "if rank == 1 { treduce peers(inbox), y {op = min, root = 1} }", "y", [NOTHING, X.min(0), NOTHING]),
+    "reduce": (
+        FILLED + "treduce peers(inbox), y {op = sum}",
+        "y",
+        [X[0] + X[1] + X[2], X[1] + X[0] + X[2], X[2] + X[0] + X[1]],
+    ),
+    "least": (
+        FILLED + "if rank == 1 { treduce peers(inbox), y {op = min, root = 1} }",
+        "y",
+        [NOTHING, X.min(0), NOTHING],
+    ),
     "gather": (FILLED + "comm.tgather peers(inbox), table", "table", [np.concatenate(X)] * 3),
     "scatter": (
         "tput x, peer(table, 1)[8 - 4 * rank, 0]\nmeet(1)\nif rank == 1 { comm.tscatter table, peers(inbox) }",
@@ -139,9 +147,11 @@ def test_files_have_a_rank_axis(tmp_path, monkeypatch):
     random = ptoasm.loads(RING, ranks=2).run()["x"]
     assert not np.array_equal(*random)
     # With its own number as the distance, every rank puts to twice its rank.
-    assert cli(*"run k.pto --ranks 3 --arg n=rank --in x=x.bin --out y=y.npy".split()).exit_code == 0
+    assert (
+        cli(*["run", "k.pto", "--ranks", "3", "--arg", "n=rank", "--in", "x=x.bin", "--out", "y=y.npy"]).exit_code == 0
+    )
     np.testing.assert_array_equal(np.load("y.npy"), X[[0, 2, 1]])
-    assert "core-race" in cli(*"check k.pto --ranks 3 --arg n=1 --arg n@1=0".split()).output
+    assert "core-race" in cli(*["check", "k.pto", "--ranks", "3", "--arg", "n=1", "--arg", "n@1=0"]).output
 
 
 def test_a_profile_waits_for_the_slowest_rank(tmp_path):

@@ -159,6 +159,7 @@ def test_a_wrong_launch_is_refused_with_its_cause(editor, arguments, words):
 
 def test_the_cores_of_all_ranks_are_threads(editor, tmp_path):
     (tmp_path / "k.pto").write_text(".ranks 2\n.arg x : in f32[8, 8]\nlet mine = rank + 10\nt = tload x\n")
+    np.save("x.npy", np.zeros((2, 8, 8), np.float32))
     assert editor.start([{"line": 4, "condition": "rank == 1"}])["threadId"] == 2
     assert [thread["name"] for thread in editor.ask("threads")["threads"]] == ["rank 0", "rank 1"]
     assert editor.value("mine", 2) == "11"

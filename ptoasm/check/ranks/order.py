@@ -9,8 +9,8 @@ Knowledge is a *vector*: for each lane of each block, how many of its instructio
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,7 +100,7 @@ class Order:
         self.waits: list[Wait] = []
         self._nothing = np.zeros(blocks * width, np.int32)
         # What one pass over the waits has worked out. Many waits get the very same vector.
-        self._known: dict[object, object] = {}
+        self._known: dict[object, Any] = {}
 
     def knows(self, point: Point, place: int, tick: int) -> bool:
         """Whether an instruction of a lane is sure to have finished at a point."""
@@ -139,7 +139,7 @@ class Order:
             changed |= has_lost
         return changed
 
-    def _once(self, key: object, function, *args):  # type: ignore[no-untyped-def]
+    def _once(self, key: object, function: Callable[..., Any], *args: Any) -> Any:
         if key not in self._known:
             self._known[key] = function(*args)
         return self._known[key]
@@ -153,9 +153,9 @@ class Order:
 
     def _so_far(self, cell: Cell, seen: int) -> Array:
         """What a cell's first changes bring. Waits ask for ever more of them."""
-        done, vector = self._known.get(("so far", cell), (0, self._nothing))  # type: ignore[misc]
-        if seen > done:  # type: ignore[has-type]
-            vector = np.maximum(vector, self.joined([change.point for change in cell.changes[done:seen]]))  # type: ignore[has-type]
+        done, vector = self._known.get(("so far", cell), (0, self._nothing))
+        if seen > done:
+            vector = np.maximum(vector, self.joined([change.point for change in cell.changes[done:seen]]))
             self._known["so far", cell] = seen, vector
         return vector
 
@@ -179,9 +179,11 @@ class Order:
                 if distance > rise
                 else self.joined([c.point for c in cell.changes])
             )
-        amounts = np.array([change.value for change in cell.changes])
-        threshold: _Threshold = self._once(("table", cell), lambda: _Threshold(self._vectors(cell), amounts))
+        threshold: _Threshold = self._once(("table", cell), self._table, cell)
         return threshold.at(distance)
+
+    def _table(self, cell: Cell) -> _Threshold:
+        return _Threshold(self._vectors(cell), np.array([change.value for change in cell.changes]))
 
     def _columns(self, cell: Cell) -> Array:
         return np.array([(c.place, c.tick, c.adds, c.value or 0, c.value is None) for c in cell.changes], np.int64).T

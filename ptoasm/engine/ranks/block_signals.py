@@ -99,11 +99,16 @@ def _may_be(effect: Effect, number: int) -> bool:
 
 def _mode_of_wait(core: Core, effect: Effect, number: int) -> int:
     """The mode of the sets that a wait is for: of the core's own that it has not waited for, or else as the text tells."""
-    mode, owed = links_of(core).rounds.get((core.key, number), (HALVES_MODE, 0))
-    if owed > 0:
-        return int(mode)
+    rounds = links_of(core).rounds
+    mode, owed = rounds.get((core.key, number), (HALVES_MODE, 0))
+    if owed <= 0 and (effect, core.index, number) not in rounds:
+        rounds[effect, core.index, number] = _mode_in_text(core, effect, number)
+    return int(mode if owed > 0 else rounds[effect, core.index, number])
+
+
+def _mode_in_text(core: Core, effect: Effect, number: int) -> int:
     if any(_may_be(each, number) and each.attrs["mode"] == HALVES_MODE for each in _sets(core.peers, core)):
-        return int(effect.attrs["mode"]) if mode != HALVES_MODE else HALVES_MODE
+        return HALVES_MODE
     own = (each.attrs["mode"] for each in _sets([core], None) if _may_be(each, number))
     return int(next((mode for mode in own if mode != HALVES_MODE), effect.attrs["mode"]))
 
@@ -136,8 +141,8 @@ def _check_set(core: Core, effect: Effect, circle: _Circle, number: int) -> None
 
 
 def with_scopes(code: Code, effect: Effect, register: int, between_halves: Step) -> Step:
-    """The step of a set or a wait, in a kernel that has signals of the wider scopes."""
-    pipe, then = effect.attrs["pipe"], code.following
+    """The step that replaces a set's or a wait's, just added, in a kernel that may have signals of wider scopes."""
+    pipe, then = effect.attrs["pipe"], len(code.steps)
     heard_on = pipe if code.target.signal_waits_on_pipe else Pipe.S
 
     def set_signal(core: Core, r: Registers) -> int:

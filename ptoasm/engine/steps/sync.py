@@ -234,11 +234,6 @@ def _signal(code: Code, effect: Effect, operands: Operands) -> None:
             send(core, own_pipe, channel, effect)
         return then
 
-    if code.is_linked:
-        from ptoasm.engine.ranks.block_signals import with_scopes
-
-        code.add(with_scopes(code, effect, number, step), effect)
-        return
     code.add(step, effect)
 
 

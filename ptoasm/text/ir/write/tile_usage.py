@@ -88,6 +88,9 @@ class TileUsage:
         self._static: dict[Var, StaticSizes] = {}
         instructions = [statement for statement in flow.statements if type(statement) is Instr]
         self._note_sizes(instructions)
+        # A staging tile with static sizes would have to divide what passes through it.
+        for transfer in (effect for effect in flow.ranks.effects if effect.op.flags):
+            self._want(transfer, StaticSizes.NONE)
         self._note_repeated_operands(instructions)
         for statement in flow.statements:
             for expression in subexpressions(statement.inputs()):
@@ -176,7 +179,7 @@ class TileUsage:
                     self.shared |= repeated
                     self.separated.add(statement)
 
-    def _want(self, statement: Instr, wanted: StaticSizes) -> None:
+    def _want(self, statement: Instr | Effect, wanted: StaticSizes) -> None:
         self.sizes_for[statement] = wanted
         for tile in (value for value in statement.operands.values() if isinstance(value.type, TileType)):
             roots = self.flow.roots(tile)
