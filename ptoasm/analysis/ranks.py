@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Protocol
 
@@ -13,7 +13,7 @@ from ptoasm.machine.dtypes import I64, UI64
 from ptoasm.machine.windows import RANK_WORD
 from ptoasm.program.expressions import RANK_IDENTITY, AddPointer, Apply, At, Const, Expr, Identity, Peer, Var
 from ptoasm.program.kernel import Program
-from ptoasm.program.statements import Instr, Let, Stmt
+from ptoasm.program.statements import Effect, Instr, Let, Stmt
 from ptoasm.program.traversal import effects, subexpressions, variables
 
 
@@ -28,9 +28,11 @@ class Dependences(Protocol):
     def written_buffers(self) -> set[Var]: ...
     @property
     def makers(self) -> dict[Var, Stmt]: ...
+    @property
+    def effects(self) -> list[Effect]: ...
     def roots(self, expression: Expr) -> set[Var]: ...
     def origins(self, expressions: Iterable[Expr]) -> int: ...
-    def global_operands(self) -> Iterator[tuple[Instr, str]]: ...
+    def global_operands(self) -> list[tuple[Instr, str]]: ...
 
 
 class RankUse:

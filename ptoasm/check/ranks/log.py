@@ -15,7 +15,7 @@ from ptoasm.check.clocks import CALL, LANE, SITE, TICK, VALUES, Clock, Stamp, To
 from ptoasm.check.global_memory.byte_classes import Footprints, byte_classes_of, lie_apart
 from ptoasm.check.global_memory.records import Record
 from ptoasm.check.ranks.observer import Logged
-from ptoasm.check.ranks.order import Cell, Change, Order, Point, Wait
+from ptoasm.check.ranks.order import CellHistory, EndedWait, Order, SignalChange, Vantage
 from ptoasm.engine.launch import Launch
 from ptoasm.engine.ranks.notifies import Ending
 from ptoasm.isa.effects import links
@@ -29,7 +29,7 @@ UNCOVERED = (1 << 31) - 1
 CoreKey = tuple[int, int]
 
 
-class Touched(Record):
+class LinkedAccess(Record):
     """An access with its place in the order of the whole launch.
 
     It starts at `point`, and has finished once instruction `tick` of the launch's lane `place` has.
@@ -38,7 +38,7 @@ class Touched(Record):
     history: History
     buffer: Buffer
     number: int
-    point: Point
+    point: Vantage
     place: int
     tick: int
     # Whether its core runs in program order.
@@ -71,20 +71,20 @@ class History:
         self.width = len(kinds) * len(PIPES)
         self.order = Order(launch.all_blocks, self.width)
         self._in_order = [kind not in launch.program.manual for kind in kinds]
-        self.accesses: dict[Buffer, list[Touched]] = defaultdict(list)
+        self.accesses: dict[Buffer, list[LinkedAccess]] = defaultdict(list)
         # For each core: its accesses, its fences with their clocks, and its looks at signals, each after its number.
-        self.by_core: dict[CoreKey, list[Touched]] = defaultdict(list)
+        self.by_core: dict[CoreKey, list[LinkedAccess]] = defaultdict(list)
         self.fences: dict[CoreKey, list[tuple[int, Clock]]] = defaultdict(list)
-        self.looks: dict[CoreKey, list[tuple[int, Stamp, Wait]]] = defaultdict(list)
+        self.looks: dict[CoreKey, list[tuple[int, Stamp, EndedWait]]] = defaultdict(list)
         # The accesses of the copies that no wait has covered, by core and session.
-        self.open_copies: dict[tuple[CoreKey, int], list[Touched]] = defaultdict(list)
-        self._waits: dict[tuple[int, int, int], Wait] = {}
-        self._rounds: dict[int, list[Point]] = {}
-        self._cells: dict[Buffer, dict[int, Cell]] = defaultdict(dict)
+        self.open_copies: dict[tuple[CoreKey, int], list[LinkedAccess]] = defaultdict(list)
+        self._waits: dict[tuple[int, int, int], EndedWait] = {}
+        self._rounds: dict[int, list[Vantage]] = {}
+        self._cells: dict[Buffer, dict[int, CellHistory]] = defaultdict(dict)
         for logged in events.values():
             for look in (event for event in logged if event[1] is Logged.LOOK):
                 view, _, (_, firsts) = look[2][VALUES]
-                self._cells[view.buffer].update({offset: Cell(first) for offset, first in firsts.items()})
+                self._cells[view.buffer].update({offset: CellHistory(first) for offset, first in firsts.items()})
         self._offsets = {buffer: sorted(cells) for buffer, cells in self._cells.items()}
         readers = {Logged.ACCESS: self._access, Logged.LOOK: self._look, Logged.SIGNAL: self._signal}
         readers |= {Logged.ENDED: self._ended, Logged.FENCE: self._fence}
@@ -92,18 +92,18 @@ class History:
             readers[kind](block, number, *fields)  # type: ignore[operator]
         self.order.settle()
 
-    def _point(self, block: int, clock: Clock, lane: int | None = None, tick: int = 0) -> Point:
+    def _point(self, block: int, clock: Clock, lane: int | None = None, tick: int = 0) -> Vantage:
         """The point of a clock, with `tick` in place of its entry for `lane` if that has no bound."""
         ticks, counts = clock[: self.width], clock[self.width : 2 * self.width]
         if lane is not None and ticks[lane] > tick:
             ticks[lane] = tick
-        return Point(block, ticks, tuple([self._waits[block, on, count] for on, count in enumerate(counts) if count]))
+        return Vantage(block, ticks, tuple([self._waits[block, on, count] for on, count in enumerate(counts) if count]))
 
     def _access(self, block: int, number: int, view: Any, transfer: Any, stamp: Stamp, clock: Clock) -> None:
         buffer, lane, tick, pattern = view.buffer, stamp[LANE], stamp[TICK], transfer.extent.pattern
         if view.offset + pattern.low < 0 or view.offset + pattern.high > max(buffer.reach, 1):
             return
-        access = Touched(block, view.offset, transfer, stamp, clock, lambda: Touch(*stamp).loops)
+        access = LinkedAccess(block, view.offset, transfer, stamp, clock, lambda: Touch(*stamp).loops)
         access.history, access.buffer, access.number, access.in_order = (
             self,
             buffer,
@@ -123,27 +123,27 @@ class History:
         if transfer.writes and buffer in self._cells:
             self._note_changes(access)
 
-    def _note_changes(self, access: Touched) -> None:
+    def _note_changes(self, access: LinkedAccess) -> None:
         stamp, pattern, offsets = access.stamp, access.transfer.extent.pattern, self._offsets[access.buffer]
         ticks = list(access.point.ticks)
         ticks[stamp[LANE]] = stamp[TICK]
         is_scalar = access.kind is links.CHANGE or (stamp[CALL].op is STORE and access.transfer.extent.dtype is I32)
         value = I32.wrap(int(stamp[VALUES][1 - access.transfer.slot])) if is_scalar else None
         point = access.point._replace(ticks=ticks)
-        change = Change(point, access.place, stamp[TICK], is_scalar and access.transfer.atomic, value, access)
+        change = SignalChange(point, access.place, stamp[TICK], is_scalar and access.transfer.atomic, value, access)
         for start in (
             (pattern.run_starts() + access.offset).tolist() if pattern.steps else [access.offset + pattern.low]
         ):
             for offset in offsets[bisect_left(offsets, start) : bisect_left(offsets, start + pattern.run)]:
                 self._cells[access.buffer][offset].changes.append(change)
 
-    def _add_wait(self, block: int, lane: int, count: int, wait: Wait) -> None:
+    def _add_wait(self, block: int, lane: int, count: int, wait: EndedWait) -> None:
         self._waits[block, lane, count] = wait
         self.order.waits.append(wait)
 
     def _look(self, block: int, number: int, stamp: Stamp, clock: Clock, count: int) -> None:
         view, wanted, (ending, firsts) = stamp[VALUES]
-        wait = Wait(self._point(block, clock, stamp[LANE], stamp[TICK]))
+        wait = EndedWait(self._point(block, clock, stamp[LANE], stamp[TICK]))
         wait.cells = [self._cells[view.buffer][offset] for offset in firsts]
         wait.seen = [len(cell.changes) for cell in wait.cells]
         wait.comparison, wait.wanted = stamp[CALL].attrs["op"], wanted
@@ -156,7 +156,7 @@ class History:
     ) -> None:
         if id(tokens) not in self._rounds:
             self._rounds[id(tokens)] = [self._point(key[0], token) for key, token in tokens.items()]
-        self._add_wait(block, lane, count, Wait(self._point(block, clock, lane, 0), self._rounds[id(tokens)]))
+        self._add_wait(block, lane, count, EndedWait(self._point(block, clock, lane, 0), self._rounds[id(tokens)]))
 
     def _ended(self, block: int, number: int, stamp: Stamp) -> None:
         session, count = stamp[VALUES][-1]
@@ -169,7 +169,7 @@ class History:
         self.fences[block, core].append((number, clock))
 
 
-def classes_of(accesses: Sequence[Touched]) -> list[list[int]] | None:
+def classes_of(accesses: Sequence[LinkedAccess]) -> list[list[int]] | None:
     """For each access, the classes of bytes that it is made of; None if no two share a byte."""
     numbers: dict[Any, int] = {}
     kinds = [numbers.setdefault(access.transfer.extent.pattern, len(numbers)) for access in accesses]
@@ -182,16 +182,18 @@ def classes_of(accesses: Sequence[Touched]) -> list[list[int]] | None:
     return [classes[n] for n in number.tolist()]
 
 
-def conflicts(accesses: Sequence[Touched], classes: list[list[int]]) -> Iterator[tuple[Touched, Touched]]:
+def conflicts(
+    accesses: Sequence[LinkedAccess], classes: list[list[int]]
+) -> Iterator[tuple[LinkedAccess, LinkedAccess]]:
     """Pairs of accesses that share bytes and must be ordered. If all these are, then all that conflict are.
 
     An access meets the last plain write of each of its classes, and each lane's last read or atomic update since.
     """
-    written: dict[int, Touched] = {}
-    reads: dict[int, dict[object, Touched]] = defaultdict(dict)
-    updates: dict[int, dict[object, Touched]] = defaultdict(dict)
+    written: dict[int, LinkedAccess] = {}
+    reads: dict[int, dict[object, LinkedAccess]] = defaultdict(dict)
+    updates: dict[int, dict[object, LinkedAccess]] = defaultdict(dict)
     for access, own in zip(accesses, classes):
-        writes, atomic, rivals = access.transfer.writes, access.transfer.atomic, dict[Touched, None]()
+        writes, atomic, rivals = access.transfer.writes, access.transfer.atomic, dict[LinkedAccess, None]()
         lane = access.place if access.kind is not links.COPY else (access.place, access.stamp[VALUES][-1][0])
         for number in own:
             if number in written:

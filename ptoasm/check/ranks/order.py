@@ -18,18 +18,18 @@ from ptoasm.isa.effects.devices import COMPARISONS
 from ptoasm.machine.dtypes import Array
 
 
-class Point(NamedTuple):
+class Vantage(NamedTuple):
     """A moment of a lane: its block, the instructions of that block which have finished, and the waits behind it."""
 
     block: int
     ticks: Sequence[int]
-    waits: tuple[Wait, ...]
+    waits: tuple[EndedWait, ...]
 
 
-class Change(NamedTuple):
+class SignalChange(NamedTuple):
     """A write to a signal, by the instruction `tick` of the lane `place`. A stored tile's `value` is None."""
 
-    point: Point
+    point: Vantage
     place: int
     tick: int
     adds: bool
@@ -37,14 +37,14 @@ class Change(NamedTuple):
     access: object = None
 
 
-class Cell:
+class CellHistory:
     """One signal, with its changes in the order of the walk."""
 
     def __init__(self, first: int = 0) -> None:
         self.first = first
-        self.changes: list[Change] = []
+        self.changes: list[SignalChange] = []
 
-    def after(self, changes: Sequence[Change]) -> int:
+    def after(self, changes: Sequence[SignalChange]) -> int:
         """Its value after some of its changes. A stored tile is taken to clear it."""
         value = self.first
         for change in changes:
@@ -52,15 +52,15 @@ class Cell:
         return value
 
 
-class Wait:
+class EndedWait:
     """A wait that has ended. It needs all of `points`, or else that `cells` compare true with `wanted`.
 
     `seen` has, for each cell, how many of its changes came earlier in the walk.
     """
 
-    def __init__(self, start: Point, points: Sequence[Point] = ()) -> None:
+    def __init__(self, start: Vantage, points: Sequence[Vantage] = ()) -> None:
         self.start, self.points = start, points
-        self.cells: Sequence[Cell] = ()
+        self.cells: Sequence[CellHistory] = ()
         self.seen: Sequence[int] = ()
         self.comparison, self.wanted = "ge", 0
         # Whether the walk only assumed that it ends; and whether nothing that it may see can satisfy it.
@@ -97,18 +97,18 @@ class Order:
 
     def __init__(self, blocks: int, width: int) -> None:
         self.blocks, self.width = blocks, width
-        self.waits: list[Wait] = []
+        self.waits: list[EndedWait] = []
         self._nothing = np.zeros(blocks * width, np.int32)
         # What one pass over the waits has worked out. Many waits get the very same vector.
         self._known: dict[object, Any] = {}
 
-    def knows(self, point: Point, place: int, tick: int) -> bool:
+    def knows(self, point: Vantage, place: int, tick: int) -> bool:
         """Whether an instruction of a lane is sure to have finished at a point."""
         if place // self.width == point.block and tick <= point.ticks[place % self.width]:
             return True
         return any(wait.vector[place] >= tick for wait in point.waits)
 
-    def joined(self, points: Sequence[Point]) -> Array:
+    def joined(self, points: Sequence[Vantage]) -> Array:
         """All that is known at any of the points."""
         vector = self._nothing.copy()
         for other in {id(wait.vector): wait.vector for point in points for wait in point.waits}.values():
@@ -151,18 +151,18 @@ class Order:
             return new if old is None else np.minimum(new, old), old is not None, (old, parts)
         return old, False, parts
 
-    def _so_far(self, cell: Cell, seen: int) -> Array:
+    def _so_far(self, cell: CellHistory, seen: int) -> Array:
         """What a cell's first changes bring. Waits ask for ever more of them."""
         done, vector = self._known.get(("so far", cell), (0, self._nothing))
         if seen > done:
             vector = np.maximum(vector, self.joined([change.point for change in cell.changes[done:seen]]))
             self._known["so far", cell] = seen, vector
-        return vector
+        return np.asarray(vector)
 
-    def _vectors(self, cell: Cell) -> Array:
+    def _vectors(self, cell: CellHistory) -> Array:
         return np.array([self.joined([change.point]) for change in cell.changes], np.int32)
 
-    def _needed(self, wait: Wait, cell: Cell) -> Array | None:
+    def _needed(self, wait: EndedWait, cell: CellHistory) -> Array | None:
         """What a wait learns from one cell, in whatever order its changes come; None if they cannot satisfy it."""
         rise = self._once(("rise", cell), _rise, cell)
         distance = _distance(wait.comparison, cell.first, wait.wanted)
@@ -170,7 +170,7 @@ class Order:
             return self._needed_of_any(wait, cell)
         return self._once((cell, distance), self._needed_of_counter, cell, distance, rise)  # type: ignore[no-any-return]
 
-    def _needed_of_counter(self, cell: Cell, distance: int, rise: int) -> Array | None:
+    def _needed_of_counter(self, cell: CellHistory, distance: int, rise: int) -> Array | None:
         if not distance or distance >= rise:
             return (
                 self._nothing
@@ -182,13 +182,13 @@ class Order:
         threshold: _Threshold = self._once(("table", cell), self._table, cell)
         return threshold.at(distance)
 
-    def _table(self, cell: Cell) -> _Threshold:
+    def _table(self, cell: CellHistory) -> _Threshold:
         return _Threshold(self._vectors(cell), np.array([change.value for change in cell.changes]))
 
-    def _columns(self, cell: Cell) -> Array:
+    def _columns(self, cell: CellHistory) -> Array:
         return np.array([(c.place, c.tick, c.adds, c.value or 0, c.value is None) for c in cell.changes], np.int64).T
 
-    def _needed_of_any(self, wait: Wait, cell: Cell) -> Array | None:
+    def _needed_of_any(self, wait: EndedWait, cell: CellHistory) -> Array | None:
         """The same for a cell that is also set or lowered. The changes that precede the wait's start are past choice."""
         comparison, wanted = wait.comparison, wait.wanted
         if not cell.changes:
@@ -221,7 +221,7 @@ class Order:
 _UFUNCS = {"eq": "equal", "ne": "not_equal", "gt": "greater", "ge": "greater_equal", "lt": "less", "le": "less_equal"}
 
 
-def _rise(cell: Cell) -> int | None:
+def _rise(cell: CellHistory) -> int | None:
     """The sum of a cell's changes, if they all add something positive."""
     is_counter = all(change.adds and (change.value or 0) > 0 for change in cell.changes)
     return sum(change.value or 0 for change in cell.changes) if is_counter else None

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from ptoasm.check.clocks import LANE, SITE, TICK, VALUES, Stamp, Touch
 from ptoasm.check.global_memory.byte_classes import first_shared_run
 from ptoasm.check.judge import Judge
-from ptoasm.check.ranks.log import History, Touched
-from ptoasm.check.ranks.order import Wait
+from ptoasm.check.ranks.log import History, LinkedAccess
+from ptoasm.check.ranks.order import EndedWait
 from ptoasm.check.reports.races import stand_ins_behind_pair
 from ptoasm.engine.ranks.notifies import Ending
 from ptoasm.engine.values import loop_suffix
@@ -34,35 +34,35 @@ class Reporter:
         self.judge, self.history, self.launch = judge, history, history.launch
         self.language = self.launch.program.language
 
-    def _who(self, access: Touched) -> str:
+    def _who(self, access: LinkedAccess) -> str:
         return self.launch.core_label(*access.core) or "this core"
 
-    def _did(self, access: Touched) -> str:
+    def _did(self, access: LinkedAccess) -> str:
         return (
             f"{'written' if access.transfer.writes else 'read'} by {self._who(access)}{access.side(self.launch).when}"
         )
 
-    def _name(self, access: Touched) -> str:
+    def _name(self, access: LinkedAccess) -> str:
         buffer = access.buffer
         return f"`{buffer.name}`" + (f" on rank {buffer.rank}" if len(buffer.copies) > 1 else "")
 
-    def _publishing(self, notify: Touched) -> Insertion:
+    def _publishing(self, notify: LinkedAccess) -> Insertion:
         return Insertion(_span(notify.stamp), (*_DRAIN.get(self.language, ()), _FENCE[self.language]))
 
-    def _file(self, found: Diagnostic, first: Touched, second: Touched) -> None:
+    def _file(self, found: Diagnostic, first: LinkedAccess, second: LinkedAccess) -> None:
         sides = first.side(self.launch), second.side(self.launch)
         found.moment = max(first, second, key=lambda access: access.number).side(self.launch).moment
         self.judge.report(found, stand_ins_behind_pair(self.judge, *sides))
 
-    def shared(self, first: Touched, second: Touched) -> str:
+    def shared(self, first: LinkedAccess, second: LinkedAccess) -> str:
         (start, end), size = first_shared_run(first.footprint, second.footprint), first.buffer.dtype.size
         return f"elements {start // size}..{-(-end // size)} of {self._name(first)}"
 
-    def _notifies_after(self, access: Touched) -> Iterator[Touched]:
+    def _notifies_after(self, access: LinkedAccess) -> Iterator[LinkedAccess]:
         later = (other for other in self.history.by_core[access.core] if other.number > access.number)
         return (other for other in later if other.kind is links.CHANGE)
 
-    def race(self, first: Touched, second: Touched) -> None:
+    def race(self, first: LinkedAccess, second: LinkedAccess) -> None:
         """Reports two accesses of different cores, or of a core and its own copy or notify."""
         is_own = first.core == second.core
         if not self.judge.state.is_news("global", frozenset((first.stamp[SITE], second.stamp[SITE])), is_own):
@@ -82,7 +82,7 @@ class Reporter:
                 found.help = "let every sender add to the signal, or order this write with the notifies"
         self._file(found, first, second)
 
-    def _explain(self, found: Diagnostic, early: Touched, late: Touched) -> bool:
+    def _explain(self, found: Diagnostic, early: LinkedAccess, late: LinkedAccess) -> bool:
         """Adds the cause, if the kernel seems to mean `early` to come first. Returns whether it does."""
         is_copy = early.kind is links.COPY
         if early.core == late.core:
@@ -118,7 +118,7 @@ class Reporter:
                 return True
         return False
 
-    def overtaken(self, write: Touched, notify: Touched) -> None:
+    def overtaken(self, write: LinkedAccess, notify: LinkedAccess) -> None:
         """Reports a write to a peer which the last notify to that peer does not wait for."""
         if self.judge.state.is_news("overtaken", notify.stamp[SITE]):
             message = f"this notify may reach rank {notify.buffer.rank} before what {self._who(write)} writes to `{write.buffer.name}` there"
@@ -129,7 +129,7 @@ class Reporter:
                 found.notes, found.help, found.fix = [], "wait for the copy before the notify", None
             self._file(found, write, notify)
 
-    def unfenced(self, write: Touched, notify: Touched) -> None:
+    def unfenced(self, write: LinkedAccess, notify: LinkedAccess) -> None:
         if self.judge.state.is_news("unfenced", notify.stamp[SITE]):
             message = f"what {self._who(write)} wrote to {self._name(write)} has left its pipe, but no fence makes it visible before this notify"
             found = Diagnostic("core-race", message, _span(notify.stamp), severity="warning")
@@ -140,7 +140,7 @@ class Reporter:
             )
             self._file(found, write, notify)
 
-    def not_invalidated(self, write: Touched, load: Touched, look: Stamp) -> None:
+    def not_invalidated(self, write: LinkedAccess, load: LinkedAccess, look: Stamp) -> None:
         if self.judge.state.is_news("not invalidated", load.stamp[SITE]):
             message = f"this load of {self._name(load)} follows a wait with no `cacheinvalid` between them"
             found = Diagnostic("core-race", message, load.side(self.launch).span, self._did(load), "warning")
@@ -153,7 +153,7 @@ class Reporter:
             )
             self._file(found, write, load)
 
-    def uncovered(self, copy: Touched) -> None:
+    def uncovered(self, copy: LinkedAccess) -> None:
         if self.judge.state.is_news("uncovered", copy.stamp[SITE]):
             message = f"{self._who(copy)} ends without waiting for this copy"
             found = Diagnostic("flag", message, _span(copy.stamp), severity="warning")
@@ -161,7 +161,7 @@ class Reporter:
             found.help = "wait for its event, or for a later one of its session"
             self._file(found, copy, copy)
 
-    def passing(self, core: tuple[int, int], stamp: Stamp, wait: Wait) -> None:
+    def passing(self, core: tuple[int, int], stamp: Stamp, wait: EndedWait) -> None:
         """Reports a wait for equality whose cell may move on before it looks, or is sure to have."""
         history, place = self.history, core[0] * self.history.width + stamp[LANE]
         for cell in wait.cells:
@@ -183,7 +183,7 @@ class Reporter:
             ):
                 found.code, found.severity = "deadlock", "error"
                 found.message = f"{who} waits for ever: `{name}` is {value} by then, and must be == {wait.wanted}"
-            last = [change.access for change in rivals[-1:] if isinstance(change.access, Touched)]
+            last = [change.access for change in rivals[-1:] if isinstance(change.access, LinkedAccess)]
             found.related = [Label(_span(access.stamp), f"changed by {self._who(access)}") for access in last]
             found.help, found.moment = "compare with `ge`", Moment(*core, touch.issued)
             self.judge.report(found, self.judge.stand_ins_behind([stamp[SITE].origin]))

@@ -10,7 +10,7 @@ from ptoasm.check.clocks import CALL, LANE, SITE, TICK
 from ptoasm.check.global_memory import scalar_cache
 from ptoasm.check.global_memory.log import GlobalLog
 from ptoasm.check.on_chip.observer import OnChipChecker
-from ptoasm.check.ranks.log import History, Touched, classes_of, conflicts
+from ptoasm.check.ranks.log import History, LinkedAccess, classes_of, conflicts
 from ptoasm.check.ranks.observer import LinkedChecker
 from ptoasm.check.ranks.reports import Reporter
 from ptoasm.check.reports import cache
@@ -49,7 +49,7 @@ class LinkedLog(GlobalLog):
         self._report, self._history = Reporter(self.judge, history), history
         # The writes that another core is seen to use: in a race, or after them.
         self._raced: set[Any] = set()
-        self._readers: dict[Touched, list[Touched]] = defaultdict(list)
+        self._readers: dict[LinkedAccess, list[LinkedAccess]] = defaultdict(list)
         cached = {var.name.removeprefix("%") for var in self.judge.flow.cached_buffers}
         for buffer, everything in history.accesses.items():
             self._check_buffer(buffer, [access for access in everything if access.stamp[CALL].op not in MARKS])
@@ -65,7 +65,7 @@ class LinkedLog(GlobalLog):
             for access in copies_left:
                 self._report.uncovered(access)
 
-    def _check_buffer(self, buffer: Buffer, accesses: list[Touched]) -> None:
+    def _check_buffer(self, buffer: Buffer, accesses: list[LinkedAccess]) -> None:
         classes = classes_of(accesses) if accesses else None
         for first, second in conflicts(accesses, classes) if classes else ():
             is_own = first.core == second.core
@@ -85,7 +85,7 @@ class LinkedLog(GlobalLog):
             elif written.isdisjoint(own):
                 self._report_unwritten(buffer, access)
 
-    def _check_cache(self, buffer: Buffer, accesses: list[Touched]) -> None:
+    def _check_cache(self, buffer: Buffer, accesses: list[LinkedAccess]) -> None:
         for hazard in scalar_cache.hazards(accesses):
             is_far = (
                 hazard.scalar.block // self._history.launch.blocks != hazard.other.block // self._history.launch.blocks
@@ -108,8 +108,8 @@ class LinkedLog(GlobalLog):
         """Reports the writes of a core that its notifies do not wait for, or wait for without a fence."""
         history, report = self._history, self._report
         fences = history.fences[core][::-1]
-        pending: list[Touched] = []
-        overtaken: dict[Touched, Touched] = {}
+        pending: list[LinkedAccess] = []
+        overtaken: dict[LinkedAccess, LinkedAccess] = {}
         for access in history.by_core[core]:
             while fences and fences[-1][0] < access.number:
                 clock = fences.pop()[1]

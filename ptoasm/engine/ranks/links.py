@@ -94,7 +94,7 @@ def hear(core: Core, pipe: Pipe, tokens: dict[CoreKey, Any], effect: Effect) -> 
             pipes.pass_on(core, observer.post(core, Pipe.S, effect), effect)
 
 
-class Part(Performer):
+class PartSite(Performer):
     """The site of what an effect does on one pipe. `named` maps the part's operands to those of the effect."""
 
     __slots__ = ("kind",)

@@ -9,7 +9,7 @@ from ptoasm.engine.channels import CoreKey
 from ptoasm.engine.code import Code, Registers
 from ptoasm.engine.core import STALLED, Core
 from ptoasm.engine.loads import Overwritten
-from ptoasm.engine.ranks.links import MOST_SHOWN, Hold, Part, hear, links_of
+from ptoasm.engine.ranks.links import MOST_SHOWN, Hold, PartSite, hear, links_of
 from ptoasm.engine.steps.effects import Operands, lowers
 from ptoasm.engine.steps.sync import add_barrier
 from ptoasm.engine.values import View
@@ -36,7 +36,7 @@ class Ending(Enum):
     FORCED = auto()  # Its deadlock has been reported.
 
 
-class Cell:
+class SignalCell:
     """One signal: its value when the kernel first used it, those that it has had since, and each sender's last token."""
 
     def __init__(self, first: int) -> None:
@@ -74,17 +74,21 @@ def _is_unseen(core: Core, buffer: Buffer, offset: int) -> bool:
     return bool(changes and changes.lost >> position & 1 and position not in changes.scalars)
 
 
-def _cell(core: Core, buffer: Buffer, offset: int) -> Cell:
+def _cell(core: Core, buffer: Buffer, offset: int) -> SignalCell:
     cells = links_of(core).cells
     if (buffer, offset) not in cells:
-        cells[buffer, offset] = Cell(_value(core, buffer, offset))
-    cell: Cell = cells[buffer, offset]
+        cells[buffer, offset] = SignalCell(_value(core, buffer, offset))
+    cell: SignalCell = cells[buffer, offset]
     return cell
 
 
 @lowers(devices.NOTIFY)
 def _notify(code: Code, effect: Effect, operands: Operands) -> None:
-    change, adds, then = Part(code, effect, links.CHANGE, cells="cells"), effect.attrs["op"] != "set", code.following
+    change, adds, then = (
+        PartSite(code, effect, links.CHANGE, cells="cells"),
+        effect.attrs["op"] != "set",
+        code.following,
+    )
     attrs = (("atomic", True),) if adds else ()
 
     def step(core: Core, r: Registers) -> int:
@@ -195,7 +199,7 @@ class _Watch(Hold):
 
 @lowers(devices.WAIT, devices.TEST)
 def _look(code: Code, effect: Effect, operands: Operands) -> None:
-    look, then = Part(code, effect, links.LOOK, cells="cells"), code.following
+    look, then = PartSite(code, effect, links.LOOK, cells="cells"), code.following
     out, attrs = code.slot(effect.var) if effect.var else None, (("op", effect.attrs["cmp"]),)
 
     def step(core: Core, r: Registers) -> int:

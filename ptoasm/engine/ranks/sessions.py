@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ptoasm.engine.code import Code, Registers
 from ptoasm.engine.core import Core
-from ptoasm.engine.ranks.links import Part, hear, links_of
+from ptoasm.engine.ranks.links import PartSite, hear, links_of
 from ptoasm.engine.ranks.transfers import Routine, over_link, report_once
 from ptoasm.engine.steps.effects import Operands, lowers
 from ptoasm.engine.steps.sync import add_barrier
@@ -18,7 +18,7 @@ from ptoasm.program.statements import Effect
 from ptoasm.source.diagnostics import Diagnostic
 
 
-class Session:
+class CopySession:
     """A queue of copies. `tokens` has one for each copy, and the first `awaited` are known to have ended."""
 
     def __init__(self, number: int, scratch: TileRef, shift: int, event_id: int) -> None:
@@ -32,7 +32,7 @@ class Session:
 class Event(NamedTuple):
     """Stands for the first `count` copies of a session."""
 
-    session: Session
+    session: CopySession
     count: int  # type: ignore[assignment]
 
 
@@ -44,7 +44,7 @@ def _open(code: Code, effect: Effect, operands: Operands) -> None:
 
     def step(core: Core, r: Registers) -> int:
         opened = links_of(core).sessions.setdefault(core.key, [])
-        opened.append(Session(len(opened), r[operands["scratch"]], shift, event_id))
+        opened.append(CopySession(len(opened), r[operands["scratch"]], shift, event_id))
         r[out] = opened[-1]
         return then
 
@@ -84,12 +84,12 @@ def _start(code: Code, effect: Effect, operands: Operands) -> None:
     is_staged = effect.op is devices.PUT_ASYNC and code.target.stages_async_puts
     if code.target.drains_before_async_copies:
         add_barrier(code, effect, Pipe.ALL)
-    routine, command = Routine(code, effect), Part(code, effect, links.COMMAND)
-    copy = Part(code, effect, links.COPY if "dst" in operands else links.WARM, src="src", dst="dst")
+    routine, command = Routine(code, effect), PartSite(code, effect, links.COMMAND)
+    copy = PartSite(code, effect, links.COPY if "dst" in operands else links.WARM, src="src", dst="dst")
     out, then = code.slot(effect.var), code.following
 
     def step(core: Core, r: Registers) -> int:
-        session: Session = r[operands.get("session") or operands["context"]]
+        session: CopySession = r[operands.get("session") or operands["context"]]
         count, shift = r[operands["src"]].shape.count, 0 if is_staged else session.shift
         ends = [_flat(core, effect, r[operands[name]], count, shift) for name in ("src", "dst") if name in operands]
         source, *targets = views = [view for view in ends if view] or [r[operands["src"]]]
@@ -120,7 +120,7 @@ def _await_command(core: Core, token: Any, effect: Effect) -> None:
 @lowers(devices.WAIT_ASYNC, devices.TEST_ASYNC)
 def _wait(code: Code, effect: Effect, operands: Operands) -> None:
     out, then = code.slot(effect.var) if effect.var else code.register(), code.following
-    ended = Part(code, effect, links.ENDED)
+    ended = PartSite(code, effect, links.ENDED)
 
     def step(core: Core, r: Registers) -> int:
         session, count = r[operands["event"]]

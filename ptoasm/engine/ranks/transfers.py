@@ -9,7 +9,7 @@ from ptoasm.engine import pipes
 from ptoasm.engine.channels import Channel
 from ptoasm.engine.code import Code, Registers
 from ptoasm.engine.core import Core
-from ptoasm.engine.ranks.links import Part
+from ptoasm.engine.ranks.links import PartSite
 from ptoasm.engine.steps.effects import Operands, lowers
 from ptoasm.engine.values import Overstep, TileRef, View
 from ptoasm.isa.call import Attrs
@@ -46,10 +46,10 @@ class Routine:
         self.effect = effect
         source, target = (name if name in effect.operands else "group" for name in ("src", "dst"))
         tiles = {"tile": "acc"} if effect.op is devices.REDUCE else {"tile": "ping", "second": "pong"}
-        self._fetch = Part(code, effect, links.FETCH, view=source, **tiles)
-        self._deliver = Part(code, effect, links.DELIVER, view=target, **tiles)
-        self._fetch_more = Part(code, effect, links.FETCH, view=source, tile="ping")
-        self._fold = Part(code, effect, links.FOLD, tile="ping", acc="acc")
+        self._fetch = PartSite(code, effect, links.FETCH, view=source, **tiles)
+        self._deliver = PartSite(code, effect, links.DELIVER, view=target, **tiles)
+        self._fetch_more = PartSite(code, effect, links.FETCH, view=source, tile="ping")
+        self._fold = PartSite(code, effect, links.FOLD, tile="ping", acc="acc")
         self._atomic: Attrs = (("atomic", True),) if effect.attrs.get("atomic") == "atomic_add" else ()
 
     def flag(self, core: Core, source: Pipe, target: Pipe) -> None:
