@@ -13,6 +13,7 @@ from lark.lark import PostLex
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, Label, error, nearest
 from ptoasm.source.text import Source, Span
+from ptoasm.text.assembly.lexer import AssemblyLexer
 from ptoasm.text.assembly.precedence import ExpressionBuilder
 from ptoasm.text.parsing import build_parser, syntax_error
 from ptoasm.text.recovery import Opening, parse_leniently, punctuation
@@ -85,11 +86,12 @@ class _JoinBracketedLines(PostLex):
                 yield token
 
 
+PARSER_OPTIONS = {"postlex": _JoinBracketedLines(), "transformer": ExpressionBuilder(), "propagate_positions": True}
+
+
 @cache
 def _parser() -> Lark:
-    return build_parser(
-        "assembly", postlex=_JoinBracketedLines(), transformer=ExpressionBuilder(), propagate_positions=True
-    )
+    return build_parser("assembly", lexer=AssemblyLexer, **PARSER_OPTIONS)
 
 
 @lru_cache(maxsize=16)
