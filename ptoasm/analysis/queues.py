@@ -28,7 +28,7 @@ class QueueFacts(Shared):
 
     def uses(self, queue: int) -> list[Effect]:
         """The pushes and pops of a queue."""
-        return [use for use in effects(self.flow.statements, PUSH, POP) if use.attrs["queue"] == queue]
+        return [use for use in effects(self.flow.effects, PUSH, POP) if use.attrs["queue"] == queue]
 
     def tile_in(self, queue: int, space: Space, *, pushed: bool) -> TileType | None:
         """The type of the first tile in a space that is pushed to the queue, or popped from it."""
@@ -39,7 +39,7 @@ class QueueFacts(Shared):
         """What the fixpipe does to pushed accumulators; None if it only copies."""
         queue, stated = init.attrs["queue"], init.attrs["epilogue"]
         pushed, popped = self.tile_in(queue, Space.ACC, pushed=True), self.tile_in(queue, Space.VEC, pushed=False)
-        scaled = any(effect.attrs["queue"] == queue for effect in effects(self.flow.statements, SET_QUANT))
+        scaled = any(effect.attrs["queue"] == queue for effect in effects(self.flow.effects, SET_QUANT))
         if not (pushed and popped) or stated == "none":
             return None
         needed = stated == "given" or scaled or init.attrs["relu"] or pushed.dtype is not popped.dtype
@@ -49,7 +49,7 @@ class QueueFacts(Shared):
     def signals(self) -> dict[int, range]:
         """The signal ids of each queue. As in `ptoas`, one that states none gets the lowest that are left."""
         found: dict[int, range] = {}
-        inits = {init.attrs["queue"]: init for init in effects(self.flow.statements, INIT_QUEUE)}
+        inits = {init.attrs["queue"]: init for init in effects(self.flow.effects, INIT_QUEUE)}
         for queue, init in sorted(inits.items()):
             first, count = max(init.attrs["first_signal"], 0), signal_count(init)
             while init.attrs["first_signal"] < 0 and any(

@@ -10,7 +10,7 @@ from ptoasm.isa.intervals import ANY, Range
 from ptoasm.machine.dtypes import DType
 from ptoasm.program.expressions import Address, Apply, Const, Expr, Identity, ValidSize, Var, scalar_type
 from ptoasm.program.statements import Alloc, For, Let, Stmt
-from ptoasm.program.traversal import effects, variables
+from ptoasm.program.traversal import variables
 from ptoasm.source import limits
 
 # A variable whose range has grown this often is taken to grow without end.
@@ -35,7 +35,7 @@ class Ranges:
 
     def __init__(self, flow: Flow, *, wide_wraps: bool) -> None:
         self._wide_wraps = wide_wraps
-        changed = (effect.changed for effect in effects(flow.statements))
+        changed = (effect.changed for effect in flow.effects)
         rebound = {root for tile in changed if tile for root in flow.roots(tile)}
         self._addresses: dict[Expr, Expr | None] = {
             s.var: s.address for s in flow.statements if type(s) is Alloc and s.var not in rebound

@@ -82,7 +82,7 @@ def outline_code(flow: Flow) -> Lowered | None:
     kept.update(s for s in flow.statements if rings and type(s) is Effect and "queue" in s.attrs)
     needed = needed_by(flow, kept, noted)
     waits = not rings and bool(effects(needed, POP, CLAIM))
-    meets = any(effect.op.reach is Reach.LAUNCH for effect in effects(flow.statements))
+    meets = any(effect.op.reach is Reach.LAUNCH for effect in flow.effects)
     if waits or meets or any(type(statement) is While for statement in noted):
         return None
     return Lowered(flow, flags=False, only=needed, noted=noted)

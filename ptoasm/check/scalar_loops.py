@@ -31,7 +31,6 @@ from ptoasm.machine.extents import extent
 from ptoasm.machine.regions import Region, region_of_mask, shifted
 from ptoasm.machine.targets import CACHE_LINE_BYTES, Space
 from ptoasm.program.statements import Instr
-from ptoasm.program.traversal import effects
 from ptoasm.source.diagnostics import Diagnostic
 
 
@@ -44,7 +43,7 @@ class CheckedElements(Elements):
         flow, buffers = core.launch.flow, core.state.buffers
         # The buffers in which two accesses to one element can be ordered and still go wrong, for the scalar cache.
         self.delicate = set(buffers.values())
-        if len(core.block.cores) == 1 and all(e.op.reach <= Reach.PIPES for e in effects(flow.statements)):
+        if len(core.block.cores) == 1 and all(e.op.reach <= Reach.PIPES for e in flow.effects):
             moved = [s.operands[name] for s, name in flow.global_operands() if s.op not in SCALAR_ACCESSES]
             moved += [value for s in flow.micro_statements for value in s.inputs()]
             self.delicate = {buffers[var] for value in moved for var in flow.roots(value) if var in buffers}

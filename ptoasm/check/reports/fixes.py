@@ -17,7 +17,7 @@ from ptoasm.source.text import Span
 @lru_cache(maxsize=64)
 def _ids_in_text(flow: Flow, source: Pipe, target: Pipe) -> set[int | None]:
     """The ids of the flags between two pipes; None stands for those that are computed."""
-    flags = effects(flow.statements, SET_FLAG, WAIT_FLAG)
+    flags = effects(flow.effects, SET_FLAG, WAIT_FLAG)
     ids = (flag.operands["id"] for flag in flags if (flag.attrs["source"], flag.attrs["target"]) == (source, target))
     return {number.value if type(number) is Const else None for number in ids}
 

@@ -60,7 +60,7 @@ def _wait_for(flow: Flow, core: Core, setter: Effect, number: int, later: Touch)
     source, target = setter.attrs["source"], setter.attrs["target"]
     flags = [
         f
-        for f in effects(flow.statements, SET_FLAG, WAIT_FLAG)
+        for f in effects(flow.effects, SET_FLAG, WAIT_FLAG)
         if (f.attrs["source"], f.attrs["target"]) == (source, target)
     ]
     fix = suggest_fix(program.language, source, target, number, before.span)[1]
