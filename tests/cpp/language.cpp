@@ -249,3 +249,12 @@ CASE(bits_of_floats) {
     return both.bits / 65536 + (*reinterpret_cast<int32_t*>(&half_of) >> 23) * 100000L +
            (std::numeric_limits<int8_t>::min() + std::max(n, 2)) * 100000000L;
 }
+
+// gives 0 1 1 2 2 3
+CASE(steps_of_loops_that_never_start) {
+    int trips = 0, chunk = n < 2 ? n : 2;
+    for (int i = 0; i < n; i += chunk) ++trips;
+    for (int i = 9; i < n; i += n - 9) trips += 100;
+    for (int i = -1; i > n; i -= -n) trips += 1000;
+    return trips;
+}

@@ -116,7 +116,11 @@ def _count(ev: Evaluator, loop: Loop, counter: Counter) -> bool:
     if ev.pending or cell.var or cell.value is not value or changes_bound or changes_state:
         ev.facts.learn(Fact.UNCOUNTED, loop.node)
     builder.body += before
-    builder.emit(For(span, var, first, stop, step, body))
+    counted: Stmt = For(span, var, first, stop, step, body)
+    if any(variables([step])):
+        # C++ tests before it steps: a loop that is over at once may have a step of 0, or one that points the other way.
+        counted = If(span, compute("lt" if counter.symbol[0] == "<" else "gt", first, stop), [counted], [])
+    builder.emit(counted)
     return True
 
 
