@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -16,7 +17,7 @@ from ptoasm.check.setup import Setup
 from ptoasm.check.stand_ins import StandIns
 from ptoasm.isa.effects.bindings import ASSERT, TRAP
 from ptoasm.isa.effects.entry import Reach
-from ptoasm.program.statements import Stmt, While
+from ptoasm.program.statements import For, Stmt, While
 from ptoasm.program.traversal import effects
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ FEW_STEPS = 80
 MOST_REPAIRS = 3
 MOST_GUESSES = 12
 MOST_GOALS_MISSED = 12
+# How often a `while` may use up the steps of a patient walk before it gets no more of them.
+MOST_ENDLESS_WALKS = 2
 
 
 class Explorer:
@@ -46,6 +49,7 @@ class Explorer:
         # The statements that stand-ins have made fail.
         self._troubled: dict[Stmt, None] = {}
         self._spent = 0
+        self._endless: Counter[Stmt | None] = Counter()
 
     @cached_property
     def chooser(self) -> Chooser:
@@ -84,20 +88,23 @@ class Explorer:
             self.attempt(first.choice)
         if self._keeps_order:
             # Without flags only queues can go wrong, which the first few choices show in all but small kernels.
-            flagged = any(code.synchronised for code in self.setup.plans.full.codes)
             choices = stand_ins.telling(self.flow, self.setup.unknown, counts.base)
-            for choice in choices if flagged or first.walk.steps < 4 * FEW_STEPS else choices[:3]:
+            for choice in choices if self._has_flags or first.walk.steps < 4 * FEW_STEPS else choices[:3]:
                 self.attempt(choice, repairs=0)
         self.reach_everything()
-        self._employ_a_second_core(is_small)
+        self._employ_a_second_core(may_add=is_small or self._has_flags)
+        self._convene_on_racing_cores(counts.pinned)
         self.avoid_faults()
+
+    @property
+    def _has_flags(self) -> bool:
+        return any(code.synchronised for code in self.setup.plans.full.codes)
 
     @property
     def _keeps_order(self) -> bool:
         """Whether the kernel has flags, signals or queues, whose faults may show only for some counts of trips."""
-        flagged = any(code.synchronised for code in self.setup.plans.full.codes)
         shared = any(effect.op.reach in (Reach.BLOCK, Reach.LAUNCH) for effect in self.flow.effects)
-        return bool(self.unknown & ~BLOCK_COUNT) and (flagged or shared)
+        return bool(self.unknown & ~BLOCK_COUNT) and (self._has_flags or shared)
 
     def _convene(self, jurors: Sequence[StandIns], pinned: Collection[Any]) -> None:
         for choice in jurors:
@@ -131,13 +138,15 @@ class Explorer:
         if self.trials and self.is_spent:
             return self.trials[-1]
         trial = self._new_trial(choice, patient=False)
-        if trial.judge.cut and type(trial.stopper) is While and not self.is_spent:
+        may_end = type(loop := trial.stopper) is While and self._endless[loop] < MOST_ENDLESS_WALKS
+        if trial.judge.cut and may_end and not self.is_spent:
             trial = self._new_trial(choice, patient=True)
+            self._endless[loop] += trial.judge.cut
         return trial
 
     def _new_trial(self, choice: StandIns, *, patient: bool) -> Trial:
         setup = self.setup
-        if self.trials and not setup.for_run:
+        if self.trials and (patient or not setup.for_run):
             most = max(SEARCH_STEPS, 20 * self.trials[0].walk.steps)
             setup = replace(setup, step_limit=min(setup.step_limit, most), progress=lambda done: None)
         walk = setup.walk(
@@ -186,10 +195,10 @@ class Explorer:
                 if goal := self.chooser.goal_of_leaving(loop, self.best):
                     self.attempt(goal.choice, goal)
 
-    def _employ_a_second_core(self, is_small: bool) -> None:
+    def _employ_a_second_core(self, *, may_add: bool) -> None:
         """Makes trials in which a second core stores too, without which no race between cores can show."""
         flow, unknown = self.flow, self.unknown
-        adds_core = bool(unknown & BLOCK_COUNT and flow.deciding & BLOCK and is_small)
+        adds_core = bool(unknown & BLOCK_COUNT and flow.deciding & BLOCK and may_add)
         cores = (BLOCK if adds_core or self.setup.blocks > 1 else 0) | (
             SUBBLOCK if len(flow.program.core_kinds) > 2 else 0
         )
@@ -201,6 +210,29 @@ class Explorer:
             second = BLOCK if adds_core else control & cores if idle else 0
             if second and (goal := self.chooser.goal(statement, self.best, second)):
                 self.attempt(goal.choice, goal, repairs=1)
+
+    def _convene_on_racing_cores(self, pinned: Collection[Any]) -> None:
+        """Puts a race between cores before the jury, if nothing but the bounds of loops has sent them to one place."""
+        for trial in [trial for trial in self.trials if not trial.excluded]:
+            races = (identity for identity, found in trial.doubts.items() if found.code == "core-race")
+            for behind in (trial.judge.behind[identity] & ~(BLOCK | BLOCK_COUNT) for identity in races):
+                if jurors := self._larger_bounds(trial.choice, behind):
+                    self._convene(jurors, pinned)
+                    return
+
+    def _larger_bounds(self, choice: StandIns, mask: int) -> list[StandIns]:
+        """If `mask` holds only integers that end loops: choices with each at one to three times the largest of them."""
+        flow = self.flow
+        ends = flow.origins(loop.stop for loop in flow.statements if type(loop) is For)
+        ends |= flow.origins(loop.condition for loop in flow.statements if type(loop) is While)
+        bounds = [a for a in flow.arguments_in(mask & ends) if a.var in choice.scalars and a.dtype.is_integer]
+        if not bounds or sum(flow.bits[a.var] for a in bounds) != mask:
+            return []
+        largest = max(1, *(choice.scalars[a.var] for a in bounds))
+        return [
+            choice._replace(scalars=choice.scalars | {a.var: min(times * largest, a.dtype.high) for a in bounds})
+            for times in (1, 2, 3)
+        ]
 
     def avoid_faults(self) -> None:
         """Guesses at values that avoid the faults which all trials so far show, and that the solver has no rule for."""

@@ -174,8 +174,10 @@ def _operands_for(term: Term, wanted: Any, now: list[Any]) -> Iterator[tuple[int
     entry, exact, a, b = OPERATIONS[term.op], term.args[-1].type.is_integer, now[0], now[-1]
     op = term.op.removesuffix("u") if entry.unsigned else term.op
     if entry.compares:
+        # To differ, either side goes up before it goes down: a count below 0 seldom ends a loop.
+        way = 1 if op in ("eq", "ne") else -1
         for margin in _MARGINS[op][bool(wanted)]:
-            yield from ((0, b + margin), (1, a - margin)) if exact else _floats_apart(term, a, b, margin)
+            yield from ((0, b + margin), (1, a + way * margin)) if exact else _floats_apart(term, a, b, margin)
         if not exact:
             yield 0, math.nan
     elif op == "select":

@@ -66,9 +66,11 @@ def _weigh_doubt(explorer: Explorer, showing: Sequence[Trial], identity: tuple[o
         return
     if _in_loop_on_tile_data(explorer, statements):
         return
+    # One core cannot speak against a race between several.
+    voters = [trial for trial in explorer.jury if found.code != "core-race" or trial.walk.launch.blocks >= cores[0]]
     if not avoiders:
         why = "no value that was tried avoids it"
-    elif len(jurors) > max(1, sum(trial in avoiders for trial in explorer.jury)):
+    elif len(jurors) > max(1, sum(trial in avoiders for trial in voters)):
         why = "most values that were tried show it"
     elif _guards_code(explorer, showing):
         why = "all values that were tried and that reach some of the code show it"

@@ -1,0 +1,67 @@
+"""The search for stand-ins: the cores that it adds, and the steps that it spends on loops without an end."""
+
+import pytest
+from support.kernels import PROGRAMS, findings, kernel
+
+import ptoasm
+from ptoasm.check import checker
+from ptoasm.check.search.explorer import MOST_ENDLESS_WALKS
+
+SHARES = """
+.arch a3
+.cores ?
+.arg x : in f32[?]
+.arg y : out f32[?]
+.arg n : i32
+.arg stride : i32
+let share = ceil_div(n, block_num)
+for row in block_idx * share .. min(n, (block_idx + 1) * share + {more}) {{
+    .view source : f32[1, 64] = x offset row * 64
+    .view target : f32[1, 64] = y offset row * {stride}
+    t = tload source
+    set_flag MTE2, V, 0
+    wait_flag MTE2, V, 0
+    {work}
+    set_flag V, MTE3, 0
+    wait_flag V, MTE3, 0
+    tstore t, target
+    barrier ALL
+}}
+"""
+ENDLESS = """
+.arg x : in f32[64, 8]
+.arg y : inout f32[64, 8]
+.arg links : in i32[64]
+.arg n : i32
+let at = {first}
+while at != {last} {{
+    t = tload x[at % 64, 0] : vec f32[1, 8]
+    set_flag MTE2, MTE3, 0; wait_flag MTE2, MTE3, 0
+    tstore t, y[at % 64, 0]
+    barrier ALL
+    let at = {following}
+}}
+"""
+
+
+@pytest.mark.parametrize("work", ["t = tneg t", "t = tneg t; barrier V\n" * 20], ids=["short", "long"])
+@pytest.mark.parametrize("cores", [None, 4])
+@pytest.mark.parametrize("more, stride, wanted", [(1, 64, ["core-race"]), (0, 64, []), (0, "stride", [])])
+def test_shares_that_overlap_are_reported(work, cores, more, stride, wanted):
+    text = SHARES.format(more=more, stride=stride, work=work)
+    assert [found.code for found in findings(text, cores=cores)] == wanted
+
+
+def test_a_count_goes_up_to_differ_from_the_counter():
+    result = kernel(ENDLESS.format(first=0, last="n", following="at + 1")).run()
+    assert result.made_up["n"] == "1"
+
+
+def test_an_endless_loop_gets_few_long_walks():
+    endless = kernel(ENDLESS.format(first="links[0]", last=-1, following="links[at]"))
+    walks = checker.check(endless.setup(endless.bind({}), max_steps=100_000)).walks
+    assert sum(found.code == "limit" for walk in walks for found in walk.judge.doubts) == MOST_ENDLESS_WALKS
+
+
+def test_all_of_the_program_with_ragged_sequences_is_reached():
+    assert ptoasm.load(PROGRAMS / "pse_attn_varlen.pto").check().unreached == []
