@@ -50,7 +50,7 @@ __global__ void b(__gm__ int* x) { set_flg(PIPE_V, PIPE_S, 0); } // typo
 __global__ void c(__gm__ int* x) { elsewhere(); } // extern
 __global__ void d(__gm__ int* x) { asm volatile("MOV X0, 1"); } // assembly
 __global__ void e(__gm__ int* x, int p) { pipe_barrier((pipe_t)p); } // pipe
-__global__ void f(__gm__ int* x) { x[0] = (uint64_t)x % 32; } // address
+__global__ void f(__gm__ int* x) { x[0] = (uint64_t)x >> 3; } // address
 __global__ void g(__gm__ int* x) { Base b; x[0] = b.f(); } // virtual
 __global__ void h(__gm__ int* x) { set_vector_mask(0, 1); Vec<float, 8, 8> t; TABS(t, t); } // mask
 __global__ void i(__gm__ uint64_t* x) { *(__gm__ int*)x[0] = 1; } // loaded
@@ -63,6 +63,11 @@ def test_what_is_not_modelled_is_refused_at_its_line():
     reading = Reading(source(REFUSED))
     found = [d for entry in reading.entries() for d in reading.program(entry).diagnostics if d.is_error]
     assert marked(found) == [("name" if word == "typo" else "unsupported", word) for word in words]
+
+
+def test_a_buffer_is_aligned():
+    text = "__global__ void k(__gm__ int* x) { *(int*)((uint64_t)(x + 19) & ~63UL) = (uint64_t)(x + 19) % 64; }"
+    assert kernel(text).run()["x"].ravel()[16] == 12
 
 
 def test_an_error_is_clangs_message_at_its_place():

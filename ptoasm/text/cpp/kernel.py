@@ -25,8 +25,9 @@ from ptoasm.program.types import PointerType
 from ptoasm.source.diagnostics import Diagnostic, PtoError, error, nearest, usage_error
 from ptoasm.source.text import Source, Span
 from ptoasm.text.cpp.clang.files import Files
+from ptoasm.text.cpp.clang.kinds import Category, Kind
 from ptoasm.text.cpp.clang.parsing import Parsed, parse
-from ptoasm.text.cpp.clang.tree import Category, CType, Kind, Node
+from ptoasm.text.cpp.clang.tree import CType, Node
 from ptoasm.text.cpp.evaluate import calls, expressions, statements
 from ptoasm.text.cpp.evaluate.builder import Facts
 from ptoasm.text.cpp.evaluate.cells import new_cell

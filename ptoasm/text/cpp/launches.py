@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ptoasm.text.cpp.clang.tree import FUNCTIONS, Category, Kind, Node, Tree
+from ptoasm.text.cpp.clang.kinds import FUNCTIONS, Category, Kind
+from ptoasm.text.cpp.clang.tree import Node, Tree
 
 INSTANCE = "__ptoasm_instance"
 _NULLS = (Kind.NULLPTR, Kind.NULL)

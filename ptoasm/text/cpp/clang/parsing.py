@@ -14,8 +14,9 @@ from ptoasm.source.diagnostics import Diagnostic, Label, PtoError, error
 from ptoasm.source.text import Span
 from ptoasm.text.cpp.clang import libclang
 from ptoasm.text.cpp.clang.files import MISSING_FILE, Files
+from ptoasm.text.cpp.clang.kinds import FUNCTIONS, Kind
 from ptoasm.text.cpp.clang.libclang import UnsavedFile, clang
-from ptoasm.text.cpp.clang.tree import FUNCTIONS, Kind, Node, Tree, word_at
+from ptoasm.text.cpp.clang.tree import Node, Tree, word_at
 
 _OPTIONS = (
     *("-xc++", "-std=gnu++20", "--target=x86_64-linux-gnu", "-nostdinc", "-fno-exceptions", "-fno-builtin"),

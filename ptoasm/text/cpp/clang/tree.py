@@ -4,161 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from enum import Enum, IntEnum, auto
 from functools import cached_property
 
 from ptoasm.machine import dtypes
 from ptoasm.machine.dtypes import DType
 from ptoasm.source.text import Span
-from ptoasm.text.cpp.clang import libclang
+from ptoasm.text.cpp.clang import kinds, libclang
 from ptoasm.text.cpp.clang.files import ParsedFile
+from ptoasm.text.cpp.clang.kinds import Category, Kind
 from ptoasm.text.cpp.clang.libclang import Cursor, Location, clang
-
-
-class Kind(IntEnum):
-    """The kinds of cursor that the reader tells apart, with libclang's numbers."""
-
-    OTHER_DECLARATION = 1
-    STRUCT = 2
-    UNION = 3
-    CLASS = 4
-    ENUM = 5
-    FIELD = 6
-    ENUMERATOR = 7
-    FUNCTION = 8
-    VARIABLE = 9
-    PARAMETER = 10
-    METHOD = 21
-    NAMESPACE = 22
-    LINKAGE = 23
-    CONSTRUCTOR = 24
-    DESTRUCTOR = 25
-    CONVERSION = 26
-    FUNCTION_TEMPLATE = 30
-    CLASS_TEMPLATE = 31
-    BASE = 44
-    MEMBER_NAME = 47
-    CAPTURE = 50
-    IMPLICIT = 100
-    NAME = 101
-    MEMBER = 102
-    CALL = 103
-    INTEGER = 106
-    FLOAT = 107
-    STRING = 109
-    CHARACTER = 110
-    PARENTHESES = 111
-    UNARY = 112
-    SUBSCRIPT = 113
-    BINARY = 114
-    COMPOUND_ASSIGNMENT = 115
-    CONDITIONAL = 116
-    C_CAST = 117
-    COMPOUND_LITERAL = 118
-    LIST = 119
-    NULL = 123
-    STATIC_CAST = 124
-    REINTERPRET_CAST = 126
-    CONST_CAST = 127
-    FUNCTIONAL_CAST = 128
-    BOOL = 130
-    NULLPTR = 131
-    THIS = 132
-    SIZEOF = 136
-    PACK_SIZE = 143
-    LAMBDA = 144
-    CONCEPT = 153
-    REQUIRES = 154
-    ATTRIBUTED = 200
-    BLOCK = 202
-    CASE = 203
-    DEFAULT = 204
-    IF = 205
-    SWITCH = 206
-    WHILE = 207
-    DO = 208
-    FOR = 209
-    CONTINUE = 212
-    BREAK = 213
-    RETURN = 214
-    ASM = 215
-    RANGE_FOR = 225
-    EMPTY = 230
-    DECLARATIONS = 231
-    BIT_CAST = 280
-    ANNOTATION = 406
-
-
-FUNCTIONS = (Kind.FUNCTION, Kind.METHOD, Kind.CONSTRUCTOR, Kind.DESTRUCTOR, Kind.CONVERSION)
-_TEMPLATE_PARAMETERS, _INTEGRAL = range(27, 30), 4
-_INVALID = range(70, 74)
-# In libclang's order.
-_BINARY = [
-    "?",
-    ".*",
-    "->*",
-    "*",
-    "/",
-    "%",
-    "+",
-    "-",
-    "<<",
-    ">>",
-    "<=>",
-    "<",
-    ">",
-    "<=",
-    ">=",
-    "==",
-    "!=",
-    "&",
-    "^",
-    "|",
-    "&&",
-    "||",
-    "=",
-    "*=",
-    "/=",
-    "%=",
-    "+=",
-    "-=",
-    "<<=",
-    ">>=",
-    "&=",
-    "^=",
-    "|=",
-    ",",
-]
-_UNARY = ["?", "x++", "x--", "++", "--", "&", "*", "+", "-", "~", "!", "__real", "__imag", "+", "co_await"]
-
-
-class Category(Enum):
-    VOID = auto()
-    NUMBER = auto()
-    POINTER = auto()
-    REFERENCE = auto()
-    ARRAY = auto()
-    RECORD = auto()
-    OTHER = auto()
-
-
-_UNEXPOSED, _BF16, _ENUM = 1, 39, 106
-_NUMBERS = {
-    3: dtypes.BOOL,
-    **dict.fromkeys((4, 5), dtypes.UI8),
-    **dict.fromkeys((13, 14), dtypes.I8),
-    **{8: dtypes.UI16, 9: dtypes.UI32, 10: dtypes.UI64, 11: dtypes.UI64},
-    **{16: dtypes.I16, 17: dtypes.I32, 18: dtypes.I64, 19: dtypes.I64},
-    **{21: dtypes.F32, 22: dtypes.F64, 31: dtypes.F16, 32: dtypes.F16, _BF16: dtypes.BF16},
-}
-_CATEGORIES = {
-    **dict.fromkeys((*_NUMBERS, _ENUM), Category.NUMBER),
-    **dict.fromkeys((24, 101), Category.POINTER),
-    **dict.fromkeys((103, 104), Category.REFERENCE),
-    **dict.fromkeys((112, 114), Category.ARRAY),
-    2: Category.VOID,
-    105: Category.RECORD,
-}
 
 
 class CType:
@@ -167,9 +21,11 @@ class CType:
     def __init__(self, tree: Tree, handle: libclang.Type) -> None:
         self.tree, self.handle = tree, handle
         # libclang has a number for `__bf16`, but does not use it.
-        self._kind = _BF16 if handle.kind == _UNEXPOSED and str(self).endswith("__bf16") else handle.kind
-        self.category = _CATEGORIES.get(self._kind, Category.OTHER)
-        self.is_enum = handle.kind == _ENUM
+        self._kind = (
+            kinds.BF16_TYPE if handle.kind == kinds.UNEXPOSED_TYPE and str(self).endswith("__bf16") else handle.kind
+        )
+        self.category = kinds.CATEGORIES.get(self._kind, Category.OTHER)
+        self.is_enum = handle.kind == kinds.ENUM_TYPE
         self.is_scalar = self.category in (Category.NUMBER, Category.POINTER)
 
     def __str__(self) -> str:
@@ -185,7 +41,7 @@ class CType:
         """How a scalar of this type is held. A pointer is an unsigned number."""
         if self.is_enum:
             return self.tree.type(clang.getEnumDeclIntegerType(self.declaration.cursor)).dtype
-        return _NUMBERS.get(self._kind, dtypes.UI64)
+        return kinds.NUMBER_TYPES.get(self._kind, dtypes.UI64)
 
     @cached_property
     def target(self) -> CType:
@@ -281,7 +137,7 @@ class Node:
 
     def _linked(self, link: str) -> Node | None:
         cursor = getattr(clang, link)(self.cursor)
-        return None if cursor.kind in _INVALID else self.tree.node(cursor)
+        return None if cursor.kind in kinds.INVALID else self.tree.node(cursor)
 
     @cached_property
     def referenced(self) -> Node | None:
@@ -324,8 +180,8 @@ class Node:
     @cached_property
     def operator(self) -> str:
         if self.kind == Kind.UNARY:
-            return _UNARY[int(clang.getCursorUnaryOperatorKind(self.cursor))]
-        return _BINARY[int(clang.getCursorBinaryOperatorKind(self.cursor))]
+            return kinds.UNARY_OPERATORS[int(clang.getCursorUnaryOperatorKind(self.cursor))]
+        return kinds.BINARY_OPERATORS[int(clang.getCursorBinaryOperatorKind(self.cursor))]
 
     @cached_property
     def constant(self) -> int | float | None:
@@ -390,11 +246,13 @@ class Node:
     def template_numbers(self) -> list[tuple[Node, int]]:
         """The integer parameters of the template that a function is made from, with their values."""
         template = self.pattern if self.pattern and self.pattern.kind == Kind.FUNCTION_TEMPLATE else None
-        parameters = [child for child in (template.children if template else ()) if child.kind in _TEMPLATE_PARAMETERS]
+        parameters = [
+            child for child in (template.children if template else ()) if child.kind in kinds.TEMPLATE_PARAMETERS
+        ]
         return [
             (parameter, int(clang.Cursor_getTemplateArgumentValue(self.cursor, position)))
             for position, parameter in enumerate(parameters)
-            if clang.Cursor_getTemplateArgumentKind(self.cursor, position) == _INTEGRAL
+            if clang.Cursor_getTemplateArgumentKind(self.cursor, position) == kinds.INTEGRAL_ARGUMENT
         ]
 
     @cached_property

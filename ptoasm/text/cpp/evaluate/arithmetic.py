@@ -10,7 +10,8 @@ from ptoasm.machine.dtypes import BOOL, I32, INDEX, UI64, DType
 from ptoasm.program.expressions import Apply, Choose, Const, Element, Expr, Var, apply, index, scalar_type
 from ptoasm.program.kernel import Argument
 from ptoasm.program.types import OpaqueType
-from ptoasm.text.cpp.clang.tree import Category, CType
+from ptoasm.text.cpp.clang.kinds import Category
+from ptoasm.text.cpp.clang.tree import CType
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
 from ptoasm.text.cpp.evaluate.values import Buffer, Either, Pointer, Root, Rvalue, Unknown
 
@@ -19,6 +20,8 @@ COMPARISONS = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "
 _NAMES = {"+": "add", "-": "sub", "*": "mul", "/": "div", "%": "rem", "<<": "shl", ">>": "shr", **COMPARISONS}
 _NAMES |= {"&": "and", "|": "or", "^": "xor"}
 # The widest unit in which a pointer counts.
+# Of the buffers that the runtime allocates, in bytes.
+_ALIGNMENT = 512
 _WIDEST_UNIT = 8
 
 
@@ -167,6 +170,8 @@ def binary(ev: Evaluator, symbol: str, left: Rvalue, right: Rvalue, types: tuple
         return moved(ev, pointer, number(ev, by), _step(kind))
     if symbol == "-" and points == [True, False]:
         return moved(ev, left, apply("neg", cast(number(ev, right), INDEX)), _step(types[0]))
+    if isinstance(left, Pointer) and type(right) is Const and (found := _aligned(symbol, left, int(right.value))):
+        return found
     if isinstance(left, Pointer) or isinstance(right, Pointer):
         if symbol in ("==", "!=") and (is_constant(left, 0) or is_constant(right, 0)):
             given = truth(ev, left if isinstance(left, Pointer) else right)
@@ -181,6 +186,17 @@ def binary(ev: Evaluator, symbol: str, left: Rvalue, right: Rvalue, types: tuple
     name = "divf" if symbol == "/" and dtype.is_float else _NAMES[symbol]
     # Assembly and PTO IR take 64 bits as signed unless the operation says otherwise.
     return compute(f"{name}u" if dtype is UI64 and f"{name}u" in OPERATIONS else name, a, cast(b, dtype))
+
+
+def _aligned(symbol: str, pointer: Pointer, operand: int) -> Rvalue | None:
+    """The low bits of an address, or the address without them. A buffer starts at a multiple of its alignment."""
+    mask = operand - 1 if symbol == "%" else (operand + (1 << 63)) % (1 << 64) - (1 << 63)
+    if symbol not in ("&", "%") or not isinstance(pointer.root, Buffer) or not -_ALIGNMENT <= mask < _ALIGNMENT:
+        return None
+    if symbol == "%" and (operand < 1 or operand & mask):
+        return None
+    kept = compute("and", compute("mul", pointer.units, index(pointer.unit)), index(mask))
+    return Pointer(pointer.root, kept) if mask < 0 else cast(kept, UI64)
 
 
 def _distances(ev: Evaluator, symbol: str, left: Rvalue, right: Rvalue) -> tuple[Expr, Expr]:

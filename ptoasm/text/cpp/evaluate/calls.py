@@ -10,7 +10,8 @@ from ptoasm.machine.dtypes import INDEX
 from ptoasm.program.expressions import index
 from ptoasm.program.statements import Scope
 from ptoasm.program.symbols import SymbolKind
-from ptoasm.text.cpp.clang.tree import FUNCTIONS, Category, CType, Kind, Node
+from ptoasm.text.cpp.clang.kinds import FUNCTIONS, Category, Kind
+from ptoasm.text.cpp.clang.tree import CType, Node
 from ptoasm.text.cpp.evaluate import objects, tiles
 from ptoasm.text.cpp.evaluate.arithmetic import convert, number
 from ptoasm.text.cpp.evaluate.builder import Fact

@@ -14,8 +14,9 @@ from ptoasm.program.symbols import Namespace, Symbol, SymbolKind, Symbols
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import Diagnostic, PtoError, error
 from ptoasm.source.text import Span
+from ptoasm.text.cpp.clang.kinds import Kind
 from ptoasm.text.cpp.clang.parsing import Parsed
-from ptoasm.text.cpp.clang.tree import CType, Kind, Node
+from ptoasm.text.cpp.clang.tree import CType, Node
 from ptoasm.text.cpp.evaluate.builder import Builder, Facts
 from ptoasm.text.cpp.evaluate.values import Cell, Key, Place, Region, Root, Value
 

@@ -10,7 +10,8 @@ from ptoasm.machine.dtypes import INDEX, UI64
 from ptoasm.program.expressions import CORE_IDENTITY, Apply, Const, Expr, Identity, apply, index, scalar_type
 from ptoasm.program.statements import If, Stmt
 from ptoasm.program.traversal import risky_operands, subexpressions
-from ptoasm.text.cpp.clang.tree import FUNCTIONS, Category, CType, Kind, Node
+from ptoasm.text.cpp.clang.kinds import FUNCTIONS, Category, Kind
+from ptoasm.text.cpp.clang.tree import CType, Node
 from ptoasm.text.cpp.evaluate import calls, objects, tiles
 from ptoasm.text.cpp.evaluate.arithmetic import (
     FALSE,

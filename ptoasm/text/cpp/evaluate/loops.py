@@ -9,7 +9,8 @@ from ptoasm.machine.dtypes import INDEX, DType
 from ptoasm.program.expressions import Apply, Const, Expr, Var, apply, index
 from ptoasm.program.statements import Effect, For, If, Let, Scope, Stmt, While
 from ptoasm.program.traversal import variables, walk
-from ptoasm.text.cpp.clang.tree import Category, Kind, Node
+from ptoasm.text.cpp.clang.kinds import Category, Kind
+from ptoasm.text.cpp.clang.tree import Node
 from ptoasm.text.cpp.evaluate.arithmetic import FALSE, TRUE, cast, compute, convert, is_constant, number
 from ptoasm.text.cpp.evaluate.builder import Fact
 from ptoasm.text.cpp.evaluate.cells import new_cell, read_cell, rename, write_cell

@@ -11,7 +11,8 @@ from ptoasm.machine.tiles import TileType
 from ptoasm.program.expressions import AddPointer, At, Choose, Expr, Var, apply, index
 from ptoasm.program.statements import Alloc, Binding, Instr
 from ptoasm.program.types import PointerType
-from ptoasm.text.cpp.clang.tree import Category, CType
+from ptoasm.text.cpp.clang.kinds import Category
+from ptoasm.text.cpp.clang.tree import CType
 from ptoasm.text.cpp.evaluate.arithmetic import cast, compute, count_in, is_constant, number
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator
 from ptoasm.text.cpp.evaluate.values import Buffer, Either, Memory, Pointer, Rvalue, Unknown

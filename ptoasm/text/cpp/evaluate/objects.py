@@ -9,7 +9,8 @@ from typing import cast as typed
 from ptoasm.program.expressions import Expr, index
 from ptoasm.source import limits
 from ptoasm.source.diagnostics import error
-from ptoasm.text.cpp.clang.tree import Category, CType, Kind, Node
+from ptoasm.text.cpp.clang.kinds import Category, Kind
+from ptoasm.text.cpp.clang.tree import CType, Node
 from ptoasm.text.cpp.evaluate import tiles
 from ptoasm.text.cpp.evaluate.arithmetic import convert, number, zero
 from ptoasm.text.cpp.evaluate.builder import Fact

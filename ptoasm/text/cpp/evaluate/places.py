@@ -8,7 +8,8 @@ from ptoasm.isa.effects.bindings import SET_ELEMENT
 from ptoasm.machine.dtypes import INDEX, UI64
 from ptoasm.program.expressions import Const, Element, Expr, apply, index
 from ptoasm.program.statements import Effect, If
-from ptoasm.text.cpp.clang.tree import Category, CType, Node
+from ptoasm.text.cpp.clang.kinds import Category
+from ptoasm.text.cpp.clang.tree import CType, Node
 from ptoasm.text.cpp.evaluate import arithmetic
 from ptoasm.text.cpp.evaluate.arithmetic import cast, compute, count_in, is_constant, moved, number, pick
 from ptoasm.text.cpp.evaluate.builder import Fact

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from ptoasm.program.expressions import Const, Expr, apply, index, scalar_type
 from ptoasm.program.statements import Scope
 from ptoasm.program.symbols import SymbolKind
-from ptoasm.text.cpp.clang.tree import Category, Kind, Node
+from ptoasm.text.cpp.clang.kinds import Category, Kind
+from ptoasm.text.cpp.clang.tree import Node
 from ptoasm.text.cpp.evaluate import calls, loops
 from ptoasm.text.cpp.evaluate.arithmetic import any_of, cast, number, zero
 from ptoasm.text.cpp.evaluate.cells import new_cell

@@ -18,7 +18,8 @@ from ptoasm.program.statements import Instr
 from ptoasm.program.types import ViewType
 from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
-from ptoasm.text.cpp.clang.tree import Category, CType, Node
+from ptoasm.text.cpp.clang.kinds import Category
+from ptoasm.text.cpp.clang.tree import CType, Node
 from ptoasm.text.cpp.evaluate import calls, tiles
 from ptoasm.text.cpp.evaluate.arithmetic import cast, is_constant, number
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator

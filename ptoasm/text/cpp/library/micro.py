@@ -11,7 +11,8 @@ from ptoasm.machine.dtypes import I64, UI8
 from ptoasm.machine.registers import REGISTER_BYTES, AlignType, ChipPointerType, MaskType, RegisterType
 from ptoasm.program.expressions import Const, Expr, Var, index
 from ptoasm.source.diagnostics import PtoError
-from ptoasm.text.cpp.clang.tree import Category, CType, Node
+from ptoasm.text.cpp.clang.kinds import Category
+from ptoasm.text.cpp.clang.tree import CType, Node
 from ptoasm.text.cpp.evaluate import objects
 from ptoasm.text.cpp.evaluate.arithmetic import cast, number
 from ptoasm.text.cpp.evaluate.evaluator import Evaluator

@@ -77,6 +77,9 @@ constexpr int fractalABSize = 512, fractalCSize = 1024, fractalMxSize = 32;
 template <class T> uint64_t GetScaleAddr(T* data) { return (uint64_t)data / 16; }
 #endif
 constexpr uint32_t BLOCK_SIZE = 32, CCE_VL = 256;
+inline void SetContinuousMask(unsigned lanes) {
+    set_vector_mask(lanes > 64 ? ~0UL >> (128 - lanes) : 0, lanes >= 64 ? ~0UL : (1UL << lanes) - 1);
+}
 template <class T> void SetFullVecMaskByDType() { set_vector_mask(-1, -1); }
 constexpr int32_t CeilDivision(int32_t value, int32_t by) { return by ? (value + by - 1) / by : 0; }
 constexpr uint32_t CeilAlignment(uint32_t value, uint32_t to) { return to ? (value + to - 1) / to * to : 0; }
