@@ -271,11 +271,11 @@ def _file_constants(parsed: Parsed) -> Iterator[tuple[Node, Const]]:
             yield declaration, value
 
 
-def _has_work(core: CoreKind, body: list[Stmt]) -> bool:
+def _has_work(core: CoreKind, part: Part) -> bool:
     """Whether the code is meant for this kind of core. If all its tiles are the other kind's, it is not."""
-    listed = list(walk(body))
+    listed = list(walk(part.body))
     tiles = [value.type for s in listed if type(s) is Instr for value in s.inputs() if isinstance(value.type, TileType)]
-    if tiles and not any(type(s) is Micro for s in listed):
+    if (tiles or part.evaluator.has_left_out) and not any(type(s) is Micro for s in listed):
         return any((kind.space is Space.VEC) == (core is CoreKind.VECTOR) for kind in tiles)
     return any(type(s) in (Instr, Micro) or (type(s) is Effect and s.op.reach > Reach.PIPES) for s in listed)
 
@@ -283,7 +283,7 @@ def _has_work(core: CoreKind, body: list[Stmt]) -> bool:
 def _join(name: str, span: Span, parts: dict[CoreKind, Part]) -> list[Stmt]:
     if CoreKind.UNIFIED in parts:
         return parts[CoreKind.UNIFIED].body
-    bodies = {core: part.body for core, part in parts.items() if _has_work(core, part.body)}
+    bodies = {core: part.body for core, part in parts.items() if _has_work(core, part)}
     vector = bodies.get(CoreKind.VECTOR, [])
     nodes = (node for statement in walk(vector) for node in subexpressions(statement.inputs()))
     # Code that asks which vector core it is on is written for blocks that have two.

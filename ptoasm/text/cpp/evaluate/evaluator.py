@@ -122,6 +122,8 @@ class Evaluator:
         self.diagnostics: list[Diagnostic] = []
         self.steps = 0
         self.is_hiding = False
+        # Whether the code has instructions for the other kind of core.
+        self.has_left_out = False
         self._paths = paths
         self._expressions, self._statements = setting.handlers.expressions, setting.handlers.statements
 

@@ -167,6 +167,7 @@ def _emit(use: Use) -> None:
     # The compiler leaves out what belongs to the other kind of core.
     on_vector = {kind.space is Space.VEC for kind in _tile_types(use)}
     if ev.core and on_vector == {ev.core is CoreKind.CUBE}:
+        ev.has_left_out = True
         return
     if use.attrs.get("stPhase") == "Unspecified":
         del use.attrs["stPhase"]
