@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ptoasm.source import display
+
 if TYPE_CHECKING:
     from ptoasm.api.kernel import Kernel, load, loads
     from ptoasm.api.profile import Profile
@@ -10,7 +12,7 @@ if TYPE_CHECKING:
     from ptoasm.run.results import Report, Result
     from ptoasm.source.diagnostics import Diagnostic, PtoError, UsageError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Diagnostic",
     "Kernel",
@@ -24,6 +26,8 @@ __all__ = [
     "loads",
     "tune",
 ]
+
+display.html = lambda shown: import_module("ptoasm.view.notebook").html(shown)
 
 
 def __getattr__(name: str) -> Any:

@@ -49,11 +49,6 @@ class Profile(Report):
         # The values that nobody gave, and on which the time may depend.
         self.made_up = made_up
 
-    def _repr_html_(self) -> str:
-        from ptoasm.view.notebook import profile_html
-
-        return profile_html(self)
-
     @property
     def busy(self) -> dict[str, float]:
         """Each pipe's share of the block's time. Where the cube and the vector cores each have the pipe, the largest."""

@@ -22,6 +22,7 @@ from ptoasm.program.expressions import Const, TileView, Var, name_of, tile_type
 from ptoasm.program.kernel import Program
 from ptoasm.program.statements import Alloc, Binding, Effect, Instr
 from ptoasm.run.global_memory import GlobalMemory
+from ptoasm.source import display
 from ptoasm.source.diagnostics import Diagnostic, PtoError, nearest, usage_error
 from ptoasm.source.text import Span
 
@@ -117,9 +118,7 @@ class Report:
         return "\n\n".join([head, *map(str, self.diagnostics)])
 
     def _repr_html_(self) -> str:
-        from ptoasm.view.notebook import report_html
-
-        return report_html(self)
+        return display.html(self)
 
     @property
     def ok(self) -> bool:
@@ -136,9 +135,7 @@ class TileState(NamedTuple):
     reused: bool
 
     def _repr_html_(self) -> str:
-        from ptoasm.view.notebook import tile_html
-
-        return tile_html(self)
+        return display.html(self)
 
 
 def tile_states(cores: Iterable[Core]) -> dict[str, TileState]:
@@ -220,11 +217,6 @@ class Result(Report):
     @cached_property
     def tiles(self) -> dict[str, TileState]:
         return tile_states(self._cores)
-
-    def _repr_html_(self) -> str:
-        from ptoasm.view.notebook import result_html
-
-        return result_html(self)
 
     def compare(
         self,

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from functools import singledispatch
 
 from rich.console import Console
 
+from ptoasm.api.profile import Profile
 from ptoasm.run.results import Report, Result, TileState
 from ptoasm.view import state, values
+from ptoasm.view.profile import show_profile
 from ptoasm.view.run import show_run
 from ptoasm.view.terminal import show, show_diagnostics
-
-if TYPE_CHECKING:
-    from ptoasm.api.profile import Profile
 
 WIDTH = 100
 MOST_HEAT_MAPS = 4
@@ -28,12 +27,19 @@ def _recorded(draw: Callable[[Console], None]) -> str:
     return console.export_html(inline_styles=True, code_format=_FRAME)
 
 
-def tile_html(tile: TileState) -> str:
+@singledispatch
+def html(shown: object) -> str:
+    raise TypeError(shown)
+
+
+@html.register
+def _tile_html(tile: TileState) -> str:
     lines = values.values(tile.name, state.tile_type_text(tile), tile.values, WIDTH, colour=True)
     return _recorded(lambda console: show(console, lines))
 
 
-def report_html(report: Report) -> str:
+@html.register
+def _report_html(report: Report) -> str:
     def draw(console: Console) -> None:
         show(console, state.memory_map(report.memory, report.program.target, WIDTH, state.MAP_ROWS))
         show_diagnostics(console, report.diagnostics)
@@ -42,7 +48,8 @@ def report_html(report: Report) -> str:
     return _recorded(draw)
 
 
-def result_html(result: Result) -> str:
+@html.register
+def _result_html(result: Result) -> str:
     def draw(console: Console) -> None:
         for name in list(result.outputs)[:MOST_HEAT_MAPS]:
             if (array := result[name]).size > 1:
@@ -52,7 +59,6 @@ def result_html(result: Result) -> str:
     return _recorded(draw)
 
 
-def profile_html(profile: Profile) -> str:
-    from ptoasm.view.profile import show_profile
-
+@html.register
+def _profile_html(profile: Profile) -> str:
     return _recorded(lambda console: show_profile(console, profile.program.name, profile, (), everything=False))
