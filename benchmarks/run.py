@@ -152,7 +152,7 @@ def rows(folder: Path, kernels: Path | None) -> Iterator[tuple[str, Callable[[],
     yield row("profile gemm, against check", 2, lambda: ([*PTOASM, "profile", gemm], [[*PTOASM, "check", gemm]]))
     yield row(
         "tune 108 gemms, against one profile",
-        25,
+        15,
         lambda: ([*PTOASM, "tune", gemm, *GEMM_CHOICES], [[*PTOASM, "profile", gemm]]),
         measure="cpu",
     )

@@ -117,6 +117,7 @@ A5_SPEEDS = replace(
     A3_SPEEDS,
     chip="a5",
     clock_hz=1.65e9,
+    launch_us=13,
     routes={
         **{spaces: route._replace(sourced=False) for spaces, route in A3_SPEEDS.routes.items()},
         ("gm", "mat"): Route(142, latency=400),

@@ -27,7 +27,8 @@ def _ranking(tuning: Tuning, shown: Sequence[Ranked], width: int) -> list[Line]:
     """The table of the best. Where it would be too wide, the fullest memory stands for them all."""
     names = list(tuning.swept(tuning.best))
     memories = [name for name in MEMORIES if any(name in entry.memory for entry in shown)]
-    has_cores = len({entry.cores for entry in shown}) > 1
+    cores = [entry.cores for entry in shown]
+    has_cores = len(set(cores)) > 1 and all(cores != [tuning.swept(entry)[name] for entry in shown] for name in names)
 
     def figures(entry: Ranked) -> Line:
         return [

@@ -35,7 +35,9 @@ c = tmatmul a, b
 )
 def test_blocks_beyond_the_cores_run_in_waves(text, options, waves):
     profile = kernel(text, **options).profile()
-    assert profile.waves == waves and profile.time_us == pytest.approx(9 + waves * profile.block_time_us)
+    assert profile.waves == waves and profile.time_us == pytest.approx(
+        profile.launch_us + waves * profile.block_time_us
+    )
 
 
 def test_a_trace_shows_the_second_wave_after_the_first():
