@@ -8,6 +8,7 @@ from typing import Any
 
 from ptoasm.api.kernel import Kernel, Progress
 from ptoasm.debug.expressions import Expression
+from ptoasm.debug.inspecting import Author
 from ptoasm.debug.names import EXPECTED, Stored
 from ptoasm.debug.session import Session
 from ptoasm.debug.timeline import Timeline
@@ -80,6 +81,15 @@ class Debugger(Session):
         if name in self.outputs:
             return self.names.argument(self.global_memory.arguments[name])
         return self.stored(Expression(name if name[0].isalpha() else f"%{name}"))
+
+    def blame(self, element: Stored) -> Author | None:
+        """As for any session, but that the first index of a result with a rank axis chooses the rank."""
+        argument = self.global_memory.arguments.get(element.name)
+        if self.program.ranks and argument and element.buffer is None and type(rank := element.cut[0]) is int:
+            memory = self.global_memory.of_rank(rank)
+            whole, buffer = memory.tensor(element.name), memory.buffers[argument.var]
+            element = element._replace(whole=whole, buffer=buffer, cut=element.cut[1:])
+        return super().blame(element)
 
     def inputs_with_nan(self) -> list[str]:
         """The given tensors that hold a NaN or +inf from the start."""

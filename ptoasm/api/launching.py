@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ptoasm.machine.dtypes import Array
-from ptoasm.program.kernel import Argument, Program
+from ptoasm.program.kernel import Argument
 from ptoasm.run.array_files import as_array
 from ptoasm.run.inputs import find_argument
 from ptoasm.run.results import Result
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def launch(flow: Flow, run: Callable[[dict[str, Any]], Result], /, *values: Any, **named: Any) -> Result:
     """Runs a kernel, and then copies what it wrote into the caller's arrays. A fault raises before any is changed."""
-    given = _by_argument(flow.program, values, named)
+    given = _by_argument(flow, values, named)
     arrays = {argument: _array(argument, value) for argument, value in given.items() if argument.is_buffer}
     written = {argument: array for argument, array in arrays.items() if argument.var in flow.written_buffers}
     for argument, array in written.items():
@@ -37,8 +37,9 @@ def launch(flow: Flow, run: Callable[[dict[str, Any]], Result], /, *values: Any,
     return result
 
 
-def _by_argument(program: Program, values: Sequence[Any], named: Mapping[str, Any]) -> dict[Argument, Any]:
-    wanted = [argument for argument in program.arguments if not argument.launcher]
+def _by_argument(flow: Flow, values: Sequence[Any], named: Mapping[str, Any]) -> dict[Argument, Any]:
+    program = flow.program
+    wanted = [a for a in program.arguments if not (a.launcher or a.var in flow.ranks.contexts)]
     signature = f"the kernel is `{program.name}({', '.join(argument.name for argument in wanted)})`"
     if len(values) > len(wanted):
         raise usage_error(

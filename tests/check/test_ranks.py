@@ -89,6 +89,11 @@ def test_a_static_piece_must_divide_the_shape():
     assert (found.code, "4 rows in pieces of 3" in found.message) == ("shape", True)
 
 
+def test_a3_needs_the_address_of_its_signals():
+    text = assemble(source(".arch a3\nset_signal MTE3, 3 {scope = blocks}\nwait_signal MTE2, 3"), Options()).text
+    assert not findings(text) and "pto.set_ffts" in findings(re.sub(r".*set_ffts.*", "", text))[0].help
+
+
 def test_an_offset_of_the_session_shifts_both_ends():
     body = """
         .tile scratch : vec i8[1, 256]

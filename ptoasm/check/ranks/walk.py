@@ -28,6 +28,9 @@ class LinkedLog(GlobalLog):
     """Finds the faults in global memory from the events of all blocks."""
 
     events: dict[int, Sequence[tuple[Any, ...]]]
+    # How many events came before a deadlock, and whether some block was stopped.
+    sound_events = 0
+    halted = False
 
     def find_faults(self) -> None:
         state = self.judge.state
@@ -40,12 +43,13 @@ class LinkedLog(GlobalLog):
             )
             for copy in copies:
                 copy.reach, copy.first_view = reach, copy.first_view or view
+        if self.broken:
+            # After a deadlock the order of things means nothing, so only what came before it is searched for races.
+            self.events = {
+                block: [e for e in events if e[0] <= self.sound_events] for block, events in self.events.items()
+            }
         history = History(state.launch, self.events)
         self.accesses = history.accesses  # type: ignore[assignment]
-        if self.broken or (
-            self.judge.findings.has_errors and any(f.code == "deadlock" and f.is_error for f in self.judge.findings)
-        ):
-            return
         self._report, self._history = Reporter(self.judge, history), history
         # The writes that another core is seen to use: in a race, or after them.
         self._raced: set[Any] = set()
@@ -55,6 +59,11 @@ class LinkedLog(GlobalLog):
             self._check_buffer(buffer, [access for access in everything if access.stamp[CALL].op not in MARKS])
             if buffer.name in cached and state.launch.program.target.is_chip:
                 self._check_cache(buffer, everything)
+        if not (self.broken or self.halted):
+            self._check_protocol(history)
+
+    def _check_protocol(self, history: History) -> None:
+        """Reports the faults that only a walk which has run to its end can show."""
         for core, looks in history.looks.items():
             for _, stamp, wait in looks:
                 if wait.comparison == "eq" and not wait.is_assumed:
@@ -156,4 +165,6 @@ class LinkedWalk(Walk):
 
     def collect(self, block: Block) -> None:
         super().collect(block)
+        self.log.halted = self.halted
+        self.log.sound_events = (block.exchange.links and block.exchange.links.sound_events) or 0
         self.log.events[block.index] = block.observer_of(LinkedChecker).events

@@ -54,6 +54,8 @@ class Links:
         # Counts the changes to signals, and the events that observers log.
         self.changes = 0
         self.events = 0
+        # How many events came before the first of these waits was ended by force.
+        self.sound_events: int | None = None
 
     def unstick(self, cores: list[Core]) -> bool:
         """Acts when no core can move. Returns False if no wait of this kind is the cause."""
@@ -73,6 +75,8 @@ class Links:
             waits = [Label(span, f"{other.label} waits here") for span, other in places.items()]
             found.related = [*found.related, *waits[:MOST_SHOWN]]
             core.report(hold.effect, found, of_sync=True)
+        if not any(other.block.broken for other in core.exchange.cores.values()):
+            self.sound_events = self.events
         for other in core.exchange.cores.values():
             other.block.broken = True
         for core, hold in held:

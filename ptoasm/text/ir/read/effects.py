@@ -8,6 +8,7 @@ from typing import Any
 
 from ptoasm.isa.effects.cache import CACHE_INVALID, FENCE
 from ptoasm.isa.effects.entry import EffectEntry, Kind, Part, Reach, Spelling, Written
+from ptoasm.isa.effects.signals import HALVES_MODE, SET_SIGNAL
 from ptoasm.isa.effects.table import EFFECTS
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.tiles import TileType
@@ -92,6 +93,10 @@ def _read_effect(entry: EffectEntry, spelling: Spelling, op: Op) -> Expr | None:
     if entry.by_hand or "pto.auto_sync_tail_barrier" in op.parts.attrs:
         op.reader.mark_hand_synchronised()
     op.emit(effect := accepted(Effect(op.span, entry, **parts)))
+    is_among_blocks = entry is SET_SIGNAL and effect.attrs["mode"] != HALVES_MODE
+    if is_among_blocks and op.reader.target.signals_through_global and "pto.set_ffts" not in op.span.source.text:
+        message = f"on {op.reader.target} signals pass through global memory, but the kernel does not say where"
+        raise error("flag", message, op.span, "call `pto.set_ffts` first, with the runtime's address for them")
     return effect.changed if op.syntax.results else None
 
 
