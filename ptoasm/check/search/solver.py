@@ -108,11 +108,14 @@ def _probe(condition: Term, values: Values, leaf: Any, kind: Any, now: Number) -
     """Values of one leaf for a condition that cannot be inverted: by doubling the distance, and then by bisection."""
     comparison = next((term for term in _demand(condition).parts() if term.op.removesuffix("u") in _MARGINS), condition)
 
+    is_whole = condition.op.removesuffix("u") in _MARGINS
+
     def side(value: Number) -> tuple[bool, int] | None:
         tried = values | {leaf: value}
         try:
-            gap = comparison.args[0].value(tried) - comparison.args[1].value(tried) if len(comparison.args) == 2 else 0
-            return bool(condition.value(tried)), (gap > 0) - (gap < 0)
+            sides = [arg.value(tried) for arg in comparison.args] if len(comparison.args) == 2 else (0, 0)
+            truth = comparison.detail(*sides) if is_whole else condition.value(tried)
+            return bool(truth), (sides[0] > sides[1]) - (sides[0] < sides[1])
         except ArithmeticError:
             return None
 
