@@ -51,7 +51,8 @@ def test_articles_wrap_at_80_columns():
         ("tci", ["pipe S or V"]),
         ("taddc", ["only on cpu"]),
         ("pto.set_flag_dyn", ["set_flag FROM, TO, ID"]),
-        ("pto.comm.tput", ["communication between devices", "unsupported"]),
+        ("pto.comm.tput", ["tput SRC, DST"]),
+        ("pto.comm.build_urma_session", ["between devices", "unsupported"]),
     ],
 )
 def test_any_spelling_gets_its_article(written, says):
