@@ -54,12 +54,13 @@ __global__ void f(__gm__ int* x) { x[0] = (uint64_t)x >> 3; } // address
 __global__ void g(__gm__ int* x) { Base b; x[0] = b.f(); } // virtual
 __global__ void h(__gm__ int* x) { set_vector_mask(0, 1); Vec<float, 8, 8> t; TABS(t, t); } // mask
 __global__ void i(__gm__ uint64_t* x) { *(__gm__ int*)x[0] = 1; } // loaded
+__global__ void j(__gm__ int* x) { pto::InnerRoutine<int>(x); } // internal
 __global__ void fine(__gm__ int* x) { x[0] = 1; }
 """
 
 
 def test_what_is_not_modelled_is_refused_at_its_line():
-    words = ["intrinsic", "typo", "extern", "assembly", "pipe", "address", "virtual", "mask", "loaded"]
+    words = ["intrinsic", "typo", "extern", "assembly", "pipe", "address", "virtual", "mask", "loaded", "internal"]
     reading = Reading(source(REFUSED))
     found = [d for entry in reading.entries() for d in reading.program(entry).diagnostics if d.is_error]
     assert marked(found) == [("name" if word == "typo" else "unsupported", word) for word in words]

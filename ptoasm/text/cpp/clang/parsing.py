@@ -24,7 +24,7 @@ _OPTIONS = (
     f"-ftemplate-depth={limits.TEMPLATE_DEPTH}",
 )
 _ERROR = 3
-_UNDECLARED = re.compile(r"use of undeclared identifier '(\w+)'")
+_UNDECLARED = re.compile(r"use of undeclared identifier '(\w+)'|no member named '(\w+)' in namespace 'pto'")
 _TOO_DEEP = re.compile(r"exceeded maximum|nested too deeply|nesting level exceeded|maximum step limit")
 _DEVICE_WORD = re.compile(r"AICORE|aicore|__global__|__gm__|PTO_IN(ST|TERNAL)|^[^({]*\bconstexpr\b")
 _MAY_BE_HOST_CODE = (*FUNCTIONS, Kind.FUNCTION_TEMPLATE, Kind.STRUCT, Kind.CLASS, Kind.CLASS_TEMPLATE, Kind.VARIABLE)
@@ -54,7 +54,12 @@ def parse(files: Files, header: str, macros: Mapping[str, object], ending: str =
     undeclared = dict(_undeclared_functions(errors))
     if undeclared:
         # Clang leaves code with an error out of the tree, so the functions are declared for a second try.
-        declarations = "".join(f"template <class... A> long {name}(A&&...);\n" for name in undeclared)
+        declarations = "".join(
+            f"namespace pto {{ template <class... T, class... A> long {name}(A&&...); }}\n"
+            if "namespace" in message
+            else f"template <class... A> long {name}(A&&...);\n"
+            for name, message in undeclared.items()
+        )
         tree = _run_clang(files, header + declarations, macros, ending)
         errors = list(_errors(tree))
     broken: dict[Span, Diagnostic] = {}
@@ -127,8 +132,9 @@ def _diagnostic(message: str, span: Span | None, notes: Sequence[tuple[str, Span
 def _undeclared_functions(errors: list[Diagnostic]) -> Iterator[tuple[str, str]]:
     for found in errors:
         name, span = _UNDECLARED.match(found.message), found.span
-        if name and span and re.search(rf"(?<![\w:.]){name[1]}\s*\(", span.source.text):
-            yield name[1], found.message
+        call = name and (rf"(?<![\w:.]){name[1]}\s*\(" if name[1] else rf"pto::{name[2]}\s*(<[^;()=]*>\s*)?\(")
+        if name and call and span and re.search(call, span.source.text):
+            yield name[1] or name[2], found.message
 
 
 def _contains(outer: Span, inner: Span) -> bool:

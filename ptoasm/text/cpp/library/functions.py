@@ -62,6 +62,8 @@ def call_library(ev: Evaluator, node: Node, function: Node) -> Value:
             return micro.call_on_registers(ev, node, name)
     if name not in ev.parsed.undeclared:
         raise error("unsupported", f"ptoasm does not run `{name}`", span)
+    if "namespace" in ev.parsed.undeclared[name] and "did you mean" not in ev.parsed.undeclared[name]:
+        raise error("unsupported", f"ptoasm does not know `pto::{name}`, which may be internal to the library", span)
     close = get_close_matches(name, [*_FUNCTIONS, *INSTRUCTIONS], n=1, cutoff=0.9)
     if close or "did you mean" in ev.parsed.undeclared[name] or not _INTRINSIC.fullmatch(name):
         help = f"did you mean `{close[0]}`?" if close and "did you mean" not in ev.parsed.undeclared[name] else None
