@@ -172,8 +172,8 @@ def rows(folder: Path, kernels: Path | None) -> Iterator[tuple[str, Callable[[],
         name = f"check {len(files)} kernels, against ptoas"
         yield row(
             name,
-            0.2,
-            lambda: ([*PTOASM, "check", *files], [ptoas(path, folder) for path in files]),
+            0.05,
+            lambda: ([*PTOASM, "check", *files, "--json", "-j1"], [ptoas(path, folder) for path in files]),
             measure="cpu",
             repeats=1,
         )
