@@ -1,4 +1,4 @@
-"""Applies the suggested fixes to a copy of the text, again and again until none is left, and makes a patch of it."""
+"""Edits a copy of a kernel's text and makes a patch of it, such as by applying suggested fixes until none is left."""
 
 from __future__ import annotations
 
@@ -6,17 +6,21 @@ import difflib
 import os
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ptoasm.api.kernel import Options, check_source
+from ptoasm.check.reports.fixes import cpp_ending
 from ptoasm.run.results import Report
 from ptoasm.source.diagnostics import Diagnostic, Insertion
 from ptoasm.source.files import source_from_text
-from ptoasm.source.text import Source
+from ptoasm.source.text import Source, Span
 
 MOST_ROUNDS = 12
+# The rest of a line that holds at most a comment, and the location that may follow an operation of PTO IR.
+_LINE_END = re.compile(r"((#|//).*)?\s*")
+_LOCATION = re.compile(r"^\s*loc\(.*\)")
 
 
 def _lines(text: str) -> list[str]:
@@ -45,14 +49,60 @@ def fix_as_text(fix: Insertion, language: str, line_end: str = "\n") -> str:
     return "".join(text + separator for text in fix.lines)
 
 
-def _insert(lines: list[str], fix: Insertion, language: str) -> None:
-    """Inserts a fix into the lines, with the file's own indentation and line ends."""
-    number = fix.before.line - 1
-    line = lines[number]
-    # A byte order mark or bytes that are not UTF-8 make the saved line longer than the one that was read.
-    column = bisect_left(range(len(line)), fix.before.column, key=lambda end: len(_as_read(line[: end + 1])))
-    inserted = fix_as_text(fix, language, "\r\n" if lines[0].endswith("\r\n") else "\n")
-    lines[number : number + 1] = _lines(line[:column] + inserted + line[column:])
+def _column(line: str, column: int) -> int:
+    """Where a column lies in a saved line, which a byte order mark or bytes that are not UTF-8 make longer."""
+    return bisect_left(range(len(line)), column, key=lambda end: len(_as_read(line[: end + 1])))
+
+
+def _without(before: str, after: str, span: Span, language: str) -> str:
+    """What is left of a line once the statement between two parts of it is gone."""
+    if language == "cpp" and cpp_ending(span) == ",":
+        return f"{before}(void)0{after}"
+    rest = after.lstrip(" \t").removeprefix(";").lstrip(" \t")
+    if not before.strip() and _LINE_END.fullmatch(rest):
+        return ""
+    if language == "assembly" and _LINE_END.fullmatch(rest):
+        return before.rstrip(" \t;") + after
+    return before + rest if rest.strip() else before.rstrip(" \t") + rest
+
+
+class Draft:
+    """A kernel's files while they are edited, with their own indentation and line ends. Edits go from the end back."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._originals: dict[str, list[str]] = {}
+        self._texts: dict[str, list[str]] = {}
+
+    def _text_of(self, source: Source) -> list[str]:
+        if source.path not in self._texts:
+            self._originals[source.path] = _lines(_as_saved(source))
+            self._texts[source.path] = list(self._originals[source.path])
+        return self._texts[source.path]
+
+    def insert(self, fix: Insertion, language: str) -> None:
+        lines, number = self._text_of(fix.before.source), fix.before.line - 1
+        line, column = lines[number], _column(lines[number], fix.before.column)
+        inserted = fix_as_text(fix, language, "\r\n" if lines[0].endswith("\r\n") else "\n")
+        lines[number : number + 1] = _lines(line[:column] + inserted + line[column:])
+
+    def replace(self, span: Span, statements: Sequence[str], language: str) -> None:
+        """Puts statements, spelled as for an `Insertion`, in the place of one. A line that is left empty goes."""
+        lines, end = self._text_of(span.source), span._replace(start=span.start + len(span.text.rstrip()))
+        first, last = lines[span.line - 1], lines[end.line - 1]
+        before, after = first[: _column(first, span.column)], last[_column(last, end.column) :]
+        if not statements:
+            lines[span.line - 1 : end.line] = _lines(_without(before, _LOCATION.sub("", after), span, language))
+            return
+        lines[span.line - 1 : end.line] = [before + statements[-1].rstrip(";,") + after]
+        self.insert(Insertion(span, tuple(statements[:-1])), language)
+
+    def source(self) -> Source:
+        edited = {path: source_from_text(path, _as_read("".join(lines))) for path, lines in self._texts.items()}
+        return Source(self._source.path, edited.get(self._source.path, self._source).text, edited)
+
+    def diff(self) -> str:
+        return "".join(_diff(path, self._originals[path], lines) for path, lines in self._texts.items())
 
 
 def patch(
@@ -63,22 +113,15 @@ def patch(
     **how: Any,
 ) -> tuple[str, list[Diagnostic]]:
     """A unified diff, and the diagnostics that are left once it is applied. `check` is called as `check_source` is."""
-    originals: dict[str, list[str]] = {}
-    texts: dict[str, list[str]] = {}
+    draft = Draft(source)
     for _ in range(MOST_ROUNDS):
-        edited = {path: source_from_text(path, _as_read("".join(lines))) for path, lines in texts.items()}
-        reports, left = check(
-            Source(source.path, edited.get(source.path, source).text, edited), options, arguments, fixing=True, **how
-        )
+        reports, left = check(draft.source(), options, arguments, fixing=True, **how)
         fixes = {(fix.before.source.path, fix.before.start, fix.lines): fix for found in left if (fix := found.fix)}
         if not fixes:
             break
-        for (path, _, _), fix in sorted(fixes.items(), key=lambda item: item[0], reverse=True):
-            if path not in texts:
-                originals[path] = _lines(_as_saved(fix.before.source))
-                texts[path] = list(originals[path])
-            _insert(texts[path], fix, reports[0].program.language)
-    return "".join(_diff(path, originals[path], lines) for path, lines in texts.items()), left
+        for _, fix in sorted(fixes.items(), key=lambda item: item[0], reverse=True):
+            draft.insert(fix, reports[0].program.language)
+    return draft.diff(), left
 
 
 def _diff(path: str, old: list[str], new: list[str]) -> str:

@@ -36,6 +36,9 @@ def check(
     diff: Annotated[
         bool, typer.Option("--diff", help="Print the suggested fixes as a patch. The file is not touched.")
     ] = False,
+    unneeded: Annotated[
+        bool, typer.Option("--unneeded", help="Also name the flags and barriers that can go or be weaker.")
+    ] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail on warnings too.")] = False,
     everything: o.ALL = False,
     quiet: o.QUIET = False,
@@ -72,8 +75,10 @@ def check(
         # A worker has no standard input.
         may_spread = len(paths) >= FILES_FOR_WORKERS and STANDARD_INPUT not in paths and can_fork()
         workers = (jobs or processors()) if may_spread else 1
-        map_rows = 0 if len(paths) > 1 or diff or quiet else None if everything else MAP_ROWS
-        checker = checked.Checker(kernel_options, inputs, diff, strict, quiet, 1 if workers > 1 else jobs, map_rows)
+        map_rows = 0 if len(paths) > 1 or diff or unneeded or quiet else None if everything else MAP_ROWS
+        checker = checked.Checker(
+            kernel_options, inputs, diff, unneeded, strict, quiet, 1 if workers > 1 else jobs, map_rows
+        )
         with progress_bar(f"checking {paths[0] if len(paths) == 1 else f'{len(paths):,} files'}") as progress:
 
             def check_file(number: int) -> checked.Checked:

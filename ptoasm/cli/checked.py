@@ -10,6 +10,7 @@ from functools import partial
 from ptoasm.api.kernel import Progress, check_source
 from ptoasm.cli import outcome, parsing, ranges
 from ptoasm.cli.options import InputOptions, KernelOptions
+from ptoasm.run.results import in_order
 from ptoasm.source.diagnostics import Diagnostic
 from ptoasm.source.rendering import Line
 from ptoasm.source.text import Source
@@ -38,6 +39,7 @@ class Checker:
     kernel_options: KernelOptions
     inputs: InputOptions
     diff: bool
+    unneeded: bool
     strict: bool
     quiet: bool
     jobs: int | None
@@ -69,9 +71,21 @@ class Checker:
             from ptoasm.api.ranged_check import check_ranges
 
             checking = partial(check_ranges, max_steps=limit, sweep=sweep, jobs=self.jobs)
-        reports, found = checking(source, options, given, progress=progress)
-        diagnostics, patch = self._judged(found), ""
-        if self.diff and any(each.fix for each in diagnostics):
+        parts = 2 if self.unneeded else 1
+        reports, found = checking(source, options, given, progress=lambda done: progress(done / parts))
+        diagnostics, patch, pruned = self._judged(found), "", None
+        if self.unneeded:
+            from ptoasm.api.unneeded import prune
+            from ptoasm.view import unneeded
+
+            pruned = prune(
+                source, options, given, sweep, checking, (reports, found), limit, lambda done: progress((1 + done) / 2)
+            )
+            diagnostics, patch = (
+                in_order([*diagnostics, *self._judged(unneeded.warnings(pruned))]),
+                pruned.patch if self.diff else "",
+            )
+        if self.diff and not patch and any(each.fix for each in diagnostics):
             from ptoasm.api import patch as mending
 
             patch = mending.patch(source, options, given, checking)[0]
@@ -80,8 +94,12 @@ class Checker:
             if report.memory and self.map_rows != 0:
                 closing += [*state.memory_map(report.memory, report.program.target, self.width, self.map_rows), []]
             name = f"{path} ({report.program.name})" if len(reports) > 1 else path
-            closing += state.verdict(name, self._judged(report.diagnostics), state.coverage(report), self.width)
+            own = diagnostics if len(reports) == 1 else self._judged(report.diagnostics)
+            closing += state.verdict(name, own, state.coverage(report), self.width)
         record = records.check_record(reports, patch if self.diff else None)
+        if pruned:
+            closing += unneeded.closing(pruned, self.width)
+            record |= unneeded.record(pruned)
         language = reports[0].program.language
         return Checked(path, outcome.status_of(diagnostics), diagnostics, language, record, closing, patch)
 

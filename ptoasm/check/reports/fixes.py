@@ -39,7 +39,7 @@ _SPELLINGS = {
 _CPP_TRIVIA = re.compile(r"//.*|/\*(?s:.*?)\*/|^[ \t]*#.*", re.MULTILINE)
 
 
-def _cpp_ending(before: Span) -> str:
+def cpp_ending(before: Span) -> str:
     """A comma keeps new calls inside a condition, or inside the one statement that an `if` or a loop has."""
     start = before.source.line_starts[max(before.line - 20, 0)]
     lead = _CPP_TRIVIA.sub("", before.source.text[start : before.start]).rstrip()
@@ -50,7 +50,7 @@ def suggest_fix(
     language: str, source: Pipe, target: Pipe, number: int | None, before: Span
 ) -> tuple[str, Insertion | None]:
     """The advice, and the lines to insert, that make `target` wait for `source` on flag `number`."""
-    ending = _cpp_ending(before) if language == "cpp" else ""
+    ending = cpp_ending(before) if language == "cpp" else ""
     barrier, flag = (spelling + ending for spelling in _SPELLINGS[language])
     if source is target:
         line = barrier.format(target=target.name)

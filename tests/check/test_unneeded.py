@@ -1,0 +1,235 @@
+"""`check --unneeded`. Its proof is judged by walks of the patched kernel, which share no code with it."""
+
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import cpp
+from support.kernels import PROGRAMS, cli, cli_json, findings
+
+HEAD = """\
+.arch a3
+.sync manual
+.arg x : in f32[512, 64]
+.arg y : inout f32[512, 64]
+.arg n : i32
+.tile a : vec f32[8, 64] @ 0
+.tile b : vec f32[8, 64] @ 2048
+.tile two[2] : vec f32[8, 64]
+tassign two[0], 4096
+tassign two[1], 6144
+"""
+
+
+def flag(source, target, number=0):
+    return f"set_flag {source}, {target}, {number}\nwait_flag {source}, {target}, {number}"
+
+
+@pytest.fixture(scope="module")
+def prune(tmp_path_factory):
+    """Gives the JSON record for a text, and the text with the patch applied."""
+    folder = tmp_path_factory.mktemp("unneeded")
+
+    def run(text, *options, name="kernel.pto"):
+        (path := folder / name).write_bytes(text.encode())
+        record = cli_json("check", path, "--unneeded", "--diff", *options)
+        if record["diff"]:
+            subprocess.run(["patch", "-s", "--binary", path], input=record["diff"].encode(), check=True)
+        return record, path.read_bytes().decode()
+
+    return run
+
+
+def named(record):
+    assert record["ok"] and record["proof"]["not_judged"] == []
+    return [found["what"] for found in record["unneeded"]]
+
+
+CHAIN = f"a = tload x[0, 0]\n{flag('MTE2', 'V')}\nb = texp a\n{flag('V', 'MTE3')}\ntstore b, y[0, 0]\n"
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_flag_that_others_imply_goes_and_the_closing_barrier_stays(prune, line_end):
+    lean = HEAD + CHAIN + "barrier ALL\n"
+    extra = "set_flag MTE2, MTE3, 0; wait_flag MTE2, MTE3, 0  # for the store\ntstore"
+    record, patched = prune(lean.replace("tstore", extra).replace("\n", line_end))
+    assert (named(record), patched) == (["flag MTE2 -> MTE3"], lean.replace("\n", line_end))
+    assert "unneeded" in [found["code"] for found in record["diagnostics"]]
+
+
+def test_of_two_that_could_go_the_costlier_goes(prune):
+    lean = f"{HEAD}a = tload x[0, 0]\nset_flag MTE2, V, 0\ntwo[0] = tload x[8, 0]\nwait_flag MTE2, V, 0\nb = texp a\n"
+    for late in ("barrier ALL", flag("MTE2", "V", 1)):
+        record, patched = prune(lean.replace("wait_flag", f"{late}\nwait_flag"))
+        assert patched == lean and record["unneeded"][0]["cost_us"] == pytest.approx(record["saved_us"]) != 0
+
+
+def test_a_full_barrier_becomes_one_flag(prune):
+    assert prune(HEAD + CHAIN.replace(flag("MTE2", "V"), "barrier ALL"))[1] == HEAD + CHAIN
+
+
+def test_a_barrier_between_stores_stays_only_if_they_meet(prune):
+    texts = (f"{HEAD}{CHAIN}barrier MTE3\ntstore b, y[{row}, 0]\n" for row in (8, 4))
+    assert [named(prune(text)[0]) for text in texts] == [["barrier on MTE3"], []]
+
+
+LOAD, USE = "a = tload x[0, 0]", "b = texp a"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"for i in 0 .. n {{\n{LOAD}\n{flag('MTE2', 'V')}\n{USE}\n{flag('V', 'MTE2')}\n}}",
+        f"for i in 0 .. 1 {{\n{LOAD}\n{flag('MTE2', 'V')}\n{USE}\n{flag('V', 'MTE2')}\n}}",
+        f"{LOAD}\n{flag('MTE2', 'V')}\nif n * n % 1000003 == 4711 {{\n{USE}\n}}",
+        f"{LOAD}\n{flag('MTE2', 'V')}\nfor i in 0 .. n {{\nif i == 100000 {{\n{USE}\n}}\n}}",
+    ],
+)
+def test_what_another_count_or_an_unreached_branch_needs_stays(prune, body):
+    assert named(prune(f"{HEAD}{body}\n", "--arg", "n=1")[0]) == []
+
+
+def test_the_proof_covers_all_constants_of_a_range(prune):
+    text = f"{HEAD}.const ROW = 8\n{CHAIN}barrier MTE3\ntstore b, y[ROW, 0]\n"
+    record = prune(text, "-D", "ROW=8..12")[0]
+    assert named(record) == ["barrier on MTE3"] and "all 4 combinations" in record["proof"]["covers"]
+    assert named(prune(text, "-D", "ROW=8,7")[0]) == []
+    traced = f"{HEAD}.const TRACE = 0\n{LOAD}\n{flag('MTE2', 'V')}\nif TRACE {{\n{USE}\n}}\n"
+    assert named(prune(traced, "-D", "TRACE=0,1")[0]) == []
+
+
+PING_PONG = """\
+for i in 0 .. n {{
+    if i >= 2 {{
+        wait_flag MTE3, MTE2, i % 2
+    }}
+    two[i % 2] = tload x[0, 0]
+    set_flag MTE2, MTE3, i & 1
+    wait_flag MTE2, MTE3, i & 1
+    tstore two[i % 2], y[8 * i, 0]
+    if i + 2 < n {{
+        set_flag MTE3, MTE2, i % 2
+    }}
+{}}}
+"""
+
+
+def test_guarded_flags_with_computed_ids_are_followed(prune):
+    record, patched = prune(HEAD + PING_PONG.format("    barrier ALL\n"), "--arg", "n=9")
+    assert (named(record), patched) == (["barrier on ALL"], HEAD + PING_PONG.format(""))
+    assert record["saved_us"] > 0
+
+
+def test_the_gemm_needs_all_its_flags(prune):
+    lean = (PROGRAMS / "gemm.pto").read_text()
+    slow = lean.replace("                let l0 =", "                barrier ALL\n                let l0 =")
+    assert slow != lean == prune(slow, "-D", "K=1024")[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        (HEAD.replace("manual", "auto") + CHAIN, "left to the compiler"),
+        (f"{HEAD}{LOAD}\nbarrier V\n{USE}\n", "has errors"),
+        (f"{HEAD}wait_flag MTE2, V, 0\n{LOAD}\nset_flag MTE2, V, 0\n{USE}\nbarrier V\n", "before its set"),
+    ],
+)
+def test_the_verdict_says_what_was_not_judged(prune, text, why):
+    record = prune(text)[0]
+    assert record["unneeded"] == [] and why in record["proof"]["covers"] and "proved" not in record["proof"]["covers"]
+
+
+def test_strict_fails_on_an_unneeded_flag():
+    text = f"{HEAD}{CHAIN}barrier V\n".replace("inout", "work")
+    done = [cli("check", "-", "--unneeded", *more, stdin=text) for more in ([], ["--strict"])]
+    assert [each.exit_code for each in done] == [0, 1] and "every trip count" in done[0].output
+
+
+IR = """\
+func.func @k(%x: !pto.partition_tensor_view<8x64xf32>) {
+  %a = pto.alloc_tile : !pto.tile_buf<vec, 8x64xf32>
+  pto.tload ins(%x : !pto.partition_tensor_view<8x64xf32>) outs(%a : !pto.tile_buf<vec, 8x64xf32>)
+  pto.set_flag[<PIPE_MTE2>, <PIPE_V>, <EVENT_ID0>]
+  pto.wait_flag[<PIPE_MTE2>, <PIPE_V>, <EVENT_ID0>]
+  pto.texp ins(%a : !pto.tile_buf<vec, 8x64xf32>) outs(%a : !pto.tile_buf<vec, 8x64xf32>)
+@  pto.tstore ins(%a : !pto.tile_buf<vec, 8x64xf32>) outs(%x : !pto.partition_tensor_view<8x64xf32>)
+  return
+}
+"""
+
+
+def test_the_patch_in_pto_ir(prune):
+    slow = '  pto.barrier <PIPE_MTE2> loc("k.py":3:1)\n  pto.barrier <PIPE_ALL>\n'
+    lean = "".join(f"  pto.{verb}_flag[<PIPE_V>, <PIPE_MTE3>, <EVENT_ID0>]\n" for verb in ("set", "wait"))
+    assert prune(IR.replace("@  ", f"{slow}  "), "--arch", "a3")[1] == IR.replace("@  ", f"{lean}  ")
+
+
+CPP = """\
+template <pipe_t P> AICORE inline void drain() {{ pipe_barrier(P); }}
+__global__ AICORE void k(__gm__ float *x, int n) {{
+    Vec<float, 8, 64> a;
+    TASSIGN(a, 0);
+    Matrix<float, 8, 64> view(x);
+    TLOAD(a, view);
+    ORDER(MTE2, V);{}
+    TEXP(a, a);
+    drain<PIPE_V>();
+    TEXP(a, a);{}
+    TSTORE(view, a);
+}}
+"""
+
+
+def test_the_patch_in_cpp(prune):
+    slow = CPP.format(
+        "\n    ORDER(MTE2, MTE3);\n    drain<PIPE_MTE2>();\n    if (n) pipe_barrier(PIPE_M); else ;",
+        "\n    pipe_barrier(PIPE_ALL);",
+    )
+    calls = "".join(f"\n    {verb}_flag(PIPE_V, PIPE_MTE3, EVENT_ID0);" for verb in ("set", "wait"))
+    patched = prune(cpp.PRELUDE + slow, "--arch", "a3", name="kernel.cpp")[1]
+    assert patched == cpp.PRELUDE + CPP.format("\n    if (n) (void)0; else ;", calls)
+
+
+tiles = st.sampled_from(["a", "b", "two[p]", "two[1 - p]", "two[count % 2]"])
+pipes = st.permutations(["MTE2", "V", "MTE3"])
+extras = st.one_of(st.just(""), pipes.map(lambda p: flag(*p[:2], 1)), pipes.map(lambda p: f"barrier {p[0]}"))
+
+
+@st.composite
+def steps(draw):
+    """An instruction, followed by enough to order all that comes after it."""
+    pipe, line = draw(
+        st.sampled_from(
+            [("MTE2", "{0} = tload y[0, 0]"), ("V", "{0} = texp {1}"), ("MTE3", "tstore {0}, y[8 * (count % 3), 0]")]
+        )
+    )
+    others = [other for other in ("MTE2", "V", "MTE3") if other != pipe]
+    each = "\n".join([*(flag(pipe, other, "p + 2") for other in others), f"barrier {pipe}"])
+    order = draw(st.sampled_from(["barrier ALL", each, flag(pipe, "S")]))
+    return "\n".join([draw(extras), line.format(draw(tiles), draw(tiles)), order])
+
+
+BLOCKS = [
+    "for i@ in 0 .. n {{\n{0}\nlet p = 1 - p\n}}",
+    "for i@ in 1 .. n {{\nif i@ == n - 1 {{\n{0}\n}}\n{1}\nlet count = count + 1\n}}",
+    "if count > 3 {{\n{0}\n}} else {{\n{1}\n}}",
+    "if n % 5 == 4 {{\n{0}\n}}",
+]
+
+
+def bodies(depth):
+    inner = st.builds(str.format, st.sampled_from(BLOCKS), *[bodies(depth - 1)] * 2) if depth else steps()
+    named = inner.map(lambda text: text.replace("@", str(depth)))
+    return st.lists(st.one_of(steps(), named), min_size=1, max_size=2).map("\n".join)
+
+
+@settings(max_examples=settings().max_examples // 10)
+@given(body=bodies(2))
+def test_a_patched_kernel_passes_for_other_trip_counts(prune, body):
+    fill = "".join(f"{tile} = texpands 0.0\n" for tile in ("a", "b", "two[0]", "two[1]"))
+    text = f"{HEAD}{fill}barrier ALL\nlet p = 0\nlet count = 0\nfor outer in 0 .. 2 {{\n{body}\n}}\n"
+    record, patched = prune(text, "--arg", "n=1")
+    named(record)
+    for n in (0, 2, 4, 7):
+        assert [found.message for found in findings(patched, {"n": n})] == []
