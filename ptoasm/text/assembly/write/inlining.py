@@ -168,7 +168,8 @@ class Inlining:
         var, users, bare = let.var, self.users[let.var], without_casts(value, self.ranges)
         is_plain = isinstance(bare, Const | Var)
         if isinstance(var.type, PointerType):
-            makes_one_view = len(users) == 1 and type(users[0]) is Let and type(users[0].value) is MakeView
+            made = users[0].value if len(users) == 1 and type(users[0]) is Let else None
+            makes_one_view = type(made) is MakeView and made.pointer is var
             return is_plain or (type(bare) is AddPointer and makes_one_view)
         if type(bare) is Partition:
             return all(type(user) is Instr for user in users) and (len(users) == 1 or self.from_compiler)

@@ -31,6 +31,7 @@ from ptoasm.program.statements import Alloc, Binding, Effect, For, If, Instr, Le
 from ptoasm.program.traversal import effects
 from ptoasm.program.types import ArrayType, ViewType
 from ptoasm.source.rendering import harmless_lines
+from ptoasm.text.assembly.write.choices import name_choices
 from ptoasm.text.assembly.write.corners import corner_transfers
 from ptoasm.text.assembly.write.effects import effect_text
 from ptoasm.text.assembly.write.expressions import ExpressionPrinter
@@ -46,7 +47,7 @@ WIDTH = 120
 
 def print_assembly(program: Program) -> str:
     """The text of a program. A tile that has been placed is printed with its address."""
-    return harmless_lines("".join(f"{line}\n" for line in _Printer(program).kernel()))
+    return harmless_lines("".join(f"{line}\n" for line in _Printer(name_choices(program)).kernel()))
 
 
 class _Printer:
