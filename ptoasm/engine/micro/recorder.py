@@ -13,7 +13,7 @@ from ptoasm.engine.core import Core
 from ptoasm.engine.micro.actions import Action, Footprint
 from ptoasm.machine.targets import BLOCK_BYTES, Space
 from ptoasm.program.expressions import name_of
-from ptoasm.source.diagnostics import Diagnostic, Label
+from ptoasm.source.diagnostics import Diagnostic, Insertion, Label
 
 # For each block of UB, a bit for each byte.
 Blocks = dict[int, int]
@@ -164,7 +164,8 @@ def _report_missing_barrier(core: Core, load: Action, store: Action, address: in
     assert load.reach and store.reach
     reader, writer = load.statement, store.statement
     name = name_of(reader.operands[load.reach.pointer])
-    barrier = 'pto.mem_bar "VST_VLD"' if core.launch.program.language == "ir" else "mem_bar VST_VLD"
+    language = core.launch.program.language
+    barrier = {"ir": 'pto.mem_bar "VST_VLD"', "cpp": "mem_bar(VST_VLD)"}.get(language, "mem_bar VST_VLD")
     found = Diagnostic(
         "race",
         f"`{reader.op.name}` may read `{name}` before `{writer.op.name}` has written it",
@@ -174,5 +175,6 @@ def _report_missing_barrier(core: Core, load: Action, store: Action, address: in
         related=[Label(writer.place_of(store.reach.pointer), "stored here")],
         notes=[f"within a vector scope a load does not wait for earlier stores; both touch UB byte {address:#06x}"],
         help=f"put `{barrier}` between them" + (", or let `ptoas` insert it" if reader.op.is_virtual else ""),
+        fix=None if language == "cpp" else Insertion(reader.span, (barrier,)),
     )
     core.report(reader, found)
