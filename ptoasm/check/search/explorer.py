@@ -139,7 +139,7 @@ class Explorer:
             return self.trials[-1]
         trial = self._new_trial(choice, patient=False)
         may_end = type(loop := trial.stopper) is While and self._endless[loop] < MOST_ENDLESS_WALKS
-        if trial.judge.cut and may_end and not self.is_spent:
+        if trial.judge.cut and may_end and trial.is_sound and not self.is_spent:
             trial = self._new_trial(choice, patient=True)
             self._endless[loop] += trial.judge.cut
         return trial
