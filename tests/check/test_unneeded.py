@@ -81,6 +81,8 @@ LOAD, USE = "a = tload x[0, 0]", "b = texp a"
     "body",
     [
         f"for i in 0 .. n {{\n{LOAD}\n{flag('MTE2', 'V')}\n{USE}\n{flag('V', 'MTE2')}\n}}",
+        f"{LOAD}\n{flag('MTE2', 'V')}\nif n > 9 {{\nlet w = n\nwhile w > 0 {{\nbarrier V\n{USE}\nlet w = w - 1\n}}\n}}",
+        f"{LOAD}\n{flag('MTE2', 'V')}\nif n > 9 {{\nassert n < 20, \"few\"\n{USE}\n{flag('V', 'MTE2')}\n{LOAD}\n}}",
         f"for i in 0 .. 1 {{\n{LOAD}\n{flag('MTE2', 'V')}\n{USE}\n{flag('V', 'MTE2')}\n}}",
         f"{LOAD}\n{flag('MTE2', 'V')}\nif n * n % 1000003 == 4711 {{\n{USE}\n}}",
         f"{LOAD}\n{flag('MTE2', 'V')}\nfor i in 0 .. n {{\nif i == 100000 {{\n{USE}\n}}\n}}",
@@ -214,6 +216,7 @@ BLOCKS = [
     "for i@ in 0 .. n {{\n{0}\nlet p = 1 - p\n}}",
     "for i@ in 1 .. n {{\nif i@ == n - 1 {{\n{0}\n}}\n{1}\nlet count = count + 1\n}}",
     "if count > 3 {{\n{0}\n}} else {{\n{1}\n}}",
+    "let w@ = 0\nwhile w@ < n - 1 {{\n{0}\nlet w@ = w@ + 1\n}}",
     "if n % 5 == 4 {{\n{0}\n}}",
 ]
 

@@ -26,7 +26,7 @@ _MOST_LINKS = 3
 _MOST_OPTIONS_PRICED = 6
 
 
-@dataclass
+@dataclass(eq=False)
 class Unneeded:
     """Flags or a barrier that can go, with the microseconds that a block loses if these alone stay.
 
@@ -84,15 +84,16 @@ def _statements(span: Span, found: Unneeded) -> Iterator[Stmt]:
 def choose(cases: Sequence[Case], progress: Callable[[float], None]) -> list[Unneeded]:
     """What can go together. Each choice is proved for the kernels as the choices before it have left them."""
     groups, candidates = list(_groups(cases)), []
+    # A full barrier hides what the flags and barriers near it cost, so prices are taken without those still to be judged.
+    barriers = [group for group in groups if _is_full_barrier(cases, group)]
     for number, group in enumerate(groups):
-        if _is_full_barrier(cases, group) or _is_safe(cases, group):
-            candidates.append(_priced(cases, group, []))
+        if group in barriers or _is_safe(cases, group):
+            candidates.append(_priced(cases, group, [other for other in barriers if other is not group]))
         progress(number / len(groups) / 2)
     # Of two that cost the same, the stronger and then the later one goes.
     candidates.sort(key=lambda c: (-c.cost_us, not _is_full_barrier(cases, c), -c.spans[-1].start))
     chosen: list[Unneeded] = []
     for number, candidate in enumerate(candidates):
-        # Other full barriers would hide what a weaker one gains.
         others = [*chosen, *(other for other in candidates[number + 1 :] if _is_full_barrier(cases, other))]
         if found := candidate if _is_safe(cases, candidate) else _weaker(cases, candidate, others):
             chosen.append(found)

@@ -136,7 +136,8 @@ class Steering:
             if type(statement) is If:
                 skip = self._jump(self._known(statement, statement.condition), False)
                 self._lay_out(statement.then)
-                leave, skip.to = self._jump(_ALWAYS), len(steps)
+                leave = self._jump(_ALWAYS)
+                skip.to = len(steps)
                 self._lay_out(statement.otherwise)
                 leave.to = len(steps)
             elif type(statement) is While:
@@ -144,7 +145,8 @@ class Steering:
                 self._lay_out(statement.head)
                 leave = self._jump(self._known(statement, statement.condition), False)
                 self._lay_out(statement.body)
-                self._jump(_ALWAYS).to, leave.to = head, len(steps)
+                self._jump(_ALWAYS).to = head
+                leave.to = len(steps)
             elif type(statement) is For:
                 self._for(statement)
             elif type(statement) is Scope and not item:
@@ -153,8 +155,9 @@ class Steering:
                 steps.append(None)
             elif is_effect(statement, ASSERT):
                 if condition := self._known(statement, statement.inputs()[0]):
-                    self._jump(condition).to = len(steps) + 1
+                    passes = self._jump(condition)
                     steps.append(None)
+                    passes.to = len(steps)
             else:
                 self._simple(statement, item)
 
@@ -180,7 +183,8 @@ class Steering:
             skip, head = self._jump(_ALWAYS if is_entered else None, False), len(steps)
             steps.append(Assign(loop.var, None))
             self._lay_out(loop.body)
-            self._jump(None).to, skip.to = head, len(steps)
+            self._jump(None).to = head
+            skip.to = len(steps)
             return
         start, stop, trip = (Var(name, INDEX) for name in ("start", "stop", "trip"))
         step = int(ends[2][0])
