@@ -59,7 +59,7 @@ class Timer(Observer):
         # The barriers on all pipes that no instruction followed, and that so held nothing up.
         self.closing: set[Stmt] = set()
         self.last_barrier: dict[int, tuple[Stmt, int]] = {}
-        self._known: dict[tuple[Site, Call], tuple[int, float, float, float]] = {}
+        self._known: dict[tuple[Site, Call], tuple[int, float, float, float, float]] = {}
         self.waits_of_s: set[Stmt] = set()
 
     @property
@@ -79,20 +79,24 @@ class Timer(Observer):
     def standing(self, tokens: list[Token], identify: Callable[[Any], int]) -> Standing | None:
         return _Standing(self, tokens) if self.size >= self.unbroken else None
 
-    def _learn(self, core: Core, site: Site, call: Call, values: Sequence[Any]) -> tuple[int, float, float, float]:
+    def _learn(
+        self, core: Core, site: Site, call: Call, values: Sequence[Any]
+    ) -> tuple[int, float, float, float, float]:
         cost = Cost(0) if call.idle else self.sharing.slowed(call.op.cost(call), core.kind)
         stream = next(((values[transfer.slot].buffer.name, transfer.writes) for transfer in call.transfers), None)
         self.works.append(Work(site.origin, call.op.name, cost, stream))
         cycles, head, tail = (
             round(part * PARTS_OF_A_CYCLE) / PARTS_OF_A_CYCLE for part in (cost.cycles, cost.head, cost.tail)
         )
-        known = self._known[site, call] = (len(self.works) - 1, cycles, head, tail)
+        # A copy's tail is its latency, for which the pipe does not count as busy.
+        known = self._known[site, call] = (len(self.works) - 1, cycles, head, tail, tail if cost.route else 0)
         return known
 
     def instruction(self, core: Core, site: Site, call: Call, values: Sequence[Any], loops: Loops, issued: int) -> None:
-        kind, cycles, head, tail = self._known.get((site, call)) or self._learn(core, site, call, values)
+        kind, cycles, head, tail, latency = self._known.get((site, call)) or self._learn(core, site, call, values)
         track = self.tracks[core.index][call.pipe]
         start, done = track.free, track.done
+        arrives = start + latency
         if start >= done:
             track.free = free = start + head + cycles
         else:
@@ -100,7 +104,7 @@ class Timer(Observer):
             start = done
         if free + tail > done:
             track.done = done = free + tail
-        track.starts.append(start)
+        track.starts.append(arrives if arrives > start else start)
         track.ends.append(done)
         track.kinds.append(kind)
         if call.pipe is S:

@@ -79,7 +79,7 @@ def test_a_chain_takes_the_sum_of_its_steps():
     assert profile.time_us == pytest.approx(
         LAUNCH_US + LOAD_US + EXP_US + STORE_US + 2 * LATENCY_US, abs=8 / CYCLES_PER_US
     )
-    assert [(cost.span.line, cost.pipe.name) for cost in profile.lines] == [(8, "MTE2"), (10, "MTE3"), (9, "V")]
+    assert [(cost.span.line, cost.pipe.name) for cost in profile.lines] == [(8, "MTE2"), (9, "V"), (10, "MTE3")]
     assert [(cost.pipe.name, cost.source) for cost in profile.stalls] == [("MTE3", "V"), ("V", "MTE2")]
     assert profile.stalls[1].time_us == pytest.approx(LOAD_US + LATENCY_US, abs=2 / CYCLES_PER_US)
 
@@ -150,8 +150,8 @@ STEPS = ["t[{}] = tload x", "u = texp t[{}]", "u = tadd t[0], t[{}]", "tstore t[
 def test_the_time_lies_between_the_busiest_pipe_and_all_pipes_in_turn(steps):
     body = "\n".join(steps)
     profile = kernel(f"{STREAM}t[0] = tload x\nt[1] = tload x\nfor i in 0 .. 4 {{\n{body}\n}}\n").profile()
-    flags = 8 * (2 + 4 * len(steps)) / CYCLES_PER_US / profile.block_time_us
-    assert max(profile.busy.values()) <= 1 <= sum(profile.busy.values()) + flags
+    waiting = (8 / CYCLES_PER_US + LATENCY_US) * (2 + 4 * len(steps)) / profile.block_time_us
+    assert max(profile.busy.values()) <= 1 <= sum(profile.busy.values()) + waiting
     assert sum(cost.time_us for cost in profile.lines) == pytest.approx(
         sum(profile.busy.values()) * profile.block_time_us
     )
@@ -203,9 +203,10 @@ def file_of(tmp_path):
 
 
 def test_the_report_names_the_limit_and_fits_the_terminal(file_of):
-    result = cli("profile", file_of(STREAM + "for i in 0 .. TRIPS {\nt[i % 2] = tload x\nu = texp t[i % 2]\n}\n"))
+    loop = "for i in 0 .. TRIPS {\nt[i % 4] = tload x\nu = texp t[i % 4]\n}\n"
+    result = cli("profile", file_of(STREAM.replace("t[2]", "t[4]") + loop))
     assert result.exit_code == 0
-    for part in ("estimate: ", "MTE2 (loads) is the limit", "close-up", "t[i % 2] = tload x", "800 KiB GM to UB"):
+    for part in ("estimate: ", "MTE2 (loads) is the limit", "close-up", "t[i % 4] = tload x", "800 KiB GM to UB"):
         assert part in result.stdout
     assert max(len(line) for line in result.stdout.splitlines() if "kernel.pto" not in line) <= 80
 
@@ -223,7 +224,9 @@ def test_a_kernel_without_instructions_takes_no_time(file_of):
 def test_json_and_trace(file_of, tmp_path):
     record = cli_json("profile", file_of(COUNTED), "--arg", "n=4", "--trace", tmp_path / "out.json")
     assert record["ok"] and record["time_us"] == pytest.approx(LAUNCH_US + 4 * LOAD_US + LATENCY_US, rel=0.01)
-    assert (record["busy"]["MTE2"], record["busy"]["M"]) == pytest.approx((1, 0), abs=0.01)
+    assert (record["busy"]["MTE2"], record["busy"]["M"]) == pytest.approx(
+        (4 * LOAD_US / (4 * LOAD_US + LATENCY_US), 0), abs=0.01
+    )
     assert len(by_phase(json.loads((tmp_path / "out.json").read_text()))["X"]) >= 4
 
 
