@@ -117,6 +117,13 @@ def test_signals_can_come_from_an_earlier_kernel():
     assert "rank 1 waits for ever" in str(waiting.check(ready=np.array([[2], [1]])))
 
 
+def test_a_race_that_rests_on_a_made_up_count_is_no_error():
+    body = ".arg count : i32\ntput x, peer(inbox, next)\nfence\ntnotify peer(ready, next)[0], 1 {op = add}\n"
+    waiting = kernel(HEAD + body + "twait ready[0], count {cmp = ge}\nt = tload inbox", ranks=2)
+    assert not any(found.is_error and found.code == "core-race" for found in waiting.check().diagnostics)
+    assert (waiting.check(count=1).ok, waiting.check(count=0).ok) == (True, False)
+
+
 def test_an_integer_array_is_no_context():
     text = ".arg sizes : in i64[4]\n.arg y : out i64[1]\nlet y[0] = sizes[2]"
     assert kernel(text).flow.ranks.contexts == []

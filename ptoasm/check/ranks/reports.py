@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ptoasm.analysis.dependence import BLOCK, BLOCK_COUNT
 from ptoasm.check.clocks import LANE, SITE, TICK, VALUES, Stamp, Touch
 from ptoasm.check.global_memory.byte_classes import first_shared_run
 from ptoasm.check.judge import Judge
@@ -52,7 +53,11 @@ class Reporter:
     def _file(self, found: Diagnostic, first: LinkedAccess, second: LinkedAccess) -> None:
         sides = first.side(self.launch), second.side(self.launch)
         found.moment = max(first, second, key=lambda access: access.number).side(self.launch).moment
-        self.judge.report(found, stand_ins_behind_pair(self.judge, *sides))
+        # A made-up count for a wait can leave out a notify that the real one needs.
+        looks = self.history.looks[first.core] + self.history.looks[second.core] if first.core != second.core else []
+        counts = self.judge.flow.origins({stamp[SITE].origin.operands["value"] for _, stamp, _ in looks})  # type: ignore[attr-defined]
+        behind = counts & self.judge.stand_ins & ~(BLOCK | BLOCK_COUNT)
+        self.judge.report(found, behind | stand_ins_behind_pair(self.judge, *sides))
 
     def shared(self, first: LinkedAccess, second: LinkedAccess) -> str:
         (start, end), size = first_shared_run(first.footprint, second.footprint), first.buffer.dtype.size
