@@ -2,7 +2,10 @@
 
 import numpy as np
 import pytest
-from support.cpp import findings, kernel, marked
+from support.cpp import PRELUDE, findings, kernel, marked
+from support.kernels import cli
+
+import ptoasm
 
 DEVICES = """
 struct Context { uint64_t workspace, size; uint32_t rankId, rankNum; uint64_t window, windowsIn[64]; };
@@ -82,16 +85,19 @@ __global__ void k(float* y, half* x, half* w, int height) {
     GlobalTensor<half, Shape<1, 1, DYNAMIC, 4, 16>, Stride<256, 256, 64, 16, 1>, Layout::NC1HWC0> gx(x, {height});
     GlobalTensor<half, Shape<1, 9, 1, 16, 16>, Stride<2304, 256, 256, 16, 1>, Layout::FRACTAL_Z> gw(w);
     Matrix<float, 16, 16> gy(y);
-    TLOAD(maps[1], gx); TLOAD(weights, gw); ORDER(MTE2, MTE1);
+    TLOAD(maps[height / 4], gx); TLOAD(weights, gw); ORDER(MTE2, MTE1);
     TIMG2COL<decltype(a), Map, SetFmatrixMode::FMATRIX_A_AUTO>(a, maps[1]); TEXTRACT(b, weights, 0, 0); ORDER(MTE1, M);
     TMATMUL(c, a, b); ORDER(M, FIX); TSTORE(gy, c);
 }
 """
 
 
-def test_a_convolution_with_a_height_that_is_known_at_run_time():
+def test_a_convolution_with_a_height_that_is_known_at_run_time(tmp_path):
     rng = np.random.default_rng(0)
     x, w = (rng.integers(-3, 4, shape).astype(np.float16) for shape in ((4, 4, 16), (3, 3, 16, 16)))
     padded = np.pad(x, ((1, 1), (1, 1), (0, 0)))
     expected = sum(padded[i : i + 4, j : j + 4] @ w[i, j].T for i in range(3) for j in range(3))
     assert (kernel(CONVOLUTION).run(x=x, w=w, height=4)["y"].reshape(4, 4, 16) == expected).all()
+    (tmp_path / "k.cpp").write_text(PRELUDE + CONVOLUTION)
+    assembly = ptoasm.loads(cli("disasm", tmp_path / "k.cpp", "--arch", "a3").stdout)
+    assert (assembly.run(x=x, w=w, height=4)["y"].reshape(4, 4, 16) == expected).all()

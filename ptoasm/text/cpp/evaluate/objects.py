@@ -129,6 +129,11 @@ def new_array(ev: Evaluator, kind: CType, name: str, key: Key, make: Maker) -> A
         values: list[Expr] = [number(ev, load(ev, item)) for item in array.items]
         array.var = ev.builder.array(name, values, ev.span, hidden=ev.in_library)
         array.items = [Slot(array.var, index(at)) for at in range(kind.length)]
+    elif part.category is Category.RECORD and not tiles.is_tile(part):
+        for field in (field for field in part.fields if tiles.is_tile(field.type) and array.items):
+            tiles.group(
+                ev, _member_name(Record(key, name, part), field), [member(ev, item, field) for item in array.items]
+            )
     elif tiles.is_tile(part) and array.items:
         tiles.group(ev, name, array.items)
     return array
