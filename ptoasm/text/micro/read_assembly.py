@@ -12,7 +12,7 @@ from ptoasm.isa.micro.table import MICRO as MICRO
 from ptoasm.machine.dtypes import DType
 from ptoasm.machine.registers import POINTER_SPACES, ChipPointerType, MaskType, RegisterType, register_of
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.expressions import AddPointer, Expr, Var, ViewSide, apply, index
+from ptoasm.program.expressions import AddPointer, Expr, Var, ViewSide, apply, index, name_of
 from ptoasm.program.statements import Let
 from ptoasm.source.diagnostics import error
 from ptoasm.source.text import Span
@@ -38,6 +38,7 @@ class _Operands:
     def _made_by(self, name: str, *values: Value) -> Value:
         statement = bind(Written(name, self.line.span, [""], values=list(values)), self.reader.target)
         self.reader.emit(statement)
+        statement.results[0].name = name_of(values[0].expression)
         return Value(statement.results[0], values[0].span)
 
     def _pointer(self, value: Value) -> Value:
