@@ -176,7 +176,9 @@ def _changed(choice: StandIns, values: Iterable[tuple[Argument, int]]) -> StandI
     """The choice with other values for some scalars, and for all the elements of some buffers."""
     scalars, cells = dict(choice.scalars), dict(choice.cells)
     for argument, value in values:
-        fitted = as_type(min(value, argument.dtype.high) if argument.dtype.is_integer else value, argument.dtype)
+        # Wrapped round, -1 would be an unsigned count of billions.
+        kind = argument.dtype
+        fitted = as_type(max(min(value, kind.high), kind.low) if kind.is_integer else value, kind)
         if argument.is_buffer:
             cells = {cell: old for cell, old in cells.items() if cell.source != argument.name}
             cells[Cell(argument.name, FILL)] = fitted

@@ -144,7 +144,10 @@ class Chooser:
         settled = [term for term in path.conditions if all(map(is_settled, term.parts()))]
         if (way, given) not in self._closed:
             refuted = any(map(proofs.is_false, path.conditions))
-            self._closed[way, given] = refuted or solve(settled, {LOADED: 1}, (), 2 * PATIENCE_FOR_A_FAULT) is None
+            closed = refuted or solve(settled, {LOADED: 1}, (), 2 * PATIENCE_FOR_A_FAULT) is None
+            # That loops could not be followed does not show that they lead elsewhere.
+            follows = (part.op in ("carried", "trips") for term in settled for part in term.parts())
+            self._closed[way, given] = refuted or (closed and not (self._conditions.budget.is_spent and any(follows)))
         return self._closed[way, given]
 
 

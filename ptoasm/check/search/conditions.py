@@ -13,6 +13,7 @@ from ptoasm.check.search.terms import (
     ONE,
     TRUE,
     ZERO,
+    Budget,
     Recurrence,
     Source,
     Term,
@@ -122,6 +123,7 @@ class Conditions:
         self.arguments: dict[e.Var, Term] = {}
         self.cores = Term("unknown" if launch.stand_ins & BLOCK_COUNT else "const", (), INDEX, launch.blocks)
         self.block, self.subblock = free(), free()
+        self.budget = Budget()
         self._launch = launch
         self._identity = {"block_idx": self.block, "block_num": self.cores, "subblock_idx": self.subblock}
         self._identity |= {"rank": free(), "rank_num": const(launch.program.ranks or STAND_IN_RANKS)}
@@ -262,7 +264,7 @@ class Conditions:
         env.update({var: _either(condition, after[0][var], after[1][var]) for var in assigned})
 
     def _loop(self, statement: For | While, path: Path) -> None:
-        env, loop = self._env, Recurrence(trip := free())
+        env, loop = self._env, Recurrence(trip := free(), self.budget)
         if type(statement) is For:
             start, stop, step = (_index(self._scalar(part)) for part in statement.inputs())
             self._demanded.append(make("ne", step, ZERO))

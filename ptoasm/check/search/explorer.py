@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 # The steps that the walks after the first may take together, and what starting a walk counts for.
 SEARCH_STEPS = 3_000_000
 STEPS_TO_START_A_WALK = 5_000
+# The steps of one walk with guessed values, which may happen to be huge counts.
+GUESS_STEPS = 100_000
 # A kernel whose first walk takes fewer steps gets walks that nothing in particular calls for.
 FEW_STEPS = 80
 MOST_REPAIRS = 3
@@ -49,6 +51,7 @@ class Explorer:
         # The statements that stand-ins have made fail.
         self._troubled: dict[Stmt, None] = {}
         self._spent = 0
+        self._guessed: list[StandIns] = []
         self._endless: Counter[Stmt | None] = Counter()
 
     @cached_property
@@ -147,7 +150,7 @@ class Explorer:
     def _new_trial(self, choice: StandIns, *, patient: bool) -> Trial:
         setup = self.setup
         if self.trials and (patient or not setup.for_run):
-            most = max(SEARCH_STEPS, 20 * self.trials[0].walk.steps)
+            most = max(GUESS_STEPS if choice in self._guessed else SEARCH_STEPS, 20 * self.trials[0].walk.steps)
             setup = replace(setup, step_limit=min(setup.step_limit, most), progress=lambda done: None)
         walk = setup.walk(
             choice, fixing=self.fixing, patient=patient, own_limit=setup.step_limit < self.setup.step_limit
@@ -268,4 +271,5 @@ class Explorer:
         mask &= ~(BLOCK | BLOCK_COUNT) if self.fixed_cores else -1
         for guess in islice(stand_ins.guesses(self.flow, choice, mask, statements, signed=signed), MOST_GUESSES):
             if not self.is_spent:
+                self._guessed.append(guess)
                 yield guess

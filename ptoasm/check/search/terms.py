@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 from ptoasm.engine.loads import Cell, stand_in_at
@@ -17,6 +18,9 @@ LOADED = "loaded"
 LARGEST = 150
 # The most trips that one evaluation follows, over all loops that carry values.
 MOST_TRIPS = 600
+# The nodes that following loops may evaluate in a whole check, and the most trips of one evaluation after that.
+MOST_WORK = 3_000_000
+FEW_TRIPS = 6
 _FUEL = "fuel"
 # Under this key `Values` may hold a list of one number: the trips that all their evaluations together may still follow.
 SHARED_FUEL = "shared fuel"
@@ -98,20 +102,59 @@ class Source:
         return self.known(position) if self.known else stand_in_at(self.cell(position), values, values[LOADED])
 
 
+class Budget:
+    """The work that is left for following the loops of one kernel."""
+
+    def __init__(self) -> None:
+        self.work = MOST_WORK
+
+    @property
+    def is_spent(self) -> bool:
+        return self.work < 0
+
+
 class Recurrence:
     """The variables that a loop carries from trip to trip: their first values, and the next in terms of the present."""
 
-    def __init__(self, trip: Term) -> None:
-        self.trip = trip
+    def __init__(self, trip: Term, budget: Budget) -> None:
+        self.trip, self._budget = trip, budget
         self.first: list[Term] = []
         self.following: list[Term] = []
         # For a `while`, whether it makes another trip.
         self.condition = TRUE
+        # What `follow` gave, by the count and the values of `_inputs`; None where the loop was too long.
+        self._followed: dict[tuple[Any, ...], tuple[list[Number], int] | None] = {}
+
+    @cached_property
+    def _inputs(self) -> list[Any] | None:
+        """The leaves and the other loops that decide what this one does, or None if loads have a say."""
+        seen: set[Term] = set()
+        parts = [part for term in (*self.first, *self.following, self.condition) for part in term.parts(seen)]
+        if any(part.op == "load" for part in parts):
+            return None
+        loops = {part.detail[0]: None for part in parts if part.op == "carried" and part.detail[0] is not self}
+        return [*(part for part in parts if part.op in ("unknown", "given", "free") and part is not self.trip), *loops]
 
     def follow(self, values: Values, count: int | None) -> tuple[list[Number], int]:
         """The variables after `count` trips, or for None when the condition fails; and the trips made."""
+        if self._inputs is None:
+            return self._follow(values, count)
+        key = (count, *(tuple(value) if type(value) is list else value for value in map(values.get, self._inputs)))
+        if key not in self._followed:
+            try:
+                self._followed[key] = self._follow(values, count)
+            except OverflowError:
+                if _FUEL not in values and values.get(SHARED_FUEL, [0])[0] >= 0:
+                    self._followed[key] = None
+                raise
+        if (followed := self._followed[key]) is None:
+            raise OverflowError
+        return followed
+
+    def _follow(self, values: Values, count: int | None) -> tuple[list[Number], int]:
         local = dict(values)
-        fuel = local.setdefault(_FUEL, [MOST_TRIPS])
+        fuel = local.setdefault(_FUEL, [FEW_TRIPS if self._budget.is_spent else MOST_TRIPS])
+        work = sum(term.size for term in self.following)
         shared = local.get(SHARED_FUEL) or [MOST_TRIPS]
         state, trips = [term.value(local) for term in self.first], 0
         while True:
@@ -120,6 +163,7 @@ class Recurrence:
                 return state, trips
             fuel[0] -= 1
             shared[0] -= 1
+            self._budget.work -= work
             if min(fuel[0], shared[0]) < 0 or (count or 0) > MOST_TRIPS:
                 raise OverflowError
             state, trips = [term.value(local) for term in self.following], trips + 1
