@@ -185,7 +185,10 @@ def _weaker(cases: Sequence[Case], barrier: Unneeded, others: Sequence[Unneeded]
         for chosen in combinations(links if count == 1 else [link for link in links if link[:2] in lost], count):
             is_new = len(options) < _MOST_OPTIONS_PRICED and not any(set(o.links) <= set(chosen) for o in options)
             if is_new and _is_safe(cases, option := replace(barrier, links=chosen)):
-                options.append(_priced(cases, option, others))
+                options.append(option)
+    if len(options) == 1 == len(options[0].links):
+        return options[0]
+    options = [_priced(cases, option, others) for option in options]
     best = max(options, key=lambda option: option.cost_us, default=None)
     return best if best and _is_worth_it(best) else None
 
