@@ -10,6 +10,8 @@ from functools import partial
 from ptoasm.api.kernel import Progress, check_source
 from ptoasm.cli import outcome, parsing, ranges
 from ptoasm.cli.options import InputOptions, KernelOptions
+from ptoasm.program.kernel import Program
+from ptoasm.program.traversal import walk
 from ptoasm.run.results import in_order
 from ptoasm.source.diagnostics import Diagnostic
 from ptoasm.source.rendering import Line
@@ -73,7 +75,7 @@ class Checker:
             checking = partial(check_ranges, max_steps=limit, sweep=sweep, jobs=self.jobs)
         parts = 2 if self.unneeded else 1
         reports, found = checking(source, options, given, progress=lambda done: progress(done / parts))
-        diagnostics, patch, pruned = self._judged(found), "", None
+        diagnostics, patch, pruned, spare = self._judged(found), "", None, list[Diagnostic]()
         if self.unneeded:
             from ptoasm.api.unneeded import prune
             from ptoasm.view import unneeded
@@ -81,10 +83,8 @@ class Checker:
             pruned = prune(
                 source, options, given, sweep, checking, (reports, found), limit, lambda done: progress((1 + done) / 2)
             )
-            diagnostics, patch = (
-                in_order([*diagnostics, *self._judged(unneeded.warnings(pruned))]),
-                pruned.patch if self.diff else "",
-            )
+            spare = list(unneeded.warnings(pruned))
+            diagnostics, patch = in_order([*diagnostics, *self._judged(spare)]), pruned.patch if self.diff else ""
         if self.diff and not patch and any(each.fix for each in diagnostics):
             from ptoasm.api import patch as mending
 
@@ -94,7 +94,11 @@ class Checker:
             if report.memory and self.map_rows != 0:
                 closing += [*state.memory_map(report.memory, report.program.target, self.width, self.map_rows), []]
             name = f"{path} ({report.program.name})" if len(reports) > 1 else path
-            own = diagnostics if len(reports) == 1 else self._judged(report.diagnostics)
+            own = (
+                diagnostics
+                if len(reports) == 1
+                else self._judged([*report.diagnostics, *_in_kernel(spare, report.program)])
+            )
             closing += state.verdict(name, own, state.coverage(report), self.width)
         record = records.check_record(reports, patch if self.diff else None)
         if pruned:
@@ -118,6 +122,12 @@ class Checker:
                 outcome.report(result.path, outcome.Failure(result.status, shown), output_is_data=self.diff)
         if len(results) > 1:
             show(console, [*([] if self.quiet else [[]]), _summary(results)])
+
+
+def _in_kernel(diagnostics: Sequence[Diagnostic], program: Program) -> list[Diagnostic]:
+    """Those of a file's diagnostics that stand on a line of this kernel."""
+    lines = {(s.span.source.path, s.span.line) for s in walk(program.body)} if diagnostics else set()
+    return [found for found in diagnostics if found.span and (found.span.source.path, found.line) in lines]
 
 
 def _summary(results: Sequence[Checked]) -> Line:

@@ -202,7 +202,7 @@ class _Placer:
         """The first plan that fits, or else the smallest."""
         plans = []
         for order, lives in self._attempts(space, allocs):
-            plans.append(_first_fit(order, lives, fixed, self._footprint))
+            plans.append(_first_fit(order, lives, fixed, self._footprint, 2 * self.target.capacity.get(space, 0)))
             if _top(plans[-1]) <= self.target.plannable.get(space, 0):
                 break
         return min(plans, key=_top)
@@ -268,21 +268,32 @@ def _first_fit(
     lives: Mapping[Var, tuple[Stretch, ...]],
     fixed: set[Reservation],
     footprint: Callable[[Var], Footprint],
+    hopeless: int,
 ) -> Plan:
-    """Gives each tile in turn the lowest address that is free throughout its life."""
+    """Gives each tile in turn the lowest address that is free throughout its life.
+
+    Once a plan takes `hopeless` bytes, the other tiles go on top, since looking for gaps among thousands is slow.
+    """
     plan: Plan = {}
     lasting = list(fixed)
     by_run: dict[int, list[Reservation]] = defaultdict(list)
+    top = 0
     for alloc in allocs:
         life = lives.get(alloc.var, ())
+        (size, alignment), address = footprint(alloc.var), 0
+        if top > hopeless:
+            plan[alloc] = Reservation(top, top := top + align_up(size, alignment), life)
+            continue
         runs = {run for first, last in life for run in range(first // _RUN, last // _RUN + 1)} or set(by_run)
         rivals = {held for run in runs for held in by_run[run] if held.coincides(life)}
-        (size, alignment), address = footprint(alloc.var), 0
         for held in sorted([*lasting, *rivals]):
             if held.start >= address + size:
                 break
             address = max(address, align_up(held.end, alignment))
         plan[alloc] = held = Reservation(address, address + size, life)
+        top = max(top, held.end)
+        if not life and lasting and lasting[-1].end == address:
+            held = held._replace(start=lasting.pop().start)
         for group in [by_run[run] for run in runs] if life else [lasting]:
             group.append(held)
     return plan

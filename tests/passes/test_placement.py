@@ -219,3 +219,9 @@ def test_the_next_value_of_a_tile_may_be_written_through_a_view_of_another_name(
         tstore total, y
     """
     assert (kernel(assembled(text)).run()["y"] == 2).all()
+
+
+def test_very_many_tiles_are_placed_side_by_side_or_refused():
+    text = ".arch a3\n.tile t[1500] : vec f32[1, {}]\nfor i in 0 .. 1500 {{ t[i] = texpands 1 }}\nfor i in 0 .. 1500 {{ t[i] = tneg t[i] }}"
+    assert sorted(tile.address for tile in kernel(text.format(8)).check().memory) == list(range(0, 1500 * 32, 32))
+    assert codes(text.format(1024)) == ["capacity"]
