@@ -63,3 +63,8 @@ def test_edited_lines_parse_or_fail_alike(line, edits):
     for at, cut, piece in edits:
         text = text[:at] + piece + text[at + cut :]
     assert outcome(syntax._parser(), text) == outcome(larks_own(), text)
+
+
+def test_vecscope_is_a_name_unless_a_block_follows():
+    statements = syntax._parser().parse("vecscope = texp x\nvecscope(x)\nif vecscope { }\nvecscope\n{ }").children
+    assert [statement.data for statement in statements] == ["assignment", "call", "branch", "vector_scope"]
