@@ -66,5 +66,5 @@ def test_edited_lines_parse_or_fail_alike(line, edits):
 
 
 def test_vecscope_is_a_name_unless_a_block_follows():
-    statements = syntax._parser().parse("vecscope = texp x\nvecscope(x)\nif vecscope { }\nvecscope\n{ }").children
+    statements = syntax._parser().parse("vecscope = texp x\nvecscope(x, y)\nif vecscope { }\nvecscope\n{ }").children
     assert [statement.data for statement in statements] == ["assignment", "call", "branch", "vector_scope"]
