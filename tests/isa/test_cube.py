@@ -353,3 +353,32 @@ def large_factor(rows, attributes="pto.entry"):
 def test_a_factor_beyond_a_slot_is_an_error_only_where_the_slot_can_be_stated(text, option, want):
     found = kernel(text, arch="a3", l0_slot=option).check().diagnostics
     assert [f"{fault.severity} {fault.code}" for fault in found] == want
+
+
+@pytest.mark.parametrize(
+    ("axis", "valid", "half"), [("n", (32, 21), (32, 16)), ("n", (32, 20), (32, 16)), ("m", (22, 32), (16, 32))]
+)
+def test_a_split_into_boxes_rounds_the_valid_region_up(axis, valid, half):
+    rows, cols = valid
+    text = f"""
+        .arch a5
+        .arg x : in f16[{rows}, 32]
+        .arg w : in f16[32, {cols}]
+        .tile am : mat f16[32, 32] {{valid = [{rows}, 32]}}
+        .tile bm : mat f16[32, 32] {{valid = [32, {cols}]}}
+        .tile a : left f16[32, 32] {{valid = [{rows}, 32]}}
+        .tile b : right f16[32, 32] {{valid = [32, {cols}]}}
+        .tile c : acc f32[32, 32] {{valid = [{rows}, {cols}]}}
+        .tile v : vec f32{list(half)} {{layout = nz, fractal = 1024}}
+        am = tload x
+        bm = tload w
+        a = tmov am
+        b = tmov bm
+        c = tmatmul a, b
+        v = tmov c {{accToVecMode = dual_mode_split_{axis}}}
+    """
+    x, w = np.arange(rows * 32).reshape(rows, 32) % 7, np.arange(32 * cols).reshape(32, cols) % 5
+    got = kernel(text).run(x=x.astype(np.float16), w=w.astype(np.float16))["v"]
+    # The run shows the second core's half, which starts at 16 wherever the valid region ends.
+    want = (x @ w)[32 - half[0] :, 32 - half[1] :]
+    np.testing.assert_array_equal(got[: want.shape[0], : want.shape[1]], want)

@@ -37,7 +37,7 @@ from ptoasm.isa.tiles.moves.fixpipe import (
 from ptoasm.isa.tiles.moves.routes import along, legal_route, move_pipe, route_of, together
 from ptoasm.machine.dtypes import F8E8M0, I16, I32, UI16, UI32, Array, DType
 from ptoasm.machine.targets import TILE_SPACES, Space
-from ptoasm.machine.tiles import Tile, TileType, Window
+from ptoasm.machine.tiles import BOX_ROWS, Layout, Tile, TileType, Window, align_up
 
 
 def _moved_shape(call: Call) -> tuple[int, int]:
@@ -61,13 +61,24 @@ def _taken(call: Call, tile: Tile) -> Window:
     return tile.window(*_moved_shape(call), *_corner(call, "textract"))
 
 
+def _shared_size(call: Call, axis: int) -> int:
+    """How many rows or columns the two vector cores halve. Into boxes, a chip's `tmov` rounds the valid ones up."""
+    size = _moved_shape(call)[axis]
+    if call.op.name == "tmov" and call.target.is_chip and call.tile("dst").layout is Layout.NZ:
+        return align_up(size, 2 * BOX_ROWS) if axis else call.tile("src").type.rows
+    return size
+
+
 def _placed(call: Call, tile: Tile) -> Window:
-    rows, cols = (size // 2 if axis == split_axis(call) else size for axis, size in enumerate(_moved_shape(call)))
+    rows, cols = (
+        _shared_size(call, axis) // 2 if axis == split_axis(call) else size
+        for axis, size in enumerate(_moved_shape(call))
+    )
     return tile.window(rows, cols, *_corner(call, "tinsert"))
 
 
 def _halves_evenly(call: Call) -> Iterator[Fault]:
-    if (axis := split_axis(call)) is not None and (size := _moved_shape(call)[axis]) % 2:
+    if (axis := split_axis(call)) is not None and (size := _shared_size(call, axis)) % 2:
         message = (
             f"the two vector cores cannot share the {size} valid {('rows', 'columns')[axis]} of {ref('src')} evenly"
         )
@@ -94,7 +105,11 @@ def _one_shape(where: str, **routes: str) -> Asserts:
 def _arrive(src: Array, *operands: Any, call: Call) -> Any:
     values = arriving(call, src, *operands[-2:])
     axis = split_axis(call)
-    return values if axis is None else tuple(np.split(values, 2, axis))
+    if axis is None:
+        return values
+    if extra := _shared_size(call, axis) - values.shape[axis]:
+        values = np.pad(values, [(0, extra * (side == axis)) for side in (0, 1)])
+    return tuple(np.split(values, 2, axis))
 
 
 def _from_mat(call: Call) -> bool:
