@@ -322,3 +322,21 @@ def test_moves_keep_every_bit(dtype):
     """
     x = np.arange(256, dtype=np.uint8)[None]
     np.testing.assert_array_equal(kernel(text, arch="a5").run(x=x)["y"], x)
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "row", "found"),
+    [(16, 32, 16, []), (8, 32, 0, ["error shape"]), (16, 64, 0, ["error shape"]), (16, 32, 8, ["error shape"])],
+)
+def test_whole_rows_of_zz_boxes_are_inserted_into_mat(rows, width, row, found):
+    text = f"""
+        .arg x : in f8E8M0[16, 32]
+        .tile plain : vec f8E8M0[16, 32]
+        .tile s : vec f8E8M0[16, 32] {{layout = zz, fractal = 32}}
+        .tile t : mat f8E8M0[32, {width}] {{layout = zz, fractal = 32}}
+        plain = tload x
+        s = tmov plain {{grpAxis = axis1}}
+        set_validshape s, {rows}, 32
+        t[{row}, 0] = tinsert s
+    """
+    assert verdicts(text, "a5") == found

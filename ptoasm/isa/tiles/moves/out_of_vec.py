@@ -263,6 +263,13 @@ def _inserts_whole_blocks(call: Call) -> bool:
     return _has_whole_blocks(dst, dst.cols) or is_one_short_row
 
 
+def _inserts_whole_box_rows(call: Call) -> bool:
+    src, dst = call.window("src"), call.window("dst")
+    kind = dst.tile.type
+    is_whole = src.cols == src.tile.type.cols == kind.cols and src.rows % BOX_ROWS == dst.row % BOX_ROWS == 0
+    return is_whole and src.tile.type.box == kind.box
+
+
 EXTRACT = together(_windowed("dst", "src"), _WHOLE_INTO_MAT, chips(a5=[_block_corner("src")]))
 
 INSERT = together(
@@ -270,7 +277,7 @@ INSERT = together(
     chips(
         a5=[
             takes_types("from vec to mat", _A5_WINDOW_TYPES, _TO_MAT),
-            _copies_bytes_to_mat(Layout.ND, Layout.NZ, Layout.ZN),
+            _copies_bytes_to_mat(Layout.ND, Layout.NZ, Layout.ZN, Layout.ZZ),
             _block_corner("dst"),
             Pitch(
                 "a dn {dst} in mat gets the boxes of an nz {src} as they are",
@@ -285,6 +292,14 @@ INSERT = together(
                 "the chip copies whole blocks, so it would drop the last part of each or misplace the next",
                 "round the valid region up to whole blocks",
                 when=all_of(_TO_MAT, laid_out("src", Layout.ND, Layout.ZN), _keeps_layout),
+            ),
+            Needs(
+                "whole rows of the same boxes in both tiles, from a zz vec tile to mat",
+                _inserts_whole_box_rows,
+                "src",
+                "the chip copies as if the tiles were row-major, so it would scramble any other part",
+                f"give both tiles one width, and insert a multiple of {BOX_ROWS} rows at such a row",
+                when=all_of(_TO_MAT, laid_out("src", Layout.ZZ), _keeps_layout),
             ),
             Asserts(
                 "an nz {src} that goes from vec to mat, with `tinsertMode`",
