@@ -207,3 +207,23 @@ def test_scaled_products_that_cannot_run():
     assert codes(product_kernel(16, 64, "f4E2M1x2", "f8E5M2", line)) == ["dtype"]
     assert codes(product_kernel(16, 64, "f4E2M1x2", "f4E1M2x2", line, groups=2))[0] == "unsupported"
     assert codes(product_kernel(16, 128, "f8E5M2", "f8E5M2", line, groups=2))[0] == "shape"
+
+
+def test_zeros_complete_the_last_group_of_16_bit_floats():
+    src = Tile(spread_out("bf16", (4, 64)), (3, 41))
+    flat = {name: blank("bf16", (1, 128), (1, 6)) for name in ("most", "scaling")}
+    targets = {"dst": blank("ui8", (4, 64), (3, 64)), "shared": blank("ui8", (1, 32), (1, 6)), **flat}
+    dst, shared, *_ = run("a5", "tquant.mx", ["src"], targets, "{quant_type = MXFP8}", src=src, **targets)
+    largest = np.array([[max(abs(row[:32])), max(abs(row[32:]))] for row in src.live])
+    powers = each(lambda value: exponent(value, 448, "ocp"), largest).astype(int)
+    assert_holds(shared, powers.reshape(1, 6) + 127)
+    scaled = np.hstack([src.live, np.zeros((3, 23))]) / 2.0 ** powers.repeat(32, 1)
+    assert_holds(dst, np.clip(scaled, -448, 448).astype(E4M3).view(np.uint8))
+
+
+@pytest.mark.parametrize(("dtype", "width"), [("f32", 64), ("bf16", 96)])
+def test_other_partial_groups_are_refused(dtype, width):
+    flat = {name: blank(dtype, (1, 128), (1, 6)) for name in ("most", "scaling")}
+    targets = {"dst": blank("ui8", (4, width), (3, 41)), "shared": blank("ui8", (1, 32), (1, 6)), **flat}
+    src = Tile(sample(dtype, (4, width)), (3, 41))
+    assert faults("a5", "tquant.mx", ["src"], targets, "{quant_type = MXFP8}", src=src, **targets) == ["error shape"]

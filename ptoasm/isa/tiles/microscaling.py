@@ -84,9 +84,24 @@ def _format_agrees(call: Call) -> Iterator[Fault]:
         )
 
 
+def _filled_cols(call: Call) -> int:
+    """The valid columns of the source. For 16-bit floats, zeros complete a group that ends the tile's rows."""
+    src = call.tile("src")
+    is_filled = _along_rows(call) and call.dtype is not F32 and align_up(src.cols, GROUP) == src.type.cols
+    return src.type.cols if is_filled else src.cols
+
+
+def _quantised(call: Call, tile: Tile) -> Window:
+    return tile.window(call.tile("src").rows, _filled_cols(call) // tile.dtype.lanes)
+
+
+def _zeroed(call: Call, tile: Tile) -> Window:
+    return tile.window(tile.rows, tile.type.cols - tile.cols, 0, tile.cols)
+
+
 def _whole_groups(call: Call) -> Iterator[Fault]:
     src = call.tile("src")
-    count, lines = (src.cols, "columns") if _along_rows(call) else (src.rows, "rows")
+    count, lines = (_filled_cols(call), "columns") if _along_rows(call) else (src.rows, "rows")
     if count % (unit := GROUP * (2 if call.attrs["interleave"] or "boxes" in call.args else 1)):
         yield Fault("shape", f"{ref('src')} has {count} valid {lines}, which is not a multiple of {unit}", "src")
 
@@ -192,10 +207,7 @@ _QUANTISING_DEMANDS = chips(
 
 @instruction(
     In("src", own),
-    Out(
-        window=lambda call, tile: tile.window(call.tile("src").rows, call.tile("src").cols // tile.dtype.lanes),
-        own_type=True,
-    ),
+    Out(window=_quantised, own_type=True),
     Out("exp", _exponents, own_type=EXPONENTS),
     Out("max", _per_group),
     Out("scaling", _per_group),
@@ -218,6 +230,12 @@ _QUANTISING_DEMANDS = chips(
                 "src",
                 when=lambda call: call.tile("dst").address == call.tile("src").address,
                 where="if they start together",
+            ),
+            Clobbers(
+                "the columns of an f16 or bf16 {src} after its valid ones, with zeros that complete the last group",
+                "src",
+                _zeroed,
+                when=lambda call: _filled_cols(call) > call.tile("src").cols,
             ),
             Asserts(
                 "f16 or bf16 to make MXFP4_E2M1",
@@ -243,6 +261,8 @@ def tquant_mx(src: Array, *, quant_type: str, quantScaleAlg: str, interleave: bo
     """for each group of 32: max = its largest magnitude, exp = its E8M0 exponent, scaling = 2 ** (127 - exp), dst = src * scaling"""
     element, limit, _ = FORMATS[quant_type]
     (rows, cols), axis = _groups(call), int(_along_rows(call))
+    if missing := _filled_cols(call) - src.shape[1]:
+        src = np.pad(src, ((0, 0), (0, missing)))
     largest = np.abs(src).reshape((rows, cols, GROUP) if axis else (rows, GROUP, cols)).max(axis + 1)
     exponents = shared_exponents(largest, limit, round_up=quantScaleAlg == "nv")
     scaling = (1 / scales(exponents)).astype(np.float32)
