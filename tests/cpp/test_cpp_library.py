@@ -218,3 +218,24 @@ def test_tiles_without_addresses_are_left_to_the_compiler():
     placed = text.replace("TLOAD", "TASSIGN(a, 0); TASSIGN(b, 4096); TLOAD")
     assert {found.code for found in findings(placed)} == {"race"}
     assert not findings(placed, defines={"__PTO_AUTO__": 1})
+
+
+FLAT_FP4 = """__global__ AICORE void k(__gm__ uint8_t* y, __gm__ half* x) {
+    Vec<half, 4, 64> a; Vec<float4_e2m1x2_t, 1, ROOM> flat; Vec<uint8_t, 4, 32> bytes;
+    Vec<uint8_t, 1, 32> shared; Vec<half, 1, 128> most, by;
+    TASSIGN(a, 0); TASSIGN(flat, 0x1000); TASSIGN(bytes, 0x1000);
+    TASSIGN(shared, 0x2000); TASSIGN(most, 0x3000); TASSIGN(by, 0x4000);
+    Matrix<half, 4, 64> from(x); Matrix<uint8_t, 4, 32> to(y);
+    TLOAD(a, from); ORDER(MTE2, V);
+    TQUANT<QuantType::MXFP4_E2M1>(flat, a, &shared, &most, &by); // short
+    ORDER(V, MTE3); TSTORE(to, bytes);
+}"""
+
+
+def test_a_quantised_result_may_be_typed_as_one_row():
+    x = np.random.default_rng(1).choice([-4, -1.5, 0.5, 2, 3], (4, 64)).astype(np.float16)
+    x[:, ::32] = 6
+    nibbles = x.astype(ml_dtypes.float4_e2m1fn).view(np.uint8)
+    y = kernel(FLAT_FP4.replace("ROOM", "128"), arch="a5").run(x=x)["y"]
+    np.testing.assert_array_equal(y.reshape(4, 32), nibbles[:, ::2] + 16 * nibbles[:, 1::2])
+    assert ("shape", "short") in marked(findings(FLAT_FP4.replace("ROOM", "64"), arch="a5"))

@@ -13,7 +13,7 @@ from ptoasm.isa.match import SCALAR, VIEW, find_form, fit, resolve_attrs, tile_i
 from ptoasm.machine.dtypes import F16, F32, I8, I16, I32, I64, INDEX, UI8, DType
 from ptoasm.machine.targets import CoreKind, Pipe, Space
 from ptoasm.machine.tiles import TileType
-from ptoasm.program.expressions import Const, Expr, index, tile_type
+from ptoasm.program.expressions import Const, Expr, Reshape, index, name_of, tile_type
 from ptoasm.program.statements import Instr
 from ptoasm.program.types import ViewType
 from ptoasm.source.diagnostics import error
@@ -285,10 +285,25 @@ def _concatenate(use: Use) -> None:
         use.outs.append(use.ins.pop(2))
 
 
+def _in_rows_of(ev: Evaluator, source: TileType, given: Given) -> Given:
+    """A result of `TQUANT` as the library fills it: at the source's pitch, even where its type is a single row."""
+    kind = tile_type(given.value)
+    rows, cols = source.rows, source.cols // kind.dtype.lanes
+    # The library reserves a byte for each 4-bit element, but a tile that ptoasm places has only half of that.
+    room = kind.cols if ev.setting.is_automatic else kind.cols * kind.dtype.lanes
+    if kind.rows > 1 or rows == 1 or room < rows * cols:
+        return given
+    shaped = kind._replace(rows=rows, cols=cols, valid_rows=rows, valid_cols=cols)
+    return given._replace(
+        value=ev.builder.variable(name_of(given.value), Reshape(given.value, shaped), ev.span, hidden=True)
+    )
+
+
 def _quantise(use: Use) -> None:
     if str(use.attrs.get("quant_type")).startswith("MX"):
         use.name = "tquant.mx"
-        use.outs, use.ins = use.outs + use.ins[1:], use.ins[:1]
+        result = _in_rows_of(use.ev, tile_type(use.ins[0].value), use.outs[0])
+        use.outs, use.ins = [result, *use.ins[1:]], use.ins[:1]
     else:
         # The offset comes last and by pointer, and only the asymmetric form looks at it.
         offset = [given for given in use.ins if given.is_pointer and use.attrs.get("quant_type") == "INT8_ASYM"]
