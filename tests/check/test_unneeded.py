@@ -82,7 +82,7 @@ LOAD, USE = "a = tload x[0, 0]", "b = texp a"
     [
         f"for i in 0 .. n {{\n{LOAD}\n{flag('MTE2', 'V')}\n{USE}\n{flag('V', 'MTE2')}\n}}",
         f"{LOAD}\n{flag('MTE2', 'V')}\nif n > 9 {{\nlet w = n\nwhile w > 0 {{\nbarrier V\n{USE}\nlet w = w - 1\n}}\n}}",
-        f"{LOAD}\n{flag('MTE2', 'V')}\nif n > 9 {{\nassert n < 20, \"few\"\n{USE}\n{flag('V', 'MTE2')}\n{LOAD}\n}}",
+        f'{LOAD}\n{flag("MTE2", "V")}\nif n > 9 {{\nassert n < 20, "few"\n{USE}\n{flag("V", "MTE2")}\n{LOAD}\n}}',
         f"for i in 0 .. 1 {{\n{LOAD}\n{flag('MTE2', 'V')}\n{USE}\n{flag('V', 'MTE2')}\n}}",
         f"{LOAD}\n{flag('MTE2', 'V')}\nif n * n % 1000003 == 4711 {{\n{USE}\n}}",
         f"{LOAD}\n{flag('MTE2', 'V')}\nfor i in 0 .. n {{\nif i == 100000 {{\n{USE}\n}}\n}}",

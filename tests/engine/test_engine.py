@@ -118,7 +118,9 @@ SPREAD = """
 @pytest.mark.parametrize("store", ["tstore t, y[block_idx, 0, 0]", "tstore t, y[0, 0, 0] {atomicType = add}"])
 def test_any_number_of_jobs_gives_the_same_bits(store, monkeypatch):
     monkeypatch.setattr(running, "STEPS_WORTH_FORKING", 0)
-    spread = kernel(SPREAD.replace("0, 0]", "0, 0] : vec f32[16, 64]").replace(": out", ": inout") + f"    {store}\n    tprint t")
+    spread = kernel(
+        SPREAD.replace("0, 0]", "0, 0] : vec f32[16, 64]").replace(": out", ": inout") + f"    {store}\n    tprint t"
+    )
     x = np.random.default_rng(1).normal(size=(6, 16, 64)).astype(np.float32)
     wanted = x if "atomic" not in store else np.concatenate([sum(x)[None], np.zeros_like(x[1:])])
     for jobs in (1, 3):
