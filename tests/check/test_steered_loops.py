@@ -1,12 +1,13 @@
 import pytest
 from support.debugging import STEERED
-from support.kernels import codes
+from support.kernels import codes, kernel
 
 from ptoasm.check.search import solver, terms
 
 
-def test_a_loop_that_tile_data_ends_is_no_overrun():
-    assert codes(STEERED) == []
+def test_a_loop_that_tile_data_ends_is_neither_an_overrun_nor_passed_in_silence():
+    assert codes(STEERED) == ["unreached"]
+    assert kernel(STEERED).run().ok
 
 
 def test_its_first_trip_is_still_judged():

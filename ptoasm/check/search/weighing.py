@@ -10,7 +10,7 @@ from ptoasm.check.search import advice
 from ptoasm.check.search.explorer import Explorer
 from ptoasm.check.search.trials import Trial
 from ptoasm.program.statements import Stmt, While
-from ptoasm.source.diagnostics import Diagnostic, Findings
+from ptoasm.source.diagnostics import Diagnostic, Findings, Label
 
 # The faults that the demands of `conditions` describe.
 _PROVABLE = ("bounds", "shape", "value")
@@ -64,7 +64,15 @@ def _weigh_doubt(explorer: Explorer, showing: Sequence[Trial], identity: tuple[o
     if not avoiders and not behind & ~(BLOCK | BLOCK_COUNT) and cores[0] == 1:
         yield replace(found, notes=[*found.notes, f"it shows for every number of cores tried: {advice.listed(cores)}"])
         return
-    if _in_loop_on_tile_data(explorer, statements):
+    if loop := _loop_on_tile_data(explorer, statements):
+        yield Diagnostic(
+            "unreached",
+            "tile data decides how many trips this loop makes, so its later trips are not checked",
+            loop.span,
+            severity="warning",
+            related=[Label(found.span, "this fails if there are too many")] if found.span else (),
+            help="`ptoasm run` checks the trips that its inputs give",
+        )
         return
     # One core cannot speak against a race between several.
     voters = [trial for trial in explorer.jury if found.code != "core-race" or trial.walk.launch.blocks >= cores[0]]
@@ -80,10 +88,10 @@ def _weigh_doubt(explorer: Explorer, showing: Sequence[Trial], identity: tuple[o
     yield replace(found, severity="warning", notes=[*found.notes, why, *advice.on_values(showing, passing, behind)])
 
 
-def _in_loop_on_tile_data(explorer: Explorer, statements: Iterable[Stmt]) -> bool:
-    """A stand-in for tile data never changes, so a `while` that waits for it to change makes far too many trips."""
+def _loop_on_tile_data(explorer: Explorer, statements: Iterable[Stmt]) -> Stmt | None:
+    """A `while` around the statements that tile data ends. A stand-in never changes, so it makes far too many trips."""
     ways = (way for statement in statements for way in explorer.regions.ways.get(statement, ()))
-    return any(type(loop) is While and explorer.flow.steering(loop) & TILE_DATA for loop, _ in ways)
+    return next((loop for loop, _ in ways if type(loop) is While and explorer.flow.steering(loop) & TILE_DATA), None)
 
 
 def _guards_code(explorer: Explorer, showing: Sequence[Trial]) -> bool:
