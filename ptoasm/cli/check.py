@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+from dataclasses import replace
 from enum import StrEnum, auto
 from functools import partial
 from typing import Annotated
@@ -55,30 +56,24 @@ def check(
     from ptoasm.view.state import MAP_ROWS
     from ptoasm.view.terminal import progress_bar
 
-    def listed() -> list[str]:
-        if not any(map(os.path.isdir, files)):
-            return files
-        from ptoasm.source.folders import kernels_in
+    def check_with_folders() -> list[checked.Checked]:
+        """A folder's file is left out only if a check has really read it as an include."""
+        from ptoasm.source.folders import kernels_in, seemingly_included
 
-        return [
-            *dict.fromkeys(found for path in files for found in (kernels_in(path) if os.path.isdir(path) else [path]))
-        ]
+        listed = (found for path in files for found in (kernels_in(path) if os.path.isdir(path) else [path]))
+        paths = [*dict.fromkeys(listed)]
+        put_off = seemingly_included(paths) - set(files)
+        results = check_each([path for path in paths if path not in put_off])
+        while left := [path for path in paths if path in put_off and not checked.was_included(path, results)]:
+            put_off.remove(outermost := min(left, key=seemingly_included(left).__contains__))
+            results += check_each([outermost])
+        return results
 
-    def check_files() -> int:
-        if form in (Format.SARIF, Format.GITHUB) and (as_json or diff):
-            raise usage_error("syntax", f"`--format {form}` does not go with `{'--diff' if diff else '--json'}`")
-        if watch:
-            from ptoasm.cli import watching
-
-            return watching.watch(files, kernel_options.include or (), parsing.data_paths(inputs))
-        paths = listed()
+    def check_each(paths: list[str]) -> list[checked.Checked]:
         # A worker has no standard input.
         may_spread = len(paths) >= FILES_FOR_WORKERS and STANDARD_INPUT not in paths and can_fork()
         workers = (jobs or processors()) if may_spread else 1
-        map_rows = 0 if len(paths) > 1 or diff or unneeded or quiet else None if everything else MAP_ROWS
-        checker = checked.Checker(
-            kernel_options, inputs, diff, unneeded, strict, quiet, 1 if workers > 1 else jobs, map_rows
-        )
+        own = replace(checker, jobs=1) if workers > 1 else checker
         with progress_bar(f"checking {paths[0] if len(paths) == 1 else f'{len(paths):,} files'}") as progress:
 
             def check_file(number: int) -> checked.Checked:
@@ -88,9 +83,18 @@ def check(
 
                 if number:
                     gc.collect(0)  # The last file's objects are freed fastest while the processor has them cached.
-                return checker.check(shown_path(paths[number]), partial(parsing.open_source, paths[number]), within)
+                return own.check(shown_path(paths[number]), partial(parsing.open_source, paths[number]), within)
 
-            results = spread(check_file, len(paths), workers, progress)
+            return spread(check_file, len(paths), workers, progress)
+
+    def check_files() -> int:
+        if form in (Format.SARIF, Format.GITHUB) and (as_json or diff):
+            raise usage_error("syntax", f"`--format {form}` does not go with `{'--diff' if diff else '--json'}`")
+        if watch:
+            from ptoasm.cli import watching
+
+            return watching.watch(files, kernel_options.include or (), parsing.data_paths(inputs))
+        results = check_with_folders() if has_folder else check_each(files)
         if is_json:
             checked.print_json(results)
         elif form is Format.TEXT:
@@ -99,5 +103,8 @@ def check(
             checked.print_for_ci(results, form)
         return max(result.status for result in results)
 
+    has_folder = any(map(os.path.isdir, files))
+    map_rows = 0 if has_folder or len(files) > 1 or diff or unneeded or quiet else None if everything else MAP_ROWS
+    checker = checked.Checker(kernel_options, inputs, diff, unneeded, strict, quiet, jobs, map_rows)
     is_json = as_json or form is Format.JSON
     raise typer.Exit(outcome.guarded(files[0], check_files, as_json=is_json, output_is_data=form is not Format.TEXT))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -32,6 +33,8 @@ class Checked:
     # The memory maps and the verdicts. None if a fault ended the check.
     closing: list[Line] | None = None
     patch: str = ""
+    # The real paths of the files that were read as includes.
+    includes: frozenset[str] = frozenset()
 
 
 @dataclass
@@ -86,9 +89,9 @@ class Checker:
             spare = list(unneeded.warnings(pruned))
             diagnostics, patch = in_order([*diagnostics, *self._judged(spare)]), pruned.patch if self.diff else ""
         if self.diff and not patch and any(each.fix for each in diagnostics):
-            from ptoasm.api import patch as mending
+            from ptoasm.api.patch import patch as make_patch
 
-            patch = mending.patch(source, options, given, checking)[0]
+            patch = make_patch(source, options, given, checking)[0]
         closing: list[Line] = []
         for report in reports:
             if report.memory and self.map_rows != 0:
@@ -104,8 +107,9 @@ class Checker:
         if pruned:
             closing += unneeded.closing(pruned, self.width)
             record |= unneeded.record(pruned)
+        includes = frozenset(os.path.realpath(each) for report in reports for each in report.program.includes)
         language = reports[0].program.language
-        return Checked(path, outcome.status_of(diagnostics), diagnostics, language, record, closing, patch)
+        return Checked(path, outcome.status_of(diagnostics), diagnostics, language, record, closing, patch, includes)
 
     def print_text(self, results: Sequence[Checked]) -> None:
         console, refusals = make_console(errors=self.diff), set()
@@ -128,6 +132,11 @@ def _in_kernel(diagnostics: Sequence[Diagnostic], program: Program) -> list[Diag
     """Those of a file's diagnostics that stand on a line of this kernel."""
     lines = {(s.span.source.path, s.span.line) for s in walk(program.body)} if diagnostics else set()
     return [found for found in diagnostics if found.span and (found.span.source.path, found.line) in lines]
+
+
+def was_included(path: str, results: Sequence[Checked]) -> bool:
+    real = os.path.realpath(path)
+    return any(real in result.includes for result in results)
 
 
 def _summary(results: Sequence[Checked]) -> Line:

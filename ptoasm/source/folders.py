@@ -76,12 +76,13 @@ def _candidates(folder: str) -> Iterator[str]:
 
 
 def kernels_in(folder: str) -> list[str]:
-    """The kernel files of a folder and its subfolders, but not hidden ones, nor those that a listed one includes."""
-    paths = list(_candidates(folder))
-    included = {other for path in paths for other in _includes(path)}
-    outermost = {path for path in paths if os.path.realpath(path) not in included}
-    # Files that only include each other are reached from no other, and are listed too.
-    reached = with_includes(outermost)
-    if not paths:
+    """The `.pto` files and C++ kernels of a folder and its subfolders, but not hidden ones."""
+    if not (paths := list(_candidates(folder))):
         raise usage_error("input", f"the folder `{folder}` holds no `.pto` file and no C++ kernel")
-    return [path for path in paths if path in outermost or os.path.realpath(path) not in reached]
+    return paths
+
+
+def seemingly_included(paths: Sequence[str]) -> set[str]:
+    """Those of the files that another one has an include line for. Only reading it tells whether that line counts."""
+    included = {other for path in paths for other in _includes(path)}
+    return {path for path in paths if os.path.realpath(path) in included}
